@@ -1,0 +1,29 @@
+// Loads a GPU module, so that one binary serves with or without a GPU runtime installed.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "kernels/core/backend.h"
+
+namespace tensormill::gpu {
+
+struct Options {
+  int streams_per_device = 4;  // AMD GPUs have four hardware queues
+  // A device that takes longer than this over one job counts as hung, and leaves service.
+  double hang_seconds = 30;
+};
+
+struct LoadedModule {
+  std::vector<std::unique_ptr<GpuDevice>> devices;  // at least one; each has run a test kernel
+  std::vector<std::string> skipped;                 // for each other device, why
+};
+
+// The module stays loaded for good. If it gives no usable device, the error says why in words for
+// the start-up log: no such file, no runtime, no device, or no code for the device and what to set.
+absl::StatusOr<LoadedModule> LoadModule(const std::filesystem::path& path, const Options& options);
+
+}  // namespace tensormill::gpu

@@ -1,0 +1,77 @@
+// Turns steps into kernels. This is the planner's whole interface, and it knows no device.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "kernels/core/job.h"
+#include "kernels/core/ops.h"
+#include "kernels/core/tensor.h"
+
+namespace tensormill {
+
+struct ProgramInput {
+  std::string name;  // may be empty
+  TensorType type;
+  Dims strides;  // in elements; none means dense
+  // Whether the memory can vanish in mid-run, as a client's segment can.
+  bool unreliable = false;
+};
+
+struct ProgramOutput {
+  // Of an input or a step's output. The n-th output with no name is the last step's n-th.
+  std::string name;
+  bool unreliable = false;
+  // An input, dense, whose memory this output may take over, because it replaces that tensor.
+  int replaces_input = -1;
+};
+
+// Kernels over numbered buffers. Buffer i is input i: it starts at the lowest byte of the input's
+// ViewExtent. Then come the constants, the scratch memory and the outputs.
+struct Program {
+  struct Output {
+    std::string name;
+    TensorType type;
+    int buffer;  // holds the output, dense; the input's own if it was updated in place
+  };
+
+  // What a message about a bad index needs.
+  struct IndexSource {
+    int kernel;
+    Dims shape;      // of the indices
+    int first_axis;  // of the data, for a tuple's first component
+  };
+
+  std::vector<Kernel> kernels;
+  std::vector<int> kernel_steps;  // each kernel's step; a copy to an output counts to its source's
+  std::vector<const char*> step_ops;
+  std::vector<IndexSource> index_sources;
+  std::vector<Output> outputs;
+
+  // Sizes and uses. The caller fills in `data` and `memory`, for scratch too, aligned to 64.
+  std::vector<Buffer> buffers;
+  int constants_buffer = 0;  // must hold `constants`, aligned to 8
+  int scratch_buffer = 0;
+  std::vector<std::byte> constants;
+
+  int commit_kernel = 0;  // see Job
+
+  // A job over `kernels` and `buffers`, with no workspace or callbacks yet.
+  // `kernel_names` needs room for every kernel.
+  Job MakeJob(const char** kernel_names) const;
+
+  // INVALID_ARGUMENT, naming the step, the position, the value and the range.
+  absl::Status Explain(const IndexFault& fault) const;
+};
+
+// With no `outputs`, gives the last step's (those it names, if any), or with no steps the inputs.
+// Every error is INVALID_ARGUMENT and names the step, the value and what was expected.
+absl::StatusOr<Program> Compile(std::span<const ProgramInput> inputs, std::span<const Step> steps,
+                                std::span<const ProgramOutput> outputs);
+
+}  // namespace tensormill
