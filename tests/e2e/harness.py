@@ -1,0 +1,140 @@
+"""Runs the real server for a test, on a private Unix socket and free loopback ports."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+import urllib.request
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("TENSORMILL_BUILD", ROOT / "build")).resolve()
+SERVER = BUILD / "bin" / "tensormill-server"
+CLI = BUILD / "bin" / "tensormill"
+TEST_GPU_MODULE = BUILD / "test" / "libtensormill_testgpu.so"
+
+
+def wait_until(condition, what, seconds=30):
+    """Polls until `condition()` is true and returns its value. The limit only ends a hang."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {seconds} s for {what}")
+        time.sleep(0.005)
+    return value
+
+
+def clean_environment(**extra):
+    """This process's environment, less the settings that would steer a server or a client."""
+    return {k: v for k, v in os.environ.items() if not k.startswith("TENSORMILL_")} | extra
+
+
+class Server:
+    """A running tensormill-server. It has no GPU unless `gpu_module` names one.
+
+    address: its Unix socket, as `unix:PATH`. It stays the same across restarts.
+    tcp_address, metrics_address: `127.0.0.1:PORT`. They change with each start.
+    """
+
+    def __init__(self, *flags, env=None, gpu_module="none"):
+        # Not pytest's tmp_path: a socket's path has at most 107 bytes.
+        self.directory = Path(tempfile.mkdtemp(prefix="tensormill-test-"))
+        self.socket_path = self.directory / "tensormill.sock"
+        self.address = f"unix:{self.socket_path}"
+        self._log_path = self.directory / "server.log"
+        self._environment = clean_environment(XDG_RUNTIME_DIR=str(self.directory), **(env or {}))
+        self._command = [SERVER, "--listen", self.address, "--listen", "127.0.0.1:0"]
+        self._command += ["--metrics", "127.0.0.1:0", "--gpu-module", gpu_module, *flags]
+        self.process = None
+        try:
+            self.start()
+        except BaseException:
+            self.close()
+            raise
+
+    def start(self):
+        """Returns once the server is ready. Raises RuntimeError, with the log, if it exits."""
+        with self._log_path.open("w") as log:
+            command = [str(word) for word in self._command]
+            self.process = subprocess.Popen(command, env=self._environment, stderr=log, stdout=log)
+        wait_until(self._is_ready, "the server to start")
+        self.tcp_address = re.search(r"listening on (127\.0\.0\.1:\d+)", self.log)[1]
+        self.metrics_address = re.search(r"metrics on (127\.0\.0\.1:\d+)", self.log)[1]
+
+    def _is_ready(self):
+        if self.process.poll() is not None:
+            raise RuntimeError(f"the server exited with {self.process.returncode}:\n{self.log}")
+        return re.search(r"\bready$", self.log, re.MULTILINE)
+
+    def stop(self, how=signal.SIGTERM):
+        """Signals the server, waits for it to end and returns its exit status."""
+        self.process.send_signal(how)
+        try:
+            return self.process.wait(timeout=30)
+        finally:
+            self.process.kill()
+            self.process.wait()
+
+    def restart(self, how=signal.SIGTERM):
+        self.stop(how)
+        self.start()
+
+    def close(self):
+        if self.process is not None:
+            self.stop(signal.SIGKILL)
+        shutil.rmtree(self.directory)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, failure, *_):
+        """Fails unless the server is still alive, or was stopped, and then exits cleanly."""
+        try:
+            if self.process.returncode is None:
+                status = self.stop()
+                assert failure or status == 0, f"the server exited with {status}:\n{self.log}"
+        finally:
+            self.close()
+
+    @property
+    def pid(self):
+        return self.process.pid
+
+    @property
+    def log(self):
+        """What the server has written since its last start."""
+        return self._log_path.read_text(errors="replace")
+
+    def metrics(self):
+        """The text of /metrics."""
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with direct.open(f"http://{self.metrics_address}/metrics", timeout=30) as reply:
+            return reply.read().decode()
+
+    def metric(self, name, **labels):
+        """The sum of the samples called `name` that have these labels."""
+        samples = re.findall(rf"^{name}(\{{.*\}})? (\S+)$", self.metrics(), re.MULTILINE)
+        wanted = [f'{key}="{value}"' for key, value in labels.items()]
+        return sum(float(value) for found, value in samples if all(w in found for w in wanted))
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a test asks its requests to run, and a server that can run them there.
+
+    name: "cpu" or "gpu".
+    devices: how the name of a device that counts as there may start.
+    emulated: whether the device is the test GPU, which is slow and wants small data.
+    """
+
+    name: str
+    server: Server
+    devices: tuple[str, ...]
+    emulated: bool = False
+
+    def check(self, device):
+        assert device.startswith(self.devices), f"ran on {device!r}, not on {self.devices}"
