@@ -26,7 +26,8 @@ class Backend {
   // The host memory that Job::workspace must have for these kernels.
   virtual int64_t WorkspaceBytes(std::span<const Kernel> kernels) const = 0;
 
-  // Returns once the job has ended and none of its buffers is in use. A GPU waits for a free stream.
+  // Returns once the job has ended and none of its buffers is in use. A GPU waits for a free
+  // stream.
   virtual JobReport Run(const Job& job) = 0;
 };
 

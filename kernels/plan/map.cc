@@ -1,0 +1,71 @@
+// Map: broadcasts both inputs with zero strides, and picks the type that the op is computed in.
+#include <algorithm>
+
+#include "kernels/core/status_macros.h"
+#include "kernels/plan/axes.h"
+#include "kernels/plan/ops.h"
+
+namespace tensormill::plan {
+namespace {
+
+absl::StatusOr<DType> CommonType(DType a, DType b) {
+  const auto holds_both = [&](DType t) {
+    return HoldsExactly(t, a) && HoldsExactly(t, b) && IsFloat(t) == (IsFloat(a) || IsFloat(b));
+  };
+  for (const DType candidate :
+       {a, b, DType::kInt16, DType::kInt32, DType::kInt64, DType::kFloat32, DType::kFloat64}) {
+    if (holds_both(candidate)) return candidate;
+  }
+  return Invalid("the inputs are ", DTypeName(a), " and ", DTypeName(b),
+                 ", expected types that one type holds exactly: cast one of them first");
+}
+
+DType ComputeType(MapKind kind, DType common, DType output) {
+  const DType result = IsComparison(kind) ? DType::kBool : output;
+  if (IsFloat(common) || IsFloat(result)) {
+    return HoldsExactly(DType::kFloat32, common) && result != DType::kFloat64 ? DType::kFloat32
+                                                                              : DType::kFloat64;
+  }
+  return common == DType::kUInt64 ? DType::kUInt64 : DType::kInt64;
+}
+
+// The shape that both broadcast to, if they do.
+Dims WidestShape(const Dims& a, const Dims& b) {
+  Dims shape = a.size() >= b.size() ? a : b;
+  const Dims& shorter = a.size() >= b.size() ? b : a;
+  std::transform(shorter.rbegin(), shorter.rend(), shape.rbegin(), shape.rbegin(),
+                 [](int64_t other, int64_t size) { return size == 1 ? other : size; });
+  return shape;
+}
+
+}  // namespace
+
+absl::StatusOr<Values> Plan(const MapOp& op, Inputs inputs, Builder& builder) {
+  TM_RETURN_IF_ERROR(ExpectInputs(inputs, 2, "a, b"));
+  const Value& a = inputs[0];
+  const Value& b = inputs[1];
+  TM_ASSIGN_OR_RETURN(const DType common, CommonType(a.dtype(), b.dtype()));
+  const Dims shape = WidestShape(a.shape(), b.shape());
+  const std::optional<Dims> a_strides = BroadcastStrides(a.shape(), a.strides, shape);
+  const std::optional<Dims> b_strides = BroadcastStrides(b.shape(), b.strides, shape);
+  if (!a_strides || !b_strides) {
+    return Invalid("the inputs have shapes ", ToString(a.shape()), " and ", ToString(b.shape()),
+                   ", expected shapes that broadcast");
+  }
+
+  const DType dtype = op.dtype.value_or(IsComparison(op.kind) ? DType::kBool : common);
+  TM_ASSIGN_OR_RETURN(const Value result, builder.NewTensor({dtype, shape}));
+  if (!result.empty()) {
+    builder.Emit(KernelKind::kMap, {a.start, b.start}, {result.start}).map = {
+        .loop = MergeAxes(Zip(shape, *a_strides, *b_strides)),
+        .kind = op.kind,
+        .a_type = a.dtype(),
+        .b_type = b.dtype(),
+        .compute_type = ComputeType(op.kind, common, dtype),
+        .output_type = dtype,
+    };
+  }
+  return Values{result};
+}
+
+}  // namespace tensormill::plan
