@@ -1,2 +1,24 @@
+tensormill_library(conformance SOURCES guarded_buffer.cc runner.cc suite.cc trial.cc
+  PUBLIC tensormill::plan tensormill::reference Threads::Threads)
+# Their time is spent in memcpy, the reference and the back end.
+target_compile_options(tensormill_conformance PRIVATE -O1)
+
+if(TARGET tensormill_cpu)
+  tensormill_test(conformance_test SOURCES conformance_test.cc
+    LIBRARIES tensormill::conformance tensormill::cpu)
+endif()
+
+# This one links neither oneDNN nor gRPC, so that it can be copied to any host with a GPU.
+tensormill_test(gpu_conformance_test SOURCES gpu_conformance_test.cc
+  LIBRARIES tensormill::conformance tensormill::gpu_loader)
+add_test(NAME gpu_conformance_test_wave64 COMMAND gpu_conformance_test --gtest_brief=1)
+set_tests_properties(gpu_conformance_test PROPERTIES ENVIRONMENT TENSORMILL_TESTGPU_WAVE=32)
+set_tests_properties(gpu_conformance_test_wave64 PROPERTIES
+  ENVIRONMENT TENSORMILL_TESTGPU_WAVE=64 TIMEOUT 900)
+
 add_subdirectory(cpu)
 add_subdirectory(gpu)
+
+if(TARGET tensormill_testgpu)
+  add_dependencies(gpu_conformance_test tensormill_testgpu)
+endif()

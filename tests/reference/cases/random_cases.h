@@ -1,0 +1,20 @@
+// One valid request at random, for each op. The caller gives it an id.
+#pragma once
+
+#include "tests/reference/case.h"
+#include "tests/reference/cases/random.h"
+
+namespace tensormill::reference {
+
+Case RandomReduce(Random& random);
+Case RandomIndexReduce(Random& random);
+Case RandomTopK(Random& random);
+// These two hold bad indices now and then.
+Case RandomScatter(Random& random);
+Case RandomGather(Random& random);
+Case RandomReorder(Random& random);
+Case RandomMap(Random& random);
+// Several steps, each reading earlier values.
+Case RandomProgram(Random& random);
+
+}  // namespace tensormill::reference

@@ -1,0 +1,80 @@
+#include <algorithm>
+#include <cmath>
+#include <type_traits>
+
+#include "tests/reference/ops.h"
+
+namespace tensormill::reference {
+namespace {
+
+using enum MapKind;
+
+Dims BroadcastShape(Dims a, Dims b) {
+  while (a.size() < b.size()) a.insert(a.begin(), 1);
+  while (b.size() < a.size()) b.insert(b.begin(), 1);
+  for (size_t axis = 0; axis < a.size(); ++axis) {
+    if (a[axis] == 1) a[axis] = b[axis];
+  }
+  return a;
+}
+
+bool Compare(MapKind kind, Real a, Real b) {
+  if (kind == kEqual) return a == b;
+  if (kind == kNotEqual) return a != b;
+  if (kind == kLess) return a < b;
+  if (kind == kLessEqual) return a <= b;
+  return kind == kGreater ? a > b : a >= b;
+}
+
+template <typename Number>
+Number Compute(MapKind kind, Number a, Number b) {
+  if constexpr (std::is_floating_point_v<Number>) {
+    if (std::isnan(a) || std::isnan(b)) return kNan;
+    if (kind == kAbsDifference) return std::abs(a - b);
+  } else {
+    if (kind == kDivide && b == 0) return 0;
+    if (kind == kMultiply) return static_cast<uint64_t>(a) * static_cast<uint64_t>(b);
+  }
+  if (kind == kAdd) return a + b;
+  if (kind == kSubtract) return a - b;
+  if (kind == kMultiply) return a * b;
+  if (kind == kDivide) return a / b;
+  if (kind == kAbsDifference) return std::max(a, b) - std::min(a, b);
+  return kind == kMin ? std::min(a, b) : std::max(a, b);
+}
+
+}  // namespace
+
+std::optional<DType> CommonType(DType a, DType b) {
+  for (const DType type : kAllTypes) {  // integers come first
+    if (Holds(type, a) && Holds(type, b)) return type;
+  }
+  return std::nullopt;
+}
+
+Expected Map(const MapOp& op, const Tensor& a, const Tensor& b) {
+  const Dims shape = BroadcastShape(a.shape(), b.shape());
+  const Tensor left = a.Broadcast(shape);
+  const Tensor right = b.Broadcast(shape);
+  const bool compares = op.kind >= kEqual;
+  const DType common = CommonType(a.dtype(), b.dtype()).value_or(DType::kFloat64);
+  const DType type = op.dtype.value_or(compares ? DType::kBool : common);
+  const bool in_float32 = Holds(DType::kFloat32, common) && type != DType::kFloat64;
+
+  Tensor result(type, shape);
+  for (int64_t i = 0, n = result.count(); i < n; ++i) {
+    if (compares) {
+      result.Set(i, Compare(op.kind, left.Get(i), right.Get(i)) ? 1 : 0);
+    } else if (!IsFloat(common) && !IsFloat(type)) {
+      result.SetBits(i, EncodeWrapped(type, Compute(op.kind, left.GetWhole(i), right.GetWhole(i))));
+    } else if (in_float32) {
+      result.Set(i, Compute<float>(op.kind, left.Get(i), right.Get(i)));
+    } else {
+      result.Set(i, Compute<double>(op.kind, left.Get(i), right.Get(i)));
+    }
+  }
+  const bool either_zero = IsFloat(type) && (op.kind == kMin || op.kind == kMax);
+  return either_zero ? Expected::ByValue(result) : Expected::Exactly(result);
+}
+
+}  // namespace tensormill::reference

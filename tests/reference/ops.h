@@ -1,0 +1,35 @@
+// docs/ops.md as code: serial, slow and obvious, with nothing taken from the planner or a back end.
+// Ops must be valid. The only error is a bad index, worded as the contract words it.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "kernels/core/ops.h"
+#include "tests/reference/expected.h"
+#include "tests/reference/tensor.h"
+
+namespace tensormill::reference {
+
+struct IndexAndValue {
+  Expected index;
+  Expected value;
+};
+
+Expected Reduce(const ReduceOp& op, const Tensor& x);
+IndexAndValue IndexReduce(const IndexReduceOp& op, const Tensor& x);
+IndexAndValue TopK(const TopKOp& op, const Tensor& x);
+absl::StatusOr<Expected> Scatter(const ScatterOp& op, const Tensor& data, const Tensor& indices,
+                                 const Tensor& updates);
+absl::StatusOr<Expected> Gather(const GatherOp& op, const Tensor& data, const Tensor& indices);
+Expected Reorder(const ReorderOp& op, const std::vector<Tensor>& inputs);
+Expected Map(const MapOp& op, const Tensor& a, const Tensor& b);
+
+// The type that Map's inputs meet in, if there is one.
+std::optional<DType> CommonType(DType a, DType b);
+
+// Any op's outputs, in its order.
+absl::StatusOr<std::vector<Expected>> Apply(const Op& op, const std::vector<Tensor>& inputs);
+
+}  // namespace tensormill::reference

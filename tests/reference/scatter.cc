@@ -1,0 +1,79 @@
+#include <algorithm>
+#include <cmath>
+#include <unordered_map>
+
+#include "kernels/core/status_macros.h"
+#include "tests/reference/accumulator.h"
+#include "tests/reference/ops.h"
+#include "tests/reference/places.h"
+
+namespace tensormill::reference {
+namespace {
+
+using enum ScatterKind;
+
+// For everything but float sums and products.
+uint64_t Combine(ScatterKind kind, DType type, uint64_t old_bits, uint64_t update_bits) {
+  if (kind == kNone) return update_bits;
+  if (kind == kAdd) return EncodeWrapped(type, Whole{old_bits} + update_bits);
+  if (kind == kMul) return EncodeWrapped(type, static_cast<Whole>(old_bits * update_bits));
+  const Real old = Decode(type, old_bits);
+  const Real update = Decode(type, update_bits);
+  const bool wins = std::isnan(update) || (kind == kMax ? update > old : update < old);
+  return wins ? update_bits : old_bits;
+}
+
+Expected Accumulate(ScatterKind kind, const Tensor& data, const Places& places,
+                    const Tensor& updates) {
+  struct Total {
+    Sum sum;
+    Real product = 1;
+    int64_t roundings = 0;
+  };
+  std::unordered_map<int64_t, Total> totals;
+  const auto include = [kind](Total& total, Real x) {
+    total.sum.Add(x);
+    total.product *= x;
+    if (kind == kAdd || std::abs(x) != 1) ++total.roundings;
+  };
+  for (int64_t i = 0; i < std::ssize(places.positions); ++i) {
+    const auto [entry, is_new] = totals.try_emplace(places.positions[i]);
+    if (is_new) include(entry->second, data.Get(places.positions[i]));
+    include(entry->second, updates.Get(i));
+  }
+
+  // The contract allows the serial result, so the tolerance is not that of a blocked sum.
+  const Accumulator accumulator(data.dtype(), data.dtype());
+  Expected result = Expected::StartingFrom(data);
+  for (const auto& [position, total] : totals) {
+    const Real relative_error = accumulator.Serial(total.roundings);
+    if (kind == kAdd) {
+      result.Allow(position, total.sum.total, total.sum.Error(accumulator, relative_error));
+    } else {
+      result.Allow(position, total.product, std::abs(total.product) * relative_error);
+    }
+  }
+  return result;
+}
+
+}  // namespace
+
+absl::StatusOr<Expected> Scatter(const ScatterOp& op, const Tensor& data, const Tensor& indices,
+                                 const Tensor& updates) {
+  TM_ASSIGN_OR_RETURN(const Places places, op.mode == ScatterOp::Mode::kNd
+                                               ? PlacesOfTuples(data.shape(), indices, 0)
+                                               : PlacesOfElements(data.shape(), indices, op.axis));
+  const Tensor each = updates.Broadcast(places.shape);
+  const DType type = data.dtype();
+  if (IsFloat(type) && (op.kind == kAdd || op.kind == kMul)) {
+    return Accumulate(op.kind, data, places, each);
+  }
+  Tensor result = data.Clone();
+  for (int64_t i = 0; i < std::ssize(places.positions); ++i) {
+    const int64_t at = places.positions[i];
+    result.SetBits(at, Combine(op.kind, type, result.Bits(at), each.Bits(i)));
+  }
+  return op.kind == kNone ? Expected::Exactly(result) : Expected::ByValue(result);
+}
+
+}  // namespace tensormill::reference
