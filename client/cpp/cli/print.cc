@@ -1,0 +1,119 @@
+#include "client/cpp/cli/print.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "client/cpp/cli/files.h"
+#include "kernels/core/convert.h"
+
+namespace tensormill::cli {
+namespace {
+
+template <typename Float>
+std::string Shortest(Float value) {
+  if (std::isnan(value)) return "nan";  // whose sign means nothing
+  char digits[32];
+  return {digits, std::to_chars(std::begin(digits), std::end(digits), value).ptr};
+}
+
+std::string FormatElement(const client::View& scalar) {
+  const DType dtype = scalar.dtype();
+  if (dtype == DType::kBool) return LoadAs<uint64_t>(dtype, scalar.data(), 0) ? "true" : "false";
+  if (IsSigned(dtype)) return absl::StrCat(LoadAs<int64_t>(dtype, scalar.data(), 0));
+  if (IsUnsigned(dtype)) return absl::StrCat(LoadAs<uint64_t>(dtype, scalar.data(), 0));
+  if (dtype == DType::kFloat64) return Shortest(LoadAs<double>(dtype, scalar.data(), 0));
+  return Shortest(LoadAs<float>(dtype, scalar.data(), 0));
+}
+
+// Shows at most `edge` positions at each end of an axis.
+std::string FormatView(const client::View& view, int depth, int64_t edge) {
+  if (view.shape().empty()) return FormatElement(view);
+  const int64_t size = view.shape()[0];
+  std::vector<std::string> items;
+  for (int64_t i = 0; i < size; ++i) {
+    if (i == edge && size > 2 * edge) {
+      items.emplace_back("...");
+      i = size - edge;
+    }
+    items.push_back(FormatView(view.Select(0, i), depth + 1, edge));
+  }
+  const std::string gap = view.shape().size() == 1 ? ", " : ",\n" + std::string(depth + 1, ' ');
+  return absl::StrCat("[", absl::StrJoin(items, gap), "]");
+}
+
+std::string FormatBytes(uint64_t bytes) {
+  return absl::StrFormat("%.10g MiB", std::round(static_cast<double>(bytes) / 0x1p20 * 10) / 10);
+}
+
+std::string FormatNames(const std::vector<std::string>& names) {
+  if (names.empty()) return "none";
+  return absl::StrJoin(names, ", ",
+                       [](std::string* out, const std::string& name) { *out += Printable(name); });
+}
+
+std::string FormatRoutes(const std::vector<client::Route>& routes) {
+  constexpr const char* kNames[] = {"inline", "staged", "shared", "resident"};
+  return absl::StrJoin(routes, ", ", [&](std::string* out, client::Route route) {
+    *out += kNames[static_cast<int>(route)];
+  });
+}
+
+}  // namespace
+
+std::string Format(const client::Array& array) {
+  const int64_t count = array.type().count();
+  if (count == 0) return "[]";
+  if (count <= kMaxPrintedElements) return FormatView(array.view(), 0, count);
+  return FormatView(array.view(), 0, array.type().rank() <= 3 ? 3 : 1);
+}
+
+std::string Format(const client::ServerInfo& info) {
+  std::string text;
+  const auto line = [&](const std::string& label, const auto&... parts) {
+    absl::StrAppendFormat(&text, "%-21s %s\n", label + ":", absl::StrCat(parts...));
+  };
+  line("version", info.version);
+  for (const auto& device : info.devices) {
+    line("device " + device.name, device.description, ", ", device.parallelism,
+         device.name == "cpu" ? " threads" : " streams",
+         device.failure.empty() ? "" : ", out of service: ", device.failure);
+  }
+  for (const auto& backend : info.unused_backends) line("unused " + backend.name, backend.reason);
+  line("calibrated", info.calibrated ? "yes" : "no");
+  line("message limit", FormatBytes(info.max_message_bytes));
+  line("memory limit", FormatBytes(info.memory_limit_bytes));
+  line("resident limit", FormatBytes(info.resident_limit_bytes));
+  line("requests per stream", info.max_stream_requests);
+  line("shared memory, read", FormatNames(info.shared_memory_read));
+  line("shared memory, write", FormatNames(info.shared_memory_write));
+  line("pipelines", FormatNames(info.pipelines));
+  return text;
+}
+
+std::string Format(const std::vector<client::ResidentInfo>& residents) {
+  std::string text;
+  for (const client::ResidentInfo& resident : residents) {
+    const bool expires = resident.ttl != absl::InfiniteDuration();
+    absl::StrAppend(&text, Printable(resident.name), "\t", ToString(resident.type), "\tversion ",
+                    resident.version, "\t", resident.device,
+                    expires ? "\tttl " + absl::FormatDuration(resident.ttl) : "", "\n");
+  }
+  return text;
+}
+
+std::string FormatExecution(const client::Response& response) {
+  const client::Execution& ran = response.execution;
+  const auto ms = absl::ToDoubleMilliseconds;
+  return absl::StrFormat(
+      "ran on %s: %s\nkernels: %s\ninputs: %s; outputs: %s\n"
+      "queue %.3f ms, copy in %.3f ms, compute %.3f ms, copy out %.3f ms\n",
+      ran.device, ran.reason, FormatNames(ran.kernels), FormatRoutes(response.input_routes),
+      FormatRoutes(response.output_routes), ms(ran.queue), ms(ran.copy_in), ms(ran.compute),
+      ms(ran.copy_out));
+}
+
+}  // namespace tensormill::cli

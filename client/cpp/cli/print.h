@@ -1,0 +1,22 @@
+// What the command prints.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "client/cpp/client.h"
+
+namespace tensormill::cli {
+
+// A larger array is shown by the two ends of each axis.
+inline constexpr int64_t kMaxPrintedElements = 1000;
+
+// Nested lists, a row to a line. A number has the fewest digits that read back as the same one.
+std::string Format(const client::Array& array);
+std::string Format(const client::ServerInfo& info);
+std::string Format(const std::vector<client::ResidentInfo>& residents);
+// Where and how a request ran.
+std::string FormatExecution(const client::Response& response);
+
+}  // namespace tensormill::cli

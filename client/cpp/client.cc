@@ -1,0 +1,225 @@
+#include "client/cpp/client.h"
+
+#include <deque>
+#include <utility>
+
+#include "client/cpp/internal/dispatcher.h"
+#include "grpc/health/v1/health.pb.h"
+#include "kernels/core/status_macros.h"
+
+namespace tensormill::client {
+namespace {
+
+using internal::DeadlineAfter;
+using internal::Dispatcher;
+using Repeat = Dispatcher::Repeat;
+
+template <typename Reply>
+absl::StatusOr<Reply> Ask(Dispatcher& dispatcher, const char* method,
+                          const google::protobuf::MessageLite& request,
+                          Repeat repeat = Repeat::kOnce) {
+  Reply reply;
+  TM_RETURN_IF_ERROR(dispatcher.Unary(method, request, reply, repeat,
+                                      DeadlineAfter(dispatcher.options().timeout)));
+  return reply;
+}
+
+absl::StatusOr<Array> One(absl::StatusOr<Response> response) {
+  TM_RETURN_IF_ERROR(response.status());
+  if (response->outputs.empty()) return absl::InternalError("the reply has no output");
+  return std::move(response->outputs[0]);
+}
+
+absl::StatusOr<Selection> Two(absl::StatusOr<Response> response) {
+  TM_RETURN_IF_ERROR(response.status());
+  if (response->outputs.size() < 2) return absl::InternalError("the reply lacks an output");
+  return Selection{std::move(response->outputs[0]), std::move(response->outputs[1])};
+}
+
+std::vector<std::string> Strings(const google::protobuf::RepeatedPtrField<std::string>& wire) {
+  return {wire.begin(), wire.end()};
+}
+
+}  // namespace
+
+struct Stream::State {
+  struct InFlight {
+    std::unique_ptr<internal::Exchange> exchange;
+    absl::Duration timeout;
+  };
+
+  std::shared_ptr<Dispatcher> dispatcher;
+  std::deque<InFlight> in_flight;
+  std::unique_ptr<internal::Call> call;  // last, so it is cancelled before its memory is let go
+};
+
+Stream::Stream(std::shared_ptr<Dispatcher> dispatcher)
+    : state_(new State{.dispatcher = std::move(dispatcher)}) {}
+Stream::Stream(Stream&& other) noexcept = default;
+Stream& Stream::operator=(Stream&& other) noexcept = default;
+Stream::~Stream() = default;
+
+absl::Status Stream::Send(const Request& request) {
+  auto& [dispatcher, in_flight, call] = *state_;
+  const absl::Duration timeout = dispatcher->TimeoutOf(*request.state_);
+  const absl::Time deadline = DeadlineAfter(timeout);
+  if (call != nullptr && in_flight.empty() && !call->IsOpen()) {
+    call = nullptr;
+    dispatcher->Disconnect();
+  }
+  if (call == nullptr) {
+    TM_ASSIGN_OR_RETURN(call, dispatcher->OpenCall(deadline));
+  }
+  TM_ASSIGN_OR_RETURN(auto exchange,
+                      dispatcher->Prepare(*request.state_, Repeat::kNever, deadline));
+  TM_RETURN_IF_ERROR(call->Write(exchange->pieces(), deadline));
+  in_flight.push_back({std::move(exchange), timeout});
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Response> Stream::Receive() {
+  if (state_->in_flight.empty()) return absl::FailedPreconditionError("no request is pending");
+  const State::InFlight oldest = std::move(state_->in_flight.front());
+  state_->in_flight.pop_front();
+  v1::RunResponse reply;
+  TM_RETURN_IF_ERROR(state_->call->Read(reply, DeadlineAfter(oldest.timeout)));
+  TM_RETURN_IF_ERROR(internal::StatusOf(reply));
+  return oldest.exchange->Finish(reply);
+}
+
+size_t Stream::pending() const { return state_->in_flight.size(); }
+
+Client::Client(const ClientOptions& options) : dispatcher_(std::make_shared<Dispatcher>(options)) {}
+
+const std::string& Client::address() const { return dispatcher_->options().address; }
+
+absl::StatusOr<Array> Client::SharedArray(DType dtype, Dims shape) const {
+  TensorType type{dtype, std::move(shape)};
+  TM_RETURN_IF_ERROR(CheckType(type));
+  const uint32_t mode = dispatcher_->options().shared_memory_mode;
+  TM_ASSIGN_OR_RETURN(const auto segment, internal::Segment::Create(type.bytes(), mode));
+  return Array(std::move(type), std::shared_ptr<void>(segment, segment->data()));
+}
+
+absl::StatusOr<Array> Client::Reduce(const Operand& x, const ReduceOp& op) const {
+  return One(Run(Request().Input(x).Step(op)));
+}
+
+absl::StatusOr<Selection> Client::IndexReduce(const Operand& x, const IndexReduceOp& op) const {
+  return Two(Run(Request().Input(x).Step(op)));
+}
+
+absl::StatusOr<Array> Client::ArgMax(const Operand& x, Dims axes) const {
+  const IndexReduceOp op{.kind = IndexReduceKind::kMax, .axes = std::move(axes)};
+  return One(Run(Request().Input(x).Step(op).Output()));
+}
+
+absl::StatusOr<Array> Client::ArgMin(const Operand& x, Dims axes) const {
+  const IndexReduceOp op{.kind = IndexReduceKind::kMin, .axes = std::move(axes)};
+  return One(Run(Request().Input(x).Step(op).Output()));
+}
+
+absl::StatusOr<Selection> Client::TopK(const Operand& x, const TopKOp& op) const {
+  return Two(Run(Request().Input(x).Step(op)));
+}
+
+absl::StatusOr<Array> Client::Scatter(const Operand& data, const Operand& indices,
+                                      const Operand& updates, const ScatterOp& op) const {
+  return One(Run(Request().Input(data).Input(indices).Input(updates).Step(op)));
+}
+
+absl::StatusOr<Array> Client::Gather(const Operand& data, const Operand& indices,
+                                     const GatherOp& op) const {
+  return One(Run(Request().Input(data).Input(indices).Step(op)));
+}
+
+absl::StatusOr<Array> Client::Reorder(const Operand& x, const ReorderOp& op,
+                                      const std::vector<Operand>& more) const {
+  Request request;
+  request.Input(x);
+  for (const Operand& operand : more) request.Input(operand);
+  return One(Run(request.Step(op)));
+}
+
+absl::StatusOr<Array> Client::Map(const Operand& a, const Operand& b, const MapOp& op) const {
+  return One(Run(Request().Input(a).Input(b).Step(op)));
+}
+
+absl::StatusOr<Response> Client::Run(const Request& request) const {
+  return dispatcher_->Run(*request.state_);
+}
+
+absl::StatusOr<std::vector<TensorType>> Client::Plan(const Request& request) const {
+  TM_ASSIGN_OR_RETURN(const internal::OutputPlan plan, dispatcher_->Plan(*request.state_));
+  std::vector<TensorType> types;
+  types.reserve(plan.size());
+  for (const internal::PlannedOutput& output : plan) types.push_back(output.type);
+  return types;
+}
+
+Stream Client::OpenStream() const { return Stream(dispatcher_); }
+
+absl::StatusOr<ResidentInfo> Client::PutResident(const ToResident& destination,
+                                                 const Operand& value) const {
+  TM_ASSIGN_OR_RETURN(Response response, Run(Request().Input(value).Output("", destination)));
+  for (ResidentInfo& resident : response.residents) {
+    if (resident.name == destination.name) return std::move(resident);
+  }
+  return absl::InternalError("the reply does not list the resident tensor");
+}
+
+absl::StatusOr<Array> Client::GetResident(const std::string& name) const {
+  return One(Run(Request().Input(Resident{name})));
+}
+
+absl::StatusOr<std::vector<ResidentInfo>> Client::ListResidents(const std::string& prefix) const {
+  v1::ListResidentsRequest request;
+  request.set_prefix(prefix);
+  TM_ASSIGN_OR_RETURN(const auto reply, Ask<v1::ListResidentsResponse>(
+                                            *dispatcher_, internal::kListResidents, request));
+  return internal::FromWire(reply.residents());
+}
+
+absl::Status Client::DeleteResident(const std::string& name,
+                                    std::optional<uint64_t> if_version) const {
+  v1::DeleteResidentRequest request;
+  request.set_name(name);
+  if (if_version) request.set_if_version(*if_version);
+  return Ask<v1::DeleteResidentResponse>(*dispatcher_, internal::kDeleteResident, request,
+                                         Repeat::kNever)
+      .status();
+}
+
+absl::StatusOr<ServerInfo> Client::Info() const {
+  TM_ASSIGN_OR_RETURN(const auto reply,
+                      Ask<v1::GetServerInfoResponse>(*dispatcher_, internal::kGetServerInfo,
+                                                     v1::GetServerInfoRequest()));
+  ServerInfo info{.version = reply.version(),
+                  .max_message_bytes = reply.limits().max_message_bytes(),
+                  .memory_limit_bytes = reply.limits().memory_limit_bytes(),
+                  .resident_limit_bytes = reply.limits().resident_limit_bytes(),
+                  .max_stream_requests = reply.limits().max_stream_requests(),
+                  .shared_memory_read = Strings(reply.shared_memory_read()),
+                  .shared_memory_write = Strings(reply.shared_memory_write()),
+                  .pipelines = Strings(reply.pipelines()),
+                  .calibrated = reply.calibrated()};
+  for (const auto& device : reply.devices()) {
+    info.devices.push_back(
+        {device.name(), device.description(), device.parallelism(), device.failure()});
+  }
+  for (const auto& backend : reply.unused_backends()) {
+    info.unused_backends.push_back({backend.name(), backend.reason()});
+  }
+  return info;
+}
+
+absl::Status Client::Health() const {
+  using Reply = grpc::health::v1::HealthCheckResponse;
+  TM_ASSIGN_OR_RETURN(const Reply reply, Ask<Reply>(*dispatcher_, internal::kHealthCheck,
+                                                    grpc::health::v1::HealthCheckRequest()));
+  if (reply.status() == Reply::SERVING) return absl::OkStatus();
+  return absl::UnavailableError(
+      absl::StrCat(address(), " is ", Reply::ServingStatus_Name(reply.status())));
+}
+
+}  // namespace tensormill::client

@@ -1,0 +1,155 @@
+// Tensormill's C++ client. docs/cpp.md is the guide.
+//
+//   Client client;
+//   absl::StatusOr<Array> classes = client.ArgMax(View(scores, {1, 80, 8400}), {1});
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "client/cpp/array.h"
+#include "client/cpp/request.h"
+
+namespace tensormill::client {
+
+// $TENSORMILL_ADDRESS, else the server's default Unix socket if it exists, else 127.0.0.1:50051.
+std::string DefaultAddress();
+
+struct ClientOptions {
+  // "HOST:PORT" or "unix:PATH". Empty means DefaultAddress().
+  std::string address;
+  // For requests that do not set their own.
+  Placement placement = Placement::kAuto;
+  absl::Duration timeout = absl::InfiniteDuration();
+  // False sends every tensor inline.
+  bool use_shared_memory = true;
+  // Permissions of the segments that this client makes. 0660 admits a server in the same group.
+  uint32_t shared_memory_mode = 0600;
+  // False makes each Run a unary call, which is slower, but which a proxy can balance.
+  bool reuse_streams = true;
+};
+
+struct ServerInfo {
+  struct Device {
+    std::string name;  // "cpu", or a GPU such as "hip:0"
+    std::string description;
+    uint32_t parallelism = 0;  // threads on the CPU, streams on a GPU
+    std::string failure;       // why it has left service; empty while it works
+  };
+  struct UnusedBackend {
+    std::string name;
+    std::string reason;
+  };
+
+  std::string version;
+  std::vector<Device> devices;  // the CPU first
+  std::vector<UnusedBackend> unused_backends;
+  uint64_t max_message_bytes = 0;
+  uint64_t memory_limit_bytes = 0;
+  uint64_t resident_limit_bytes = 0;
+  uint32_t max_stream_requests = 0;
+  // Globs of the segments that this caller may use.
+  std::vector<std::string> shared_memory_read;
+  std::vector<std::string> shared_memory_write;
+  std::vector<std::string> pipelines;
+  bool calibrated = false;  // whether Placement::kAuto has measured the host yet
+};
+
+// What IndexReduce and TopK find.
+struct Selection {
+  Array indices;
+  Array values;
+};
+
+namespace internal {
+class Dispatcher;
+}
+
+// Keeps several requests in flight from one thread. Replies come in the order sent, and requests
+// that share a resident tensor run in that order. Nothing is ever sent twice. Not thread-safe.
+class Stream {
+ public:
+  Stream(Stream&& other) noexcept;
+  Stream& operator=(Stream&& other) noexcept;
+  // Cancels what is still in flight.
+  ~Stream();
+
+  // Returns once the request is on its way, and waits while the server has no room for it. Ordinary
+  // inputs may then change; shared arrays and all destinations are in use until the reply is
+  // received. Each Send that succeeds is owed one Receive.
+  absl::Status Send(const Request& request);
+  // The result of the oldest request. Its failure does not affect the others, but a lost connection
+  // fails them all; once those failures have been received, Send connects again.
+  absl::StatusOr<Response> Receive();
+  // How many requests have been sent and not received.
+  size_t pending() const;
+
+ private:
+  friend class Client;
+  struct State;
+
+  explicit Stream(std::shared_ptr<internal::Dispatcher> dispatcher);
+
+  std::unique_ptr<State> state_;
+};
+
+// A connection to one server, made at the first call and again after it is lost. A call that the
+// loss interrupts is sent once more, unless it might change a resident tensor. Failures carry the
+// server's code and message.
+//
+// Thread-safe. Copies share the connection. It must not be used in a child of fork().
+class Client {
+ public:
+  Client() : Client(ClientOptions{}) {}
+  explicit Client(std::string address) : Client(ClientOptions{.address = std::move(address)}) {}
+  explicit Client(const ClientOptions& options);
+
+  const std::string& address() const;
+
+  // An array of zeros in shared memory. It and every view of it pass by reference, as inputs and
+  // outputs, or inline if the server cannot use it. RESOURCE_EXHAUSTED if /dev/shm has no room.
+  absl::StatusOr<Array> SharedArray(DType dtype, Dims shape) const;
+
+  absl::StatusOr<Array> Reduce(const Operand& x, const ReduceOp& op) const;
+  absl::StatusOr<Selection> IndexReduce(const Operand& x, const IndexReduceOp& op) const;
+  // IndexReduce's indices alone. No axes means all.
+  absl::StatusOr<Array> ArgMax(const Operand& x, Dims axes = {}) const;
+  absl::StatusOr<Array> ArgMin(const Operand& x, Dims axes = {}) const;
+  absl::StatusOr<Selection> TopK(const Operand& x, const TopKOp& op) const;
+  absl::StatusOr<Array> Scatter(const Operand& data, const Operand& indices, const Operand& updates,
+                                const ScatterOp& op = {}) const;
+  absl::StatusOr<Array> Gather(const Operand& data, const Operand& indices,
+                               const GatherOp& op = {}) const;
+  // `more` holds the scale, the zero point and the old value, for an `op` that takes them.
+  absl::StatusOr<Array> Reorder(const Operand& x, const ReorderOp& op,
+                                const std::vector<Operand>& more = {}) const;
+  absl::StatusOr<Array> Map(const Operand& a, const Operand& b, const MapOp& op) const;
+
+  absl::StatusOr<Response> Run(const Request& request) const;
+  // Checks a request and gives the type of each output, but sends no elements and runs nothing.
+  absl::StatusOr<std::vector<TensorType>> Plan(const Request& request) const;
+  Stream OpenStream() const;
+
+  absl::StatusOr<ResidentInfo> PutResident(const ToResident& destination,
+                                           const Operand& value) const;
+  absl::StatusOr<Array> GetResident(const std::string& name) const;
+  // Sorted by name.
+  absl::StatusOr<std::vector<ResidentInfo>> ListResidents(const std::string& prefix = "") const;
+  absl::Status DeleteResident(const std::string& name,
+                              std::optional<uint64_t> if_version = std::nullopt) const;
+
+  absl::StatusOr<ServerInfo> Info() const;
+  // OK if the server says that it is serving.
+  absl::Status Health() const;
+
+ private:
+  std::shared_ptr<internal::Dispatcher> dispatcher_;
+};
+
+}  // namespace tensormill::client

@@ -1,0 +1,268 @@
+#include "client/cpp/internal/connection.h"
+
+#include <google/protobuf/message_lite.h>
+#include <grpcpp/create_channel.h>
+#include <grpcpp/generic/generic_stub.h>
+#include <grpcpp/support/proto_buffer_reader.h>
+
+#include <deque>
+#include <utility>
+
+#include "absl/strings/strip.h"
+#include "absl/time/clock.h"
+#include "kernels/core/status_macros.h"
+#include "kernels/core/text.h"
+
+namespace tensormill::client::internal {
+namespace {
+
+// gRPC reads a socket only while some thread polls, and handles one event for each poll. After a
+// pause it takes a few of them to learn that the server has gone.
+constexpr int kCatchUpPolls = 16;
+constexpr absl::Duration kPause = absl::Milliseconds(1);
+constexpr int kConnectTimeoutMs = 5000;
+
+grpc::ByteBuffer ToBuffer(const Pieces& pieces) {
+  constexpr size_t kMinBorrowedBytes = 4096;
+  std::vector<grpc::Slice> slices;
+  slices.reserve(pieces.size());
+  for (const std::string_view piece : pieces) {
+    if (piece.size() >= kMinBorrowedBytes) {
+      slices.emplace_back(piece.data(), piece.size(), grpc::Slice::STATIC_SLICE);
+    } else {
+      slices.emplace_back(piece.data(), piece.size());
+    }
+  }
+  return {slices.data(), slices.size()};
+}
+
+absl::Status Parse(grpc::ByteBuffer& buffer, google::protobuf::MessageLite& message) {
+  grpc::ProtoBufferReader reader(&buffer);
+  if (reader.status().ok() && message.ParseFromZeroCopyStream(&reader)) return absl::OkStatus();
+  return absl::InternalError(absl::StrCat("the reply is not a ", message.GetTypeName()));
+}
+
+absl::Status ToStatus(const grpc::Status& status, const std::string& address) {
+  const std::string message = status.error_message();
+  if (status.error_code() != grpc::UNAVAILABLE) {
+    return {static_cast<absl::StatusCode>(status.error_code()), message};
+  }
+  absl::string_view cause = message;
+  if (!absl::ConsumePrefix(&cause, "failed to connect to all addresses; last error: ")) {
+    return absl::UnavailableError(absl::StrCat(address, ": ", message));
+  }
+  return absl::UnavailableError(
+      absl::StrCat("no server answers at ", address, ": ", absl::StripPrefix(cause, "UNKNOWN: ")));
+}
+
+// A completion queue that is drained before it is destroyed, as gRPC demands.
+struct Queue : grpc::CompletionQueue {
+  ~Queue() override {
+    Shutdown();
+    void* tag = nullptr;
+    bool ok = false;
+    while (Next(&tag, &ok)) {
+    }
+  }
+
+  // The tag of the next operation to finish, or null at the deadline.
+  void* Wait(absl::Time deadline, bool& ok) {
+    void* tag = nullptr;
+    return AsyncNext(&tag, &ok, absl::ToChronoTime(deadline)) == GOT_EVENT ? tag : nullptr;
+  }
+  void* Poll(bool& ok) { return Wait(absl::UnixEpoch(), ok); }
+};
+
+class GrpcCall final : public Call {
+ public:
+  GrpcCall(std::shared_ptr<grpc::Channel> channel, const std::string& method, std::string address)
+      : address_(std::move(address)),
+        stream_(grpc::GenericStub(std::move(channel)).PrepareCall(&context_, method, &queue_)) {}
+
+  ~GrpcCall() override { Cancel(absl::CancelledError()); }
+
+  absl::Status Start(absl::Time deadline) {
+    stream_->StartCall(&writing_);
+    return AwaitWrite(deadline);
+  }
+
+  absl::Status Write(const Pieces& message, absl::Time deadline) override {
+    if (read_failed_) Finish();
+    TM_RETURN_IF_ERROR(end_);
+    stream_->Write(ToBuffer(message), &writing_);
+    return AwaitWrite(deadline);
+  }
+
+  absl::Status Read(google::protobuf::MessageLite& reply, absl::Time deadline) override {
+    while (replies_.empty() && end_.ok()) {
+      if (read_failed_) {
+        Finish();
+      } else {
+        Advance(deadline);
+      }
+    }
+    if (replies_.empty()) return end_;
+    absl::Status parsed = Parse(replies_.front(), reply);
+    replies_.pop_front();
+    last_poll_ = absl::Now();
+    return parsed;
+  }
+
+  bool IsOpen() override {
+    const int polls = absl::Now() - last_poll_ < kPause ? 1 : kCatchUpPolls;
+    for (int i = 0; i < polls && end_.ok() && !read_failed_; ++i) {
+      Listen();
+      bool ok = false;
+      const void* tag = queue_.Poll(ok);
+      Record(tag, ok);
+    }
+    last_poll_ = absl::Now();
+    return end_.ok() && !read_failed_;
+  }
+
+ private:
+  void Listen() {
+    if (reading_ || read_failed_) return;
+    reading_ = true;
+    stream_->Read(&incoming_, &reading_);
+  }
+
+  void Record(const void* tag, bool ok) {
+    if (tag == &writing_) {
+      writing_ = false;
+      write_failed_ = !ok;
+    } else if (tag == &reading_) {
+      reading_ = false;
+      read_failed_ = !ok;
+      if (ok) replies_.emplace_back().Swap(&incoming_);
+    }
+  }
+
+  // Waits for one operation to finish.
+  void Advance(absl::Time deadline) {
+    Listen();
+    bool ok = false;
+    const void* tag = queue_.Wait(deadline, ok);
+    Record(tag, ok);
+    if (tag == nullptr) {
+      Cancel(absl::DeadlineExceededError(absl::StrCat(address_, ": no answer in time")));
+    }
+  }
+
+  absl::Status AwaitWrite(absl::Time deadline) {
+    writing_ = true;
+    while (writing_) Advance(deadline);
+    if (!write_failed_) return end_;
+    // The reason comes after the replies that are still on their way.
+    while (!read_failed_ && end_.ok()) Advance(deadline);
+    Finish();
+    return end_;
+  }
+
+  void Cancel(absl::Status reason) {
+    if (!end_.ok()) return;
+    context_.TryCancel();
+    Finish();
+    end_ = std::move(reason);
+  }
+
+  // Collects the status of a call that the server has ended or that was cancelled.
+  void Finish() {
+    if (!end_.ok()) return;
+    bool ok = false;
+    while (reading_ || writing_) {
+      const void* tag = queue_.Wait(absl::InfiniteFuture(), ok);
+      Record(tag, ok);
+    }
+    grpc::Status status;
+    stream_->Finish(&status, &status);
+    queue_.Wait(absl::InfiniteFuture(), ok);
+    if (status.ok() || status.error_code() == grpc::CANCELLED) {
+      status = {grpc::UNAVAILABLE, "the server closed the stream"};
+    }
+    end_ = ToStatus(status, address_);
+  }
+
+  const std::string address_;
+  Queue queue_;
+  grpc::ClientContext context_;
+  std::unique_ptr<grpc::GenericClientAsyncReaderWriter> stream_;
+  grpc::ByteBuffer incoming_;
+  std::deque<grpc::ByteBuffer> replies_;
+  // Whether an operation is under way. Their addresses are the operations' tags.
+  bool reading_ = false;
+  bool writing_ = false;
+  bool read_failed_ = false;
+  bool write_failed_ = false;
+  absl::Status end_;  // OK until the call has ended
+  absl::Time last_poll_ = absl::Now();
+};
+
+}  // namespace
+
+absl::Status Connection::Unary(const std::string& method, const Pieces& message,
+                               google::protobuf::MessageLite& reply, absl::Time deadline) {
+  TM_ASSIGN_OR_RETURN(auto channel, Channel());
+  grpc::GenericStub stub(std::move(channel));
+  Queue queue;
+  bool ok = false;
+  for (int i = 0; i < kCatchUpPolls; ++i) queue.Poll(ok);
+
+  grpc::ClientContext context;
+  context.set_deadline(absl::ToChronoTime(deadline));
+  grpc::ByteBuffer buffer;
+  grpc::Status status;
+  const auto call = stub.PrepareUnaryCall(&context, method, ToBuffer(message), &queue);
+  call->StartCall();
+  call->Finish(&buffer, &status, &status);
+  queue.Wait(absl::InfiniteFuture(), ok);
+  TM_RETURN_IF_ERROR(Note(ToStatus(status, address_)));
+  return Parse(buffer, reply);
+}
+
+absl::StatusOr<std::unique_ptr<Call>> Connection::Open(const std::string& method,
+                                                       absl::Time deadline) {
+  TM_ASSIGN_OR_RETURN(auto channel, Channel());
+  auto call = std::make_unique<GrpcCall>(std::move(channel), method, address_);
+  TM_RETURN_IF_ERROR(Note(call->Start(deadline)));
+  return call;
+}
+
+void Connection::Reset() {
+  const std::lock_guard lock(mutex_);
+  channel_ = nullptr;
+  established_ = false;
+}
+
+absl::Status Connection::Note(absl::Status status) {
+  if (absl::IsUnavailable(status) || absl::IsDeadlineExceeded(status)) {
+    Reset();
+  } else {
+    established_ = true;
+  }
+  return status;
+}
+
+absl::StatusOr<std::shared_ptr<grpc::Channel>> Connection::Channel() {
+  const std::lock_guard lock(mutex_);
+  if (channel_ != nullptr) return channel_;
+  // gRPC would take the first for a host with port 443, and the second for one called "http".
+  if (address_.find(':') == std::string::npos || address_.starts_with("http://") ||
+      address_.starts_with("https://")) {
+    return Invalid("address is ", Quoted(address_), ", expected HOST:PORT or unix:PATH");
+  }
+  grpc::ChannelArguments arguments;
+  arguments.SetMaxReceiveMessageSize(-1);
+  // gRPC's retries would keep pointers into the caller's tensors after a write has returned.
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  // The process-wide pool would hand a new channel the old one's back-off.
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  // Despite its name, this is how long one attempt to connect may take.
+  arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, kConnectTimeoutMs);
+  // $http_proxy is for the internet, and gRPC would apply it even to 127.0.0.1.
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  channel_ = grpc::CreateCustomChannel(address_, grpc::InsecureChannelCredentials(), arguments);
+  return channel_;
+}
+
+}  // namespace tensormill::client::internal

@@ -1,0 +1,235 @@
+#include "client/cpp/internal/exchange.h"
+
+#include <google/protobuf/io/coded_stream.h>
+
+#include <algorithm>
+#include <cstring>
+#include <limits>
+
+#include "kernels/core/status_macros.h"
+
+namespace tensormill::client::internal {
+namespace {
+
+// The tag and length that go before the bytes of a field.
+std::string FieldHeader(int number, uint64_t bytes) {
+  using Output = google::protobuf::io::CodedOutputStream;
+  constexpr uint32_t kLengthDelimited = 2;
+  uint8_t buffer[16];
+  uint8_t* end = Output::WriteTagToArray(number << 3 | kLengthDelimited, buffer);
+  end = Output::WriteVarint64ToArray(bytes, end);
+  return {buffer, end};
+}
+
+Extent ExtentOf(const View& view) { return *ViewExtent(view.type(), view.strides()); }
+
+void Describe(const Segment& segment, int64_t offset, const View& layout, v1::SharedMemory& wire) {
+  wire.set_name(segment.name());
+  wire.set_offset(offset);
+  if (IsDense(layout.shape(), layout.strides())) return;
+  for (const int64_t stride : layout.strides()) {
+    wire.add_strides(stride * ElementBytes(layout.dtype()));
+  }
+}
+
+// The route of a tensor whose message already says where it is.
+template <typename Message>
+Route GivenRoute(const Message& wire) {
+  if (wire.has_resident()) return Route::kResident;
+  return wire.has_shared_memory() ? Route::kShared : Route::kInline;
+}
+
+}  // namespace
+
+bool WantsSharedMemory(const RequestState& request) {
+  const auto wants = [](const auto& bound) {
+    return bound && (bound->view.type().bytes() >= kMinStagedBytes ||
+                     Exchange::Locate(bound->view).has_value());
+  };
+  return std::any_of(request.inputs.begin(), request.inputs.end(), wants) ||
+         std::any_of(request.outputs.begin(), request.outputs.end(), wants);
+}
+
+absl::StatusOr<std::unique_ptr<Exchange>> Exchange::Prepare(const RequestState& request,
+                                                            v1::RunRequest message,
+                                                            const OpenRoutes& routes) {
+  std::unique_ptr<Exchange> exchange(new Exchange);
+  exchange->pool_ = routes.pool;
+
+  Pieces payloads(request.inputs.size());
+  for (int i = 0; i < message.inputs_size(); ++i) {
+    v1::Tensor& wire = *message.mutable_inputs(i);
+    Route route = GivenRoute(wire);
+    if (const auto& input = request.inputs[i]) {
+      TM_ASSIGN_OR_RETURN(route, exchange->RouteInput(*input, routes.read, wire, payloads[i]));
+    }
+    exchange->input_routes_.push_back(route);
+  }
+
+  const OutputPlan* plan = routes.plan.get();
+  if (plan != nullptr && message.outputs().empty()) {
+    for (const PlannedOutput& output : *plan) message.add_outputs()->set_name(output.name);
+  }
+  if (plan != nullptr && std::ssize(*plan) != message.outputs_size()) plan = nullptr;
+  for (int i = 0; i < message.outputs_size(); ++i) {
+    v1::Output& wire = *message.mutable_outputs(i);
+    OutputSlot& slot = exchange->outputs_.emplace_back(OutputSlot{.route = GivenRoute(wire)});
+    if (!request.outputs.empty()) slot.destination = request.outputs[i];
+    if (routes.write && slot.route == Route::kInline) {
+      exchange->RouteOutput(slot, plan != nullptr ? &(*plan)[i].type : nullptr, wire);
+    }
+  }
+
+  TM_RETURN_IF_ERROR(exchange->Serialize(message, payloads));
+  return exchange;
+}
+
+Exchange::~Exchange() {
+  if (finished_) return;
+  // The server may still be at work on an abandoned request, so these must not carry another.
+  for (const auto& segment : staged_) segment->Unlink();
+}
+
+std::optional<Exchange::Reference> Exchange::Locate(const View& view) {
+  const bool aligned = reinterpret_cast<uintptr_t>(view.data()) % ElementBytes(view.dtype()) == 0;
+  if (!aligned || view.type().count() == 0) return std::nullopt;
+  const Extent extent = ExtentOf(view);
+  const std::byte* begin = static_cast<const std::byte*>(view.data()) + extent.begin;
+  std::shared_ptr<Segment> segment = Segment::Holding(begin, extent.bytes());
+  if (segment == nullptr) return std::nullopt;
+  return Reference{std::move(segment), begin, begin + extent.bytes()};
+}
+
+void Exchange::Refer(const View& view, Reference reference, v1::SharedMemory& wire) {
+  const Segment& segment = *reference.segment;
+  Describe(segment, static_cast<const std::byte*>(view.data()) - segment.data(), view, wire);
+  referenced_.push_back(std::move(reference));
+}
+
+std::shared_ptr<Segment> Exchange::Stage(int64_t bytes) {
+  std::shared_ptr<Segment> segment = pool_->Borrow(bytes);
+  if (segment != nullptr) staged_.push_back(segment);
+  return segment;
+}
+
+absl::StatusOr<Route> Exchange::RouteInput(const Binding<View>& input, bool shared,
+                                           v1::Tensor& wire, std::string_view& payload) {
+  const View& view = input.view;
+  const int64_t bytes = view.type().bytes();
+  if (auto reference = shared ? Locate(view) : std::nullopt) {
+    Refer(view, *std::move(reference), *wire.mutable_shared_memory());
+    owners_.push_back(input.owner);
+    return Route::kShared;
+  }
+
+  const Extent extent = ExtentOf(view);
+  const bool large = shared && bytes >= kMinStagedBytes;
+  if (const auto segment = large ? Stage(std::min(bytes, extent.bytes())) : nullptr) {
+    if (extent.bytes() <= bytes) {
+      // A transposed, flipped or broadcast view is copied as it lies, and the server follows it.
+      std::memcpy(segment->data(), static_cast<const std::byte*>(view.data()) + extent.begin,
+                  extent.bytes());
+      Describe(*segment, -extent.begin, view, *wire.mutable_shared_memory());
+    } else {
+      TM_RETURN_IF_ERROR(Copy(view, {view.dtype(), segment->data(), view.shape()}));
+      wire.mutable_shared_memory()->set_name(segment->name());
+    }
+    return Route::kStaged;
+  }
+
+  const void* data = view.data();
+  if (!IsDense(view.shape(), view.strides())) {
+    TM_ASSIGN_OR_RETURN(Array packed, Array::CopyOf(view));
+    data = packed_.emplace_back(std::move(packed)).data();
+  }
+  payload = {static_cast<const char*>(data), static_cast<size_t>(bytes)};
+  return Route::kInline;
+}
+
+void Exchange::RouteOutput(OutputSlot& slot, const TensorType* type, v1::Output& wire) {
+  if (slot.destination) {
+    const MutableView& view = slot.destination->view;
+    type = &view.type();
+    // The server refuses to write over memory that the request also uses. Such an output takes a
+    // detour, so that writing in place means the same on every route.
+    std::optional<Reference> reference = Locate(view);
+    const auto overlaps = [&](const Reference& other) {
+      return other.segment == reference->segment && other.begin < reference->end &&
+             reference->begin < other.end;
+    };
+    if (reference && std::none_of(referenced_.begin(), referenced_.end(), overlaps)) {
+      Refer(view, *std::move(reference), *wire.mutable_shared_memory());
+      slot.route = Route::kShared;
+      return;
+    }
+  }
+  if (type == nullptr || type->bytes() < kMinStagedBytes) return;
+  slot.staging = Stage(type->bytes());
+  if (slot.staging == nullptr) return;
+  slot.route = Route::kStaged;
+  slot.staged_type = *type;
+  SetType(*type, wire);
+  wire.clear_encoding();
+  wire.mutable_shared_memory()->set_name(slot.staging->name());
+}
+
+// Fields may come in any order, so each input goes last, as a header followed by the caller's own
+// bytes, which then reach the socket without a copy.
+absl::Status Exchange::Serialize(v1::RunRequest& message, const Pieces& payloads) {
+  google::protobuf::RepeatedPtrField<v1::Tensor> inputs;
+  inputs.Swap(message.mutable_inputs());
+  headers_.reserve(inputs.size() + 1);  // pieces point into the strings, which must not move
+  pieces_.push_back(headers_.emplace_back(message.SerializeAsString()));
+  for (int i = 0; i < inputs.size(); ++i) {
+    const std::string_view payload = payloads[i];
+    std::string fields = inputs[i].SerializeAsString();
+    if (!payload.empty()) fields += FieldHeader(v1::Tensor::kRawFieldNumber, payload.size());
+    pieces_.push_back(headers_.emplace_back(
+        FieldHeader(v1::RunRequest::kInputsFieldNumber, fields.size() + payload.size()) + fields));
+    if (!payload.empty()) pieces_.push_back(payload);
+  }
+
+  size_t bytes = 0;
+  for (const std::string_view piece : pieces_) bytes += piece.size();
+  if (bytes <= std::numeric_limits<int32_t>::max()) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrCat(
+      "the request has ", bytes, " bytes inline, expected under 2 GiB; more needs shared memory"));
+}
+
+absl::StatusOr<Response> Exchange::Finish(v1::RunResponse& reply) {
+  finished_ = true;
+  if (outputs_.empty()) {
+    for (const v1::Tensor& output : reply.outputs()) outputs_.push_back({GivenRoute(output)});
+  }
+  if (reply.outputs_size() != std::ssize(outputs_)) {
+    return absl::InternalError(absl::StrCat("the reply has ", reply.outputs_size(),
+                                            " outputs, expected ", outputs_.size()));
+  }
+  Response response{.execution = FromWire(reply.execution()),
+                    .input_routes = std::move(input_routes_)};
+  TM_ASSIGN_OR_RETURN(response.residents, FromWire(reply.residents()));
+  for (int i = 0; i < reply.outputs_size(); ++i) {
+    TM_RETURN_IF_ERROR(Deliver(outputs_[i], *reply.mutable_outputs(i), response));
+    response.output_routes.push_back(outputs_[i].route);
+  }
+  return response;
+}
+
+absl::Status Exchange::Deliver(const OutputSlot& slot, v1::Tensor& wire, Response& response) const {
+  if (slot.route == Route::kShared || GivenRoute(wire) == Route::kResident) return absl::OkStatus();
+  Array array;
+  if (slot.route == Route::kStaged) {
+    array = Array(slot.staged_type, std::shared_ptr<void>(slot.staging, slot.staging->data()));
+  } else {
+    TM_ASSIGN_OR_RETURN(array, TakeArray(wire));
+  }
+  if (slot.destination) return Copy(array.view(), slot.destination->view);
+  if (slot.route == Route::kStaged && pool_->Crowded()) {
+    TM_ASSIGN_OR_RETURN(array, Array::CopyOf(array.view()));
+  }
+  response.outputs.push_back(std::move(array));
+  response.names.push_back(wire.name());
+  return absl::OkStatus();
+}
+
+}  // namespace tensormill::client::internal

@@ -1,0 +1,90 @@
+// One request on its way: picks each tensor's route, and holds what the server may still touch.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "client/cpp/internal/connection.h"
+#include "client/cpp/internal/segment.h"
+#include "client/cpp/internal/wire.h"
+
+namespace tensormill::client::internal {
+
+// Ordinary arrays below this size go inline: it saves no time to stage them.
+inline constexpr int64_t kMinStagedBytes = int64_t{32} << 10;
+
+struct PlannedOutput {
+  std::string name;
+  TensorType type;
+};
+using OutputPlan = std::vector<PlannedOutput>;
+
+// The routes that are open besides inline.
+struct OpenRoutes {
+  bool read = false;   // the server can read this client's segments
+  bool write = false;  // and write them
+  StagingPool* pool = nullptr;
+  // Without it, outputs that have no destination come back inline.
+  std::shared_ptr<const OutputPlan> plan;
+};
+
+// Whether some view of the request would leave the message, if it could.
+bool WantsSharedMemory(const RequestState& request);
+
+class Exchange {
+ public:
+  // `message` is the request's own, with its placement and timeout settled.
+  static absl::StatusOr<std::unique_ptr<Exchange>> Prepare(const RequestState& request,
+                                                           v1::RunRequest message,
+                                                           const OpenRoutes& routes);
+  ~Exchange();
+
+  // The serialized request. It points into this object and into the caller's inputs.
+  const Pieces& pieces() const { return pieces_; }
+  bool uses_shared_memory() const { return !referenced_.empty() || !staged_.empty(); }
+  // Delivers the outputs of a request that succeeded.
+  absl::StatusOr<Response> Finish(v1::RunResponse& reply);
+
+ private:
+  // Memory that passes by reference.
+  struct Reference {
+    std::shared_ptr<Segment> segment;
+    const std::byte* begin;
+    const std::byte* end;
+  };
+  struct OutputSlot {
+    Route route = Route::kInline;
+    std::optional<Binding<MutableView>> destination;
+    std::shared_ptr<Segment> staging;
+    TensorType staged_type;
+  };
+
+  Exchange() = default;
+
+  static std::optional<Reference> Locate(const View& view);
+  friend bool WantsSharedMemory(const RequestState& request);
+
+  void Refer(const View& view, Reference reference, v1::SharedMemory& wire);
+  std::shared_ptr<Segment> Stage(int64_t bytes);
+  absl::StatusOr<Route> RouteInput(const Binding<View>& input, bool shared, v1::Tensor& wire,
+                                   std::string_view& payload);
+  void RouteOutput(OutputSlot& slot, const TensorType* type, v1::Output& wire);
+  absl::Status Serialize(v1::RunRequest& message, const Pieces& payloads);
+  absl::Status Deliver(const OutputSlot& slot, v1::Tensor& wire, Response& response) const;
+
+  StagingPool* pool_ = nullptr;
+  std::vector<Route> input_routes_;
+  std::vector<OutputSlot> outputs_;
+  std::vector<Reference> referenced_;
+  std::vector<std::shared_ptr<Segment>> staged_;
+  std::vector<std::shared_ptr<void>> owners_;
+  std::vector<Array> packed_;  // row-major copies of strided inputs
+  std::vector<std::string> headers_;
+  Pieces pieces_;
+  bool finished_ = false;
+};
+
+}  // namespace tensormill::client::internal

@@ -1,0 +1,57 @@
+// Conversions between the library's structs and the protocol's messages.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "client/cpp/request.h"
+#include "tensormill/v1/service.pb.h"
+
+namespace tensormill::client::internal {
+
+// The caller's memory behind an input or an output.
+template <typename ViewType>
+struct Binding {
+  ViewType view;
+  std::shared_ptr<void> owner;  // set for an Array
+};
+
+// A Request: its message, less what depends on the route that each tensor will take.
+struct RequestState {
+  v1::RunRequest message;
+  // Parallel to the message's inputs and outputs.
+  std::vector<std::optional<Binding<View>>> inputs;
+  std::vector<std::optional<Binding<MutableView>>> outputs;
+  std::optional<Placement> placement;
+  std::optional<absl::Duration> timeout;
+};
+
+v1::Tensor::DType ToWire(DType dtype);
+v1::RunRequest::Placement ToWire(Placement placement);
+void ToWire(const Scalar& value, v1::Scalar& wire);
+void ToWire(const Op& op, v1::Step& wire);
+void ToWire(const ToResident& destination, v1::ResidentDestination& wire);
+
+template <typename Message>
+void SetType(const TensorType& type, Message& wire) {
+  wire.set_dtype(ToWire(type.dtype));
+  wire.mutable_shape()->Assign(type.shape.begin(), type.shape.end());
+}
+
+absl::StatusOr<TensorType> TypeFromWire(int dtype,
+                                        const google::protobuf::RepeatedField<int64_t>& shape);
+template <typename Message>
+absl::StatusOr<TensorType> TypeOf(const Message& wire) {
+  return TypeFromWire(wire.dtype(), wire.shape());
+}
+
+// Takes the tensor's raw bytes without copying them, or converts its values.
+absl::StatusOr<Array> TakeArray(v1::Tensor& wire);
+absl::StatusOr<std::vector<ResidentInfo>> FromWire(
+    const google::protobuf::RepeatedPtrField<v1::ResidentInfo>& wire);
+Execution FromWire(const v1::Execution& wire);
+// The status that a reply on a stream carries.
+absl::Status StatusOf(const v1::RunResponse& reply);
+
+}  // namespace tensormill::client::internal

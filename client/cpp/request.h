@@ -1,0 +1,169 @@
+// What a call sends and what it gets back. Fields mean what they do in proto/tensormill/v1.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "client/cpp/array.h"
+#include "kernels/core/ops.h"
+
+namespace tensormill::v1 {
+class RunRequest;
+}
+
+namespace tensormill::client {
+
+enum class Placement : uint8_t { kAuto, kCpu, kGpu };
+
+// An input with one value in every element. It takes no memory, whatever the shape.
+struct Fill {
+  DType dtype = DType::kFloat32;
+  Dims shape;
+  Scalar value = 0.0;
+};
+
+// An input that the server keeps between requests.
+struct Resident {
+  std::string name;
+  // Stands in for the tensor until it exists, and then must match its dtype and shape.
+  std::optional<Fill> initial;
+};
+
+// An output that creates or replaces a resident tensor.
+struct ToResident {
+  enum class Location : uint8_t { kDefault, kHost, kGpu };
+
+  std::string name;
+  // The request is ABORTED unless the tensor has this version. 0: unless it does not exist.
+  std::optional<uint64_t> if_version;
+  Location location = Location::kDefault;
+  // Deletes the tensor once it has gone unused this long. Zero and infinity are forever.
+  std::optional<absl::Duration> ttl;
+};
+
+// Anything that can be an input. It keeps an Array's memory alive, but not a view's.
+class Operand {
+ public:
+  // NOLINTBEGIN(google-explicit-constructor): so that callers never need to name this class.
+  Operand(const Array& array) : source_(array.view()), owner_(array.data_) {}
+  Operand(View view) : source_(std::move(view)) {}
+  Operand(const MutableView& view) : source_(View(view)) {}
+  Operand(Fill fill) : source_(std::move(fill)) {}
+  Operand(Resident resident) : source_(std::move(resident)) {}
+  // NOLINTEND(google-explicit-constructor)
+
+ private:
+  friend class Request;
+
+  std::variant<View, Fill, Resident> source_;
+  std::shared_ptr<void> owner_;
+};
+
+namespace internal {
+struct RequestState;
+}
+
+// Builds a request of any number of steps:
+//
+//   Request request;
+//   request.Input(frame)
+//       .Step(ReorderOp{.arrange = ReorderOp::Permute{{2, 0, 1}}, .dtype = DType::kFloat32})
+//       .Step(ReduceOp{.kind = ReduceKind::kMean, .axes = {1, 2}});
+//
+// Nothing is checked or read until it is run. It may be run many times, also from several threads
+// at once, and each run reads the inputs' elements as they are then.
+class Request {
+ public:
+  Request();
+  // Starts from a message, whose inputs and outputs go the way it says. Client::Plan takes the
+  // place of `plan_only`, and replies always come in order.
+  explicit Request(v1::RunRequest message);
+  Request(const Request& other);
+  Request(Request&& other) noexcept;
+  Request& operator=(Request other) noexcept;
+  ~Request();
+
+  Request& Input(const Operand& operand);
+  // Replaces the input of this name, if there is one.
+  Request& Input(const std::string& name, const Operand& operand);
+
+  // With no `inputs`, the first step takes the request's inputs in order, and a later step the
+  // first output of the one before. `outputs` names the op's outputs; "" skips one.
+  Request& Step(const Op& op, const std::vector<std::string>& inputs = {},
+                const std::vector<std::string>& outputs = {});
+  // Runs one of the server's named pipelines in place of steps.
+  Request& Pipeline(const std::string& name);
+
+  // Asks for a tensor in Response::outputs. The n-th output with no name is the last step's n-th.
+  // A request that asks for nothing gets the last step's outputs.
+  Request& Output(const std::string& name = "");
+  // Writes it into memory of its dtype and shape, which is undefined if the request fails.
+  Request& Output(const std::string& name, const MutableView& destination);
+  Request& Output(const std::string& name, Array& destination);
+  Request& Output(const std::string& name, const ToResident& destination);
+
+  // These two override the client's options. `device` is a name from Client::Info.
+  Request& Place(Placement placement, const std::string& device = "");
+  Request& Timeout(absl::Duration timeout);
+  // Of waiting requests, the highest priority runs first.
+  Request& Priority(int32_t priority);
+
+ private:
+  friend class Client;
+  friend class Stream;
+
+  std::unique_ptr<internal::RequestState> state_;
+};
+
+// How a request ran.
+struct Execution {
+  Placement placement = Placement::kCpu;
+  std::string device;
+  std::string reason;
+  std::vector<std::string> kernels;  // one entry for each step
+  absl::Duration queue;
+  absl::Duration copy_in;
+  absl::Duration compute;
+  absl::Duration copy_out;
+};
+
+struct ResidentInfo {
+  std::string name;
+  TensorType type;
+  uint64_t version = 0;
+  std::string device;
+  absl::Duration ttl = absl::InfiniteDuration();
+};
+
+// The way a tensor took between the caller and the server.
+enum class Route : uint8_t {
+  kInline,    // inside the message
+  kStaged,    // through shared memory of the client's own
+  kShared,    // by reference, where it lay
+  kResident,  // nowhere: it stayed in the server
+};
+
+struct Response {
+  // The outputs that were given no destination, in order, and their names.
+  std::vector<Array> outputs;
+  std::vector<std::string> names;
+  // Each resident tensor that the request read or wrote, as the request left it.
+  std::vector<ResidentInfo> residents;
+  Execution execution;
+  // One for each input, and for each output with a destination or without.
+  std::vector<Route> input_routes;
+  std::vector<Route> output_routes;
+
+  // The output of this name, or null.
+  Array* Find(std::string_view name);
+  const Array* Find(std::string_view name) const;
+};
+
+}  // namespace tensormill::client
