@@ -3,7 +3,7 @@
 //   TENSORMILL_TEST_SEED    the first seed of the random families; by default 1
 //   TENSORMILL_TEST_ROUNDS  how many seeds to run, counting up; by default 1
 //   TENSORMILL_TEST_CASE    runs only the case with this id, which a failure prints
-//   TENSORMILL_TEST_HUGE=1  also runs the tensors past 2^31 elements, in about 8 GiB
+//   TENSORMILL_TEST_HUGE=1  also runs the tensors past 2^31 elements, in about 10 GiB
 #pragma once
 
 #include <functional>

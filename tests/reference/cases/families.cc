@@ -22,9 +22,37 @@ Family Fixed(const std::string& name, void (*make)(const Sink&), bool huge = fal
 
 }  // namespace
 
-Family ListedFamily() { return Fixed("listed", ReportedCases); }
+Family ListedFamily() {
+  return Fixed("listed", [](const Sink& cases) {
+    ReportedCases(cases);
+    ContractCases(cases);
+  });
+}
 
-std::vector<Family> FixedFamilies() { return {ListedFamily()}; }
+std::vector<Family> FixedFamilies() {
+  return {ListedFamily(),
+          Fixed("exact_sums", ExactSumCases),
+          Fixed("long_sums", LongSumCases),
+          Fixed("float_ranges", FloatRangeCases),
+          Fixed("integer_ranges", IntegerRangeCases),
+          Fixed("empty", EmptyCases),
+          Fixed("needles", NeedleCases),
+          Fixed("conditions", ConditionCases),
+          Fixed("top_k", TopKCases),
+          Fixed("collisions", CollisionCases),
+          Fixed("gathers", GatherCases),
+          Fixed("bad_indices", BadIndexCases),
+          Fixed("slices", SliceCases),
+          Fixed("transposes", TransposeCases),
+          Fixed("layouts", LayoutCases),
+          Fixed("casts", CastCases),
+          Fixed("quantization", QuantizeCases),
+          Fixed("maps", MapCases),
+          Fixed("workloads", WorkloadCases),
+          Fixed("huge_reductions", HugeReductionCases, /*huge=*/true),
+          Fixed("huge_moves", HugeMoveCases, /*huge=*/true),
+          Fixed("huge_slots", HugeSlotCases, /*huge=*/true)};
+}
 
 std::vector<Family> RandomFamilies(uint64_t seed, int percent) {
   const auto family = [=](const char* op, int count, Case (*make_one)(Random&)) {
