@@ -1,1 +1,62 @@
+"""The client of Tensormill, a gRPC service that reduces, scatters and reorders tensors."""
+
+from tensormill._client import AsyncClient, Client
+from tensormill._engine import last_execution
+from tensormill._errors import (
+    AbortedError,
+    DataLossError,
+    DeadlineExceededError,
+    FailedPreconditionError,
+    InternalError,
+    InvalidArgumentError,
+    NotFoundError,
+    PermissionDeniedError,
+    ResourceExhaustedError,
+    TensormillError,
+    UnavailableError,
+    UnimplementedError,
+)
+from tensormill._operands import Fill, Resident, Value
+from tensormill._request import Request
+from tensormill._results import (
+    Device,
+    Execution,
+    Reply,
+    ResidentInfo,
+    Selection,
+    ServerInfo,
+    TensorType,
+)
+from tensormill._segments import is_shared
+
 __version__ = "0.1.0"
+
+__all__ = [
+    "AbortedError",
+    "AsyncClient",
+    "Client",
+    "DataLossError",
+    "DeadlineExceededError",
+    "Device",
+    "Execution",
+    "FailedPreconditionError",
+    "Fill",
+    "InternalError",
+    "InvalidArgumentError",
+    "NotFoundError",
+    "PermissionDeniedError",
+    "Reply",
+    "Request",
+    "Resident",
+    "ResidentInfo",
+    "ResourceExhaustedError",
+    "Selection",
+    "ServerInfo",
+    "TensorType",
+    "TensormillError",
+    "UnavailableError",
+    "UnimplementedError",
+    "Value",
+    "is_shared",
+    "last_execution",
+]

@@ -1,0 +1,175 @@
+"""What calls give back."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from tensormill import _schema
+from tensormill._operands import Array
+
+Route: TypeAlias = Literal["shared", "staged", "inline", "resident"]
+
+
+class Selection(NamedTuple):
+    """What `index_reduce` and `top_k` find."""
+
+    indices: Array
+    values: Array
+
+
+class TensorType(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+
+@dataclass(frozen=True)
+class ResidentInfo:
+    """A resident tensor's state. `version` is 1 when it is made, and one more after each write."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    version: int
+    device: str
+    nbytes: int
+    ttl: float  # In seconds. 0 is forever.
+
+
+@dataclass(frozen=True)
+class Execution:
+    """How a request ran.
+
+    device: "cpu", or a GPU such as "hip:0" or "cuda:0".
+    reason, kernels: why there, and what ran each step. For people: the wording may change.
+    input_routes, output_routes: how each tensor travelled. "shared" is by reference, "staged" with
+        one copy through shared memory, "inline" inside the message, and "resident" not at all.
+    """
+
+    placement: Literal["cpu", "gpu"]
+    device: str
+    reason: str
+    kernels: tuple[str, ...]
+    queue_seconds: float
+    copy_in_seconds: float
+    compute_seconds: float
+    copy_out_seconds: float
+    input_routes: tuple[Route, ...]
+    output_routes: tuple[Route, ...]
+
+
+@dataclass(frozen=True)
+class Device:
+    """The CPU, or one GPU."""
+
+    name: str
+    description: str
+    parallelism: int  # Threads on the CPU, streams on a GPU.
+    failure: str  # Why it has left service. Empty while it works.
+
+
+@dataclass(frozen=True)
+class ServerInfo:
+    version: str
+    devices: tuple[Device, ...]  # The CPU first.
+    unused_backends: dict[str, str]  # Why "hip" or "cuda" is not used.
+    max_message_bytes: int
+    memory_limit_bytes: int
+    resident_limit_bytes: int
+    shared_memory_read: tuple[str, ...]  # Globs of the segments that this caller may use.
+    shared_memory_write: tuple[str, ...]
+    pipelines: tuple[str, ...]
+    calibrated: bool  # Whether placement "auto" has measured the host yet.
+
+
+class Record(NamedTuple):
+    """A reply less its outputs. It is parsed on demand, because most callers never look."""
+
+    fields: bytes
+    input_routes: Sequence[Route]
+    output_routes: Sequence[Route]
+
+    def execution(self) -> Execution:
+        ran = _schema.RunResponse.FromString(self.fields).execution
+        return Execution(
+            "gpu" if ran.placement == _schema.RunRequest.GPU else "cpu",
+            ran.device,
+            ran.reason,
+            tuple(ran.kernels),
+            ran.queue_seconds,
+            ran.copy_in_seconds,
+            ran.compute_seconds,
+            ran.copy_out_seconds,
+            tuple(self.input_routes),
+            tuple(self.output_routes),
+        )
+
+    def residents(self) -> dict[str, ResidentInfo]:
+        listed = _schema.RunResponse.FromString(self.fields).residents
+        return {info.name: resident_info(info) for info in listed}
+
+
+class Reply:
+    """The outputs of `Client.run`, by position or by name. It unpacks like a tuple.
+
+    An output that went to a resident tensor is its `ResidentInfo`.
+    """
+
+    __slots__ = ("_names", "_outputs", "_record")
+
+    def __init__(self, names: Sequence[str], outputs: Sequence[Any], record: Record) -> None:
+        self._names = names
+        self._outputs = outputs
+        self._record = record
+
+    def __len__(self) -> int:
+        return len(self._outputs)
+
+    def __iter__(self) -> Iterator[Array | Any]:
+        return iter(self._outputs)
+
+    def __getitem__(self, key: int | str) -> Array | Any:
+        if isinstance(key, str):
+            if key not in self._names:
+                raise KeyError(f"no output is called {key!r}, only {list(self._names)}")
+            key = self._names.index(key)
+        return self._outputs[key]
+
+    def __repr__(self) -> str:
+        return f"<tensormill.Reply {list(zip(self._names, self._outputs, strict=True))}>"
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self._names)
+
+    @property
+    def execution(self) -> Execution:
+        return self._record.execution()
+
+    @property
+    def residents(self) -> dict[str, ResidentInfo]:
+        """Each resident tensor that the request read or wrote, as the request left it."""
+        return self._record.residents()
+
+
+def resident_info(info: Any) -> ResidentInfo:
+    dtype = _schema.numpy_dtype(info.dtype)
+    return ResidentInfo(
+        info.name, tuple(info.shape), dtype, info.version, info.device, info.bytes, info.ttl_seconds
+    )
+
+
+def server_info(info: Any) -> ServerInfo:
+    return ServerInfo(
+        info.version,
+        tuple(Device(d.name, d.description, d.parallelism, d.failure) for d in info.devices),
+        {backend.name: backend.reason for backend in info.unused_backends},
+        info.limits.max_message_bytes,
+        info.limits.memory_limit_bytes,
+        info.limits.resident_limit_bytes,
+        tuple(info.shared_memory_read),
+        tuple(info.shared_memory_write),
+        tuple(info.pipelines),
+        info.calibrated,
+    )

@@ -1,0 +1,225 @@
+"""Each op's options, as a piece of a request. Arguments are hashable, and results remembered."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from tensormill._errors import InvalidArgumentError
+from tensormill._schema import choice, dtype_code, encode, message, scalar
+from tensormill._wire import remembered
+
+Axes = tuple[int, ...]
+DType = np.dtype[Any] | None
+Slice = tuple[int, int | None, int | None, int | None]  # Axis, start, stop, step.
+
+_Step = message("Step")
+
+
+@remembered
+def reduce(op: str, axes: Axes | None, keepdims: bool, skip_nan: bool, dtype: DType) -> bytes:
+    fields = {
+        "op": choice("Reduce.Op", "op", op),
+        "axes": axes,
+        "keep_dims": bool(keepdims),
+        "noop_with_empty_axes": axes == (),
+        "skip_nan": bool(skip_nan),
+        "dtype": dtype_code(dtype),
+    }
+    return encode(_Step, reduce=fields)
+
+
+@remembered
+def index_reduce(
+    op: str,
+    axes: Axes | None,
+    keepdims: bool,
+    last_tie: bool,
+    skip_nan: bool,
+    dtype: DType,
+    flat: bool = False,
+    coordinate_axis: int | None = None,
+    condition: tuple[Any, ...] | None = None,
+) -> bytes:
+    if axes == ():
+        raise InvalidArgumentError("axis is (), expected at least one, or None for all")
+    if flat and coordinate_axis is not None:
+        raise InvalidArgumentError("got flat and coordinate_axis, expected at most one")
+    fields = {
+        "op": choice("IndexReduce.Op", "op", op),
+        "axes": axes,
+        "keep_dims": bool(keepdims),
+        "last_tie": bool(last_tie),
+        "skip_nan": bool(skip_nan),
+        "index_dtype": dtype_code(dtype),
+        "index_form": "FLAT" if flat else None if coordinate_axis is None else "COORDINATE",
+        "coordinate_axis": coordinate_axis,
+        "condition": _condition(*condition) if condition else None,
+    }
+    return encode(_Step, index_reduce=fields)
+
+
+def condition(op: str | None, value: Any, tolerance: Any) -> tuple[Any, ...] | None:
+    if op is None and (value is not None or tolerance is not None):
+        raise InvalidArgumentError("got a value or a tolerance, expected a condition beside it")
+    # As Python numbers, which unlike numpy's are equal only if they are exactly so.
+    numbers = [None if n is None else np.asarray(n).item() for n in (value, tolerance)]
+    return None if op is None else (op, *numbers)
+
+
+def _condition(op: str, value: Any, tolerance: Any) -> dict[str, Any]:
+    code = choice("Condition.Op", "condition", op)
+    return {"op": code, "value": scalar(value), "tolerance": scalar(tolerance)}
+
+
+@remembered
+def top_k(k: int, axis: int, smallest: bool, last_tie: bool, dtype: DType) -> bytes:
+    fields = {
+        "k": k,
+        "axis": axis,
+        "smallest": bool(smallest),
+        "last_tie": bool(last_tie),
+        "index_dtype": dtype_code(dtype),
+    }
+    return encode(_Step, top_k=fields)
+
+
+@remembered
+def scatter(mode: str, axis: int, reduction: str, unordered: bool) -> bytes:
+    fields = {
+        "mode": choice("Scatter.Mode", "mode", mode),
+        "axis": axis,
+        "reduction": choice("Scatter.Reduction", "reduction", reduction),
+        "unordered": bool(unordered),
+    }
+    return encode(_Step, scatter=fields)
+
+
+@remembered
+def gather(mode: str, axis: int, batch_dims: int) -> bytes:
+    code = choice("Gather.Mode", "mode", mode)
+    return encode(_Step, gather={"mode": code, "axis": axis, "batch_dims": batch_dims})
+
+
+@remembered
+def elementwise(op: str, dtype: DType) -> bytes:
+    return encode(_Step, map={"op": choice("Map.Op", "op", op), "dtype": dtype_code(dtype)})
+
+
+# A Reorder has many independent options, so it is the concatenation of the pieces below.
+
+
+def _reorder(**fields: Any) -> bytes:
+    return encode(message("Reorder"), **fields)
+
+
+@remembered
+def reorder(pieces: bytes, dtype: DType, round_nearest: bool, saturate: bool) -> bytes:
+    step = _Step()
+    last = _reorder(
+        dtype=dtype_code(dtype), round_nearest=bool(round_nearest), saturate=bool(saturate)
+    )
+    step.reorder.MergeFromString(pieces + last)
+    step.reorder.SetInParent()
+    encoded: bytes = step.SerializeToString()
+    return encoded
+
+
+def slices(key: Any) -> bytes:
+    """`key` is what would stand in numpy's brackets: slices, and at most one ellipsis."""
+    items = key if isinstance(key, tuple | list) else (key,)
+    ranges: list[Slice] = []
+    shift = 0
+    for position, item in enumerate(items):
+        if item is Ellipsis and shift == 0:
+            shift = len(items)
+        elif isinstance(item, slice) and item.step != 0:
+            bounds = [_clamp(bound) for bound in (item.start, item.stop, item.step)]
+            ranges.append((position - shift, bounds[0], bounds[1], bounds[2]))
+        else:
+            raise InvalidArgumentError(
+                f"slices[{position}] is {item!r}, expected a slice whose step is not 0"
+            )
+    return _slices(tuple(ranges))
+
+
+def _clamp(bound: Any) -> int | None:
+    return None if bound is None else max(1 - 2**63, min(operator.index(bound), 2**63 - 1))
+
+
+@remembered
+def _slices(ranges: tuple[Slice, ...]) -> bytes:
+    names = ("axis", "start", "stop", "step")
+    return _reorder(slices=[dict(zip(names, bounds, strict=True)) for bounds in ranges])
+
+
+@remembered
+def flip(axes: Axes) -> bytes:
+    return _reorder(flip=axes)
+
+
+@remembered
+def permute(axes: Axes) -> bytes:
+    return _reorder(permute={"axes": axes})
+
+
+@remembered
+def layout(names: tuple[str, ...], channels: int | None) -> bytes:
+    if len(names) != 2:
+        raise InvalidArgumentError('layout is not a pair, expected one like ("nhwc", "nchw")')
+    source, target = (choice("Reorder.LayoutChange.Layout", "a layout", n.lower()) for n in names)
+    return _reorder(layout={"source": source, "target": target, "channels": channels})
+
+
+@remembered
+def blocks(direction: str, size: int, order: str) -> bytes:
+    code = choice("Reorder.Blocks.Order", "block_order", order.lower())
+    return _reorder(**{direction: {"size": size, "order": code}})
+
+
+@remembered
+def reshape(shape: tuple[int, ...]) -> bytes:
+    return _reorder(reshape={"shape": shape})
+
+
+def affine(scale: Any, divisor: Any, shift: Any) -> bytes:
+    packed = []
+    for name, given in (("scale", scale), ("divisor", divisor), ("shift", shift)):
+        values = None if given is None else np.asarray(given, np.float64)
+        if values is not None and (values.ndim > 1 or values.size == 0):
+            raise InvalidArgumentError(
+                f"{name} has shape {values.shape}, expected one number or one for each channel"
+            )
+        packed.append(b"" if values is None else values.tobytes())
+    return _affine(*packed)
+
+
+@remembered
+def _affine(*packed: bytes) -> bytes:
+    scale, divisor, shift = (np.frombuffer(values, np.float64).tolist() for values in packed)
+    return _reorder(affine={"scale": scale, "divisor": divisor, "shift": shift})
+
+
+QUANTIZE = _reorder(quantize={})
+DEQUANTIZE = _reorder(dequantize={})
+
+
+@remembered
+def channel_axis(axis: int) -> bytes:
+    return _reorder(channel_axis=axis)
+
+
+@remembered
+def accumulate(factor: float | None) -> bytes:
+    return _reorder(accumulate={"factor": factor})
+
+
+@remembered
+def connect(op: bytes, inputs: tuple[str, ...] = (), outputs: tuple[str, ...] = ()) -> bytes:
+    """A RunRequest with one step, or with none for no `op`."""
+    if not op:
+        return b""
+    request = message("RunRequest")()
+    request.steps.add(inputs=inputs, outputs=outputs).MergeFromString(op)
+    encoded: bytes = request.SerializeToString()
+    return encoded

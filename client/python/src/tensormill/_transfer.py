@@ -1,0 +1,184 @@
+"""Chooses the way that each tensor of one request travels, and collects the results."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensormill import _segments, _wire
+from tensormill._errors import InternalError, InvalidArgumentError
+from tensormill._operands import Array, Destination, Resident, Source
+from tensormill._pool import Pool
+from tensormill._results import Record, Reply, Route
+from tensormill._segments import Segment
+from tensormill._wire import Header, View
+
+# Up to here the message is quicker than a copy through shared memory.
+INLINE_BYTES = 8 << 10
+
+_LITTLE_ENDIAN = "<|=" if np.little_endian else "<|"
+
+
+class Program(NamedTuple):
+    """A request with its tensors bound. Names may be empty."""
+
+    body: bytes  # The steps, or the pipeline's name.
+    inputs: Sequence[tuple[str, Source]]
+    outputs: Sequence[tuple[str, Destination]]
+    labels: Sequence[str] = ()  # What the caller calls the outputs.
+    pipeline: bool = False
+
+
+def _wire_dtype(array: Array) -> np.dtype[Any]:
+    dtype = array.dtype
+    return dtype if dtype.byteorder in _LITTLE_ENDIAN else dtype.newbyteorder("<")
+
+
+def _in_memory_order(segment: Segment, array: Array) -> Array:
+    """Room for `array` with the same order of axes in memory, so that copying is quick."""
+    if array.flags.c_contiguous:
+        return segment.array(array.shape, _wire_dtype(array))
+    order = np.argsort([-abs(stride) for stride in array.strides], kind="stable")
+    dense = segment.array(tuple(array.shape[axis] for axis in order), _wire_dtype(array))
+    return dense.transpose(np.argsort(order))
+
+
+def _view(segment: Segment, offset: int, array: Array) -> View:
+    return View(segment.name, offset, None if array.flags.c_contiguous else array.strides)
+
+
+class Transfer:
+    """One attempt at a request. With no pool, everything goes inline.
+
+    The pool gets its segments back only after a success. Otherwise the server might yet use them.
+    """
+
+    def __init__(self, program: Program, planned: Sequence[Header], pool: Pool | None) -> None:
+        self.parts: list[bytes | memoryview] = [program.body]
+        self.segments: list[Segment] = []  # All that the request names.
+        self.relies_on_plan = False
+        self._pool = pool
+        self._labels = program.labels
+        self._staged: list[Segment] = []
+        self._in_place: list[Array] = []
+        self._input_routes = [self._add_input(*given) for given in program.inputs]
+        self._outputs = [
+            (out, *self._add_output(name, out, planned[i] if planned else None))
+            for i, (name, out) in enumerate(program.outputs)
+        ]
+
+    def _locate(self, array: Array) -> View | None:
+        """Where the server can use `array` as it lies."""
+        if self._pool is None or (place := _segments.locate(array)) is None:
+            return None
+        if not (array.size and array.flags.aligned and array.dtype.byteorder in _LITTLE_ENDIAN):
+            return None
+        self.segments.append(place[0])
+        self._in_place.append(array)
+        return _view(*place, array)
+
+    def _take(self, size: int) -> Segment | None:
+        if self._pool is None or size <= INLINE_BYTES or not (segment := self._pool.take(size)):
+            return None
+        self.segments.append(segment)
+        return segment
+
+    def _add_input(self, name: str, source: Source) -> Route:
+        if not isinstance(source, np.ndarray):
+            self.parts.append(_wire.described_input(name, source))
+            return "resident" if isinstance(source, Resident) else "inline"
+        shape, dtype, size = source.shape, _wire_dtype(source), source.nbytes
+        if view := self._locate(source):
+            self.parts.append(_wire.shared_input(name, shape, dtype, view))
+            return "shared"
+        # First, because it refuses types that must not be copied as bytes.
+        head = _wire.inline_input(name, shape, dtype, size)
+        if segment := self._take(size):
+            self._staged.append(segment)
+            copy = _in_memory_order(segment, source)
+            np.copyto(copy, source)
+            self.parts.append(_wire.shared_input(name, shape, dtype, _view(segment, 0, copy)))
+            return "staged"
+        dense = np.ascontiguousarray(source, dtype)
+        self.parts += (head, dense.reshape(-1).view(np.uint8).data)
+        return "inline"
+
+    def _add_output(
+        self, name: str, out: Destination, planned: Header | None
+    ) -> tuple[Route, Segment | None, Header | None]:
+        if out is None:
+            segment = planned and self._take(math.prod(planned.shape) * planned.dtype.itemsize)
+            if planned is None or segment is None:
+                self.parts.append(_wire.inline_output(name))
+                return "inline", None, None
+            self.relies_on_plan = True
+            view = View(segment.name)
+            self.parts.append(_wire.typed_output(name, planned.shape, planned.dtype, view))
+            return "shared", segment, planned
+        if isinstance(out, Resident):
+            self.parts.append(_wire.resident_output(name, out))
+            return "resident", None, None
+        if not isinstance(out, np.ndarray) or not out.flags.writeable:
+            given = "read-only" if isinstance(out, np.ndarray) else f"a {type(out).__name__}"
+            raise InvalidArgumentError(f"out is {given}, expected a writeable array or a Resident")
+        return self._add_array_output(name, out)
+
+    def _add_array_output(self, name: str, out: Array) -> tuple[Route, Segment | None, None]:
+        # The server refuses an output that overlaps another tensor, but numpy's users expect it to
+        # work, so it takes the way of an ordinary array.
+        overlaps = any(np.may_share_memory(out, other) for other in self._in_place)
+        view = None if overlaps else self._locate(out)
+        segment = None if view else self._take(out.nbytes)
+        route: Route = "shared" if view else "staged" if segment else "inline"
+        if segment:
+            self._staged.append(segment)
+            view = View(segment.name)
+        self.parts.append(_wire.typed_output(name, out.shape, _wire_dtype(out), view))
+        return route, segment, None
+
+    def collect(self, message: bytearray) -> Reply:
+        """Raises the reply's error, if it has one."""
+        tensors, others = _wire.split_reply(message)
+        names = self._labels
+        if not self._outputs:  # A pipeline chose its own.
+            headers = [_wire.read_tensor(tensor)[0] for tensor in tensors]
+            names = [header.name for header in headers]
+            self._outputs = [
+                (Resident(h.resident), "resident", None, None)
+                if h.resident
+                else (None, "inline", None, None)
+                for h in headers
+            ]
+        if len(tensors) != len(self._outputs):
+            raise InternalError(f"got {len(tensors)} outputs, expected {len(self._outputs)}")
+        record = Record(others, self._input_routes, [output[1] for output in self._outputs])
+        results = [
+            self._result(tensor, record, *output)
+            for tensor, output in zip(tensors, self._outputs, strict=True)
+        ]
+        if self._pool is not None:
+            for segment in self._staged:
+                self._pool.give(segment)
+        return Reply(names, results, record)
+
+    def _result(
+        self,
+        tensor: memoryview,
+        record: Record,
+        out: Destination,
+        route: Route,
+        segment: Segment | None,
+        planned: Header | None,
+    ) -> Any:
+        if isinstance(out, Resident):
+            return record.residents()[out.name]
+        if out is None:
+            if segment and planned and self._pool:
+                return self._pool.lend(segment, planned.shape, planned.dtype)
+            return _wire.elements(*_wire.read_tensor(tensor)).copy()
+        if segment:
+            np.copyto(out, segment.array(out.shape, _wire_dtype(out)))
+        elif route == "inline":
+            np.copyto(out, _wire.elements(*_wire.read_tensor(tensor)))
+        return out

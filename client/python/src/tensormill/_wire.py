@@ -1,0 +1,208 @@
+"""Requests and replies as bytes, without protobuf in the path of a repeated call.
+
+Protobuf messages merge when concatenated, so a request is a list of pieces: descriptions, each
+encoded once and remembered, and elements, which are sent from where they lie.
+"""
+
+import functools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensormill import _schema
+from tensormill._errors import from_status
+from tensormill._operands import Array, Fill, Resident, Source
+from tensormill._schema import RunRequest, RunResponse, Tensor, dtype_code, encode, scalar
+
+Shape = tuple[int, ...]
+remembered = functools.lru_cache(maxsize=1024)
+
+_VARINT, _FIXED64, _SIZED = 0, 1, 2
+
+
+def _tag(kind: Any, field: str) -> int:
+    number: int = kind.DESCRIPTOR.fields_by_name[field].number
+    return number << 3 | _SIZED
+
+
+_INPUTS = _tag(RunRequest, "inputs")
+_OUTPUTS = _tag(RunResponse, "outputs")
+_ERROR = _tag(RunResponse, "error")
+_RAW = _tag(Tensor, "raw")
+
+PLAN_ONLY = encode(RunRequest, plan_only=True)
+
+
+class View(NamedTuple):
+    """Where a tensor lies in shared memory."""
+
+    segment: str
+    offset: int = 0
+    strides: Shape | None = None
+
+
+def _varint(value: int) -> bytes:
+    return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + _varint(value >> 7)
+
+
+def _typed(shape: Shape, dtype: np.dtype[Any]) -> dict[str, Any]:
+    return {"shape": list(shape), "dtype": dtype_code(dtype)}
+
+
+def _shared(view: View, shape: Shape) -> dict[str, Any]:
+    # numpy leaves any number at all as the stride of an axis of size 1.
+    strides = view.strides and [s * (n > 1) for s, n in zip(view.strides, shape, strict=True)]
+    return {"name": view.segment, "offset": view.offset, "strides": list(strides or ())}
+
+
+def _input(name: str, **fields: Any) -> bytes:
+    return encode(RunRequest, inputs=[{"name": name, **fields}])
+
+
+def _output(name: str, **fields: Any) -> bytes:
+    return encode(RunRequest, outputs=[{"name": name, **fields}])
+
+
+@remembered
+def _typed_input(name: str, shape: Shape, dtype: np.dtype[Any]) -> bytes:
+    return _input(name, **_typed(shape, dtype))
+
+
+def planned_input(name: str, source: Source) -> bytes:
+    """As much of an input as planning needs."""
+    if isinstance(source, Resident):
+        return described_input(name, source)
+    return _typed_input(name, source.shape, source.dtype)
+
+
+@remembered
+def inline_input(name: str, shape: Shape, dtype: np.dtype[Any], size: int) -> bytes:
+    """All but the `size` bytes of elements, which must follow."""
+    head = encode(Tensor, name=name, **_typed(shape, dtype)) + _varint(_RAW) + _varint(size)
+    return _varint(_INPUTS) + _varint(len(head) + size) + head
+
+
+@remembered
+def shared_input(name: str, shape: Shape, dtype: np.dtype[Any], view: View) -> bytes:
+    return _input(name, shared_memory=_shared(view, shape), **_typed(shape, dtype))
+
+
+def described_input(name: str, source: Fill | Resident) -> bytes:
+    fill = source.initial if isinstance(source, Resident) else source
+    return _described_input(name, source, repr(fill.value) if fill else "")
+
+
+@remembered
+def _described_input(name: str, source: Fill | Resident, _tells_zeros_apart: str) -> bytes:
+    if isinstance(source, Fill):
+        return _input(name, fill=scalar(source.value), **_typed(source.shape, source.dtype))
+    if (initial := source.initial) is None:
+        return _input(name, resident={"name": source.name})
+    resident = {"name": source.name, "initial": scalar(initial.value)}
+    return _input(name, resident=resident, **_typed(initial.shape, initial.dtype))
+
+
+@remembered
+def inline_output(name: str) -> bytes:
+    return _output(name, encoding="RAW")
+
+
+@remembered
+def typed_output(name: str, shape: Shape, dtype: np.dtype[Any], view: View | None) -> bytes:
+    """An output that the server refuses unless it has this shape and dtype."""
+    if view is None:
+        return _output(name, encoding="RAW", **_typed(shape, dtype))
+    return _output(name, shared_memory=_shared(view, shape), **_typed(shape, dtype))
+
+
+@remembered
+def resident_output(name: str, target: Resident) -> bytes:
+    location = _schema.choice(
+        "ResidentDestination.Location", "location", target.location or "default"
+    )
+    resident = {
+        "name": target.name,
+        "if_version": target.if_version,
+        "location": location,
+        "ttl_seconds": target.ttl,
+    }
+    typed = _typed(target.initial.shape, target.initial.dtype) if target.initial else {}
+    return _output(name, resident=resident, **typed)
+
+
+def _read_varint(data: memoryview, at: int) -> tuple[int, int]:
+    value = shift = 0
+    while (byte := data[at]) > 127:
+        value |= (byte & 127) << shift
+        shift += 7
+        at += 1
+    return value | byte << shift, at + 1
+
+
+def _sized_fields(data: memoryview) -> Iterator[tuple[int, int, int, int]]:
+    """For each length-delimited field: its tag, where it starts, and its payload's range."""
+    at, size = 0, len(data)
+    while at < size:
+        start = at
+        tag, at = _read_varint(data, at)
+        if tag & 7 == _SIZED:
+            length, at = _read_varint(data, at)
+            yield tag, start, at, at + length
+            at += length
+        elif tag & 7 == _VARINT:
+            at = _read_varint(data, at)[1]
+        else:
+            at += 8 if tag & 7 == _FIXED64 else 4
+
+
+def split_reply(message: bytearray) -> tuple[list[memoryview], bytes]:
+    """A RunResponse's outputs, still encoded, and its other fields. Raises the error it holds."""
+    data = memoryview(message)
+    outputs, others = [], b""
+    for tag, start, payload, end in _sized_fields(data):
+        if tag == _OUTPUTS:
+            outputs.append(data[payload:end])
+        elif tag == _ERROR:
+            error = RunResponse.FromString(bytes(data[start:end])).error
+            raise from_status(error.code, error.message)
+        else:
+            others += data[start:end]
+    return outputs, others
+
+
+class Header(NamedTuple):
+    """A Tensor of a reply, less its raw elements."""
+
+    name: str
+    shape: Shape
+    dtype: np.dtype[Any]
+    resident: str | None  # Where it went.
+    values: Array | None
+
+
+def _parse_header(encoded: bytes) -> Header:
+    tensor = Tensor.FromString(encoded)
+    dtype = _schema.numpy_dtype(tensor.dtype)
+    resident = tensor.resident.name if tensor.HasField("resident") else None
+    lists = [np.array(list(values), dtype) for _, values in tensor.values.ListFields()]
+    return Header(tensor.name, tuple(tensor.shape), dtype, resident, lists[0] if lists else None)
+
+
+_remembered_header = remembered(_parse_header)
+
+
+def read_tensor(data: memoryview) -> tuple[Header, memoryview]:
+    """The header and the raw elements of a Tensor."""
+    header, raw = None, data[:0]
+    for tag, start, payload, end in _sized_fields(data):
+        if tag == _RAW:
+            header, raw = bytes(data[:start]) + data[end:], data[payload:end]
+    header = bytes(data) if header is None else header
+    return (_remembered_header if len(header) < 256 else _parse_header)(header), raw
+
+
+def elements(header: Header, raw: memoryview) -> Array:
+    """A view of what `read_tensor` gave, which may be misaligned."""
+    flat = np.frombuffer(raw, header.dtype) if header.values is None else header.values
+    return flat.reshape(header.shape)

@@ -1,0 +1,259 @@
+"""Streams, failures, threads, tasks and forks."""
+
+import asyncio
+import contextlib
+import http.server
+import inspect
+import os
+import pickle
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import tensormill
+from mirror import Mirror, failure
+from tensormill import _io
+
+X = np.arange(6, dtype=np.int32)
+
+
+def test_calls_share_one_stream_also_past_a_failure(client, mirror):
+    mirror.hook = lambda r, _: (r.steps and failure(grpc.StatusCode.NOT_FOUND, "no")) or None
+    for _ in range(50):
+        with pytest.raises(tensormill.NotFoundError):
+            client.sum(X)
+        assert tensormill.last_execution() is None
+        client.put_resident("x", X)
+        assert tensormill.last_execution().device == "cpu"
+    assert mirror.streams == 1
+
+
+@pytest.mark.parametrize("options", [[], [("grpc.http2.bdp_probe", 0)]], ids=["probe", "no probe"])
+@pytest.mark.parametrize("door", ["address", "tcp_address"])
+def test_messages_of_every_size_cross_frames_and_windows(options, door):
+    data = np.random.default_rng(0).integers(0, 256, 40 << 20, np.uint8)
+    sizes = [2**power + offset for power in (14, 16, 17, 18) for offset in range(-40, 12, 3)]
+    with (
+        contextlib.closing(Mirror(options)) as mirror,
+        tensormill.Client(getattr(mirror, door), shared_memory=False, timeout=60) as client,
+    ):
+        for size in [*sizes, data.size, data.size, 1]:  # In all, past a refill of the window.
+            assert np.array_equal(client.reorder(data[:size]), data[:size])
+        assert mirror.streams == 1
+
+
+@pytest.mark.parametrize("in_band", [True, False], ids=["reply", "trailers"])
+@pytest.mark.parametrize(
+    "code",
+    [
+        "INVALID_ARGUMENT",
+        "DEADLINE_EXCEEDED",
+        "NOT_FOUND",
+        "PERMISSION_DENIED",
+        "RESOURCE_EXHAUSTED",
+        "FAILED_PRECONDITION",
+        "ABORTED",
+        "UNIMPLEMENTED",
+        "INTERNAL",
+        "UNAVAILABLE",
+        "DATA_LOSS",
+    ],
+)
+def test_each_status_has_its_exception_with_the_message(client, mirror, code, in_band):
+    status, message = grpc.StatusCode[code], 'step 0: "caméra" is 100%\nwrong'
+    mirror.hook = lambda _, context: (failure if in_band else context.abort)(status, message)
+    with pytest.raises(tensormill.TensormillError) as caught:
+        client.sum(X)
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert type(error) is getattr(tensormill, code.title().replace("_", "") + "Error")
+    assert (error.code, str(error)) == (code, message)
+    assert len(mirror.requests) == (2 if code == "UNAVAILABLE" and not in_band else 1)
+    mirror.hook = lambda *_: None
+    assert_array_equal(client.reorder(X), X)
+
+
+def test_no_server_is_a_clear_error(tmp_path):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        for address in (f"unix:{tmp_path}/none", f"127.0.0.1:{unused.getsockname()[1]}"):
+            client = tensormill.Client(address)
+            with pytest.raises(tensormill.UnavailableError, match=f"cannot connect to {address}"):
+                client.sum(X)
+            assert not client.is_serving()
+
+
+def test_a_port_that_speaks_something_else_is_a_clear_error():
+    class Plain(http.server.BaseHTTPRequestHandler):
+        default_request_version = "HTTP/1.0"
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Plain) as server:
+        threading.Thread(target=server.handle_request).start()
+        with pytest.raises(tensormill.UnavailableError, match="does not speak gRPC"):
+            tensormill.Client(f"127.0.0.1:{server.server_port}").info()
+
+
+def test_the_default_address(mirror, monkeypatch):
+    monkeypatch.delenv("TENSORMILL_ADDRESS", raising=False)
+    monkeypatch.setenv("XDG_RUNTIME_DIR", str(mirror.directory))
+    assert tensormill.Client().address == "127.0.0.1:50051"
+    os.link(mirror.directory / "mirror.sock", mirror.directory / "tensormill.sock")
+    assert tensormill.Client().address == f"unix:{mirror.directory}/tensormill.sock"
+    monkeypatch.setenv("TENSORMILL_ADDRESS", mirror.tcp_address)
+    assert tensormill.Client().info().version == "mirror"
+
+
+def test_a_write_works_at_once_after_a_restart(client, mirror):
+    client.sum(X)
+    mirror.stop()
+    mirror.start()
+    assert client.put_resident("x", X).version == 1
+
+
+def test_wait_for_server_outlasts_a_late_start(mirror):
+    mirror.stop()
+    starter = threading.Timer(0.2, mirror.start)
+    starter.start()
+    assert_array_equal(tensormill.Client(mirror.address, wait_for_server=60).reorder(X), X)
+    starter.join()
+
+
+def lose_first_request(mirror):
+    mirror.hook = lambda _, context: context.cancel() if len(mirror.requests) == 1 else None
+
+
+def test_an_interrupted_read_is_sent_again(client, mirror):
+    lose_first_request(mirror)
+    assert_array_equal(client.reorder(X), X)
+    assert len(mirror.requests) == 2
+
+
+@pytest.mark.parametrize("write", [lambda c: c.put_resident("x", X), lambda c: c.run("any", [X])])
+def test_an_interrupted_write_is_not_sent_again(client, mirror, write):
+    lose_first_request(mirror)
+    with pytest.raises(tensormill.UnavailableError, match="not sent again"):
+        write(client)
+    assert len(mirror.requests) == 1
+
+
+@pytest.fixture
+def stall(mirror):
+    """Holds the first request until `release` is set."""
+    arrived, release = threading.Event(), threading.Event()
+
+    def hook(*_):
+        if not arrived.is_set():
+            arrived.set()
+            release.wait(60)
+
+    mirror.hook = hook
+    yield arrived, release
+    release.set()
+
+
+def test_a_late_reply_is_not_taken_for_the_next(client, stall):
+    with pytest.raises(tensormill.DeadlineExceededError):
+        client.with_options(timeout=0.3).reorder(X)
+    stall[1].set()
+    assert_array_equal(client.reorder(X + 1), X + 1)
+
+
+def test_a_cancelled_task_leaves_the_client_sound(mirror, stall):
+    async def main():
+        async with tensormill.AsyncClient(mirror.address) as client:
+            task = asyncio.create_task(client.reorder(X))
+            await asyncio.to_thread(stall[0].wait, 60)
+            assert_array_equal(await client.reorder(X + 1), X + 1)
+            task.cancel()
+            with pytest.raises(asyncio.CancelledError):
+                await task
+            stall[1].set()
+            assert_array_equal(await client.reorder(X + 2), X + 2)
+
+    asyncio.run(main())
+
+
+def test_an_async_call_times_out(mirror, stall):
+    with pytest.raises(tensormill.DeadlineExceededError):
+        asyncio.run(tensormill.AsyncClient(mirror.address, timeout=0.2).reorder(X))
+
+
+def test_many_tasks_share_a_bounded_number_of_streams_in_any_loop(mirror):
+    client = tensormill.AsyncClient(mirror.address, timeout=60)
+
+    async def main():
+        results = await asyncio.gather(*(client.reorder(np.full(3000, i)) for i in range(100)))
+        assert [set(result) for result in results] == [{i} for i in range(100)]
+
+    asyncio.run(main())
+    asyncio.run(main())
+    assert 1 < mirror.streams <= _io.MAX_ASYNC_CALLS
+
+
+def test_the_two_clients_have_the_same_calls():
+    def calls(kind):
+        public = inspect.getmembers(kind, inspect.isfunction)
+        return {name: inspect.signature(call) for name, call in public if name[0] != "_"}
+
+    assert calls(tensormill.Client) == calls(tensormill.AsyncClient)
+
+
+def test_threads_get_their_own_replies(client):
+    def work(thread):
+        for i in range(40):
+            x = np.full(i * 500, thread * 100 + i)
+            assert_array_equal(client.reorder(x), x)
+            assert tensormill.last_execution().input_routes == ("staged" if i > 2 else "inline",)
+
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(work, range(8)))
+
+
+def test_a_closed_client_refuses_calls(client):
+    client.sum(X)
+    client.close()
+    with pytest.raises(tensormill.InvalidArgumentError, match="closed"):
+        client.sum(X)
+
+
+def test_parent_and_children_go_on_after_a_fork(run_script):
+    run_script("""
+        import multiprocessing
+        inherited = client.empty(5000)
+        inherited[:] = 7
+
+        def work(worker):
+            for i in range(30):
+                assert (client.reorder(np.full(5000, worker + i)) == worker + i).all()
+            assert (client.reorder(inherited) == 7).all()
+            assert tensormill.last_execution().input_routes == ("shared",)
+
+        work(0)
+        with multiprocessing.get_context("fork").Pool(3) as workers:
+            pending = workers.map_async(work, [100, 200, 300])
+            work(400)
+            pending.get(60)
+        work(500)
+    """)
+
+
+def test_a_result_that_a_child_inherits_is_not_reused_by_the_parent(run_script):
+    run_script("""
+        result = client.reorder(np.full(5000, 7))
+        wait, go = os.pipe()
+        if (child := os.fork()) == 0:
+            os.read(wait, 1)
+            sys.exit(0 if (client.reorder(result) == 7).all() else 1)
+        del result
+        for _ in range(5):
+            client.reorder(np.full(5000, 8))
+        os.write(go, b"!")
+        assert os.waitpid(child, 0)[1] == 0
+    """)

@@ -1,0 +1,43 @@
+"""The packaged schema, and the names that the ops accept, against proto/."""
+
+import shlex
+import shutil
+import subprocess
+import typing
+from importlib import resources
+from pathlib import Path
+
+import pytest
+from google.protobuf import descriptor_pb2
+
+from tensormill import _ops, _schema
+
+ROOT = Path(__file__).resolve().parents[2]
+COMPILE = ["protoc", "-Iproto", "--include_imports"]
+COMPILE += ["tensormill/v1/service.proto", "grpc/health/v1/health.proto", "-o"]
+
+
+def test_the_packaged_schema_is_what_protoc_makes_of_proto(tmp_path):
+    assert shutil.which("protoc"), "protoc is missing: install protobuf-compiler"
+    subprocess.run([*COMPILE, tmp_path / "fresh"], cwd=ROOT, check=True)
+    parse = descriptor_pb2.FileDescriptorSet.FromString
+    packaged = resources.files("tensormill").joinpath("schema.binpb").read_bytes()
+    remedy = shlex.join([*COMPILE, "client/python/src/tensormill/schema.binpb"])
+    assert parse(packaged) == parse((tmp_path / "fresh").read_bytes()), f"run: {remedy}"
+
+
+@pytest.mark.parametrize(
+    ("names", "enum"),
+    [
+        (_ops.ReduceOp, "Reduce.Op"),
+        (_ops.IndexOp, "IndexReduce.Op"),
+        (_ops.Condition, "Condition.Op"),
+        (_ops.MapOp, "Map.Op"),
+        (_ops.Layout, "Reorder.LayoutChange.Layout"),
+        (_ops.BlockOrder, "Reorder.Blocks.Order"),
+    ],
+)
+def test_annotations_list_every_value_of_their_enum(names, enum):
+    pool = _schema.Tensor.DESCRIPTOR.file.pool
+    values = {v.name.lower() for v in pool.FindEnumTypeByName(f"tensormill.v1.{enum}").values}
+    assert set(typing.get_args(names)) == values - {"unspecified"}
