@@ -391,6 +391,9 @@ std::string UsageError(const CLI::App* app, const CLI::Error& error) {
 std::optional<int> ParseArguments(int argc, const char* const* argv, Invocation& invocation) {
   CLI::App app("Runs tensor ops on a Tensormill server, on .npy files.", "tensormill");
   app.set_version_flag("--version", absl::StrCat("tensormill ", kVersion));
+  app.add_option("-a,--address", invocation.options.address, "The server. May follow the command")
+      ->type_name("ADDRESS")
+      ->check([](const std::string& text) { return text.empty() ? "is empty" : ""; });
   app.failure_message(UsageError);
   v1::Step step;
   AddOps(app, invocation, step);

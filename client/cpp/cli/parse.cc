@@ -96,6 +96,26 @@ absl::Status SetScalar(Message& scalar, const std::string& text) {
   return SetField(scalar, kFields[value.index()], text);
 }
 
+// A syntax error is a cause, an excerpt and a caret, which the excerpt's line breaks would
+// displace.
+std::string AlignExcerpt(std::string message) {
+  for (size_t i = message.find('\n') + 1; i > 0 && i < message.rfind('\n'); ++i) {
+    if (absl::ascii_iscntrl(message[i])) message[i] = ' ';
+  }
+  return message;
+}
+
+absl::Status RefuseNullInLists(const google::protobuf::Value& value, const std::string& key) {
+  for (const auto& [name, member] : value.struct_value().fields()) {
+    TM_RETURN_IF_ERROR(RefuseNullInLists(member, name));
+  }
+  for (const google::protobuf::Value& item : value.list_value().values()) {
+    if (item.has_null_value()) return Invalid("has null in the list ", Quoted(key));
+    TM_RETURN_IF_ERROR(RefuseNullInLists(item, key));
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 const FieldDescriptor& FindField(const google::protobuf::Descriptor& type,
@@ -205,10 +225,16 @@ absl::StatusOr<v1::RunRequest> ReadRequest(const std::string& path) {
   v1::RunRequest request;
   json::JsonParseOptions options;
   options.case_insensitive_enum_parsing = true;
-  auto parsed = json::JsonStringToMessage(text, &request, options);
-  // That parser lets a repeated key add to the first or replace it. As a Struct, it is refused.
-  if (google::protobuf::Struct any; parsed.ok()) parsed = json::JsonStringToMessage(text, &any);
-  if (!parsed.ok()) return Invalid("is not a valid request: ", std::string(parsed.message()));
+  if (const auto parsed = json::JsonStringToMessage(text, &request, options); !parsed.ok()) {
+    return Invalid("is not a valid request: ", AlignExcerpt(std::string(parsed.message())));
+  }
+  // That parser lets a repeated key add to the first or replace it, and drops null from a list.
+  google::protobuf::Value plain;
+  if (const auto parsed = json::JsonStringToMessage(text, &plain); !parsed.ok()) {
+    const std::string message(parsed.message());
+    return Invalid("is ambiguous: ", message.substr(message.find(' ') + 1));  // less a long path
+  }
+  TM_RETURN_IF_ERROR(RefuseNullInLists(plain, ""));
   return request;
 }
 

@@ -51,8 +51,8 @@ absl::Status ToStatus(const grpc::Status& status, const std::string& address) {
   if (!absl::ConsumePrefix(&cause, "failed to connect to all addresses; last error: ")) {
     return absl::UnavailableError(absl::StrCat(address, ": ", message));
   }
-  return absl::UnavailableError(
-      absl::StrCat("no server answers at ", address, ": ", absl::StripPrefix(cause, "UNKNOWN: ")));
+  cause = absl::StripPrefix(absl::StripPrefix(cause, "UNKNOWN: "), address + ": ");
+  return absl::UnavailableError(absl::StrCat("no server answers at ", address, ": ", cause));
 }
 
 // A completion queue that is drained before it is destroyed, as gRPC demands.
