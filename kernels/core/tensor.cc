@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "kernels/core/convert.h"
@@ -97,7 +98,13 @@ std::string ToString(const TensorType& type) {
 }
 
 std::string ToString(const Scalar& value) {
-  if (const auto* real = std::get_if<double>(&value)) return absl::StrFormat("%.15g", *real);
+  if (const auto* real = std::get_if<double>(&value)) {
+    // Fifteen digits show a number as it was typed, but can make a fraction look whole.
+    const std::string brief = absl::StrFormat("%.15g", *real);
+    double parsed = 0;
+    const bool exact = absl::SimpleAtod(brief, &parsed) && parsed == *real;
+    return exact ? brief : absl::StrFormat("%.17g", *real);
+  }
   return std::visit([](auto number) { return absl::StrCat(number); }, value);
 }
 

@@ -208,6 +208,9 @@ absl::Status ChangeLayout(const ReorderOp::LayoutChange& change, std::optional<i
 }
 
 absl::StatusOr<Dims> Reshaped(const Dims& from, Dims shape) {
+  if (shape.size() > kMaxRank) {
+    return Invalid("reshape has ", shape.size(), " axes, expected at most ", kMaxRank);
+  }
   const auto refusal = [&, asked = shape] {
     return Invalid("reshape is ", ToString(asked), ", expected a shape for the ", Product(from),
                    " elements of ", ToString(from), ", with at most one -1");

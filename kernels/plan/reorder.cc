@@ -69,6 +69,10 @@ absl::StatusOr<DType> ResultType(const ReorderOp& op, Arithmetic arithmetic, DTy
     usual = extras.scale->dtype();
   }
   const DType result = op.dtype.value_or(usual);
+  if ((op.cast.round_nearest || op.cast.saturate) && !IsInteger(result)) {
+    return Invalid("the result is ", DTypeName(result), ", expected an integer type for ",
+                   op.cast.saturate ? "saturate" : "round_nearest");
+  }
   if (extras.scale == nullptr) return result;
 
   if (!IsFloat(extras.scale->dtype())) {
@@ -179,7 +183,9 @@ absl::StatusOr<Values> Plan(const ReorderOp& op, Inputs inputs, Builder& builder
   const Arithmetic arithmetic = ArithmeticOf(op);
   TM_ASSIGN_OR_RETURN(const Extras extras, FindExtras(op, arithmetic, inputs));
   const Value& x = inputs[0];
-  if (op.channel_axis && std::holds_alternative<std::monostate>(op.arithmetic)) {
+  const bool has_coefficients =
+      arithmetic != Arithmetic::kCast && arithmetic != Arithmetic::kAccumulateOnly;
+  if (op.channel_axis && !has_coefficients) {
     return Invalid("channel_axis is ", *op.channel_axis,
                    ", expected none: it applies only to affine, quantize and dequantize");
   }
@@ -192,7 +198,7 @@ absl::StatusOr<Values> Plan(const ReorderOp& op, Inputs inputs, Builder& builder
   TM_ASSIGN_OR_RETURN(const Value result, builder.NewTensor({dtype, arranged.shape}));
   const DType compute = ComputeType(x.dtype(), dtype);
   Coefficients coefficients;
-  if (arithmetic != Arithmetic::kCast && arithmetic != Arithmetic::kAccumulateOnly) {
+  if (has_coefficients) {
     TM_ASSIGN_OR_RETURN(coefficients,
                         PlanCoefficients(op, extras, compute, arranged.channels, builder));
   }

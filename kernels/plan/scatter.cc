@@ -44,6 +44,9 @@ absl::StatusOr<Values> Plan(const ScatterOp& op, Inputs inputs, Builder& builder
   if (nd && op.axis != 0) {
     return Invalid("axis is ", op.axis, ", expected 0: it applies only to mode ELEMENTS");
   }
+  if (op.unordered && op.kind != ScatterKind::kAdd && op.kind != ScatterKind::kMul) {
+    return Invalid("unordered is set, expected it only with reduction ADD or MUL");
+  }
   if (updates.dtype() != data.dtype()) {
     return Invalid("updates is ", DTypeName(updates.dtype()), ", expected ",
                    DTypeName(data.dtype()), " as data is");
