@@ -1,3 +1,7 @@
+tensormill_test(core_test SOURCES core_test.cc LIBRARIES tensormill::reference)
+tensormill_test(plan_test SOURCES plan_bounds_test.cc plan_refusals_test.cc plan_test.cc
+  LIBRARIES tensormill::plan tensormill::reference)
+
 tensormill_library(conformance SOURCES guarded_buffer.cc runner.cc suite.cc trial.cc
   PUBLIC tensormill::plan tensormill::reference Threads::Threads)
 # Their time is spent in memcpy, the reference and the back end.

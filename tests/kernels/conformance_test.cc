@@ -10,6 +10,7 @@
 
 #include "kernels/core/status_macros.h"
 #include "kernels/cpu/backend.h"
+#include "kernels/plan/strided_copy.h"
 #include "tests/kernels/suite.h"
 
 namespace tensormill::conformance {
@@ -18,10 +19,12 @@ namespace {
 using reference::Family;
 using reference::Tensor;
 
-class Cpu : public testing::TestWithParam<Family> {
+class OnEachTarget : public testing::Test {
  protected:
   void TearDown() override { EXPECT_TRUE(cpu::UseSimdTarget(cpu::SimdTargets().front()).ok()); }
 };
+
+class Cpu : public OnEachTarget, public testing::WithParamInterface<Family> {};
 
 TEST_P(Cpu, MatchesTheReference) {
   if (const auto reason = ReasonToSkip(GetParam())) GTEST_SKIP() << *reason;
@@ -39,6 +42,7 @@ TEST_P(Cpu, MatchesTheReference) {
       absl::Status status = trial.RunOnce(alone);
       status.Update(target == targets.front() ? trial.RunThoroughly(threaded)
                                               : trial.RunOnce(threaded));
+      if (target == targets.front()) status.Update(trial.RunWhileInputsChange(alone));
       if (!status.ok()) return At(status, target);
     }
     return absl::OkStatus();
@@ -53,6 +57,38 @@ TEST(CpuShared, ServesManyThreadsAtOnce) {
   const std::unique_ptr<Backend> backend = cpu::MakeBackend({.threads = 3});
   const absl::Status result = CheckConcurrently(8, [&](int) { return Runner(*backend); });
   EXPECT_TRUE(result.ok()) << result.message();
+}
+
+// The one plan whose destination has gaps, which belong to someone else.
+TEST_F(OnEachTarget, AStridedCopyFillsTheViewAndLeavesItsGaps) {
+  const std::unique_ptr<Backend> backend = cpu::MakeBackend({.threads = 3});
+  Runner runner(*backend);
+  reference::Random random("strided copies");
+  const std::vector<std::string> targets = cpu::SimdTargets();
+  for (int round = 0; round < 600; ++round) {
+    const DType type = random.Type();
+    const Dims shape = random.Shape(random.Rank(), random.Budget());
+    const Tensor source = random.Values(type, shape, reference::Flavor::kBits);
+    if (source.count() == 0) continue;
+    Tensor view = random.Restride(Tensor(type, shape));
+    SCOPED_TRACE(ToString(view.type()) + " by " + ToString(view.strides()));
+    ASSERT_TRUE(HasDistinctElements(shape, view.strides()));
+
+    const TensorType span = {type, {std::ssize(view.memory()) / ElementBytes(type)}};
+    const reference::Case test = {
+        .inputs = {source, Tensor::FromMemory(span, view.memory().data())}};
+    const Program program = {.kernels = {PlanStridedCopy(view.type(), view.strides())},
+                             .outputs = {{.type = span, .buffer = 1}},
+                             .buffers = {{.bytes = source.type().bytes(), .use = BufferUse::kInput},
+                                         {.bytes = span.bytes(), .use = BufferUse::kInPlace}}};
+    ASSERT_TRUE(cpu::UseSimdTarget(targets[round % targets.size()]).ok());
+    const reference::Answer answer = runner.Run(test, program, {std::to_string(round)});
+    ASSERT_TRUE(answer.ok()) << answer.status();
+    view.Assign(source);
+    const auto expected =
+        reference::Expected::Exactly(Tensor::FromMemory(span, view.memory().data()));
+    ASSERT_EQ(expected.Compare(answer->front()), absl::OkStatus());
+  }
 }
 
 // The rest shows that the checks can fail, with back ends that each break one promise.

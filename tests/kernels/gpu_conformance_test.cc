@@ -85,7 +85,7 @@ TEST_P(Gpu, MatchesTheReference) {
     for (Runner& runner : runners) {
       if (!one_each && &runner != &chosen) TM_RETURN_IF_ERROR(trial.RunOnce(runner));
     }
-    return absl::OkStatus();
+    return random.OneIn(4) ? trial.RunWhileInputsChange(runners[1]) : absl::OkStatus();
   });
   EXPECT_TRUE(result.ok()) << result.message();
   for (const Runner& runner : runners) {

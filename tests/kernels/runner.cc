@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cstring>
+#include <future>
+#include <thread>
 #include <vector>
 
 #include "kernels/core/status_macros.h"
@@ -42,6 +44,32 @@ Role RoleOf(const Case& test, const Program& program, int buffer) {
 
 void Poison(std::span<std::byte> bytes, std::byte poison) {
   std::memset(bytes.data(), static_cast<int>(poison), bytes.size());
+}
+
+// Overwrites `inputs` until the thread is destroyed, and has begun by the time this returns.
+std::jthread StartScribbling(std::vector<std::span<std::byte>> inputs, Random random) {
+  std::promise<void> begun;
+  const std::future<void> has_begun = begun.get_future();
+  std::jthread thread([inputs = std::move(inputs), random,
+                       begun = std::move(begun)](const std::stop_token& stop) mutable {
+    // Moved values keep indices valid, so that the kernels after the check run too.
+    const bool only_moves = random.OneIn(2);
+    begun.set_value();
+    while (!stop.stop_requested()) {
+      const std::span<std::byte> input = random.Pick(inputs);
+      const int64_t bytes = random.Between(1, std::ssize(input) / 8 + 1);
+      const auto anywhere = [&] {
+        return &input[random.Between(0, std::ssize(input) - bytes) & ~15];
+      };
+      if (only_moves || random.OneIn(2)) {
+        std::memmove(anywhere(), anywhere(), bytes);
+      } else {
+        std::memset(anywhere(), random.Pick({0x00, 0x7F, 0x80, 0xFF}), bytes);
+      }
+    }
+  });
+  has_begun.wait();
+  return thread;
 }
 
 struct Commit {
@@ -110,6 +138,7 @@ absl::Status Runner::Execute(const Program& program, const Options& options) {
 reference::Answer Runner::Run(const Case& test, Program program, const Options& options) {
   Random random(options.layout_seed);
   std::map<int, std::pair<GuardedBuffer*, Role>> lent;
+  std::vector<std::span<std::byte>> scribbled;
   for (int i = 0; i < std::ssize(program.buffers); ++i) {
     Buffer& buffer = program.buffers[i];
     if (buffer.use == BufferUse::kUnused) continue;
@@ -127,9 +156,17 @@ reference::Answer Runner::Run(const Case& test, Program program, const Options& 
     }
     TM_RETURN_IF_ERROR(memory.Lend(buffer));
     lent[i] = {&memory, role};
+    if (options.scribble && buffer.use == BufferUse::kInput && i < std::ssize(test.inputs) &&
+        buffer.memory != Memory::kDevice) {
+      scribbled.push_back(memory.contents());
+      lent[i].second.contents = {};
+    }
   }
 
+  std::jthread scribbler;
+  if (!scribbled.empty()) scribbler = StartScribbling(scribbled, random);
   const absl::Status status = Execute(program, options);
+  scribbler = {};
   for (const auto& [i, loan] : lent) {
     const auto& [memory, role] = loan;
     if (const absl::Status guards = memory->TakeBack(); !guards.ok()) return At(guards, role.name);

@@ -22,6 +22,7 @@ class Runner {
     std::string layout_seed;  // the same text puts the buffers at the same alignments
     std::byte poison{};       // what outputs, scratch and workspace start as
     bool may_commit = true;   // if not, a job that works in place must end as CANCELLED
+    bool scribble = false;    // another thread keeps overwriting the inputs that are on the host
   };
 
   explicit Runner(Backend& cpu);

@@ -97,4 +97,13 @@ absl::Status Trial::RunThoroughly(Runner& runner) {
                                           refused.ToString(), "; expected CANCELLED"));
 }
 
+absl::Status Trial::RunWhileInputsChange(Runner& runner) const {
+  const auto is_large = [](const Tensor& input) { return input.count() >= 20'000; };
+  if (test_.literal_only || std::ranges::none_of(test_.inputs, is_large)) return absl::OkStatus();
+  const absl::Status status =
+      runner.Run(test_, program_, {.layout_seed = test_.id, .scribble = true}).status();
+  if (status.ok() || absl::IsInvalidArgument(status)) return absl::OkStatus();
+  return At(status, runner.label(), ", while the inputs changed");
+}
+
 }  // namespace tensormill::conformance

@@ -22,6 +22,9 @@ class Trial {
   // Runs it again too, over other garbage, and expects the same bits. If it works in place, also
   // expects that refusing to commit leaves everything as it was.
   absl::Status RunThoroughly(Runner& runner);
+  // A client may rewrite its shared memory at any time. Any result is then right, but the job must
+  // end and stay inside its buffers. Passes over a case too small to be caught in mid-run.
+  absl::Status RunWhileInputsChange(Runner& runner) const;
 
   const reference::Case& test() const { return test_; }
 
