@@ -90,7 +90,7 @@ class Command {
         const absl::Status status = text.empty() ? Invalid("is empty") : handle(text);
         if (status.ok()) continue;
         const std::string long_name = name.substr(name.find(',') + 1);
-        throw CLI::ValidationError(long_name, std::string(status.message()));
+        throw CLI::ValidationError(long_name, absl::StrCat(status.message()));
       }
       return true;
     };
@@ -399,8 +399,10 @@ std::optional<int> ParseArguments(int argc, const char* const* argv, Invocation&
   AddOps(app, invocation, step);
   AddRun(app, invocation);
   AddResident(app, invocation);
-  Command(app, invocation, "info", "Print the server's devices and limits", Action::kInfo);
-  Command(app, invocation, "health", "Exit with 0 if the server is serving", Action::kHealth);
+  const Command info(app, invocation, "info", "Print the server's devices and limits",
+                     Action::kInfo);
+  const Command health(app, invocation, "health", "Exit with 0 if the server is serving",
+                       Action::kHealth);
   app.require_subcommand(1);
   app.footer(
       "Examples:\n"

@@ -49,7 +49,7 @@ absl::Status CheckWritable(const std::string& path, const fs::path& target) {
 }
 
 absl::Status WriteAll(int descriptor, const OutputFile& file) {
-  for (std::string_view rest : {std::string_view(file.header), file.body}) {
+  for (std::string_view rest : {std::string_view{file.header}, file.body}) {
     while (!rest.empty()) {
       const ssize_t written = write(descriptor, rest.data(), rest.size());
       if (written < 0) return WriteError(errno, file.path);

@@ -226,7 +226,7 @@ absl::StatusOr<v1::RunRequest> ReadRequest(const std::string& path) {
   json::JsonParseOptions options;
   options.case_insensitive_enum_parsing = true;
   if (const auto parsed = json::JsonStringToMessage(text, &request, options); !parsed.ok()) {
-    return Invalid("is not a valid request: ", AlignExcerpt(std::string(parsed.message())));
+    return Invalid("is not a valid request: ", AlignExcerpt(std::string{parsed.message()}));
   }
   // That parser lets a repeated key add to the first or replace it, and drops null from a list.
   google::protobuf::Value plain;
