@@ -1,0 +1,50 @@
+// What a kernel is given besides its plan: threads, workspace, and word of when to stop.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "absl/functional/function_ref.h"
+#include "kernels/core/job.h"
+#include "kernels/cpu/pool.h"
+
+namespace tensormill::cpu {
+
+// Moving fewer bytes than this takes less time than waking another thread.
+inline constexpr int64_t kMinParallelBytes = 384 << 10;
+
+constexpr int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
+constexpr int64_t RoundUp(int64_t a, int64_t multiple) { return CeilDiv(a, multiple) * multiple; }
+
+// Where part `index` begins when `count` items are cut into `parts` nearly equal parts.
+constexpr int64_t PartBegin(int64_t count, int64_t parts, int64_t index) {
+  return count / parts * index + (index < count % parts ? index : count % parts);
+}
+
+class Context {
+ public:
+  Context(Pool& pool, const Job& job) : pool_(pool), job_(job) {}
+
+  int threads() const { return pool_.threads(); }
+  char* workspace() const { return static_cast<char*>(job_.workspace); }
+
+  // Covers [0, count) with calls of `body(begin, end)`, on several threads if there is enough to
+  // do. An item takes about as long as moving `item_bytes`. Returns early if the job is to stop.
+  void ParallelFor(int64_t count, int64_t item_bytes,
+                   absl::FunctionRef<void(int64_t, int64_t)> body);
+
+  // Asks the job. An item that can take long calls this about once a megabyte.
+  bool ShouldStop();
+  // Whether ShouldStop has ever said so, in which case results are incomplete.
+  bool stopped() const { return stopped_.load(std::memory_order_relaxed); }
+  // From now on nothing stops.
+  void Commit() { committed_ = true; }
+
+ private:
+  Pool& pool_;
+  const Job& job_;
+  bool committed_ = false;
+  std::atomic<bool> stopped_ = false;
+};
+
+}  // namespace tensormill::cpu

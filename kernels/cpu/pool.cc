@@ -1,0 +1,123 @@
+#include "kernels/cpu/pool.h"
+
+#include <pthread.h>
+
+#include <chrono>
+
+#include "kernels/cpu/simd/targets.h"
+
+namespace tensormill::cpu {
+namespace {
+
+// About what it costs to wake a thread. It bridges the gap between one kernel and the next.
+constexpr std::chrono::microseconds kSpinTime{40};
+
+bool SpinUntil(absl::FunctionRef<bool()> ready) {
+  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+  while (!ready()) {
+    if (std::chrono::steady_clock::now() > deadline) return false;
+    simd::Pause();
+  }
+  return true;
+}
+
+}  // namespace
+
+struct Pool::Batch {
+  // Returns false if no task was left.
+  bool RunOne() {
+    const int64_t index = next.fetch_add(1, std::memory_order_relaxed);
+    if (index >= count) return false;
+    if (!task(index)) next.store(count, std::memory_order_relaxed);
+    return true;
+  }
+
+  const int64_t count;
+  const Task task;
+  Batch* link = nullptr;
+  std::atomic<int> helpers = 0;  // changes under mutex_
+  alignas(64) std::atomic<int64_t> next = 0;
+};
+
+Pool::Pool(int threads) {
+  for (int i = 1; i < threads; ++i) workers_.emplace_back([this] { Work(); });
+}
+
+Pool::~Pool() {
+  {
+    const std::lock_guard lock(mutex_);
+    closing_ = true;
+    ++news_;
+  }
+  work_arrived_.notify_all();
+  for (std::thread& worker : workers_) worker.join();
+}
+
+void Pool::Run(int64_t count, Task task) {
+  Batch batch{.count = count, .task = task};
+  if (count <= 1 || workers_.empty()) {
+    while (batch.RunOne()) continue;
+    return;
+  }
+
+  std::unique_lock lock(mutex_);
+  batch.link = batches_;
+  batches_ = &batch;
+  ++news_;
+  const int sleepers = sleepers_;
+  lock.unlock();
+  if (count > sleepers) {
+    work_arrived_.notify_all();
+  } else {
+    for (int64_t i = 1; i < count; ++i) work_arrived_.notify_one();
+  }
+
+  while (batch.RunOne()) continue;
+
+  const auto alone = [&] { return batch.helpers.load(std::memory_order_relaxed) == 0; };
+  SpinUntil(alone);
+  lock.lock();
+  helpers_left_.wait(lock, alone);
+  Batch** link = &batches_;
+  while (*link != &batch) link = &(*link)->link;
+  *link = batch.link;
+}
+
+// Of the batches with tasks left, the one with the fewest helpers, and of those the newest.
+Pool::Batch* Pool::Neediest() const {
+  Batch* neediest = nullptr;
+  for (Batch* batch = batches_; batch != nullptr; batch = batch->link) {
+    if (batch->next.load(std::memory_order_relaxed) >= batch->count) continue;
+    if (neediest == nullptr || batch->helpers < neediest->helpers) neediest = batch;
+  }
+  return neediest;
+}
+
+void Pool::Work() {
+  pthread_setname_np(pthread_self(), "tensormill-cpu");
+  // The lock is held for moments, so sleeping on it would cost far more than waiting for it.
+  std::unique_lock lock(mutex_);
+  const auto relock = [&] {
+    if (!SpinUntil([&] { return lock.try_lock(); })) lock.lock();
+  };
+  while (!closing_) {
+    const uint64_t seen = news_;
+    const auto has_news = [&] { return news_.load(std::memory_order_relaxed) != seen; };
+    if (Batch* batch = Neediest()) {
+      ++batch->helpers;
+      lock.unlock();
+      while (batch->RunOne() && !has_news()) continue;
+      relock();
+      if (--batch->helpers == 0) helpers_left_.notify_all();
+    } else {
+      lock.unlock();
+      SpinUntil(has_news);
+      relock();
+      ++sleepers_;
+      work_arrived_.wait(lock, has_news);
+      --sleepers_;
+    }
+  }
+}
+
+}  // namespace tensormill::cpu

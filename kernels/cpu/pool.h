@@ -1,0 +1,49 @@
+// The threads that help callers with their work.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+
+namespace tensormill::cpu {
+
+// A caller works through its own tasks and is joined by whichever workers are free, so it waits
+// only for its own tasks that others have begun. Workers share themselves out evenly among callers.
+class Pool {
+ public:
+  // Returns whether to go on.
+  using Task = absl::FunctionRef<bool(int64_t index)>;
+
+  // `threads` counts the caller, so one fewer are started.
+  explicit Pool(int threads);
+  ~Pool();
+
+  int threads() const { return static_cast<int>(workers_.size()) + 1; }
+
+  // Runs `task` once for each index in [0, count), and returns when none is running. Once one has
+  // returned false, those not yet begun are dropped. Any number of threads may call this at once.
+  void Run(int64_t count, Task task);
+
+ private:
+  struct Batch;
+
+  void Work();
+  Batch* Neediest() const;
+
+  std::mutex mutex_;
+  std::condition_variable work_arrived_;
+  std::condition_variable helpers_left_;
+  Batch* batches_ = nullptr;  // a list through callers' stacks; guarded by mutex_
+  int sleepers_ = 0;          // guarded by mutex_
+  bool closing_ = false;      // guarded by mutex_
+  // Rises, under mutex_, whenever workers should look at the list again.
+  alignas(64) std::atomic<uint64_t> news_ = 0;
+  std::vector<std::thread> workers_;
+};
+
+}  // namespace tensormill::cpu

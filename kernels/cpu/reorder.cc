@@ -1,0 +1,162 @@
+// Reorder: tiles that cover whole cache lines of both source and destination. A tile is brought
+// into the destination's order in the source's type, and then converted on its way out.
+#include <algorithm>
+
+#include "kernels/cpu/ops.h"
+#include "kernels/cpu/simd/arithmetic.h"
+#include "kernels/cpu/simd/cast.h"
+#include "kernels/cpu/tile_io.h"
+
+namespace tensormill::cpu {
+namespace {
+
+using Arithmetic = ReorderPlan::Arithmetic;
+using enum ReorderPlan::Tensor;
+
+// Rows this long are converted straight into the destination.
+constexpr int64_t kLongRowElements = 128;
+
+bool OnlyMoves(const ReorderPlan& plan) {
+  return plan.arithmetic == Arithmetic::kCast && plan.source_type == plan.destination_type;
+}
+
+void MoveTiles(const ReorderPlan& plan, const KernelArgs& args, const Tiling& tiling, int64_t begin,
+               int64_t end, simd::Stores stores) {
+  const Strides from = plan.loop.strides[kSource];
+  const Strides to = plan.loop.strides[kDestination];
+  const DType type = plan.source_type;
+  const int bytes = ElementBytes(type);
+  const bool long_runs =
+      plan.loop.InnerStride(kSource) == 1 && plan.loop.InnerSize() * bytes >= 256;
+  if (stores == simd::Stores::kStreamed && !long_runs) {
+    // Streaming needs whole cache lines, which only a finished tile has.
+    TileReader reader(args.in[0], type, from, type);
+    TileWriter writer(args.out[0], type, to, stores);
+    return tiling.ForEach(begin, end,
+                          [&](const Tile& tile) { writer.Write(tile, type, reader.Read(tile)); });
+  }
+  tiling.ForEach(begin, end, [&](const Tile& tile) {
+    Box box(bytes);
+    for (int axis = tile.rank - 1; axis >= 0; --axis)
+      box.Add(tile.sizes[axis], from[axis], to[axis]);
+    box.Copy(static_cast<const char*>(args.in[0]) + tile.Offset(from) * bytes,
+             static_cast<char*>(args.out[0]) + tile.Offset(to) * bytes, stores);
+  });
+}
+
+class Converter {
+ public:
+  Converter(const ReorderPlan& plan, const KernelArgs& args, simd::Stores stores)
+      : plan_(plan),
+        args_(args),
+        stores_(stores),
+        scales_(plan.arithmetic != Arithmetic::kCast &&
+                plan.arithmetic != Arithmetic::kAccumulateOnly),
+        read_as_(plan.arithmetic == Arithmetic::kCast ||
+                         (scales_ && simd::ScalesFrom(plan.source_type, plan.compute_type))
+                     ? plan.source_type
+                     : plan.compute_type),
+        source_(args.in[0], plan.source_type, strides(kSource), read_as_),
+        scale_(args.in[1], plan.compute_type, strides(kChannel), plan.compute_type),
+        shift_(args.in[2], plan.compute_type, strides(kChannel), plan.compute_type),
+        old_(args.in[3], plan.destination_type, strides(kDestination), plan.compute_type),
+        writer_(args.out[0], plan.destination_type, strides(kDestination), stores) {}
+
+  void Convert(const Tile& tile) {
+    const DType type = plan_.destination_type;
+    const bool by_row =
+        tile.InnerSize() >= kLongRowElements && plan_.loop.InnerStride(kDestination) == 1;
+    const bool direct =
+        stores_ == simd::Stores::kCached && (by_row || tile.IsDense(strides(kDestination)));
+    const int64_t length = by_row ? tile.InnerSize() : tile.count;
+    const Strides channel = strides(kChannel);
+    const bool uniform = std::all_of(channel + (by_row ? tile.rank - 1 : 0), channel + tile.rank,
+                                     [](int64_t stride) { return stride == 0; });
+
+    const char* source = source_.Read(tile);
+    const char* old = plan_.accumulate ? old_.Read(tile) : nullptr;
+    const int compute_bytes = ElementBytes(plan_.compute_type);
+    for (int64_t at = 0; at < tile.count; at += length) {
+      simd::Coefficients coefficients{.uniform = uniform};
+      if (scales_ && uniform) {
+        const int64_t offset_bytes = tile.Offset(channel, at) * compute_bytes;
+        coefficients.scale = static_cast<const char*>(args_.in[1]) + offset_bytes;
+        coefficients.shift = static_cast<const char*>(args_.in[2]) + offset_bytes;
+      } else if (scales_) {
+        coefficients.scale = scale_.Read(tile) + at * compute_bytes;
+        coefficients.shift = shift_.Read(tile) + at * compute_bytes;
+      }
+      char* out = direct ? static_cast<char*>(args_.out[0]) : results_;
+      out += (direct ? tile.Offset(strides(kDestination), at) : at) * ElementBytes(type);
+      Compute(source + at * ElementBytes(read_as_), coefficients,
+              old != nullptr ? old + at * compute_bytes : nullptr, out, length);
+    }
+    if (!direct) writer_.Write(tile, type, results_);
+  }
+
+ private:
+  Strides strides(ReorderPlan::Tensor tensor) const { return plan_.loop.strides[tensor]; }
+
+  void Compute(const char* x, const simd::Coefficients& coefficients, const char* old, char* out,
+               int64_t count) {
+    const DType compute = plan_.compute_type;
+    char* last = compute == plan_.destination_type ? out : computed_;
+    if (scales_) {
+      // `old` may be the destination itself.
+      char* scaled = old != nullptr ? computed_ : last;
+      simd::Scale(plan_.arithmetic, read_as_, x, coefficients, scaled, count);
+      x = scaled;
+    }
+    if (old != nullptr) {
+      simd::Accumulate(compute, x, plan_.factor, old, last, count);
+      x = last;
+    }
+    if (x == out) return;
+    simd::Cast(plan_.arithmetic == Arithmetic::kCast ? read_as_ : compute, x,
+               plan_.destination_type, out, count, plan_.cast);
+  }
+
+  const ReorderPlan& plan_;
+  const KernelArgs& args_;
+  const simd::Stores stores_;
+  const bool scales_;
+  const DType read_as_;
+  TileReader source_;
+  TileReader scale_;
+  TileReader shift_;
+  TileReader old_;
+  TileWriter writer_;
+  alignas(64) char computed_[kTileBytes];
+  alignas(64) char results_[kTileBytes];
+};
+
+}  // namespace
+
+const char* Run(const ReorderPlan& plan, const KernelArgs& args, Context& context) {
+  const Loop<3>& loop = plan.loop;
+  const int source_bytes = ElementBytes(plan.source_type);
+  const int destination_bytes = ElementBytes(plan.destination_type);
+  const int compute_bytes =
+      plan.arithmetic == Arithmetic::kCast ? 1 : ElementBytes(plan.compute_type);
+  const Tiling tiling =
+      ElementwiseTiling(loop.rank, loop.sizes, {loop.strides[kSource]},
+                        std::max({source_bytes, destination_bytes, compute_bytes}));
+  // A destination that is read first is in the cache already.
+  const simd::Stores stores = args.in[3] == args.out[0]
+                                  ? simd::Stores::kCached
+                                  : StoresFor(loop.Count() * destination_bytes);
+
+  const int64_t tile_bytes = tiling.tile_elements() * (source_bytes + destination_bytes);
+  context.ParallelFor(tiling.count(), tile_bytes, [&](int64_t begin, int64_t end) {
+    if (OnlyMoves(plan)) {
+      MoveTiles(plan, args, tiling, begin, end, stores);
+    } else {
+      Converter converter(plan, args, stores);
+      tiling.ForEach(begin, end, [&](const Tile& tile) { converter.Convert(tile); });
+    }
+    simd::FinishStores(stores);
+  });
+  return OnlyMoves(plan) ? "simd.move" : "simd.convert";
+}
+
+}  // namespace tensormill::cpu

@@ -1,0 +1,278 @@
+// Scatter, with no atomics, so that the bits never depend on timing.
+//
+// Large data is shared out by rows and columns: every thread reads all slots, and applies in order
+// the updates that fall in its share. Small data is copied instead: every thread applies its part
+// of the updates to its own copy, and the copies are then combined in order.
+//
+// float16 and bfloat16 are combined in a float32 copy of the data, or, if few rows are touched,
+// one row at a time after sorting the updates by slot.
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+#include <numeric>
+
+#include "kernels/core/convert.h"
+#include "kernels/cpu/ops.h"
+#include "kernels/cpu/simd/cast.h"
+#include "kernels/cpu/simd/combine.h"
+#include "kernels/cpu/simd/slots.h"
+#include "kernels/cpu/tile_io.h"
+
+namespace tensormill::cpu {
+namespace {
+
+constexpr int64_t kBatch = 2048;
+constexpr int64_t kWidenedElements = kTileBytes / sizeof(float);
+constexpr int64_t kMinColumnShareBytes = 1024;
+constexpr int64_t kMaxCopiedBytes = 1 << 20;
+constexpr int64_t kPollBytes = 1 << 20;
+// What it costs to reach a row at all, as bytes moved.
+constexpr int64_t kRowCostBytes = 32;
+
+constexpr auto kInOrder = [] {
+  std::array<uint32_t, kBatch> picks{};
+  std::iota(picks.begin(), picks.end(), 0);
+  return picks;
+}();
+
+struct Range {
+  static Range Part(int64_t count, int64_t parts, int64_t index) {
+    return {PartBegin(count, parts, index), PartBegin(count, parts, index + 1)};
+  }
+  int64_t size() const { return end - begin; }
+
+  int64_t begin;
+  int64_t end;
+};
+
+struct Layout {
+  Layout(const ScatterPlan& plan, int threads) : elements(plan.rows * plan.row_length) {
+    const bool half = IsFloat(plan.type) && ElementBytes(plan.type) == 2;
+    widened = half && plan.kind != ScatterKind::kNone;
+    type = widened ? DType::kFloat32 : plan.type;
+    sorted = widened && plan.count < elements / 2 / (plan.row_length + 64);
+    const int64_t row_bytes = plan.row_length * ElementBytes(type);
+    data_bytes = RoundUp(plan.rows * row_bytes, 64);
+    work_bytes = plan.count * (2 * row_bytes + kRowCostBytes);
+    // Kernels number the rows of a share in 32 bits.
+    row_shares = CeilDiv(plan.rows, UINT32_MAX);
+    if (work_bytes < 2 * kMinParallelBytes) return;
+
+    if (plan.kind != ScatterKind::kNone && data_bytes <= kMaxCopiedBytes && !sorted) {
+      copies = std::clamp<int64_t>(plan.count / plan.rows / 4, 1, threads);
+      if (2 * copies > threads) return;
+      copies = 1;
+    }
+    column_shares = std::clamp<int64_t>(row_bytes / kMinColumnShareBytes, 1, threads);
+    row_shares = std::max(row_shares, std::min(threads / column_shares, plan.rows));
+  }
+
+  int64_t elements;
+  DType type;  // that is combined
+  bool widened;
+  bool sorted;
+  int64_t data_bytes;  // in `type`
+  int64_t work_bytes;
+  int64_t copies = 1;  // the data itself is the first
+  int64_t row_shares;
+  int64_t column_shares = 1;
+};
+
+class Scatterer {
+ public:
+  Scatterer(const ScatterPlan& plan, const KernelArgs& args, const Layout& layout)
+      : plan_(plan),
+        args_(args),
+        layout_(layout),
+        combine_(simd::PickCombine(plan.kind, layout.type)) {}
+
+  // Applies the updates that fall in `rows`.
+  void Apply(Range updates, Range rows, Range columns, char* data, Context& context) {
+    const int64_t bytes = ElementBytes(layout_.type);
+    data += (rows.begin * plan_.row_length + columns.begin) * bytes;
+    const int64_t most = std::clamp<int64_t>(kPollBytes / (columns.size() * bytes), 1, kBatch);
+    for (int64_t first = updates.begin; first < updates.end; first += most) {
+      if (first != updates.begin && context.ShouldStop()) return;
+      simd::Updates batch = UpdatesAt(first, std::min(most, updates.end - first), columns);
+      const void* slots =
+          static_cast<const char*>(args_.in[0]) + first * ElementBytes(plan_.slot_type);
+      batch.rows = static_cast<const uint32_t*>(slots);
+      if (rows.size() != plan_.rows || plan_.slot_type != DType::kUInt32) {
+        batch.count = simd::PickSlots(slots, plan_.slot_type, batch.count, rows.begin, rows.size(),
+                                      rows_, picks_);
+        batch.rows = rows_;
+        batch.picks = picks_;
+      }
+      if (layout_.widened) {
+        CombineWidened(batch, data);
+      } else {
+        combine_(batch, data, plan_.row_length);
+      }
+    }
+  }
+
+  // Applies the updates listed in `order`, which all have one slot.
+  void ApplyToOneRow(int64_t slot, const int64_t* order, int64_t count) {
+    alignas(64) float row[kWidenedElements];
+    for (int64_t first = 0; first < plan_.row_length; first += kWidenedElements) {
+      const Range columns{first, std::min(first + kWidenedElements, plan_.row_length)};
+      auto* place = static_cast<uint16_t*>(args_.out[0]) + slot * plan_.row_length + first;
+      simd::Cast(plan_.type, place, DType::kFloat32, row, columns.size());
+      for (int64_t i = 0; i < count; ++i) {
+        CombineWidened(UpdatesAt(order[i], 1, columns), reinterpret_cast<char*>(row));
+      }
+      simd::Cast(DType::kFloat32, row, plan_.type, place, columns.size());
+    }
+  }
+
+ private:
+  simd::Updates UpdatesAt(int64_t first, int64_t count, Range columns) const {
+    const int64_t offset = first * plan_.update_stride + columns.begin * plan_.element_stride;
+    return {.rows = kInOrder.data(),
+            .picks = kInOrder.data(),
+            .count = count,
+            .values = static_cast<const char*>(args_.in[1]) + offset * ElementBytes(plan_.type),
+            .length = columns.size(),
+            .update_stride = plan_.update_stride,
+            .element_stride = plan_.element_stride};
+  }
+
+  void CombineWidened(const simd::Updates& batch, char* data) {
+    alignas(64) uint16_t halves[kWidenedElements];
+    alignas(64) float floats[kWidenedElements];
+    for (int64_t column = 0; column < batch.length; column += kWidenedElements) {
+      const int64_t length = std::min(kWidenedElements, batch.length - column);
+      const char* values = batch.values + column * batch.element_stride * 2;
+      const int64_t most = std::min(kWidenedElements / length, kBatch);
+      for (int64_t first = 0; first < batch.count; first += most) {
+        const int64_t count = std::min(most, batch.count - first);
+        const simd::Places places{batch.picks + first, DType::kUInt32, count,
+                                  batch.update_stride * 2};
+        const int64_t run = batch.element_stride == 1 ? length : 1;
+        for (int64_t j = 0; j < length; j += run) {
+          simd::GatherRuns(values + j * batch.element_stride * 2, places, run * 2,
+                           reinterpret_cast<char*>(halves + j), length * 2);
+        }
+        simd::Cast(plan_.type, halves, DType::kFloat32, floats, count * length);
+        combine_({batch.rows + first, kInOrder.data(), count, reinterpret_cast<const char*>(floats),
+                  length, length, 1},
+                 data + column * sizeof(float), plan_.row_length);
+      }
+    }
+  }
+
+  const ScatterPlan& plan_;
+  const KernelArgs& args_;
+  const Layout& layout_;
+  const simd::Combine combine_;
+  alignas(64) uint32_t rows_[kBatch + simd::kPickSlack];
+  alignas(64) uint32_t picks_[kBatch + simd::kPickSlack];
+};
+
+// Fills `data` with the value that changes nothing that it is combined with.
+void FillWithIdentity(ScatterKind kind, DType type, char* data, int64_t count) {
+  double identity = kind == ScatterKind::kAdd ? -0.0 : 1.0;
+  if (kind == ScatterKind::kMin) identity = INFINITY;
+  if (kind == ScatterKind::kMax) identity = -INFINITY;
+  alignas(8) char element[8];
+  StoreAs(type, element, 0, identity);
+  Box box(ElementBytes(type));
+  box.Add(count, 0, 1);
+  box.Copy(element, data);
+}
+
+void ScatterIntoCopies(const ScatterPlan& plan, const KernelArgs& args, const Layout& layout,
+                       char* data, char* copies, Context& context) {
+  const auto copy = [&](int64_t index) {
+    return index == 0 ? data : copies + (index - 1) * layout.data_bytes;
+  };
+  context.ParallelFor(layout.copies, layout.work_bytes / layout.copies,
+                      [&](int64_t i, int64_t end) {
+                        for (; i < end; ++i) {
+                          if (i > 0)
+                            FillWithIdentity(plan.kind, layout.type, copy(i), layout.elements);
+                          Scatterer(plan, args, layout)
+                              .Apply(Range::Part(plan.count, layout.copies, i), {0, plan.rows},
+                                     {0, plan.row_length}, copy(i), context);
+                        }
+                      });
+  if (context.stopped()) return;
+  const int64_t bytes = ElementBytes(layout.type);
+  const simd::Combine combine = simd::PickCombine(plan.kind, layout.type);
+  context.ParallelFor(layout.elements, layout.copies * bytes, [&](int64_t begin, int64_t end) {
+    for (int64_t i = 1; i < layout.copies; ++i) {
+      combine({kInOrder.data(), kInOrder.data(), 1, copy(i) + begin * bytes, end - begin, 0, 1},
+              data + begin * bytes, 0);
+    }
+  });
+}
+
+void ScatterIntoShares(const ScatterPlan& plan, const KernelArgs& args, const Layout& layout,
+                       char* data, Context& context) {
+  const int64_t shares = layout.row_shares * layout.column_shares;
+  context.ParallelFor(shares, layout.work_bytes / shares + 1, [&](int64_t i, int64_t end) {
+    for (; i < end; ++i) {
+      Scatterer(plan, args, layout)
+          .Apply({0, plan.count}, Range::Part(plan.rows, layout.row_shares, i % layout.row_shares),
+                 Range::Part(plan.row_length, layout.column_shares, i / layout.row_shares), data,
+                 context);
+    }
+  });
+}
+
+void ScatterSorted(const ScatterPlan& plan, const KernelArgs& args, const Layout& layout,
+                   Context& context) {
+  const auto slot = [&](int64_t i) { return LoadAs<int64_t>(plan.slot_type, args.in[0], i); };
+  auto* order = reinterpret_cast<int64_t*>(context.workspace());
+  std::iota(order, order + plan.count, 0);
+  std::sort(order, order + plan.count,
+            [&](int64_t a, int64_t b) { return std::pair(slot(a), a) < std::pair(slot(b), b); });
+  // A row belongs to the task that holds its first update.
+  context.ParallelFor(plan.count, plan.row_length * 8 + 512, [&](int64_t i, int64_t end) {
+    Scatterer scatterer(plan, args, layout);
+    while (i > 0 && i < end && slot(order[i]) == slot(order[i - 1])) ++i;
+    while (i < end) {
+      const int64_t first = i;
+      while (i < plan.count && slot(order[i]) == slot(order[first])) ++i;
+      scatterer.ApplyToOneRow(slot(order[first]), order + first, i - first);
+    }
+  });
+}
+
+void CastAll(DType from, const char* source, DType to, char* destination, int64_t count,
+             Context& context) {
+  context.ParallelFor(count, 6, [&](int64_t begin, int64_t end) {
+    simd::Cast(from, source + begin * ElementBytes(from), to,
+               destination + begin * ElementBytes(to), end - begin);
+  });
+}
+
+}  // namespace
+
+int64_t WorkspaceBytes(const ScatterPlan& plan, int threads) {
+  const Layout layout(plan, threads);
+  if (layout.sorted) return plan.count * 8;
+  return (layout.copies - (layout.widened ? 0 : 1)) * layout.data_bytes;
+}
+
+const char* Run(const ScatterPlan& plan, const KernelArgs& args, Context& context) {
+  const Layout layout(plan, context.threads());
+  if (layout.sorted) {
+    ScatterSorted(plan, args, layout, context);
+    return "simd.scatter_sorted";
+  }
+  char* output = static_cast<char*>(args.out[0]);
+  char* data = layout.widened ? context.workspace() : output;
+  if (layout.widened) CastAll(plan.type, output, layout.type, data, layout.elements, context);
+  if (layout.copies > 1) {
+    char* copies = context.workspace() + (layout.widened ? layout.data_bytes : 0);
+    ScatterIntoCopies(plan, args, layout, data, copies, context);
+  } else {
+    ScatterIntoShares(plan, args, layout, data, context);
+  }
+  if (layout.widened) CastAll(layout.type, data, plan.type, output, layout.elements, context);
+  return layout.copies > 1 ? "simd.scatter_copies" : "simd.scatter_shares";
+}
+
+}  // namespace tensormill::cpu

@@ -1,0 +1,36 @@
+// Elementwise arithmetic on dense arrays. An output may be an input of the same type.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/core/dtype.h"
+#include "kernels/core/kinds.h"
+#include "kernels/core/plans.h"
+
+namespace tensormill::cpu::simd {
+
+// For uint8, uint64, the signed integers, float32 and float64. Integers wrap, and comparisons
+// give bools.
+void Map(MapKind kind, DType type, const void* a, const void* b, void* out, int64_t count);
+
+struct Coefficients {
+  const void* scale;
+  const void* shift;
+  bool uniform;  // one of each, instead of one for each element
+};
+
+// Whether Scale takes `source` and gives `compute`.
+constexpr bool ScalesFrom(DType source, DType compute) {
+  return source == compute || (source == DType::kUInt8 && compute == DType::kFloat32);
+}
+// The kinds of arithmetic that have a scale and a shift.
+void Scale(ReorderPlan::Arithmetic kind, DType source, const void* x,
+           const Coefficients& coefficients, void* out, int64_t count);
+
+// x + factor * old, for float32 and float64.
+void Accumulate(DType type, const void* x, double factor, const void* old, void* out,
+                int64_t count);
+
+void SquareRoots(double* values, int64_t count);
+
+}  // namespace tensormill::cpu::simd

@@ -1,0 +1,107 @@
+#include "kernels/cpu/simd/combine.h"
+
+#include <algorithm>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/simd/combine.cc"
+#include "hwy/foreach_target.h"
+// These are read once for each target.
+#include "kernels/cpu/simd/lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tensormill::cpu::simd::HWY_NAMESPACE {
+namespace {
+
+template <ScatterKind kKind, typename T>
+HWY_INLINE T Combined(T old, T update) {
+  using W = Wrapping<T>;
+  if constexpr (kKind == ScatterKind::kAdd) return static_cast<W>(old) + static_cast<W>(update);
+  if constexpr (kKind == ScatterKind::kMul) return static_cast<W>(old) * static_cast<W>(update);
+  if constexpr (kKind == ScatterKind::kMin) return Smaller(old, update);
+  if constexpr (kKind == ScatterKind::kMax) return Larger(old, update);
+  return update;
+}
+
+template <ScatterKind kKind, typename T>
+void CombineAs(const Updates& given, char* bytes, int64_t row_stride) {
+  const Updates updates = given;
+  auto* data = reinterpret_cast<T*>(bytes);
+  const auto* values = reinterpret_cast<const T*>(updates.values);
+  const int64_t last = updates.count - 1;
+  if (updates.length == 1) {
+    constexpr int64_t kAhead = 48;
+    for (int64_t i = 0; i <= last; ++i) {
+      __builtin_prefetch(data + updates.rows[std::min(i + kAhead, last)] * row_stride);
+      T& place = data[updates.rows[i] * row_stride];
+      place = Combined<kKind>(place, values[updates.picks[i] * updates.update_stride]);
+    }
+    return;
+  }
+
+  constexpr int64_t kAhead = 8;
+  constexpr int64_t kLine = 64 / sizeof(T);
+  const int64_t fetched = std::min(updates.length, 8 * kLine);
+  for (int64_t i = 0; i <= last; ++i) {
+    const int64_t next = std::min(i + kAhead, last);
+    for (int64_t j = 0; j < fetched; j += kLine) {
+      __builtin_prefetch(data + updates.rows[next] * row_stride + j);
+      __builtin_prefetch(values + updates.picks[next] * updates.update_stride +
+                         j * updates.element_stride);
+    }
+    T* row = data + updates.rows[i] * row_stride;
+    const T* update = values + updates.picks[i] * updates.update_stride;
+    if (updates.element_stride == 1) {
+#pragma omp simd
+      for (int64_t j = 0; j < updates.length; ++j) row[j] = Combined<kKind>(row[j], update[j]);
+    } else {
+      for (int64_t j = 0; j < updates.length; ++j) {
+        row[j] = Combined<kKind>(row[j], update[j * updates.element_stride]);
+      }
+    }
+  }
+}
+
+// Only an order needs to know a sign.
+template <ScatterKind kKind>
+Combine PickType(DType type) {
+  const auto pick = [](auto zero) HWY_ATTR { return Combine{CombineAs<kKind, decltype(zero)>}; };
+  if constexpr (kKind == ScatterKind::kMin || kKind == ScatterKind::kMax) {
+    return WithNumber(type, pick);
+  } else {
+    if constexpr (kKind != ScatterKind::kNone) {
+      if (IsFloat(type)) return type == DType::kFloat32 ? pick(float{}) : pick(double{});
+    }
+    return WithWidth(ElementBytes(type), pick);
+  }
+}
+
+Combine PickCombineOn(ScatterKind kind, DType type) {
+  switch (kind) {
+    case ScatterKind::kAdd:
+      return PickType<ScatterKind::kAdd>(type);
+    case ScatterKind::kMul:
+      return PickType<ScatterKind::kMul>(type);
+    case ScatterKind::kMin:
+      return PickType<ScatterKind::kMin>(type);
+    case ScatterKind::kMax:
+      return PickType<ScatterKind::kMax>(type);
+    default:
+      return PickType<ScatterKind::kNone>(type);
+  }
+}
+
+}  // namespace
+}  // namespace tensormill::cpu::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tensormill::cpu::simd {
+
+HWY_EXPORT(PickCombineOn);
+
+Combine PickCombine(ScatterKind kind, DType type) {
+  return HWY_DYNAMIC_DISPATCH(PickCombineOn)(kind, type);
+}
+
+}  // namespace tensormill::cpu::simd
+#endif

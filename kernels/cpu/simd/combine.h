@@ -1,0 +1,27 @@
+// Scatter's inner loops.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/core/dtype.h"
+#include "kernels/core/kinds.h"
+
+namespace tensormill::cpu::simd {
+
+// For each i in order, update picks[i] goes into row rows[i]. Strides are in elements.
+struct Updates {
+  const uint32_t* rows;
+  const uint32_t* picks;
+  int64_t count;
+  const char* values;
+  int64_t length;
+  int64_t update_stride;
+  int64_t element_stride;
+};
+
+using Combine = void (*)(const Updates& updates, char* data, int64_t row_stride);
+
+// float16 and bfloat16 allow only kNone.
+Combine PickCombine(ScatterKind kind, DType type);
+
+}  // namespace tensormill::cpu::simd

@@ -1,0 +1,177 @@
+// Folds that find where the largest key is. A row is only searched for its largest key, block by
+// block, and then the best block is read again. Columns carry their row numbers along.
+#include <algorithm>
+#include <cstring>
+
+#include "kernels/cpu/simd/fold.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/simd/search.cc"
+#include "hwy/foreach_target.h"
+// These are read once for each target.
+#include "kernels/cpu/simd/fold-inl.h"
+#include "kernels/cpu/simd/keys-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tensormill::cpu::simd::HWY_NAMESPACE {
+namespace {
+
+template <typename Keys>
+struct Matching : Keys {
+  using Key = typename Keys::Lane;
+
+  explicit Matching(const Fold& fold)
+      : Keys(fold),
+        low(Splat<Key>(fold.keys.low)),
+        high(Splat<Key>(fold.keys.high)),
+        inside(Splat<Key>(fold.keys.outside ? Keys::kIdentity : Keys::kTop)) {}
+
+  HWY_INLINE Vec<Key> Term(const Key* from, int64_t) const {
+    const Vec<Key> key = Keys::Term(from, 0);
+    return inside ^ hn::VecFromMask(Tag<Key>(), hn::Or(key<low, key> high));
+  }
+
+  Vec<Key> low;
+  Vec<Key> high;
+  Vec<Key> inside;
+};
+
+// The first or last position in [begin, end) that has `key`; `begin` if the input has changed.
+template <typename Op, typename Key>
+HWY_INLINE int64_t Find(const Op& op, const Key* x, int64_t begin, int64_t end, Key key,
+                        bool last) {
+  constexpr int64_t kN = kLanes<Key>;
+  const Tag<Key> d;
+  const auto in_row = hn::FirstN(d, std::min(end, kN));
+  const int64_t final_start = std::max<int64_t>(end - kN, 0);
+  for (int64_t done = 0; done < end - begin; done += kN) {
+    const int64_t at =
+        last ? std::max<int64_t>(final_start - done, 0) : std::min(begin + done, final_start);
+    const auto found = hn::And(op.Term(x + at, 0) == Splat(key), in_row);
+    if (hn::AllFalse(d, found)) continue;
+    uint64_t bits = 0;
+    hn::StoreMaskBits(d, found, reinterpret_cast<uint8_t*>(&bits));
+    return at + (last ? 63 - __builtin_clzll(bits) : __builtin_ctzll(bits));
+  }
+  return begin;
+}
+
+template <typename Op>
+void SearchRows(const Fold& fold, const Matrix& given, int64_t position, States states) {
+  using Key = typename Op::Lane;
+  constexpr int64_t kBlock = 32 * kLanes<Key>;
+  const Op op(fold);
+  const Matrix matrix = given;
+  const bool last = fold.last_tie;
+  for (int64_t row = 0; row < matrix.rows; ++row) {
+    const Key* x = RowOf<Op>(matrix, row);
+    Key best = Op::kIdentity;
+    int64_t best_block = 0;
+    for (int64_t i = 0; i < matrix.length && (last || best != Op::kTop); i += kBlock) {
+      const Key key = FoldSpan(op, x, i, std::min(i + kBlock, matrix.length));
+      best_block = key > best || (last && key == best) ? i : best_block;
+      best = std::max(best, key);
+    }
+    const int64_t end = std::min(best_block + kBlock, matrix.length);
+    states.As<Key>()[row] = best;
+    states.As<int64_t>(1)[row] = position + Find(op, x, best_block, end, best, last);
+  }
+}
+
+template <typename Key>
+void StoreColumns(const Key* keys, const Key* rows, int64_t count, int64_t first, bool backwards,
+                  States states) {
+  std::memcpy(states.planes[0], keys, count * sizeof(Key));
+  auto* positions = states.As<int64_t>(1);
+  const int64_t sign = backwards ? -1 : 0;
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) {
+    positions[i] = first + ((static_cast<std::make_unsigned_t<Key>>(rows[i]) ^ sign) - sign);
+  }
+}
+
+template <typename Op>
+void SearchColumns(const Fold& fold, const Matrix& given, int64_t position, States states) {
+  using Key = typename Op::Lane;
+  const Op op(fold);
+  Matrix matrix = given;
+  if (fold.last_tie) {  // The first tie, going backwards.
+    position += matrix.rows - 1;
+    matrix.data += (matrix.rows - 1) * matrix.stride_bytes;
+    matrix.stride_bytes = -matrix.stride_bytes;
+  }
+  ColumnLanes<Key> keys(matrix.length, Op::kIdentity);
+  ColumnLanes<Key> rows(matrix.length, 0);
+  const int64_t last = keys.ColumnOf(matrix.length);
+  for (int64_t row = 0; row < matrix.rows; row += 4) {
+    // Seeing the last row again changes nothing.
+    const Key* x[4];
+    Vec<Key> numbers[4];
+    for (int i = 0; i < 4; ++i) {
+      const int64_t number = std::min(row + i, matrix.rows - 1);
+      x[i] = RowOf<Op>(matrix, number);
+      numbers[i] = Splat(static_cast<Key>(number));
+    }
+    for (int64_t slot = 0; slot < matrix.length; slot += kLanes<Key>) {
+      const int64_t at = std::min(slot, last);
+      Vec<Key> best = keys.Get(slot);
+      Vec<Key> where = rows.Get(slot);
+#pragma GCC unroll 4
+      for (int i = 0; i < 4; ++i) {
+        const Vec<Key> key = op.Term(x[i] + at, 0);
+        where = hn::IfThenElse(key > best, numbers[i], where);
+        best = hn::Max(best, key);
+      }
+      keys.Set(slot, best);
+      rows.Set(slot, where);
+    }
+  }
+  StoreColumns(keys.Close(), rows.Close(), matrix.length, position, fold.last_tie, states);
+}
+
+template <typename Key>
+void MergeSearches(const Fold& fold, States states, States later, int64_t count) {
+  auto* keys = states.As<Key>();
+  auto* positions = states.As<int64_t>(1);
+  const auto* later_keys = later.As<Key>();
+  const auto* later_positions = later.As<int64_t>(1);
+  const int64_t on_ties = fold.last_tie ? -1 : 0;
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t taken = later_keys[i] > keys[i] ? -1 : later_keys[i] == keys[i] ? on_ties : 0;
+    positions[i] = (later_positions[i] & taken) | (positions[i] & ~taken);
+    keys[i] = Larger(keys[i], later_keys[i]);
+  }
+}
+
+template <typename Op>
+Fold SearchOf(DType type) {
+  using Key = typename Op::Lane;
+  return {type, {sizeof(Key), 8}, SearchRows<Op>, SearchColumns<Op>, MergeSearches<Key>};
+}
+
+Fold LargestKeyPositionFoldOn(const KeyRule& rule) {
+  return WithKeys<false>(rule, [&]<typename Op>(std::type_identity<Op>) HWY_ATTR {
+    return rule.matches ? SearchOf<Matching<Op>>(rule.type) : SearchOf<Op>(rule.type);
+  });
+}
+
+}  // namespace
+}  // namespace tensormill::cpu::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tensormill::cpu::simd {
+
+HWY_EXPORT(LargestKeyPositionFoldOn);
+
+Fold LargestKeyPositionFold(const KeyRule& keys, bool last_tie) {
+  Fold fold = HWY_DYNAMIC_DISPATCH(LargestKeyPositionFoldOn)(keys);
+  fold.has_positions = true;
+  fold.last_tie = last_tie;
+  fold.keys = keys;
+  return fold;
+}
+
+}  // namespace tensormill::cpu::simd
+#endif

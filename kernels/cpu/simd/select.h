@@ -1,0 +1,48 @@
+// Finds the positions of the k largest keys, best first.
+#pragma once
+
+#include <cstdint>
+
+namespace tensormill::cpu::simd {
+
+inline constexpr int64_t kMaxColumnRanks = 32;
+
+// For each column of a dense (length, width) matrix, into a dense (k, width) one. Both need a
+// vector's room after their end.
+void RankColumns(const int32_t* keys, int64_t length, int64_t width, int64_t k, bool last_tie,
+                 int32_t* positions);
+
+// For one row. A candidate is one integer, made of a key and a position, so that no two are equal.
+class Selector {
+ public:
+  static constexpr int64_t kBlock = 2048;
+
+  static int64_t StorageBytes(bool wide, int64_t k, int64_t length);
+
+  // Keys and positions have 64 bits if `wide`, and else 32. `storage` is aligned to 64.
+  Selector(bool wide, int64_t k, bool last_tie, void* storage)
+      : wide_(wide), k_(k), last_tie_(last_tie), storage_(storage) {}
+
+  // At most kBlock keys, in an array with room for that many. Blocks that win ties come first.
+  void Offer(const void* keys, int64_t count, int64_t first_position);
+  // Takes the best k from the storage of a selector that has sorted them.
+  void AddWinners(const void* storage);
+
+  // Drops all but the best k, and puts those in order.
+  void Sort();
+  void ListPositions(int64_t first_rank, int64_t count, int64_t* positions) const;
+
+ private:
+  template <typename Key>
+  void OfferAs(const Key* keys, int64_t count, int64_t first_position);
+
+  bool wide_;
+  int64_t k_;
+  bool last_tie_;
+  void* storage_;
+  int64_t count_ = 0;
+  int64_t floor_ = INT64_MIN;  // no lower key can be among the best
+  bool settled_ = false;       // no key at all can be
+};
+
+}  // namespace tensormill::cpu::simd

@@ -1,0 +1,97 @@
+#include "kernels/cpu/simd/slots.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/simd/slots.cc"
+#include "hwy/foreach_target.h"
+// These are read once for each target.
+#include "kernels/cpu/simd/lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tensormill::cpu::simd::HWY_NAMESPACE {
+namespace {
+
+// Slot is unsigned, so that negative weights wrap.
+template <typename Index, typename Slot>
+bool MakeSlotsAs(const LocatePlan& plan, const Tuples& tuples, void* out) {
+  using Unsigned = std::make_unsigned_t<Index>;
+  auto* slots = static_cast<Slot*>(out);
+  const auto* starts = static_cast<const Slot*>(tuples.starts);
+  const int64_t count = tuples.count;
+  Slot first = tuples.first_slot;
+  if (plan.components == 0) {
+    for (int64_t i = 0; i < count; ++i) slots[i] = first + starts[i];
+  }
+  Index bad = 0;
+  for (int c = 0; c < plan.components; ++c, starts = slots, first = 0) {
+    const auto* indices = reinterpret_cast<const Index*>(tuples.indices) + c * count;
+    const auto size = static_cast<Unsigned>(plan.sizes[c]);
+    const Unsigned wrap = IsSigned(plan.index_type) ? size : 0;
+    const auto weight = static_cast<Slot>(plan.weights[c]);
+#pragma omp simd reduction(| : bad)
+    for (int64_t i = 0; i < count; ++i) {
+      const Unsigned index = static_cast<Unsigned>(indices[i]) + (indices[i] < 0 ? wrap : 0);
+      // Negative unless index is in [0, size).
+      const auto outside = static_cast<Index>(index | (size - 1 - index));
+      bad |= outside;
+      slots[i] = first + starts[i] + static_cast<Slot>(outside < 0 ? 0 : index) * weight;
+    }
+  }
+  return bad >= 0;
+}
+
+bool MakeSlotsOn(const LocatePlan& plan, const Tuples& tuples, void* slots) {
+  const bool narrow = tuples.type == DType::kInt32;
+  if (plan.slot_type == DType::kUInt32) {
+    return narrow ? MakeSlotsAs<int32_t, uint32_t>(plan, tuples, slots)
+                  : MakeSlotsAs<int64_t, uint32_t>(plan, tuples, slots);
+  }
+  return narrow ? MakeSlotsAs<int32_t, uint64_t>(plan, tuples, slots)
+                : MakeSlotsAs<int64_t, uint64_t>(plan, tuples, slots);
+}
+
+int64_t PickSlotsOn(const void* slots, DType type, int64_t count, int64_t first, int64_t size,
+                    uint32_t* rows, uint32_t* picks) {
+  const auto* narrow = static_cast<const uint32_t*>(slots);
+  int64_t picked = 0;
+  int64_t i = 0;
+  if (type == DType::kUInt32) {
+    const Tag<uint32_t> d;
+    constexpr int64_t kN = kLanes<uint32_t>;
+    Vec<uint32_t> positions = hn::Iota(d, 0);
+    for (; i + kN <= count; i += kN, positions += Splat<uint32_t>(kN)) {
+      const Vec<uint32_t> row = hn::LoadU(d, narrow + i) - Splat<uint32_t>(first);
+      const auto mine = row < Splat<uint32_t>(size);
+      hn::CompressStore(row, mine, d, rows + picked);
+      picked += hn::CompressStore(positions, mine, d, picks + picked);
+    }
+  }
+  for (; i < count; ++i) {
+    const int64_t slot = type == DType::kUInt32 ? narrow[i] : static_cast<const int64_t*>(slots)[i];
+    rows[picked] = slot - first;
+    picks[picked] = i;
+    picked += slot >= first && slot < first + size ? 1 : 0;
+  }
+  return picked;
+}
+
+}  // namespace
+}  // namespace tensormill::cpu::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tensormill::cpu::simd {
+
+HWY_EXPORT(MakeSlotsOn);
+HWY_EXPORT(PickSlotsOn);
+
+bool MakeSlots(const LocatePlan& plan, const Tuples& tuples, void* slots) {
+  return HWY_DYNAMIC_DISPATCH(MakeSlotsOn)(plan, tuples, slots);
+}
+
+int64_t PickSlots(const void* slots, DType type, int64_t count, int64_t first, int64_t size,
+                  uint32_t* rows, uint32_t* picks) {
+  return HWY_DYNAMIC_DISPATCH(PickSlotsOn)(slots, type, count, first, size, rows, picks);
+}
+
+}  // namespace tensormill::cpu::simd
+#endif

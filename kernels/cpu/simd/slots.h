@@ -1,0 +1,30 @@
+// Kernels that make slots from indices, and sort them out among threads.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/core/dtype.h"
+#include "kernels/core/plans.h"
+
+namespace tensormill::cpu::simd {
+
+struct Tuples {
+  const char* indices;  // dense (components, count)
+  DType type;           // int32, only if every size fits it, or int64
+  int64_t count;
+  // A tuple's slot before its indices count is first_slot + starts[i], in the plan's slot type.
+  const void* starts;
+  int64_t first_slot;
+};
+
+// Returns whether every index was in range.
+bool MakeSlots(const LocatePlan& plan, const Tuples& tuples, void* slots);
+
+// The entries that PickSlots may write past those it returns.
+inline constexpr int64_t kPickSlack = 16;
+
+// Lists the slots in [first, first + size), less `first`, and their positions. Returns how many.
+int64_t PickSlots(const void* slots, DType type, int64_t count, int64_t first, int64_t size,
+                  uint32_t* rows, uint32_t* picks);
+
+}  // namespace tensormill::cpu::simd

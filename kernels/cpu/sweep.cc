@@ -1,0 +1,252 @@
+#include "kernels/cpu/sweep.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+
+#include "kernels/cpu/simd/cast.h"
+
+namespace tensormill::cpu {
+namespace {
+
+using simd::kMaxFoldRows;
+using simd::kMaxFoldStates;
+using simd::kMaxVectorBytes;
+using simd::Matrix;
+using simd::States;
+
+constexpr int64_t kPackedBytes = 16 << 10;
+// A shorter row is cheaper to transpose than to fold across a vector's lanes.
+constexpr int64_t kLongRowElements = 32;
+// The least that is worth reading in place: in a row, and in a tile.
+constexpr int64_t kDirectRowBytes = 2 * kMaxVectorBytes;
+constexpr int64_t kDirectTileBytes = 2 << 10;
+constexpr int64_t kRowTileBytes = 64 << 10;
+// Narrow columns are laid side by side up to this width.
+constexpr int64_t kWidenedElements = 512;
+constexpr int64_t kItemsPerThread = 8;
+constexpr int64_t kPollBytes = 1 << 20;
+
+int64_t Distance(int64_t stride) { return stride == 0 ? INT64_MAX : std::abs(stride); }
+
+struct StateBuffer {
+  States states() { return {{planes[0], planes[1]}}; }
+
+  alignas(64) char planes[2][kMaxFoldStates * simd::kMaxStateBytes];
+};
+
+}  // namespace
+
+void Sweep::ChooseTiles(const Side& kept, int threads) {
+  const Side reduced{reduced_.Count(), reduced_.InnerSize(), reduced_.InnerStride(0)};
+  const int64_t bytes = std::max(ElementBytes(input_type_), ElementBytes(fold_.type));
+  const int64_t packed = kPackedBytes / bytes;
+  const int64_t items = threads == 1 ? 1 : kItemsPerThread * threads;
+  const auto in_place = [&](const Side& minor, const Side& major) {
+    return input_type_ == fold_.type && minor.inner_stride == 1 &&
+           minor.inner_size * bytes >= kDirectRowBytes &&
+           minor.inner_size * bytes >= kDirectTileBytes / major.inner_size;
+  };
+
+  const bool kept_inside =
+      kept.count > 1 && Distance(kept.inner_stride) < Distance(reduced.inner_stride);
+  const bool wide = kept.inner_size >= kLongRowElements;
+  const bool short_rows = reduced.count < (kept_inside ? 4 : 1) * kLongRowElements;
+  if (kept_inside && kept.inner_size <= kWidenedElements / 4 && !fold_.has_positions &&
+      input_type_ == fold_.type && kept.inner_stride == 1 &&
+      reduced.inner_stride == kept.inner_size &&
+      reduced.inner_size * kept.inner_size >= 16 * kWidenedElements) {
+    form_ = Form::kNarrowColumns;
+    kept_tiles_.Grow(kept.inner_size);
+    const int64_t side_by_side = std::bit_floor<uint64_t>(kWidenedElements / kept.inner_size);
+    reduced_tiles_.Grow(std::min(reduced.inner_size, side_by_side * kMaxFoldRows));
+  } else if ((kept_inside && wide) || (short_rows && kept.count > reduced.count)) {
+    form_ = Form::kColumns;
+    if (in_place(kept, reduced)) {
+      // Many rows can be cut into parts instead, which keeps each read long.
+      const int64_t share = reduced.count >= items * 64 ? kept.count : kept.count / items;
+      kept_tiles_.Grow(
+          std::min({kept.inner_size, kMaxFoldStates, std::max(share, kDirectTileBytes / bytes)}));
+      reduced_tiles_.Grow(std::min(reduced.inner_size, kMaxFoldRows));
+    } else {
+      kept_tiles_.Grow(
+          std::min(packed / std::min(reduced.count, kLongRowElements), kMaxFoldStates));
+      reduced_tiles_.Grow(std::min(packed / kept_tiles_.tile_elements(), kMaxFoldRows));
+    }
+  } else if (in_place(reduced, kept)) {
+    reduced_tiles_.Grow(std::min(reduced.inner_size, kRowTileBytes / bytes));
+    const int64_t rows = kRowTileBytes / bytes / reduced_tiles_.tile_elements();
+    kept_tiles_.Grow(std::min({kept.inner_size, rows, kMaxFoldRows}));
+  } else {
+    if (kept_inside) kept_tiles_.Grow(kept.inner_size);
+    reduced_tiles_.Grow(packed / kept_tiles_.tile_elements());
+    kept_tiles_.Grow(std::min(packed / reduced_tiles_.tile_elements(), kMaxFoldStates));
+  }
+
+  // A part is long enough that its states are small beside its input.
+  if (kept.count * reduced.count >= kMinParallelBytes / bytes) {
+    const int64_t most = std::min(reduced_tiles_.count(), reduced.count / 128);
+    parts_ = std::max<int64_t>(std::min(CeilDiv(items, kept_tiles_.count()), most), 1);
+  }
+}
+
+// Folds tiles on one thread.
+class Sweep::Worker {
+ public:
+  Worker(const Sweep& sweep, const void* input, Context& context)
+      : sweep_(sweep),
+        fold_(sweep.fold_),
+        input_(static_cast<const char*>(input)),
+        bytes_(ElementBytes(sweep.input_type_)),
+        context_(context) {}
+
+  // Sets `totals` to the fold of reduced tiles [begin, end). Returns false if the job is to stop.
+  bool Fold(const Tile& kept, int64_t begin, int64_t end, States totals) {
+    const Tiling& tiles = sweep_.reduced_tiles_;
+    Tile reduced = tiles.At(begin);
+    int64_t position = 0;
+    for (int axis = 0; axis < reduced.rank; ++axis) {
+      position = position * sweep_.reduced_.sizes[axis] + reduced.origin[axis];
+    }
+    const char* first = input_ + kept.Offset(sweep_.kept_strides_) * bytes_;
+    for (int64_t index = begin; index < end; ++index, tiles.Advance(reduced)) {
+      const States states = index == begin ? totals : partial_.states();
+      const char* data = first + reduced.Offset(reduced_strides()) * bytes_;
+      if (sweep_.form_ == Form::kNarrowColumns) {
+        FoldNarrowColumns(data, kept, reduced, states);
+      } else {
+        FoldTile(sweep_.form_, data, kept, reduced, position, states);
+      }
+      if (index != begin) fold_.merge(fold_, totals, states, kept.count);
+      position += reduced.count;
+      unpolled_bytes_ += kept.count * reduced.count * bytes_;
+      if (unpolled_bytes_ < kPollBytes) continue;
+      unpolled_bytes_ = 0;
+      if (context_.ShouldStop()) return false;
+    }
+    return true;
+  }
+
+ private:
+  Strides reduced_strides() const { return sweep_.reduced_.strides[0]; }
+
+  void FoldTile(Form form, const char* data, const Tile& kept, const Tile& reduced,
+                int64_t position, States states) {
+    if (form == Form::kRows) {
+      const Matrix matrix = Read(data, kept, sweep_.kept_strides_, reduced, reduced_strides());
+      fold_.rows(fold_, matrix, position, states);
+    } else {
+      const Matrix matrix = Read(data, reduced, reduced_strides(), kept, sweep_.kept_strides_);
+      fold_.columns(fold_, matrix, position, states);
+    }
+  }
+
+  void FoldNarrowColumns(const char* data, const Tile& kept, Tile reduced, States states) {
+    const int64_t width = kept.count;
+    const int64_t side_by_side = std::bit_floor<uint64_t>(kWidenedElements / width);
+    const int64_t rows = reduced.count / side_by_side;
+    if (rows == 0) return FoldTile(Form::kRows, data, kept, reduced, 0, states);
+
+    const int64_t row_bytes = side_by_side * width * bytes_;
+    fold_.columns(fold_, {data, rows, side_by_side * width, row_bytes}, 0, states);
+    for (int64_t half = side_by_side / 2 * width; half >= width; half /= 2) {
+      fold_.merge(fold_, states, fold_.Skip(states, half), half);
+    }
+    reduced.sizes[reduced.rank - 1] = reduced.count %= side_by_side;
+    if (reduced.count == 0) return;
+    const States rest = fold_.Skip(states, width);
+    FoldTile(Form::kRows, data + rows * row_bytes, kept, reduced, 0, rest);
+    fold_.merge(fold_, states, rest, width);
+  }
+
+  // A matrix with a row for each element of `major`.
+  Matrix Read(const char* data, const Tile& major, Strides major_strides, const Tile& minor,
+              Strides minor_strides) {
+    Matrix matrix{data, major.count, minor.count, major_strides[major.rank - 1] * bytes_};
+    const int64_t row_bytes = minor.count * bytes_;
+    if (major.count != major.InnerSize() || !minor.IsDense(minor_strides) ||
+        row_bytes < kMaxVectorBytes) {
+      Box box(bytes_);
+      minor.AddPacking(minor_strides, 1, box);
+      major.AddPacking(major_strides, minor.count, box);
+      box.Copy(data, packed_);
+      matrix.data = packed_;
+      matrix.stride_bytes = row_bytes;
+    }
+    if (sweep_.input_type_ == fold_.type) return matrix;
+
+    const int64_t converted_row_bytes = minor.count * ElementBytes(fold_.type);
+    const int64_t rows_at_once = matrix.stride_bytes == row_bytes ? matrix.rows : 1;
+    for (int64_t row = 0; row < matrix.rows; row += rows_at_once) {
+      simd::Cast(sweep_.input_type_, matrix.data + row * matrix.stride_bytes, fold_.type,
+                 converted_ + row * converted_row_bytes, rows_at_once * minor.count);
+    }
+    return {converted_, matrix.rows, matrix.length, converted_row_bytes};
+  }
+
+  const Sweep& sweep_;
+  const simd::Fold& fold_;
+  const char* input_;
+  const int64_t bytes_;
+  Context& context_;
+  int64_t unpolled_bytes_ = 0;
+  StateBuffer partial_;
+  alignas(64) char packed_[kPackedBytes + kMaxVectorBytes];
+  alignas(64) char converted_[kPackedBytes + kMaxVectorBytes];
+};
+
+int64_t Sweep::PlaneBytes(int plane) const {
+  const int64_t states =
+      form_ == Form::kNarrowColumns ? kWidenedElements : kept_tiles_.tile_elements();
+  return RoundUp(states * fold_.state_bytes[plane], 64);
+}
+
+int64_t Sweep::WorkspaceBytes() const {
+  return parts_ == 1 ? 0 : kept_tiles_.count() * parts_ * (PlaneBytes(0) + PlaneBytes(1));
+}
+
+States Sweep::PartStates(char* workspace, int64_t item) const {
+  char* first = workspace + item * (PlaneBytes(0) + PlaneBytes(1));
+  return {{first, first + PlaneBytes(0)}};
+}
+
+void Sweep::Run(const void* input, Context& context, Finish finish) const {
+  const int64_t kept_count = kept_tiles_.count();
+  const int64_t reduced_count = reduced_tiles_.count();
+  const int64_t kept_elements = kept_tiles_.tile_elements();
+  const int64_t item_bytes =
+      kept_elements * (reduced_.Count() / parts_ * ElementBytes(input_type_) + 8);
+  if (parts_ == 1) {
+    return context.ParallelFor(kept_count, item_bytes, [&](int64_t begin, int64_t end) {
+      Worker worker(*this, input, context);
+      StateBuffer totals;
+      kept_tiles_.ForEach(begin, end, [&](const Tile& kept) {
+        if (worker.Fold(kept, 0, reduced_count, totals.states())) finish(kept, totals.states());
+      });
+    });
+  }
+
+  context.ParallelFor(kept_count * parts_, item_bytes, [&](int64_t begin, int64_t end) {
+    Worker worker(*this, input, context);
+    for (int64_t item = begin; item < end; ++item) {
+      const int64_t part = item / kept_count;
+      worker.Fold(kept_tiles_.At(item % kept_count), PartBegin(reduced_count, parts_, part),
+                  PartBegin(reduced_count, parts_, part + 1),
+                  PartStates(context.workspace(), item));
+    }
+  });
+  if (context.stopped()) return;
+  context.ParallelFor(kept_count, kept_elements * parts_ * 8, [&](int64_t begin, int64_t end) {
+    for (int64_t index = begin; index < end; ++index) {
+      const Tile kept = kept_tiles_.At(index);
+      const States totals = PartStates(context.workspace(), index);
+      for (int64_t part = 1; part < parts_; ++part) {
+        fold_.merge(fold_, totals, PartStates(context.workspace(), part * kept_count + index),
+                    kept.count);
+      }
+      finish(kept, totals);
+    }
+  });
+}
+
+}  // namespace tensormill::cpu
