@@ -89,7 +89,7 @@ class Mirror:
         reply = _schema.RunResponse(execution={"placement": "CPU", "device": "cpu"})
         x = elements(first)
         assert x.size == math.prod(first.shape)
-        for output in request.outputs:
+        for output in request.outputs or [_schema.message("Output")(name="copy")]:
             tensor = reply.outputs.add(name=output.name, shape=x.shape)
             tensor.dtype = _schema.dtype_code(x.dtype)
             if output.HasField("shared_memory"):

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import contextvars
+import functools
 import math
 import os
 import time
@@ -24,7 +25,7 @@ from tensormill._io import Io
 from tensormill._operands import Resident
 from tensormill._pool import Pool
 from tensormill._results import Execution, Record, Reply
-from tensormill._transfer import INLINE_BYTES, Program, Transfer
+from tensormill._transfer import INLINE_BYTES, Program, Transfer, with_all_outputs
 from tensormill._wire import Header, View
 
 _MAX_PLANS = 1024
@@ -65,6 +66,11 @@ class _Stream(Call):
     # Whether a request that may change a resident tensor has left, and its reply has not come.
     write_in_doubt = False
 
+    @functools.cached_property
+    def pipelines(self) -> dict[bytes, list[Header]]:
+        """The outputs of those that have been called. They change only when the server restarts."""
+        return {}
+
 
 def _is_volatile(program: Program) -> bool:
     """Whether the outputs' types depend on the server's state."""
@@ -82,7 +88,7 @@ def _plan_request(program: Program) -> bytes:
 
 def _may_return_much(program: Program) -> bool:
     """Whether it is worth a round trip, once, to learn the outputs' sizes."""
-    if program.outputs and not [None for _, out in program.outputs if out is None]:
+    if not [None for _, out in program.outputs if out is None]:
         return False
     size = 0
     for _, source in program.inputs:
@@ -191,6 +197,12 @@ class Engine:
         if self.pool is not None and stream.shares_memory is None:
             stream.shares_memory = await self._probe(stream, deadline, self.pool)
         pool = self.pool if stream.shares_memory else None
+
+        if program.pipeline:
+            if program.body not in stream.pipelines:
+                request = _plan_request(program._replace(outputs=()))
+                stream.pipelines[program.body] = await self._plan(stream, deadline, request)
+            program = with_all_outputs(program, stream.pipelines[program.body])
 
         planned: Sequence[Header] = ()
         if pool is not None and _may_return_much(program):

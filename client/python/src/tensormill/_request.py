@@ -166,4 +166,4 @@ async def bind(request: Request | str, inputs: Inputs, out: Outputs, plan: Plann
         raise InvalidArgumentError(f"out is a {type(out).__name__}, expected a dict by output name")
     if isinstance(request, Request):
         return await request._bind(inputs, out, plan)
-    return Program(_pipeline(request), _named(inputs), list(out.items()), list(out), pipeline=True)
+    return Program(_pipeline(request), _named(inputs), list(out.items()), pipeline=True)

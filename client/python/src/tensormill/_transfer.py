@@ -1,7 +1,7 @@
 """Chooses the way that each tensor of one request travels, and collects the results."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +28,22 @@ class Program(NamedTuple):
     outputs: Sequence[tuple[str, Destination]]
     labels: Sequence[str] = ()  # What the caller calls the outputs.
     pipeline: bool = False
+
+
+class Unasked(Resident):
+    """A resident tensor that a pipeline writes by itself, with the settings in its file."""
+
+
+def with_all_outputs(program: Program, declared: Sequence[Header]) -> Program:
+    """A call of a pipeline with each output that it declares, and not only those given an `out`."""
+    given = dict(program.outputs)
+    names = [header.name for header in declared]
+    if unknown := given.keys() - set(names):
+        raise InvalidArgumentError(f"out names {sorted(unknown)}, expected {names}")
+    outputs = [
+        (h.name, given.get(h.name, Unasked(h.resident) if h.resident else None)) for h in declared
+    ]
+    return program._replace(outputs=outputs, labels=names)
 
 
 def _wire_dtype(array: Array) -> np.dtype[Any]:
@@ -117,7 +133,8 @@ class Transfer:
             self.parts.append(_wire.typed_output(name, planned.shape, planned.dtype, view))
             return "shared", segment, planned
         if isinstance(out, Resident):
-            self.parts.append(_wire.resident_output(name, out))
+            if not isinstance(out, Unasked):
+                self.parts.append(_wire.resident_output(name, out))
             return "resident", None, None
         if not isinstance(out, np.ndarray) or not out.flags.writeable:
             given = "read-only" if isinstance(out, np.ndarray) else f"a {type(out).__name__}"
@@ -140,39 +157,28 @@ class Transfer:
     def collect(self, message: bytearray) -> Reply:
         """Raises the reply's error, if it has one."""
         tensors, others = _wire.split_reply(message)
-        names = self._labels
-        if not self._outputs:  # A pipeline chose its own.
-            headers = [_wire.read_tensor(tensor)[0] for tensor in tensors]
-            names = [header.name for header in headers]
-            self._outputs = [
-                (Resident(h.resident), "resident", None, None)
-                if h.resident
-                else (None, "inline", None, None)
-                for h in headers
-            ]
-        if len(tensors) != len(self._outputs):
-            raise InternalError(f"got {len(tensors)} outputs, expected {len(self._outputs)}")
         record = Record(others, self._input_routes, [output[1] for output in self._outputs])
-        results = [
-            self._result(tensor, record, *output)
-            for tensor, output in zip(tensors, self._outputs, strict=True)
-        ]
+        remaining = iter(tensors)
+        results = [self._result(remaining, record, *output) for output in self._outputs]
         if self._pool is not None:
             for segment in self._staged:
                 self._pool.give(segment)
-        return Reply(names, results, record)
+        return Reply(self._labels, results, record)
 
     def _result(
         self,
-        tensor: memoryview,
+        remaining: Iterator[memoryview],
         record: Record,
         out: Destination,
         route: Route,
         segment: Segment | None,
         planned: Header | None,
     ) -> Any:
+        tensor = None if isinstance(out, Unasked) else next(remaining, None)
         if isinstance(out, Resident):
             return record.residents()[out.name]
+        if tensor is None:
+            raise InternalError("the reply lacks an output")
         if out is None:
             if segment and planned and self._pool:
                 return self._pool.lend(segment, planned.shape, planned.dtype)

@@ -172,37 +172,29 @@ def split_reply(message: bytearray) -> tuple[list[memoryview], bytes]:
 
 
 class Header(NamedTuple):
-    """A Tensor of a reply, less its raw elements."""
+    """A Tensor of a reply, less its elements."""
 
     name: str
     shape: Shape
     dtype: np.dtype[Any]
-    resident: str | None  # Where it went.
-    values: Array | None
+    resident: str  # Where it went, if anywhere.
 
 
-def _parse_header(encoded: bytes) -> Header:
+@remembered
+def _header(encoded: bytes) -> Header:
     tensor = Tensor.FromString(encoded)
     dtype = _schema.numpy_dtype(tensor.dtype)
-    resident = tensor.resident.name if tensor.HasField("resident") else None
-    lists = [np.array(list(values), dtype) for _, values in tensor.values.ListFields()]
-    return Header(tensor.name, tuple(tensor.shape), dtype, resident, lists[0] if lists else None)
-
-
-_remembered_header = remembered(_parse_header)
+    return Header(tensor.name, tuple(tensor.shape), dtype, tensor.resident.name)
 
 
 def read_tensor(data: memoryview) -> tuple[Header, memoryview]:
     """The header and the raw elements of a Tensor."""
-    header, raw = None, data[:0]
     for tag, start, payload, end in _sized_fields(data):
         if tag == _RAW:
-            header, raw = bytes(data[:start]) + data[end:], data[payload:end]
-    header = bytes(data) if header is None else header
-    return (_remembered_header if len(header) < 256 else _parse_header)(header), raw
+            return _header(bytes(data[:start]) + data[end:]), data[payload:end]
+    return _header(bytes(data)), data[:0]
 
 
 def elements(header: Header, raw: memoryview) -> Array:
     """A view of what `read_tensor` gave, which may be misaligned."""
-    flat = np.frombuffer(raw, header.dtype) if header.values is None else header.values
-    return flat.reshape(header.shape)
+    return np.ndarray(header.shape, header.dtype, raw)
