@@ -100,7 +100,8 @@ class Ranker {
       int64_t group = 1;
       if (plan_.input_stride != 1) {
         const int64_t neighbours = plan_.rows.InnerSize() - row % plan_.rows.InnerSize();
-        group = std::min<int64_t>({end - row, neighbours, std::ssize(packed_) / bytes_ / plan_.length});
+        group =
+            std::min<int64_t>({end - row, neighbours, std::ssize(packed_) / bytes_ / plan_.length});
       }
       if (group > 1) {
         Box box(bytes_);

@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
-#include <limits>
+#include <functional>
 
 #include "hwy/contrib/sort/vqsort.h"
+#include "kernels/core/wide_integer.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/simd/select.cc"
@@ -108,12 +109,15 @@ HWY_EXPORT(RankColumnsOn);
 HWY_EXPORT(MarkOn);
 HWY_EXPORT(GroupPeaksOn);
 
-constexpr uint64_t kSignBit = uint64_t{1} << 63;
-
 template <typename T>
 void SortDescending(T* values, int64_t count) {
   thread_local const hwy::Sorter sorter;
   sorter(values, count, hwy::SortDescending());
+}
+
+// Highway's portable target cannot sort these.
+void SortDescending(Int128* values, int64_t count) {
+  std::sort(values, values + count, std::greater<>());
 }
 
 }  // namespace
@@ -155,12 +159,12 @@ void Selector::OfferAs(const Key* keys, int64_t count, int64_t first_position) {
   for (int64_t first = 0; first < count; first += 64) {
     for (uint64_t word = words[first / 64]; word != 0; word &= word - 1) {
       const int64_t i = first + std::countr_zero(word);
-      const auto key = static_cast<uint64_t>(keys[i]);
       const uint64_t rank = (first_position + i) ^ flips;
       if constexpr (sizeof(Key) == 8) {
-        static_cast<hwy::uint128_t*>(storage_)[next++] = {.lo = rank, .hi = key ^ kSignBit};
+        static_cast<Int128*>(storage_)[next++] = static_cast<Int128>(keys[i]) << 64 | rank;
       } else {
-        static_cast<int64_t*>(storage_)[next++] = key << 32 | static_cast<uint32_t>(rank);
+        static_cast<int64_t*>(storage_)[next++] =
+            int64_t{keys[i]} << 32 | static_cast<uint32_t>(rank);
       }
     }
   }
@@ -177,9 +181,9 @@ void Selector::AddWinners(const void* storage) {
 void Selector::Sort() {
   int64_t last_key = 0;
   if (wide_) {
-    auto* candidates = static_cast<hwy::uint128_t*>(storage_);
+    auto* candidates = static_cast<Int128*>(storage_);
     SortDescending(candidates, count_);
-    last_key = candidates[k_ - 1].hi ^ kSignBit;
+    last_key = static_cast<int64_t>(candidates[k_ - 1] >> 64);
   } else {
     auto* candidates = static_cast<int64_t*>(storage_);
     SortDescending(candidates, count_);
@@ -196,7 +200,7 @@ void Selector::ListPositions(int64_t first_rank, int64_t count, int64_t* positio
   for (int64_t i = 0; i < count; ++i) {
     positions[i] =
         wide_
-            ? static_cast<const hwy::uint128_t*>(storage_)[first_rank + i].lo ^ flips
+            ? static_cast<uint64_t>(static_cast<const Int128*>(storage_)[first_rank + i]) ^ flips
             : static_cast<uint32_t>(static_cast<const int64_t*>(storage_)[first_rank + i] ^ flips);
   }
 }
