@@ -1,1 +1,50 @@
 tensormill_library(gpu_loader SOURCES loader.cc PUBLIC tensormill::core PRIVATE ${CMAKE_DL_LIBS})
+
+include(modules.cmake)
+
+# The part of a module that knows no runtime.
+tensormill_gpu_objects(tensormill_gpu_host
+  device.cc health.cc memory_pool.cc module.cc run_job.cc staging.cc stream.cc)
+
+set(TENSORMILL_GPU_KERNELS
+  fold_shape.cc gather.cc index_reduce.cc locate.cc map.cc reduce.cc reorder.cc scatter.cc top_k.cc)
+list(TRANSFORM TENSORMILL_GPU_KERNELS PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/device/)
+set(TENSORMILL_GPU_KERNELS ${TENSORMILL_GPU_KERNELS} PARENT_SCOPE)
+
+find_program(TENSORMILL_HIPCC hipcc PATHS /opt/rocm/bin)
+find_program(TENSORMILL_NVCC nvcc PATHS /usr/local/cuda/bin)
+string(COMPARE NOTEQUAL ${TENSORMILL_HIPCC} TENSORMILL_HIPCC-NOTFOUND has_hipcc)
+string(COMPARE NOTEQUAL ${TENSORMILL_NVCC} TENSORMILL_NVCC-NOTFOUND has_nvcc)
+option(TENSORMILL_HIP "Build the module for AMD GPUs" ${has_hipcc})
+option(TENSORMILL_CUDA "Build the module for NVIDIA GPUs" ${has_nvcc})
+set(TENSORMILL_HIP_TARGETS "gfx90a;gfx1030" CACHE STRING "AMD GPUs to compile for")
+set(TENSORMILL_CUDA_ARCHS "90" CACHE STRING "NVIDIA compute capabilities to compile for")
+
+if(TENSORMILL_HIP)
+  find_program(TENSORMILL_HIPCC hipcc REQUIRED)
+  find_path(TENSORMILL_HIP_INCLUDE hip/hip_runtime_api.h PATHS /opt/rocm/include REQUIRED)
+  find_library(TENSORMILL_HIP_LIBRARY amdhip64 PATHS /opt/rocm/lib REQUIRED)
+  find_library(TENSORMILL_HSA_LIBRARY hsa-runtime64 PATHS /opt/rocm/lib REQUIRED)
+  list(TRANSFORM TENSORMILL_HIP_TARGETS PREPEND --offload-arch= OUTPUT_VARIABLE targets)
+  tensormill_gpu_vendor(hip
+    TARGETS ${TENSORMILL_HIP_TARGETS}
+    LIBRARIES ${TENSORMILL_HIP_LIBRARY} ${TENSORMILL_HSA_LIBRARY}
+    COMPILE ${CMAKE_COMMAND} -E env HIP_PLATFORM=amd ${TENSORMILL_HIPCC} -x hip ${targets}
+      -O2 -ffp-contract=off -fPIC -fvisibility=hidden -Wall $<$<BOOL:${TENSORMILL_WERROR}>:-Werror>)
+  target_compile_definitions(tensormill_hip_runtime PRIVATE __HIP_PLATFORM_AMD__)
+  target_include_directories(tensormill_hip_runtime SYSTEM PRIVATE ${TENSORMILL_HIP_INCLUDE})
+endif()
+
+if(TENSORMILL_CUDA)
+  find_program(TENSORMILL_NVCC nvcc REQUIRED)
+  set(CUDAToolkit_NVCC_EXECUTABLE ${TENSORMILL_NVCC})
+  find_package(CUDAToolkit REQUIRED)
+  # With PTX beside the machine code, the driver can compile the kernels for a newer card.
+  list(TRANSFORM TENSORMILL_CUDA_ARCHS REPLACE ".+"
+    "-gencode=arch=compute_\\0,code=[sm_\\0,compute_\\0]" OUTPUT_VARIABLE targets)
+  tensormill_gpu_vendor(cuda
+    TARGETS ${TENSORMILL_CUDA_ARCHS}
+    LIBRARIES CUDA::cudart_static
+    COMPILE ${TENSORMILL_NVCC} -x cu ${targets} -O2 -fmad=false -Xfatbin=-compress-all
+      -Xcompiler=-fPIC,-fvisibility=hidden $<$<BOOL:${TENSORMILL_WERROR}>:-Werror=all-warnings>)
+endif()

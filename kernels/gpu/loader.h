@@ -13,7 +13,7 @@ namespace tensormill::gpu {
 
 struct Options {
   int streams_per_device = 4;  // AMD GPUs have four hardware queues
-  // A device that takes longer than this over one job counts as hung, and leaves service.
+  // A device that keeps a job waiting this long at a stretch counts as hung, and leaves service.
   double hang_seconds = 30;
 };
 

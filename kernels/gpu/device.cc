@@ -1,0 +1,99 @@
+#include "kernels/gpu/device.h"
+
+#include <cstdlib>
+#include <utility>
+
+#include "kernels/gpu/run_job.h"
+
+namespace tensormill::gpu {
+
+Device::Device(int ordinal, const DeviceOptions& options, vendor::Properties properties)
+    : ordinal_(ordinal),
+      properties_(std::move(properties)),
+      health_(ordinal, options.hang_seconds),
+      memory_(health_, {.idle_limit_bytes = properties_.memory_bytes / 4,
+                        .exact_sizes = std::getenv("TENSORMILL_GPU_EXACT_SIZES") != nullptr}) {}
+
+std::unique_ptr<Device> Device::Open(int ordinal, const DeviceOptions& options,
+                                     std::string& error) {
+  vendor::Properties properties;
+  vendor::Status status = vendor::Describe(ordinal, properties);
+  if (!status.ok()) {
+    error = status.text;
+    return nullptr;
+  }
+  std::unique_ptr<Device> device(new Device(ordinal, options, properties));
+  const auto refuse = [&](const char* what) {
+    error = properties.description + what +
+            (device->health_.lost() ? device->health_.cause() : status.text);
+    return nullptr;
+  };
+  status = device->Enter();
+  for (int i = 0; status.ok() && i < options.streams; ++i) {
+    Stream& stream = *device->streams_.emplace_back(std::make_unique<Stream>(device->health_));
+    device->idle_streams_.push_back(&stream);
+    status = stream.Open();
+  }
+  if (!status.ok()) return refuse(" cannot be set up: ");
+  status = device->streams_.front()->Probe();
+  if (status.ok()) return device;
+  refuse(" cannot run a test kernel: ");
+  error += "; " + properties.advice;
+  return nullptr;
+}
+
+vendor::Status Device::Enter() {
+  if (!health_.lost()) {
+    const vendor::Status status = vendor::UseDevice(ordinal_);
+    if (status.ok()) return status;
+    health_.Lose(status.text);
+  }
+  return {vendor::Status::kFailed, "the device has left service"};
+}
+
+// When the device is lost, running jobs end and return their streams, which wakes the others.
+Stream& Device::TakeStream() {
+  std::unique_lock lock(mutex_);
+  stream_returned_.wait(lock, [this] { return !idle_streams_.empty(); });
+  Stream& stream = *idle_streams_.back();
+  idle_streams_.pop_back();
+  return stream;
+}
+
+void Device::ReturnStream(Stream& stream) {
+  const std::lock_guard lock(mutex_);
+  idle_streams_.push_back(&stream);
+  stream_returned_.notify_one();
+}
+
+JobReport Device::Run(const Job& job) {
+  Stream& stream = TakeStream();
+  const JobReport report =
+      Enter().ok() ? RunJob(job, {stream, memory_, health_, properties_.multiprocessors})
+                   : LostReport(health_);
+  ReturnStream(stream);
+  return report;
+}
+
+vendor::Status Device::Allocate(int64_t bytes, void*& data) {
+  TM_GPU_TRY(Enter());
+  return memory_.Allocate(bytes, data);
+}
+
+vendor::Status Device::Register(void* data, int64_t bytes, bool read_only) {
+  TM_GPU_TRY(Enter());
+  return vendor::RegisterHost(data, bytes, read_only);
+}
+
+void Device::Unregister(void* data) {
+  health_.CallBlocking([data] { vendor::UnregisterHost(data); });
+}
+
+DeviceUsage Device::usage() const {
+  const std::lock_guard lock(mutex_);
+  return {.streams_busy = static_cast<int>(streams_.size() - idle_streams_.size()),
+          .device_bytes = memory_.held_bytes(),
+          .pinned_bytes = std::ssize(streams_) * Stream::kPinnedBytes};
+}
+
+}  // namespace tensormill::gpu

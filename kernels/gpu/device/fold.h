@@ -1,0 +1,300 @@
+// The kernels that Reduce and IndexReduce share. Nothing is atomic, and the order of every merge
+// follows from the shape, so results repeat to the bit.
+//
+// An op supplies:
+//   Word, Term, Lane, State      a loaded element; what is accumulated; a thread's accumulator;
+//                                what threads merge
+//   kMaxSteps                    the most terms for one Lane
+//   Prepare<kBytes>(words, terms)
+//   Lane Start()
+//   Add(lane, term, step)        a lane's steps ascend
+//   State Close(lane, first, stride)    step s was at position first + s * stride
+//   State Merge(a, b)
+//   Finish(state, output)        `output` is a position in the kept loop
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/core/job.h"
+#include "kernels/gpu/device/fold_shape.h"
+#include "kernels/gpu/device/words.h"
+
+namespace tensormill::gpu {
+
+// kBytes is the width of the elements of a pack, or 0 for single elements of any width.
+template <typename Op, int kBytes>
+struct FoldKernel {
+  using Word = typename Op::Word;
+  using Term = typename Op::Term;
+  using State = typename Op::State;
+  static constexpr int kLanes = kBytes == 0 ? 1 : kChunkBytes / (kBytes == 0 ? 1 : kBytes);
+  static constexpr int kDepth = FoldDepth(kLanes);
+
+  // Loads up to kDepth packs, `step` apart in the reduced walk, and only then calls
+  // visit(pack, lane, term) for each element.
+  template <typename Visit>
+  TM_DEVICE void Read(const char* start, int64_t first, int step, int valid, Visit visit) const {
+    int64_t offsets[kDepth];
+    shape.reduced.Offsets(first, step, offsets);
+    if constexpr (kBytes == 0) {
+      Word words[kDepth];
+      Term terms[kDepth];
+      LoadEach(start, element_bytes, offsets, valid, words);
+      op.template Prepare<0>(words, terms);
+      TM_UNROLL
+      for (int pack = 0; pack < kDepth; ++pack) {
+        if (pack < valid) visit(pack, 0, terms[pack]);
+      }
+    } else {
+      Chunk<4> chunks[kDepth] = {};
+      TM_UNROLL
+      for (int pack = 0; pack < kDepth; ++pack) {
+        if (pack < valid) chunks[pack] = Load<Chunk<4>>(start + offsets[pack] * kBytes);
+      }
+      TM_UNROLL
+      for (int pack = 0; pack < kDepth; ++pack) {
+        if (pack < valid) ReadPack(chunks[pack], pack, visit);
+      }
+    }
+  }
+
+  template <typename Visit>
+  TM_DEVICE void ReadPack(const Chunk<4>& chunk, int pack, Visit visit) const {
+    Word words[kLanes];
+    Term terms[kLanes];
+    TM_UNROLL
+    for (int lane = 0; lane < kLanes; ++lane) {
+      const int byte = lane * kBytes;
+      words[lane] = chunk.words[byte / 4] >> 8 * (byte % 4) & ~0U >> (32 - 8 * kBytes);
+    }
+    op.template Prepare<kBytes>(words, terms);
+    TM_UNROLL
+    for (int lane = 0; lane < kLanes; ++lane) visit(pack, lane, terms[lane]);
+  }
+
+  // How many of `first`, `first + team` and so on are below `end`, up to kDepth.
+  TM_DEVICE int CountValid(int first, int end) const {
+    int valid = 0;
+    TM_UNROLL
+    for (int pack = 0; pack < kDepth; ++pack) valid += first + pack * shape.team < end ? 1 : 0;
+    return valid;
+  }
+
+  TM_DEVICE void Emit(const State& state, int64_t part, int64_t output) const {
+    if (shape.parts == 1) return op.Finish(state, output);
+    partials[part * shape.outputs + output] = state;
+  }
+
+  Op op;
+  FoldShape shape;
+  const char* data;
+  int element_bytes;
+  State* partials;
+};
+
+template <typename Op, int kBytes>
+struct FoldRows : FoldKernel<Op, kBytes> {
+  using Base = FoldKernel<Op, kBytes>;
+  using Base::kDepth;
+  using Base::kLanes;
+  using Base::op;
+  using Base::shape;
+
+  TM_DEVICE void operator()(int64_t block) const {
+    int64_t slice = block;
+    const int64_t first_thread = shape.blocks_per_slice.Split(slice) * kBlockThreads;
+    const int64_t output = (first_thread + ThreadIndex()) >> team_bits;
+    const int member = ThreadIndex() & (shape.team - 1);
+    const int64_t first_pack = slice * shape.slice_length;
+    typename Op::Lane lane = op.Start();
+    if (output < shape.outputs) ReadRow(output, slice, member, lane);
+    const auto state = MergeTeam(op.Close(lane, first_pack * kLanes, 1), shape.team,
+                                 [this](const auto& a, const auto& b) { return op.Merge(a, b); });
+    if (member == 0 && output < shape.outputs) this->Emit(state, slice, output);
+  }
+
+  // Steps count from the slice's first pack, as it would lie in a row with no ragged head.
+  TM_DEVICE void ReadRow(int64_t output, int64_t slice, int member, typename Op::Lane& lane) const {
+    const char* row = this->data + shape.kept.Offset(output) * this->element_bytes;
+    const int64_t first_pack = slice * shape.slice_length;
+    int head = 0;
+    if constexpr (kBytes != 0) {
+      head = static_cast<int>(-reinterpret_cast<uintptr_t>(row) % kChunkBytes) / kBytes;
+      if (shape.ragged && slice == 0) ReadEdge(row, member, head, lane);
+    }
+    const int64_t packs_left = static_cast<uint64_t>(shape.length - head) / kLanes - first_pack;
+    const auto packs = static_cast<int>(Smaller(packs_left, shape.slice_length));
+    TM_NO_UNROLL
+    for (int next = member; next < packs; next += kDepth * shape.team) {
+      this->Read(row + head * kBytes, (first_pack + next) * kLanes, shape.team * kLanes,
+                 this->CountValid(next, packs), [&](int pack, int i, const auto& term) {
+                   op.Add(lane, term, head + (next + pack * shape.team) * kLanes + i);
+                 });
+    }
+    if constexpr (kBytes != 0) {
+      if (shape.ragged && slice == shape.slices - 1) {
+        ReadEdge(row + first_pack * kChunkBytes, head + packs * kLanes + member,
+                 static_cast<int>(shape.length - first_pack * kLanes), lane);
+      }
+    }
+  }
+
+  TM_DEVICE void ReadEdge(const char* start, int first, int end, typename Op::Lane& lane) const {
+    TM_NO_UNROLL
+    for (int step = first; step < end; step += shape.team) {
+      typename Op::Word word[1] = {LoadOne<typename Op::Word>(start, kBytes, step)};
+      typename Op::Term term[1];
+      op.template Prepare<kBytes>(word, term);
+      op.Add(lane, term[0], step);
+    }
+  }
+
+  int team_bits;
+};
+
+template <typename Op, int kBytes>
+struct FoldColumns : FoldKernel<Op, kBytes> {
+  using Base = FoldKernel<Op, kBytes>;
+  using Base::kDepth;
+  using Base::kLanes;
+  using Base::op;
+  using Base::shape;
+  using Lane = typename Op::Lane;
+
+  TM_DEVICE void operator()(int64_t block) const {
+    TM_SHARED Lane of_threads[kBlockThreads * kLanes];
+    const auto width = static_cast<int>(shape.block_packs.value()) * kLanes;
+    int64_t slice = block;
+    const int64_t first_column = shape.blocks_per_slice.Split(slice) * width;
+    const int64_t first_row = slice * shape.slice_length;
+    int member = ThreadIndex();
+    const int64_t column = first_column + shape.block_packs.Split(member) * kLanes;
+
+    Lane lanes[kLanes];
+    TM_UNROLL
+    for (int i = 0; i < kLanes; ++i) lanes[i] = op.Start();
+    if (member < shape.team && column < shape.columns) {
+      const char* start = this->data + shape.kept.Offset(column) * this->element_bytes;
+      const auto rows = static_cast<int>(Smaller(shape.length - first_row, shape.slice_length));
+      TM_NO_UNROLL
+      for (int next = member; next < rows; next += kDepth * shape.team) {
+        this->Read(start, first_row + next, shape.team, this->CountValid(next, rows),
+                   [&](int pack, int i, const auto& term) {
+                     op.Add(lanes[i], term, next + pack * shape.team);
+                   });
+      }
+    }
+    TM_UNROLL
+    for (int i = 0; i < kLanes; ++i) of_threads[ThreadIndex() * kLanes + i] = lanes[i];
+    SyncBlock();
+
+    const auto columns = static_cast<int>(Smaller<int64_t>(shape.columns - first_column, width));
+    TM_NO_UNROLL
+    for (int i = ThreadIndex(); i < columns; i += kBlockThreads) {
+      MergeColumn(of_threads + i, width, slice, first_column + i);
+    }
+  }
+
+  TM_DEVICE void MergeColumn(const Lane* lanes, int width, int64_t slice, int64_t column) const {
+    const int64_t fold = shape.fold.value();
+    int64_t output = column;
+    int64_t copy = 0;
+    if (kLanes > 1 && fold > 1) {
+      const int64_t channel = shape.channels.Split(output);
+      copy = shape.fold.Split(output);
+      output = output * shape.channels.value() + channel;
+    }
+    const int64_t first = slice * shape.slice_length * fold + copy;
+    auto state = op.Close(lanes[0], first, fold);
+    TM_NO_UNROLL
+    for (int member = 1; member < shape.team; ++member) {
+      state = op.Merge(state, op.Close(lanes[member * width], first, fold));
+    }
+    this->Emit(state, slice * fold + copy, output);
+  }
+};
+
+template <typename Op>
+struct MergeParts {
+  using State = typename Op::State;
+  static constexpr int kDepth = 4;
+
+  TM_DEVICE void operator()(int64_t block) const {
+    const int team = 1 << team_bits;
+    const int64_t output = ItemOfThread(block) >> team_bits;
+    const int member = ThreadIndex() & (team - 1);
+    const State nothing = op.Close(op.Start(), 0, 0);
+    State state = nothing;
+    TM_NO_UNROLL
+    for (int64_t next = member; next < parts && output < outputs; next += kDepth * team) {
+      State loaded[kDepth];
+      TM_UNROLL
+      for (int i = 0; i < kDepth; ++i) {
+        const int64_t part = next + i * team;
+        loaded[i] = part < parts ? partials[part * outputs + output] : nothing;
+      }
+      TM_UNROLL
+      for (int i = 0; i < kDepth; ++i) state = op.Merge(state, loaded[i]);
+    }
+    state =
+        MergeTeam(state, team, [this](const State& a, const State& b) { return op.Merge(a, b); });
+    if (member == 0 && output < outputs) op.Finish(state, output);
+  }
+
+  Op op;
+  const State* partials;
+  int64_t parts;
+  int64_t outputs;
+  int team_bits;
+};
+
+// The tensor that a plan reduces.
+struct FoldInput {
+  template <typename Plan>
+  FoldInput(const Plan& plan, const KernelArgs& args)
+      : data(static_cast<const char*>(args.in[0])),
+        element_bytes(ElementBytes(plan.input_type)),
+        reduced(plan.reduced) {
+    kept.rank = plan.kept.rank;
+    std::copy_n(plan.kept.sizes, kMaxRank, kept.sizes);
+    std::copy_n(plan.kept.strides[Plan::kInput], kMaxRank, kept.strides[0]);
+  }
+
+  const char* data;
+  int element_bytes;
+  Loop<1> kept{};
+  Loop<1> reduced;
+};
+
+template <int kBytes, typename Op>
+void LaunchFoldKernel(const Op& op, const FoldShape& shape, const FoldInput& input,
+                      typename Op::State* partials, Launcher& launcher) {
+  if (shape.lanes != FoldKernel<Op, kBytes>::kLanes) return;
+  const FoldKernel<Op, kBytes> kernel{op, shape, input.data, input.element_bytes, partials};
+  const int64_t blocks = shape.slices * shape.blocks_per_slice.value();
+  if (shape.by_columns) return LaunchBlocks(launcher, blocks, FoldColumns<Op, kBytes>{kernel});
+  LaunchBlocks(launcher, blocks, FoldRows<Op, kBytes>{kernel, BitsFor(shape.team)});
+}
+
+// kPackedBytes are the element widths for which the op gets kernels that load packs.
+template <int... kPackedBytes, typename Op>
+const char* Fold(const Op& op, const FoldInput& input, Launcher& launcher) {
+  const bool may_pack = ((input.element_bytes == kPackedBytes) || ...);
+  const FoldShape shape = ShapeFold(
+      {input.data, input.element_bytes, input.kept, input.reduced, Op::kMaxSteps, may_pack},
+      launcher.blocks_to_fill());
+  auto* partials =
+      shape.parts == 1 ? nullptr : launcher.Take<typename Op::State>(shape.parts * shape.outputs);
+  LaunchFoldKernel<0>(op, shape, input, partials, launcher);
+  (LaunchFoldKernel<kPackedBytes>(op, shape, input, partials, launcher), ...);
+  if (shape.parts > 1) {
+    const int team_bits =
+        BitsFor(std::min<int64_t>(DivideUp(shape.parts, MergeParts<Op>::kDepth), kBlockThreads));
+    LaunchBlocks(launcher, DivideUp(shape.outputs << team_bits, kBlockThreads),
+                 MergeParts<Op>{op, partials, shape.parts, shape.outputs, team_bits});
+  }
+  if (shape.by_columns) return shape.lanes > 1 ? "gpu.fold.columns.packed" : "gpu.fold.columns";
+  return shape.lanes > 1 ? "gpu.fold.rows.packed" : "gpu.fold.rows";
+}
+
+}  // namespace tensormill::gpu

@@ -1,0 +1,192 @@
+// Reorder: the runtime's copy for contiguous moves, tiles for transposes, and otherwise one pass in
+// the destination's order.
+#include <algorithm>
+#include <cstdlib>
+
+#include "kernels/gpu/device/elementwise.h"
+#include "kernels/gpu/device/kernels.h"
+#include "kernels/gpu/device/tiles.h"
+#include "kernels/gpu/vendor/runtime.h"
+
+namespace tensormill::gpu {
+namespace {
+
+constexpr auto kSource = ReorderPlan::kSource;
+constexpr auto kDestination = ReorderPlan::kDestination;
+constexpr auto kChannel = ReorderPlan::kChannel;
+
+template <typename Word, bool kConverts>
+struct LinearKernel {
+  static constexpr int kQuads = Share<Word>::kQuads;
+
+  TM_DEVICE void operator()(int64_t block) const {
+    const Share<Word> share(block, count);
+    Word quads[kQuads][kQuad] = {};
+    Word before[kQuads][kQuad] = {};
+    typename Conversion<Word>::Coefficients coefficients{};
+    source.Request(share, quads);
+    if constexpr (kConverts) {
+      if (conversion.accumulates()) old.Request(share, before);
+      coefficients = conversion.FirstCoefficients();
+    }
+    TM_UNROLL
+    for (int q = 0; q < kQuads; ++q) {
+      source.Receive(share, quads[q]);
+      if constexpr (kConverts) {
+        if (conversion.accumulates()) old.Receive(share, before[q]);
+        if (conversion.per_channel()) {
+          int64_t offsets[kQuad];
+          channels.Offsets(share.position(q), offsets);
+          conversion.Load(offsets, share.valid(q), coefficients);
+        }
+        conversion.Apply(quads[q], coefficients, before[q]);
+      }
+      destination.Write(share, q, quads[q]);
+    }
+  }
+
+  Conversion<Word> conversion;
+  int64_t count;
+  QuadView source;
+  QuadView destination;
+  QuadView old;
+  QuadView channels;
+};
+
+Loop<3> Without(Loop<3> loop, int axis) {
+  loop.sizes[axis] = 1;  // Walk skips it
+  return loop;
+}
+
+// The source's fastest axis, if that is not the destination's and the two fill enough of a tile.
+int AxisToTile(const Loop<3>& loop) {
+  constexpr int64_t kMinElements = 512;
+  int best = loop.rank - 1;
+  for (int axis = 0; axis < loop.rank - 1; ++axis) {
+    const int64_t stride = std::abs(loop.strides[kSource][axis]);
+    if (stride != 0 && stride < std::abs(loop.strides[kSource][best])) best = axis;
+  }
+  return best < loop.rank - 1 && loop.sizes[best] * loop.InnerSize() >= kMinElements ? best : -1;
+}
+
+template <typename Word, bool kConverts>
+void LaunchTiles(const ReorderPlan& plan, const KernelArgs& args, int a,
+                 const Conversion<Word>& conversion, Launcher& launcher) {
+  constexpr int kElements = TileKernel<Word, kConverts>::kElements;
+  constexpr int kSide = 64;
+  constexpr int kTakenWhole = 96;
+  const Loop<3>& loop = plan.loop;
+  const int b = loop.rank - 1;
+  const int64_t a_size = loop.sizes[a];
+  const int64_t b_size = loop.sizes[b];
+  // The other side, in whole quads and whole sectors of memory.
+  const auto beside = [](int64_t side, int64_t size) {
+    return static_cast<int>(std::min(kElements / side / 16 * 16, size));
+  };
+  int a_tile = a_size <= kTakenWhole ? static_cast<int>(a_size) : kSide;
+  int b_tile = beside(a_tile, b_size);
+  if (b_size <= kTakenWhole && b_size < a_size) {
+    b_tile = static_cast<int>(b_size);
+    a_tile = beside(b_tile, a_size);
+  }
+
+  const Loop<3> outer = Without(Without(loop, a), b);
+  const auto axis = [&](int tensor, int which) {
+    return TileSide::Axis{loop.sizes[which], which == a ? a_tile : b_tile,
+                          loop.strides[tensor][which]};
+  };
+  const int64_t a_tiles = DivideUp(a_size, a_tile);
+  const int64_t b_tiles = DivideUp(b_size, b_tile);
+  LaunchBlocks(launcher, outer.Count() * a_tiles * b_tiles,
+               TileKernel<Word, kConverts>{
+                   conversion,
+                   {args.in[0], ElementBytes(plan.source_type), axis(kSource, a), axis(kSource, b),
+                    Walk(outer, kSource)},
+                   {args.out[0], ElementBytes(plan.destination_type), axis(kDestination, b),
+                    axis(kDestination, a), Walk(outer, kDestination)},
+                   static_cast<const char*>(args.in[3]),
+                   a_size,
+                   b_size,
+                   Divisor(a_tiles),
+                   Divisor(b_tiles),
+                   loop.strides[kChannel][a],
+                   loop.strides[kChannel][b],
+                   Walk(outer, kChannel)});
+}
+
+template <typename Word, bool kConverts>
+const char* LaunchWith(const ReorderPlan& plan, const KernelArgs& args, Launcher& launcher) {
+  const Walk channels(plan.loop, kChannel);
+  const Conversion<Word> conversion(plan, args, !channels.IsConstant());
+  if (const int axis = AxisToTile(plan.loop); axis >= 0) {
+    LaunchTiles<Word, kConverts>(plan, args, axis, conversion, launcher);
+    return "gpu.reorder.tiles";
+  }
+  const int64_t count = plan.loop.Count();
+  const int bytes = ElementBytes(plan.destination_type);
+  const Walk destination(plan.loop, kDestination);
+  LaunchBlocks(launcher, DivideUp(count, Share<Word>::kBlockPositions),
+               LinearKernel<Word, kConverts>{
+                   conversion,
+                   count,
+                   {args.in[0], ElementBytes(plan.source_type), Walk(plan.loop, kSource)},
+                   {args.out[0], bytes, destination},
+                   {args.in[3], bytes, destination},
+                   {nullptr, 1, channels}});
+  return "gpu.reorder.linear";
+}
+
+// Moves two neighbours as one element, if that fills a word or does away with an axis.
+bool PairElements(ReorderPlan& plan, const KernelArgs& args) {
+  Loop<3>& loop = plan.loop;
+  const int bytes = ElementBytes(plan.source_type);
+  const bool gains = bytes < 4 || (bytes == 4 && loop.InnerSize() == 2);
+  if (!gains || loop.InnerSize() % 2 != 0) return false;
+  for (const auto tensor : {kSource, kDestination}) {
+    const int64_t* strides = loop.strides[tensor];
+    if (loop.InnerStride(tensor) != 1 ||
+        !IsAligned(tensor == kSource ? args.in[0] : args.out[0], int64_t{2} * bytes) ||
+        std::any_of(strides, strides + loop.rank - 1, [](int64_t s) { return s % 2 != 0; })) {
+      return false;
+    }
+  }
+  for (int axis = 0; axis < loop.rank - 1; ++axis) {
+    loop.strides[kSource][axis] /= 2;
+    loop.strides[kDestination][axis] /= 2;
+  }
+  loop.sizes[loop.rank - 1] /= 2;
+  if (loop.InnerSize() == 1 && loop.rank > 1) --loop.rank;
+  plan.source_type = bytes == 1 ? DType::kUInt16 : bytes == 2 ? DType::kUInt32 : DType::kUInt64;
+  plan.destination_type = plan.source_type;
+  return true;
+}
+
+const char* LaunchMove(ReorderPlan plan, const KernelArgs& args, Launcher& launcher) {
+  const Loop<3>& loop = plan.loop;
+  if (loop.rank == 1 && loop.InnerStride(kSource) == 1 && loop.InnerStride(kDestination) == 1) {
+    launcher.Queue([&] {
+      return vendor::Copy(launcher.stream(), vendor::Direction::kWithinDevice, args.out[0],
+                          args.in[0], loop.Count() * ElementBytes(plan.source_type));
+    });
+    return "gpu.reorder.copy";
+  }
+  while (PairElements(plan, args)) {
+  }
+  return ElementBytes(plan.source_type) == 8 ? LaunchWith<uint64_t, true>(plan, args, launcher)
+                                             : LaunchWith<uint32_t, false>(plan, args, launcher);
+}
+
+}  // namespace
+
+const char* Launch(const ReorderPlan& plan, const KernelArgs& args, Launcher& launcher) {
+  if (plan.arithmetic == ReorderPlan::Arithmetic::kCast &&
+      plan.source_type == plan.destination_type) {
+    return LaunchMove(plan, args, launcher);
+  }
+  const bool narrow = HoldsExactly(DType::kFloat32, plan.source_type) &&
+                      HoldsExactly(DType::kFloat32, plan.destination_type);
+  return narrow ? LaunchWith<uint32_t, true>(plan, args, launcher)
+                : LaunchWith<uint64_t, true>(plan, args, launcher);
+}
+
+}  // namespace tensormill::gpu

@@ -1,0 +1,174 @@
+// Scatter: atomics where they give the promised result and are the faster way, and otherwise a
+// sort.
+#include <algorithm>
+
+#include "kernels/gpu/device/kernels.h"
+#include "kernels/gpu/device/scatter_atomic.h"
+#include "kernels/gpu/device/scatter_sorted.h"
+#include "kernels/gpu/vendor/runtime.h"
+#include "kernels/gpu/vendor/sort.h"
+
+namespace tensormill::gpu {
+namespace {
+
+constexpr int64_t kMaxSorted = int64_t{1} << kMaxSortedBits;
+
+UpdateElements ElementsOf(const ScatterPlan& plan, const KernelArgs& args) {
+  return {Slots(args.in[0], plan.slot_type),
+          static_cast<const char*>(args.in[1]),
+          ElementBytes(plan.type),
+          plan.count * plan.row_length,
+          Divisor(plan.row_length),
+          plan.update_stride,
+          plan.element_stride};
+}
+
+template <typename Word>
+const char* LaunchAtomic(const ScatterPlan& plan, const KernelArgs& args, Launcher& launcher) {
+  const UpdateElements elements = ElementsOf(plan, args);
+  const int64_t batches = DivideUp(elements.count, UpdateElements::kBatch);
+  auto* data = static_cast<Word*>(args.out[0]);
+  const bool adds = plan.kind == ScatterKind::kAdd;
+  const int64_t bins = plan.rows * plan.row_length;
+  constexpr int kMinUpdatesPerBin = 8;  // in each block
+  if (adds && bins <= HistogramScatter<Word>::kMaxBins &&
+      elements.count >= bins * kMinUpdatesPerBin) {
+    const int64_t blocks = std::min(
+        {batches, launcher.blocks_to_fill() / 2, elements.count / (bins * kMinUpdatesPerBin)});
+    LaunchBlocks(
+        launcher, blocks,
+        HistogramScatter<Word>{elements, data, IsFloat(plan.type), static_cast<int>(bins), blocks});
+    return "gpu.scatter.histogram";
+  }
+  RankingRule rule;
+  rule.smallest = plan.kind == ScatterKind::kMin;
+  rule.zeros_tie = false;  // or the first to arrive would stay
+  LaunchBlocks(launcher, batches,
+               AtomicScatter<Word>{elements, data, adds, IsFloat(plan.type), {plan.type, rule}});
+  return "gpu.scatter.atomic";
+}
+
+const char* LaunchReplace(const ScatterPlan& plan, const KernelArgs& args, Launcher& launcher) {
+  const UpdateElements elements = ElementsOf(plan, args);
+  auto* winners = launcher.Take<uint32_t>(plan.rows);
+  launcher.Queue([&] { return vendor::Fill(launcher.stream(), winners, 0, plan.rows * 4); });
+  LaunchBlocks(launcher, DivideUp(plan.count, kBlockThreads),
+               ClaimRows{elements.slots, plan.count, winners, plan.count > 4 * plan.rows});
+  LaunchBlocks(launcher, DivideUp(elements.count, UpdateElements::kBatch),
+               CopyWinners{elements, static_cast<char*>(args.out[0]), winners});
+  return "gpu.scatter.replace";
+}
+
+struct CountUp {
+  TM_DEVICE void operator()(int64_t block) const {
+    const int64_t first = ItemOfThread(block) * kQuad;
+    const auto n = static_cast<uint32_t>(first);
+    if (first < count) Store(numbers + first, Chunk<kQuad>{{n, n + 1, n + 2, n + 3}});
+  }
+
+  uint32_t* numbers;  // with room for whole quads
+  int64_t count;
+};
+
+vendor::SortArgs SortBySlot(const ScatterPlan& plan, const void* slots, Launcher& launcher) {
+  const int64_t quads = DivideUp(plan.count, kQuad);
+  auto* numbers = launcher.Take<uint32_t>(quads * kQuad);
+  LaunchBlocks(launcher, DivideUp(quads, kBlockThreads), CountUp{numbers, plan.count});
+  const int key_bytes = ElementBytes(plan.slot_type);
+  const vendor::SortArgs sort{slots,
+                              launcher.Take<char>(plan.count * key_bytes),
+                              numbers,
+                              launcher.Take<uint32_t>(plan.count),
+                              static_cast<int>(plan.count),
+                              key_bytes,
+                              std::clamp(BitsFor(plan.rows), 1, 8 * key_bytes)};
+  size_t bytes = 0;
+  launcher.Note(vendor::SortPairs(launcher.stream(), sort, nullptr, bytes));
+  char* workspace = launcher.Take<char>(static_cast<int64_t>(bytes));
+  launcher.Queue([&] { return vendor::SortPairs(launcher.stream(), sort, workspace, bytes); });
+  return sort;
+}
+
+template <typename Number, int kLanes>
+void LaunchSortedAs(const ScatterPlan& plan, const KernelArgs& args, Launcher& launcher) {
+  using Updates = SortedUpdates<Number, kLanes>;
+  const vendor::SortArgs sort = SortBySlot(plan, args.in[0], launcher);
+  const int bytes = ElementBytes(plan.type);
+  const int64_t pieces = plan.row_length / kLanes;
+  Updates updates{plan.kind,
+                  Format(plan.type),
+                  Slots(sort.sorted_keys, plan.slot_type),
+                  sort.sorted_values,
+                  sort.count,
+                  static_cast<const char*>(args.in[1]),
+                  plan.update_stride * bytes,
+                  plan.element_stride * bytes * kLanes,
+                  Divisor(pieces),
+                  0,
+                  {}};
+  for (int64_t stretches = plan.count >> kStretchBits; stretches > 0; stretches >>= kStretchBits) {
+    updates.stretches[updates.levels++] =
+        launcher.Take<typename Updates::Piece>(stretches * pieces);
+    LaunchBlocks(launcher, DivideUp(stretches * pieces, kBlockThreads),
+                 SumStretches<Number, kLanes>{updates, updates.levels});
+  }
+
+  constexpr int64_t kBlockItems = 16 * kBlockThreads;
+  const int64_t groups = DivideUp(pieces, kBlockThreads);
+  const int64_t block_pieces = DivideUp(pieces, groups);
+  const int64_t block_updates = std::clamp<int64_t>(
+      plan.count * groups / launcher.blocks_to_fill(), DivideUp(kBlockThreads, block_pieces),
+      std::min<int64_t>(kBlockItems / block_pieces, WalkRuns<Number, kLanes>::kMaxBlockUpdates));
+  LaunchBlocks(launcher, DivideUp(plan.count, block_updates) * groups,
+               WalkRuns<Number, kLanes>{updates, static_cast<char*>(args.out[0]),
+                                        static_cast<int>(block_updates), Divisor(block_pieces),
+                                        Divisor(groups)});
+}
+
+void LaunchSorted(const ScatterPlan& plan, const KernelArgs& args, Launcher& launcher) {
+  const int alignment = std::min(ElementBytes(plan.type) * kQuad, kChunkBytes);
+  const bool quads = plan.row_length % kQuad == 0 && plan.element_stride == 1 &&
+                     plan.update_stride % kQuad == 0 && IsAligned(args.in[1], alignment) &&
+                     IsAligned(args.out[0], alignment);
+  if (!IsFloat(plan.type) || plan.kind == ScatterKind::kNone) {
+    (quads ? LaunchSortedAs<uint64_t, kQuad> : LaunchSortedAs<uint64_t, 1>)(plan, args, launcher);
+  } else if (plan.type == DType::kFloat64) {
+    LaunchSortedAs<double, 1>(plan, args, launcher);
+  } else {
+    (quads ? LaunchSortedAs<float, kQuad> : LaunchSortedAs<float, 1>)(plan, args, launcher);
+  }
+}
+
+bool AllowsAtomics(const ScatterPlan& plan) {
+  if (ElementBytes(plan.type) < 4 || plan.kind == ScatterKind::kMul) return false;
+  return plan.kind != ScatterKind::kAdd || !IsFloat(plan.type) || plan.unordered;
+}
+
+}  // namespace
+
+const char* Launch(const ScatterPlan& plan, const KernelArgs& args, Launcher& launcher) {
+  // A sort costs by the update and atomics by the element, so many long rows are better sorted.
+  const bool many_long_rows = plan.row_length >= 16 && plan.count * plan.row_length >= 1 << 24;
+  if (!many_long_rows && plan.kind == ScatterKind::kNone) {
+    // The table of winners should cost little next to a sort.
+    if (plan.count <= kMaxSorted && plan.rows <= std::max<int64_t>(8 * plan.count, 1 << 22)) {
+      return LaunchReplace(plan, args, launcher);
+    }
+  } else if (!many_long_rows && AllowsAtomics(plan)) {
+    return ElementBytes(plan.type) == 4 ? LaunchAtomic<uint32_t>(plan, args, launcher)
+                                        : LaunchAtomic<uint64_t>(plan, args, launcher);
+  }
+  for (int64_t first = 0; first < plan.count; first += kMaxSorted) {
+    ScatterPlan batch = plan;
+    batch.count = std::min(kMaxSorted, plan.count - first);
+    KernelArgs rest = args;
+    rest.in[0] = static_cast<const char*>(args.in[0]) + first * ElementBytes(plan.slot_type);
+    rest.in[1] =
+        static_cast<const char*>(args.in[1]) + first * plan.update_stride * ElementBytes(plan.type);
+    launcher.ReuseWorkspace();
+    LaunchSorted(batch, rest, launcher);
+  }
+  return "gpu.scatter.sorted";
+}
+
+}  // namespace tensormill::gpu

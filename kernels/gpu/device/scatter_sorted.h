@@ -1,0 +1,231 @@
+// Scatter in a fixed order. The updates are sorted by slot, stably, so those of one row form a run,
+// and one thread for each piece of the row walks the run and writes once.
+//
+// So that a long run does not fall to one thread, each aligned stretch of 64, 64², ... updates with
+// a single slot is summed up beforehand, and the walk takes the longest such steps that it can.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "kernels/core/plans.h"
+#include "kernels/gpu/device/numbers.h"
+#include "kernels/gpu/device/slots.h"
+#include "kernels/gpu/device/walk.h"
+#include "kernels/gpu/device/words.h"
+
+namespace tensormill::gpu {
+
+inline constexpr int kStretchBits = 6;
+inline constexpr int kMaxSortedBits = 30;  // of the number of updates in one sort
+inline constexpr int kMaxStretchLevels = kMaxSortedBits / kStretchBits;
+
+// Number is float, double, or uint64_t for integers and for updates that only replace.
+// A piece is kLanes elements of a row; with more than one, it is a quad.
+template <typename Number, int kLanes>
+struct SortedUpdates {
+  using Word = std::conditional_t<sizeof(Number) == 4, uint32_t, uint64_t>;
+  struct Piece {
+    Number lanes[kLanes];
+  };
+  static constexpr int kDepth = 4;  // loads in flight
+
+  TM_DEVICE void Request(const char* address, Word (&words)[kLanes]) const {
+    if constexpr (kLanes == kQuad) {
+      RequestQuad(address, format.bytes(), words);
+    } else {
+      words[0] = LoadOne<Word>(address, format.bytes(), 0);
+    }
+  }
+
+  TM_DEVICE Piece Receive(Word (&words)[kLanes]) const {
+    if constexpr (kLanes == kQuad) SpreadQuad(format.bytes(), words);
+    Piece piece;
+    if constexpr (std::is_same_v<Number, float>) {
+      format.DecodeFloats(words, piece.lanes);
+    } else {
+      format.Extend(words);
+      Transform(words, piece.lanes, [](Word word) { return BitCast<Number>(word); });
+    }
+    return piece;
+  }
+
+  TM_DEVICE void Write(char* address, Piece& piece) const {
+    Word words[kLanes];
+    if constexpr (std::is_same_v<Number, float>) {
+      format.Encode(piece.lanes, words);
+    } else {
+      Transform(piece.lanes, words, [](Number number) { return BitCast<Word>(number); });
+    }
+    if constexpr (kLanes == kQuad) {
+      StoreQuad(address, format.bytes(), words);
+    } else {
+      StoreOne(address, format.bytes(), 0, words[0]);
+    }
+  }
+
+  TM_DEVICE void Combine(Piece& total, const Piece& later) const {
+    const auto each = [&](auto f) {
+      TM_UNROLL
+      for (int i = 0; i < kLanes; ++i) total.lanes[i] = f(total.lanes[i], later.lanes[i]);
+    };
+    if (kind == ScatterKind::kAdd) return each([](Number a, Number b) { return a + b; });
+    if (kind == ScatterKind::kMul) return each([](Number a, Number b) { return a * b; });
+    if (kind == ScatterKind::kNone) return each([](Number /*a*/, Number b) { return b; });
+    const bool wants_max = kind == ScatterKind::kMax;
+    if constexpr (std::is_integral_v<Number>) {
+      const Number bias = IsSigned(format.type()) ? Number{1} << 63 : 0;
+      each([=](Number a, Number b) { return ((a ^ bias) > (b ^ bias)) == wants_max ? a : b; });
+    } else {
+      each([=](Number a, Number b) { return wants_max ? MaxOrNan(a, b) : MinOrNan(a, b); });
+    }
+  }
+
+  // Takes in the sorted updates from `first`: `valid` of them, at most kDepth. With `starts`, the
+  // first replaces `total`.
+  TM_DEVICE void Absorb(Piece& total, int first, int valid, int64_t piece, bool starts) const {
+    uint32_t which[kDepth];
+    Word words[kDepth][kLanes] = {};
+    TM_UNROLL
+    for (int i = 0; i < kDepth; ++i) which[i] = i < valid ? order[first + i] : 0;
+    TM_UNROLL
+    for (int i = 0; i < kDepth; ++i) {
+      if (i < valid) Request(updates + which[i] * update_bytes + piece * piece_bytes, words[i]);
+    }
+    TM_UNROLL
+    for (int i = 0; i < kDepth; ++i) {
+      if (i == 0 && starts) {
+        total = Receive(words[i]);
+      } else if (i < valid) {
+        Combine(total, Receive(words[i]));
+      }
+    }
+  }
+
+  TM_DEVICE Piece& Stretch(int level, int first, int64_t piece) const {
+    return stretches[level - 1][(first >> kStretchBits * level) * pieces.value() + piece];
+  }
+
+  // The highest level at which a stretch of `slot` starts at `first`, or 0.
+  TM_DEVICE int LongestStretch(int first, int64_t slot) const {
+    int level = 0;
+    for (; level < levels; ++level) {
+      const int length = 1 << kStretchBits * (level + 1);
+      if ((first & (length - 1)) != 0 || length > count - first) break;
+      if (slots[first + length - 1] != slot) break;
+    }
+    return level;
+  }
+
+  ScatterKind kind;
+  Format format;
+  Slots slots;            // sorted
+  const uint32_t* order;  // which update each is
+  int count;
+  const char* updates;
+  int64_t update_bytes;  // between updates
+  int64_t piece_bytes;   // between an update's pieces
+  Divisor pieces;        // of a row
+  int levels;
+  Piece* stretches[kMaxStretchLevels];
+};
+
+template <typename Number, int kLanes>
+struct SumStretches : SortedUpdates<Number, kLanes> {
+  using Base = SortedUpdates<Number, kLanes>;
+
+  TM_DEVICE void operator()(int64_t block) const {
+    int64_t stretch = ItemOfThread(block);
+    const int64_t piece = this->pieces.Split(stretch);
+    if (stretch >= this->count >> kStretchBits * level) return;
+    const int first = static_cast<int>(stretch) << kStretchBits * level;
+    const int end = first + (1 << kStretchBits * level);
+    if (this->slots[first] != this->slots[end - 1]) return;
+
+    typename Base::Piece total{};
+    if (level == 1) {
+      TM_NO_UNROLL
+      for (int next = first; next < end; next += Base::kDepth) {
+        this->Absorb(total, next, Base::kDepth, piece, next == first);
+      }
+    } else {
+      const int step = 1 << kStretchBits * (level - 1);
+      total = this->Stretch(level - 1, first, piece);
+      TM_NO_UNROLL
+      for (int next = first + step; next < end; next += step) {
+        this->Combine(total, this->Stretch(level - 1, next, piece));
+      }
+    }
+    this->Stretch(level, first, piece) = total;
+  }
+
+  int level;
+};
+
+// A block takes the runs that start among `block_updates` sorted updates, and `block_pieces` of
+// each.
+template <typename Number, int kLanes>
+struct WalkRuns : SortedUpdates<Number, kLanes> {
+  using Base = SortedUpdates<Number, kLanes>;
+  static constexpr int kMaxBlockUpdates = 4 * kBlockThreads;
+
+  TM_DEVICE void operator()(int64_t block) const {
+    TM_SHARED int starts[kMaxBlockUpdates];
+    TM_SHARED uint32_t start_count;
+    const int64_t first_piece = piece_groups.Split(block) * block_pieces.value();
+    const int first = static_cast<int>(block) * block_updates;
+    const int end = Smaller(first + block_updates, this->count);
+    if (ThreadIndex() == 0) start_count = 0;
+    SyncBlock();
+    for (int i = first + ThreadIndex(); i < end; i += kBlockThreads) {
+      if (i == 0 || this->slots[i] != this->slots[i - 1]) starts[AtomicAdd(&start_count, 1U)] = i;
+    }
+    SyncBlock();
+    const auto items = static_cast<int>(start_count * block_pieces.value());
+    TM_NO_UNROLL
+    for (int item = ThreadIndex(); item < items; item += kBlockThreads) {
+      int run = item;
+      const int64_t piece = first_piece + block_pieces.Split(run);
+      if (piece < this->pieces.value()) WalkRun(starts[run], piece);
+    }
+  }
+
+  TM_DEVICE void WalkRun(int next, int64_t piece) const {
+    const int64_t slot = this->slots[next];
+    char* address = data + (slot * this->pieces.value() + piece) * kLanes * this->format.bytes();
+    typename Base::Word old[kLanes] = {};
+    this->Request(address, old);
+    typename Base::Piece total{};
+    TM_NO_UNROLL
+    for (bool starting = true;; starting = false) {
+      if (const int level = this->LongestStretch(next, slot); level > 0) {
+        const auto stretch = this->Stretch(level, next, piece);
+        if (starting) total = stretch;
+        if (!starting) this->Combine(total, stretch);
+        next += 1 << kStretchBits * level;
+        continue;
+      }
+      // A step stops where a stretch could start.
+      const int limit = Smaller((next | ((1 << kStretchBits) - 1)) + 1, this->count);
+      int valid = 0;
+      TM_UNROLL
+      for (int i = 0; i < Base::kDepth; ++i) {
+        valid += next + i < limit && this->slots[next + i] == slot ? 1 : 0;
+      }
+      if (valid == 0) break;
+      this->Absorb(total, next, valid, piece, starting);
+      next += valid;
+      if (valid < Base::kDepth && next < limit) break;
+    }
+    auto result = this->Receive(old);
+    this->Combine(result, total);
+    this->Write(address, result);
+  }
+
+  char* data;
+  int block_updates;
+  Divisor block_pieces;
+  Divisor piece_groups;
+};
+
+}  // namespace tensormill::gpu

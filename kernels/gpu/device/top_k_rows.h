@@ -1,0 +1,98 @@
+// TopK's rows as entries: an element's key above its position, in one unsigned number. No two of a
+// row are equal, and the larger is the better, so what is left is to select and sort numbers.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "kernels/core/job.h"
+#include "kernels/gpu/device/ranking.h"
+#include "kernels/gpu/device/walk.h"
+#include "kernels/gpu/device/words.h"
+
+namespace tensormill::gpu {
+
+// Entry is uint64_t or UInt128. No element's entry is 0, which marks the lack of one.
+template <typename Entry>
+class TopKRows {
+ public:
+  using Word = std::conditional_t<sizeof(Entry) == 8, uint32_t, uint64_t>;
+
+  static bool Fits(const TopKPlan& plan) {
+    const int bytes = ElementBytes(plan.input_type);
+    return bytes <= static_cast<int>(sizeof(Word)) &&
+           8 * bytes + BitsFor(plan.length + 1) <= static_cast<int>(8 * sizeof(Entry));
+  }
+
+  TopKRows(const TopKPlan& plan, const KernelArgs& args)
+      : ranking_(plan.input_type, RuleOf(plan)),
+        bytes_(ElementBytes(plan.input_type)),
+        index_bytes_(ElementBytes(plan.index_type)),
+        position_bits_(BitsFor(plan.length + 1)),
+        first_tag_(plan.last_tie ? 1 : plan.length),
+        tag_step_(plan.last_tie ? 1 : -1),
+        input_stride_(plan.input_stride),
+        output_stride_(plan.output_stride),
+        input_(static_cast<const char*>(args.in[0])),
+        indices_(static_cast<char*>(args.out[0])),
+        values_(static_cast<char*>(args.out[1])),
+        input_rows_(plan.rows, TopKPlan::kInput),
+        output_rows_(plan.rows, TopKPlan::kOutput) {}
+
+  // Higher bits of every entry are zero.
+  TM_DEVICE int bits() const { return 8 * bytes_ + position_bits_; }
+
+  // The entries at `first`, `first + step` and so on: `valid` of them, and then zeros.
+  template <int kCount>
+  TM_DEVICE void Read(int64_t row, int64_t first, int step, int valid,
+                      Entry (&entries)[kCount]) const {
+    int64_t offsets[kCount];
+    Word keys[kCount];
+    const int64_t start = input_rows_.Offset(row) + first * input_stride_;
+    TM_UNROLL
+    for (int i = 0; i < kCount; ++i) offsets[i] = start + i * (step * input_stride_);
+    LoadEach(input_, bytes_, offsets, valid, keys);
+    ranking_.template Keys<0>(keys, keys);
+    const uint64_t tag = first_tag_ + first * tag_step_;
+    TM_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      const Entry key = keys[i] >> ranking_.shift();
+      entries[i] = i < valid ? key << position_bits_ | (tag + i * step * tag_step_) : 0;
+    }
+  }
+
+  TM_DEVICE void Write(int64_t row, int64_t rank, Entry entry) const {
+    const auto tag = static_cast<int64_t>(entry & ((uint64_t{1} << position_bits_) - 1));
+    const int64_t position = (tag - first_tag_) * tag_step_;
+    const int64_t offset = output_rows_.Offset(row) + rank * output_stride_;
+    if (indices_ != nullptr) StoreOne<uint64_t>(indices_, index_bytes_, offset, position);
+    if (values_ != nullptr) {
+      const int64_t source = input_rows_.Offset(row) + position * input_stride_;
+      StoreOne(values_, bytes_, offset, LoadOne<Word>(input_, bytes_, source));
+    }
+  }
+
+ private:
+  static RankingRule RuleOf(const TopKPlan& plan) {
+    RankingRule rule;
+    rule.smallest = plan.smallest;
+    rule.nan_wins = !plan.smallest;
+    return rule;
+  }
+
+  Ranking<Word> ranking_;
+  int bytes_;
+  int index_bytes_;
+  int position_bits_;
+  int64_t first_tag_;  // a position's tag is from 1 to the length, and larger if it wins ties
+  int tag_step_;
+  int64_t input_stride_;
+  int64_t output_stride_;
+  const char* input_;
+  char* indices_;
+  char* values_;
+  Walk input_rows_;
+  Walk output_rows_;
+};
+
+}  // namespace tensormill::gpu
