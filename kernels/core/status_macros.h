@@ -14,10 +14,12 @@
 
 #define TM_JOIN_TOKENS(a, b) a##b
 #define TM_JOIN(a, b) TM_JOIN_TOKENS(a, b)
+// NOLINTBEGIN(bugprone-macro-parentheses): `result` and `target` declare variables.
 #define TM_ASSIGN_OR_RETURN_VIA(result, target, expression) \
   auto result = (expression);                               \
   if (!(result).ok()) return (result).status();             \
-  target = *std::move(result) /* NOLINT(bugprone-macro-parentheses): may declare a variable */
+  target = *std::move(result)
+// NOLINTEND(bugprone-macro-parentheses)
 #define TM_ASSIGN_OR_RETURN(target, expression) \
   TM_ASSIGN_OR_RETURN_VIA(TM_JOIN(tm_result_, __LINE__), target, expression)
 
