@@ -43,13 +43,15 @@ int64_t current_block = 0;
 // swapcontext makes a system call each time, so it only starts the fibers.
 __attribute__((noinline)) void Jump(Context& to) { __builtin_longjmp(to.data(), 1); }
 
-__attribute__((noinline)) void Switch(Context& from, Context& to) {
+// Functions that switch are called through volatile pointers. A caller that could see into one
+// would trust it to leave registers and globals alone.
+void (*volatile switch_fibers)(Context&, Context&) = [](Context& from, Context& to) {
   if (__builtin_setjmp(from.data()) == 0) Jump(to);
-}
+};
 
 void Pause(State state) {
   fibers[thread_index].state = state;
-  Switch(fibers[thread_index].context, scheduler);
+  switch_fibers(fibers[thread_index].context, scheduler);
 }
 
 [[noreturn]] void FiberMain() {
@@ -59,20 +61,20 @@ void Pause(State state) {
   }
 }
 
-__attribute__((noinline)) void StartFiber(char* stack, size_t bytes) {
+void (*volatile start_fiber)(char*, size_t) = [](char* stack, size_t bytes) {
   ucontext_t start;
   getcontext(&start);
   start.uc_stack = {.ss_sp = stack, .ss_size = bytes};
   start.uc_link = nullptr;
   makecontext(&start, FiberMain, 0);
   if (__builtin_setjmp(scheduler.data()) == 0) setcontext(&start);
-}
+};
 
 bool StartFibers() {
   // The odd size keeps the stacks' tops from sharing a few sets of the cache.
   alignas(64) static char stacks[kBlockThreads][(32 << 10) + 320];
   for (thread_index = 0; thread_index < kBlockThreads; ++thread_index) {
-    StartFiber(stacks[thread_index], sizeof(stacks[0]));
+    start_fiber(stacks[thread_index], sizeof(stacks[0]));
   }
   return true;
 }
@@ -96,7 +98,7 @@ void RunWave(int first, int wave) {
   for (bool shuffled = true; shuffled;) {
     for (thread_index = first; thread_index < first + wave; ++thread_index) {
       Fiber& fiber = fibers[thread_index];
-      if (fiber.state == State::kReady) Switch(scheduler, fiber.context);
+      if (fiber.state == State::kReady) switch_fibers(scheduler, fiber.context);
     }
     shuffled = false;
     for (int group = first; group < first + wave; group += kGroupLanes) {
