@@ -7,14 +7,13 @@ tensormill_library(conformance SOURCES guarded_buffer.cc runner.cc suite.cc tria
 # Their time is spent in memcpy, the reference and the back end.
 target_compile_options(tensormill_conformance PRIVATE -O1)
 
-if(TARGET tensormill_cpu)
-  tensormill_test(conformance_test SOURCES conformance_test.cc
-    LIBRARIES tensormill::conformance tensormill::cpu)
-endif()
+tensormill_test(conformance_test SOURCES conformance_test.cc
+  LIBRARIES tensormill::conformance tensormill::cpu)
 
 # This one links neither oneDNN nor gRPC, so that it can be copied to any host with a GPU.
 tensormill_test(gpu_conformance_test SOURCES gpu_conformance_test.cc
   LIBRARIES tensormill::conformance tensormill::gpu_loader)
+add_dependencies(gpu_conformance_test tensormill_testgpu)
 add_test(NAME gpu_conformance_test_wave64 COMMAND gpu_conformance_test --gtest_brief=1)
 set_tests_properties(gpu_conformance_test PROPERTIES ENVIRONMENT TENSORMILL_TESTGPU_WAVE=32)
 set_tests_properties(gpu_conformance_test_wave64 PROPERTIES
@@ -22,7 +21,3 @@ set_tests_properties(gpu_conformance_test_wave64 PROPERTIES
 
 add_subdirectory(cpu)
 add_subdirectory(gpu)
-
-if(TARGET tensormill_testgpu)
-  add_dependencies(gpu_conformance_test tensormill_testgpu)
-endif()

@@ -16,7 +16,8 @@ using enum ScatterKind;
 uint64_t Combine(ScatterKind kind, DType type, uint64_t old_bits, uint64_t update_bits) {
   if (kind == kNone) return update_bits;
   if (kind == kAdd) return EncodeWrapped(type, Whole{old_bits} + update_bits);
-  if (kind == kMul) return EncodeWrapped(type, static_cast<Whole>(old_bits * update_bits));
+  const uint64_t wrapped_product = old_bits * update_bits;
+  if (kind == kMul) return EncodeWrapped(type, wrapped_product);
   const Real old = Decode(type, old_bits);
   const Real update = Decode(type, update_bits);
   const bool wins = std::isnan(update) || (kind == kMax ? update > old : update < old);

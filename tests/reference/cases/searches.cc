@@ -182,7 +182,7 @@ void TopKCases(const Sink& cases) {
     }
     // Rising values keep displacing the best so far.
     Tensor ramps(type, {2, 3001});
-    for (int64_t i = 0; i < ramps.count(); ++i) ramps.Set(i, std::abs(i - 3001) / 12);
+    for (int64_t i = 0; i < ramps.count(); ++i) ramps.Set(i, std::abs(i - 3001) / 12.0);
     add(ramps, 100);
     if (!IsTuned(type)) continue;
     add(random.Values(type, {1, kLong}, Flavor::kTies), 300);

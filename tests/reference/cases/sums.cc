@@ -21,7 +21,7 @@ struct Haystack {
 };
 
 Tensor LinesOf(DType type, int64_t length, const std::vector<Haystack>& lines, Random& random) {
-  const Tensor x(type, {std::ssize(lines), length});
+  Tensor x(type, {std::ssize(lines), length});
   for (int64_t i = 0; i < std::ssize(lines); ++i) {
     Tensor line = x.Slice(0, i, 1);
     line.Assign(Tensor::Fill(type, {1, length}, lines[i].usual));
