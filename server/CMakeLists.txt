@@ -1,0 +1,18 @@
+find_package(spdlog CONFIG REQUIRED)
+
+# GCC takes the spare room of an empty absl::InlinedVector for a value that was never set.
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+
+add_subdirectory(memory)
+add_subdirectory(engine)
+add_subdirectory(metrics)
+add_subdirectory(rpc)
+
+tensormill_library(host SOURCES host.cc PUBLIC absl::strings)
+
+add_executable(tensormill-server config.cc listeners.cc main.cc server.cc)
+target_link_libraries(tensormill-server PRIVATE
+  tensormill::cpu tensormill::gpu_loader tensormill::host tensormill::rpc
+  CLI11::CLI11 gRPC::grpc++_reflection spdlog::spdlog)
+# Runs once, and is slow to optimize.
+set_source_files_properties(config.cc PROPERTIES COMPILE_OPTIONS -O0)

@@ -1,0 +1,119 @@
+#include "server/config.h"
+
+#include <algorithm>
+#include <string>
+
+#include "CLI/CLI.hpp"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
+#include "server/host.h"
+#include "tensormill/version.h"
+
+namespace tensormill {
+namespace {
+
+constexpr int64_t kMiB = 1 << 20;
+
+// --shm-read is also TENSORMILL_SHM_READ.
+void AddVariables(CLI::App& app) {
+  for (CLI::Option* option : app.get_options()) {
+    if (option == app.get_help_ptr() || option == app.get_version_ptr()) continue;
+    const std::string name = absl::AsciiStrToUpper(option->get_lnames().front());
+    option->envname("TENSORMILL_" + absl::StrReplaceAll(name, {{"-", "_"}}));
+  }
+}
+
+CLI::Option* AddSize(CLI::App& app, const char* name, int64_t& bytes, const char* help,
+                     int64_t least, int64_t most) {
+  return app.add_option(name, bytes, help)
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
+      ->check(CLI::Range(least, most).description(""))
+      ->type_name("SIZE");
+}
+
+CLI::Option* AddList(CLI::App& app, const char* name, std::vector<std::string>& list,
+                     const char* type, const char* help) {
+  const CLI::Validator trim([](std::string& text) { return absl::StripAsciiWhitespace(&text), ""; },
+                            "");
+  return app.add_option(name, list, help)->delimiter(',')->transform(trim)->type_name(type);
+}
+
+}  // namespace
+
+std::variant<Config, int> ParseConfig(int argc, const char* const* argv) {
+  Config config{.threads = AvailableCores()};
+  Engine::Options& engine = config.engine;
+  // The rest is for gRPC's buffers, the code, and the page cache of mapped segments.
+  engine.memory_limit_bytes = AvailableMemoryBytes() / 3 * 2;
+  std::vector<std::string> read_globs;
+  std::vector<std::string> write_globs;
+
+  CLI::App app("Reduces, scatters and reorders tensors for gRPC clients.", "tensormill-server");
+  app.set_version_flag("--version", std::string("tensormill-server ") + kVersion);
+  app.footer("A SIZE is like 512MiB or 2GB. A list takes commas, or its flag again.");
+  AddList(app, "--listen", config.listen, "ADDR",
+          "HOST:PORT or unix:PATH [127.0.0.1:50051 and tensormill.sock in the runtime directory]");
+  app.add_option("--metrics", config.metrics, "Where /metrics is served, or off")
+      ->type_name("HOST:PORT")
+      ->capture_default_str();
+  app.add_option("--models", config.models, "Serves each .txtpb file as a named pipeline")
+      ->type_name("DIR");
+  app.add_option("--threads", config.threads, "CPU threads for one request [the cores it may use]")
+      ->check(CLI::Range(1, 1024));
+  AddSize(app, "--memory-limit", engine.memory_limit_bytes,
+          "Host memory for tensors [two thirds of the container's or the machine's]", kMiB,
+          kMaxTensorBytes);
+  const CLI::Option* resident_limit =
+      AddSize(app, "--resident-limit", engine.resident_limit_bytes,
+              "For all resident tensors [half the memory limit]", 0, kMaxTensorBytes);
+  const CLI::Option* max_message = AddSize(
+      app, "--max-message", config.max_message_bytes,
+      "The largest request [1GiB, or half the memory limit if that is less]", 1024, 2047 * kMiB);
+  app.add_option("--max-queue", engine.max_queue, "Requests that may wait, to be read and to run")
+      ->check(CLI::Range(1, 1 << 20))
+      ->capture_default_str();
+  AddList(app, "--shm-read", read_globs, "GLOB", "Segments that may be read, beside tensormill-*");
+  AddList(app, "--shm-write", write_globs, "GLOB", "Segments that may be written, likewise");
+  app.add_flag("--shm-allow-tcp", engine.shared_memory.allow_tcp,
+               "Lets callers on TCP use shared memory too");
+  app.add_option("--gpu-module", config.gpu_module,
+                 "The GPU module to load, or none [those installed with the server]")
+      ->type_name("PATH");
+  app.add_flag("--require-gpu", config.require_gpu, "Fails to start, or to be ready, with no GPU");
+  app.add_option("--gpu-streams", config.gpu.streams_per_device, "Streams on each GPU")
+      ->check(CLI::Range(1, 64))
+      ->capture_default_str();
+  app.add_option("--gpu-hang-seconds", config.gpu.hang_seconds,
+                 "A GPU that takes longer over one request leaves service")
+      ->check(CLI::Range(0.001, 86400.0))
+      ->capture_default_str();
+  app.add_flag("--bdp-probe", config.bdp_probe,
+               "Grows HTTP/2 windows for distant callers; waiting calls then take memory");
+  app.add_option("--grace-seconds", config.grace_seconds, "For accepted work, after SIGTERM")
+      ->check(CLI::Range(0.0, 86400.0))
+      ->capture_default_str();
+  app.add_option("--log-level", config.log_level, "At debug, each failed request is logged")
+      ->check(CLI::IsMember({"debug", "info", "warn", "error"}))
+      ->capture_default_str();
+  AddVariables(app);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  }
+
+  if (resident_limit->empty()) engine.resident_limit_bytes = engine.memory_limit_bytes / 2;
+  if (max_message->empty()) {
+    config.max_message_bytes = std::min(1024 * kMiB, engine.memory_limit_bytes / 2);
+  }
+  // As in a request, a name may start with a slash.
+  const auto add_globs = [](const std::vector<std::string>& more, std::vector<std::string>& globs) {
+    for (const std::string& glob : more)
+      globs.push_back(glob.substr(glob.starts_with('/') ? 1 : 0));
+  };
+  add_globs(read_globs, engine.shared_memory.read_globs);
+  add_globs(write_globs, engine.shared_memory.write_globs);
+  return config;
+}
+
+}  // namespace tensormill

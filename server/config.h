@@ -1,0 +1,32 @@
+// The server's settings, from its flags and TENSORMILL_* variables.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "kernels/gpu/loader.h"
+#include "server/engine/engine.h"
+
+namespace tensormill {
+
+struct Config {
+  std::vector<std::string> listen;  // none means the defaults
+  std::string metrics = "127.0.0.1:9464";
+  std::string models;
+  int threads = 1;
+  std::string gpu_module;  // empty means those that are installed with the server
+  bool require_gpu = false;
+  gpu::Options gpu;
+  Engine::Options engine;
+  int64_t max_message_bytes = 0;
+  bool bdp_probe = false;
+  double grace_seconds = 10;
+  std::string log_level = "info";
+};
+
+// The settings, or an exit status once help, the version or an error has been printed.
+std::variant<Config, int> ParseConfig(int argc, const char* const* argv);
+
+}  // namespace tensormill

@@ -1,0 +1,256 @@
+#include "server/engine/binding.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "kernels/core/status_macros.h"
+#include "kernels/core/text.h"
+#include "server/engine/rates.h"
+
+namespace tensormill {
+namespace {
+
+using Location = ResidentDestination::Location;
+
+// Broadcasting lets a few bytes ask for any amount of work.
+constexpr double kMaxWorkBytes = 0x1p38;
+// Protobuf's 2 GiB, less room for all but the tensors.
+constexpr int64_t kMaxReplyBytes = int64_t{2000} << 20;
+
+absl::Status CheckResidentName(const std::string& name) {
+  if (!name.empty() && name.size() <= kMaxNameBytes) return absl::OkStatus();
+  return Invalid("the resident tensor's name has ", name.size(), " bytes, expected 1 to ",
+                 kMaxNameBytes);
+}
+
+absl::Status CheckFit(const char* what, const TensorType& type,
+                      const std::optional<TensorType>& expected) {
+  if (!expected || Fits(type, *expected)) return absl::OkStatus();
+  return Invalid(what, " is ", ToString(type), ", expected ", ToString(*expected));
+}
+
+class Binder {
+ public:
+  Binder(const Request& request, const Stores& stores) : request_(request), stores_(stores) {}
+
+  absl::StatusOr<Binding> Bind() && {
+    binding_.sources.resize(request_.inputs.size());
+    binding_.inputs.resize(request_.inputs.size());
+    for (size_t i = 0; i < request_.inputs.size(); ++i) {
+      const Input& input = request_.inputs[i];
+      absl::Status status = BindInput(input, binding_.sources[i], binding_.inputs[i]);
+      if (status.ok()) status = CheckFit("the tensor", binding_.inputs[i].type, input.expected);
+      if (status.ok()) continue;
+      return input.name.empty() ? At(status, "input ", i)
+                                : At(status, "input ", i, " (", Quoted(input.name), ")");
+    }
+    for (const Output& output : request_.outputs) {
+      binding_.outputs.push_back(
+          {.name = output.name,
+           .unreliable = std::holds_alternative<SharedView>(output.destination),
+           .replaces_input = ReplacedInput(output)});
+    }
+    TM_ASSIGN_OR_RETURN(binding_.program,
+                        Compile(binding_.inputs, request_.steps, binding_.outputs));
+    TM_RETURN_IF_ERROR(CheckWork());
+    binding_.sinks.resize(binding_.program.outputs.size());
+    for (size_t i = 0; i < request_.outputs.size(); ++i) {
+      if (const absl::Status status = BindOutput(i); !status.ok()) return At(status, "output ", i);
+    }
+    if (!request_.plan_only) TM_RETURN_IF_ERROR(MeasureReply());
+    return std::move(binding_);
+  }
+
+ private:
+  absl::Status BindInput(const Input& input, Binding::Source& source, ProgramInput& planned) {
+    planned.name = input.name;
+    const auto* resident = std::get_if<ResidentSource>(&input.source);
+    if (resident != nullptr) {
+      TM_RETURN_IF_ERROR(CheckResidentName(resident->name));
+      source.resident = stores_.residents.Find(resident->name, Clock::now());
+      if (source.resident) return BindResident(input, *source.resident, planned);
+      if (!resident->initial) {
+        return absl::NotFoundError(
+            absl::StrCat("resident tensor ", Quoted(resident->name), " does not exist"));
+      }
+    }
+    if (!input.type) return Invalid("dtype is missing, expected one such as FLOAT32");
+    TM_RETURN_IF_ERROR(CheckType(*input.type));
+    const TensorType& type = planned.type = *input.type;
+
+    const auto* fill = std::get_if<Fill>(&input.source);
+    if (fill != nullptr || resident != nullptr) {
+      planned.strides.assign(type.shape.size(), 0);
+      return StoreScalar(type.dtype, fill != nullptr ? fill->value : *resident->initial,
+                         &source.element);
+    }
+    if (const auto* data = std::get_if<InlineData>(&input.source)) {
+      source.block = data->get();
+      if (source.block->bytes() == type.bytes()) return absl::OkStatus();
+      return Invalid("the data has ", source.block->bytes(), " bytes, expected ", type.bytes(),
+                     " for ", ToString(type));
+    }
+    if (request_.plan_only) return absl::OkStatus();
+    if (const auto* view = std::get_if<SharedView>(&input.source)) {
+      TM_ASSIGN_OR_RETURN(source.view, MapView(*view, type, SharedMemory::Access::kRead,
+                                               request_.peer, stores_.shared_memory));
+      planned.strides = source.view->strides;
+      planned.unreliable = true;
+      return absl::OkStatus();
+    }
+    if (type.count() == 0) return absl::OkStatus();
+    return Invalid(ToString(type),
+                   " has no data, expected raw, values, fill, shared_memory or resident");
+  }
+
+  static absl::Status BindResident(const Input& input, const Resident& resident,
+                                   ProgramInput& planned) {
+    const ResidentInfo& info = resident.info;
+    if (resident.memory->lost()) {
+      return absl::DataLossError(absl::StrCat("resident tensor ", Quoted(info.name),
+                                              " was lost in a fault of ", info.device,
+                                              "; write it anew or delete it"));
+    }
+    if (input.type && *input.type != info.type) {
+      return Invalid("resident tensor ", Quoted(info.name), " is ", ToString(info.type),
+                     ", expected ", ToString(*input.type));
+    }
+    planned.type = info.type;
+    return absl::OkStatus();
+  }
+
+  // Two inputs with one memory would let an update in place change what the other reads.
+  int ReplacedInput(const Output& output) const {
+    const auto* destination = std::get_if<ResidentDestination>(&output.destination);
+    if (destination == nullptr) return -1;
+    const auto reads_it = [&](const Binding::Source& source) {
+      return source.resident && source.resident->info.name == destination->name;
+    };
+    const std::vector<Binding::Source>& sources = binding_.sources;
+    if (std::count_if(sources.begin(), sources.end(), reads_it) != 1) return -1;
+    return static_cast<int>(std::find_if(sources.begin(), sources.end(), reads_it) -
+                            sources.begin());
+  }
+
+  absl::Status CheckWork() const {
+    double bytes = 0;
+    for (const Kernel& kernel : binding_.program.kernels) bytes += WorkBytes(kernel);
+    if (bytes <= kMaxWorkBytes) return absl::OkStatus();
+    return Invalid("the steps would read and write ", std::ceil(bytes / 0x1p30),
+                   " GiB, expected at most ", kMaxWorkBytes / 0x1p30, " in one request");
+  }
+
+  absl::Status MeasureReply() {
+    constexpr int kMaxVarintBytes = 10;
+    for (size_t i = 0; i < binding_.sinks.size(); ++i) {
+      if (binding_.sinks[i].view || binding_.sinks[i].destination != nullptr) continue;
+      const TensorType& type = binding_.program.outputs[i].type;
+      const int raw_bytes = ElementBytes(type.dtype);
+      const int value_bytes = IsFloat(type.dtype) ? std::max(raw_bytes, 4) : kMaxVarintBytes;
+      binding_.reply_bytes +=
+          type.count() * (request_.replies_with_values ? value_bytes : raw_bytes);
+      if (binding_.reply_bytes > kMaxReplyBytes) {
+        return absl::ResourceExhaustedError(absl::StrCat(
+            "the reply could take ", binding_.reply_bytes, " bytes and a message holds ",
+            kMaxReplyBytes, "; send output ", i, " to shared memory"));
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status BindOutput(size_t index) {
+    const Output& output = request_.outputs[index];
+    const TensorType& type = binding_.program.outputs[index].type;
+    TM_RETURN_IF_ERROR(CheckFit("the result", type, output.expected));
+    if (request_.plan_only) return absl::OkStatus();
+    if (const auto* view = std::get_if<SharedView>(&output.destination)) {
+      TM_ASSIGN_OR_RETURN(MappedView mapped, MapView(*view, type, SharedMemory::Access::kWrite,
+                                                     request_.peer, stores_.shared_memory));
+      TM_RETURN_IF_ERROR(CheckApart(mapped, binding_.sources, "input", view->name));
+      TM_RETURN_IF_ERROR(CheckApart(mapped, binding_.sinks, "output", view->name));
+      binding_.sinks[index].view = std::move(mapped);
+    }
+    if (const auto* destination = std::get_if<ResidentDestination>(&output.destination)) {
+      return BindDestination(*destination, type, binding_.sinks[index]);
+    }
+    return absl::OkStatus();
+  }
+
+  template <typename Ends>
+  static absl::Status CheckApart(const MappedView& view, const Ends& others, const char* kind,
+                                 const std::string& segment) {
+    for (size_t i = 0; i < others.size(); ++i) {
+      if (!others[i].view || !view.Overlaps(*others[i].view)) continue;
+      return Invalid("bytes [", view.begin, ", ", view.end, ") of segment ", Quoted(segment),
+                     " overlap ", kind, " ", i, " at [", others[i].view->begin, ", ",
+                     others[i].view->end, "), expected separate memory");
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status BindDestination(const ResidentDestination& destination, const TensorType& type,
+                               Binding::Sink& sink) {
+    const std::string& name = destination.name;
+    TM_RETURN_IF_ERROR(CheckResidentName(name));
+    for (const Binding::Sink& other : binding_.sinks) {
+      if (other.destination != nullptr && other.destination->name == name) {
+        return Invalid("resident tensor ", Quoted(name), " is written twice, expected once");
+      }
+    }
+    if (const double ttl = destination.ttl_seconds.value_or(0); !(ttl >= 0) || std::isinf(ttl)) {
+      return Invalid("ttl_seconds is ", ttl, ", expected a finite number, 0 or more");
+    }
+    sink.destination = &destination;
+    sink.replaced = stores_.residents.Find(name, Clock::now());
+    TM_RETURN_IF_ERROR(CheckVersion(name, sink.replaced, destination.if_version));
+    sink.on_gpu = destination.location == Location::kGpu;
+    if (sink.replaced && !sink.replaced->memory->lost()) {
+      const bool is_on_gpu = sink.replaced->memory->device() != nullptr;
+      if (destination.location != Location::kDefault && sink.on_gpu != is_on_gpu) {
+        return absl::FailedPreconditionError(absl::StrCat("resident tensor ", Quoted(name),
+                                                          " is on ", sink.replaced->info.device,
+                                                          " and never moves; delete it first"));
+      }
+      sink.on_gpu = is_on_gpu;
+    }
+    TM_ASSIGN_OR_RETURN(sink.reservation,
+                        stores_.residents.Reserve(name, type.bytes(), Clock::now()));
+    return absl::OkStatus();
+  }
+
+  const Request& request_;
+  const Stores& stores_;
+  Binding binding_;
+};
+
+}  // namespace
+
+absl::StatusOr<Binding> Bind(const Request& request, const Stores& stores) {
+  return Binder(request, stores).Bind();
+}
+
+absl::Status AdaptToGpu(const Request& request, Binding& binding) {
+  bool changed = false;
+  for (ProgramOutput& output : binding.outputs) {
+    const int input = output.replaces_input;
+    if (input < 0 || binding.sources[input].resident->memory->device() != nullptr) continue;
+    output.replaces_input = -1;
+    changed = true;
+  }
+  if (changed) {
+    TM_ASSIGN_OR_RETURN(binding.program, Compile(binding.inputs, request.steps, binding.outputs));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckVersion(const std::string& name, const std::optional<Resident>& resident,
+                          std::optional<uint64_t> wanted) {
+  const uint64_t version = resident ? resident->info.version : 0;
+  if (wanted.value_or(version) == version) return absl::OkStatus();
+  return absl::AbortedError(absl::StrCat("resident tensor ", Quoted(name), " has version ", version,
+                                         resident ? "" : " (it does not exist)", ", expected ",
+                                         *wanted));
+}
+
+}  // namespace tensormill

@@ -1,0 +1,58 @@
+// Ties a request's tensors to memory and plans its steps. Whatever can be refused without running
+// anything is refused here.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "kernels/plan/program.h"
+#include "server/engine/request.h"
+#include "server/engine/shared_view.h"
+
+namespace tensormill {
+
+// All the places where tensors live.
+struct Stores {
+  BufferPool& pool;
+  SharedMemory& shared_memory;
+  ResidentStore& residents;
+};
+
+// The request must hold its resident tensors' locks, and outlive this.
+struct Binding {
+  struct Source {
+    std::optional<MappedView> view;
+    std::optional<Resident> resident;
+    const Block* block = nullptr;
+    uint64_t element = 0;  // with none of the above, the one value of every element
+  };
+
+  struct Sink {
+    std::optional<MappedView> view;
+    const ResidentDestination* destination = nullptr;
+    std::optional<Resident> replaced;
+    ResidentStore::Reservation reservation;
+    bool on_gpu = false;  // where the resident tensor is or will be
+  };
+
+  std::vector<Source> sources;  // for each input
+  std::vector<Sink> sinks;      // for each of the program's outputs
+  std::vector<ProgramInput> inputs;
+  std::vector<ProgramOutput> outputs;
+  Program program;
+  int64_t reply_bytes = 0;  // at most, of the tensors in the reply
+};
+
+absl::StatusOr<Binding> Bind(const Request& request, const Stores& stores);
+
+// A GPU cannot update host memory in place. Plans again if the program does.
+absl::Status AdaptToGpu(const Request& request, Binding& binding);
+
+// ABORTED unless the tensor has the `wanted` version, if there is one.
+absl::Status CheckVersion(const std::string& name, const std::optional<Resident>& resident,
+                          std::optional<uint64_t> wanted);
+
+}  // namespace tensormill

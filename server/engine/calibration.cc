@@ -1,0 +1,195 @@
+#include "server/engine/calibration.h"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+#include <random>
+#include <vector>
+
+#include "absl/cleanup/cleanup.h"
+#include "kernels/core/status_macros.h"
+#include "kernels/plan/program.h"
+#include "server/engine/request.h"
+
+namespace tensormill {
+namespace {
+
+constexpr int64_t kRowLength = 256;
+constexpr int64_t kSmallestBytes = 4 << 10;
+constexpr int64_t kLargestBytes = 64 << 20;
+// A device that takes this long is at its steady rate, and larger probes would only cost time.
+constexpr double kLongEnoughSeconds = 0.005;
+constexpr int kRepeats = 4;  // the fastest counts, since requests may be running too
+
+struct Probe {
+  std::vector<ProgramInput> inputs;
+  Op op;
+};
+
+// A job of `kind` that reads about `bytes`. Its indices must be below kRowLength.
+Probe MakeProbe(KernelKind kind, int64_t bytes) {
+  const int64_t rows = bytes / 4 / kRowLength;
+  const ProgramInput matrix{.type = {DType::kFloat32, {rows, kRowLength}}};
+  const ProgramInput table{.type = {DType::kFloat32, {kRowLength, kRowLength}}};
+  const ProgramInput points{.type = {DType::kInt32, {bytes / 8, 2}}};
+  const ProgramInput weights{.type = {DType::kFloat32, {bytes / 8}}};
+  switch (kind) {
+    case KernelKind::kReorder:
+      return {{matrix}, ReorderOp{.arrange = ReorderOp::Permute{}}};
+    case KernelKind::kReduce:
+      return {{matrix}, ReduceOp{.axes = {1}}};
+    case KernelKind::kIndexReduce:
+      return {{matrix}, IndexReduceOp{.axes = {1}}};
+    case KernelKind::kTopK:
+      return {{matrix}, TopKOp{.k = 5}};
+    case KernelKind::kMap:
+      return {{matrix, matrix}, MapOp{}};
+    case KernelKind::kScatter:
+      return {{table, points, weights}, ScatterOp{.kind = ScatterKind::kAdd}};
+    case KernelKind::kLocate:
+    case KernelKind::kGather:
+      break;
+  }
+  return {{table, points}, GatherOp{.mode = GatherOp::Mode::kNd}};
+}
+
+class Bench {
+ public:
+  struct Timing {
+    double total_seconds = std::numeric_limits<double>::infinity();
+    double compute_seconds = total_seconds;
+    Program program;
+  };
+
+  Bench(Backend& backend, BufferPool& pool, const std::stop_token& stop, int64_t largest_bytes)
+      : backend_(backend), pool_(pool), stop_(stop), largest_bytes_(largest_bytes) {}
+
+  // Floats, then indices, then room for results: each part holds the largest probe's tensor.
+  absl::Status Prepare() {
+    TM_ASSIGN_OR_RETURN(memory_, pool_.Take(3 * part_bytes()));
+    std::minstd_rand random(1);
+    const auto draw = [&] { return static_cast<int32_t>(random() % kRowLength); };
+    std::generate_n(reinterpret_cast<float*>(part(0)), part_bytes() / 4, draw);
+    std::generate_n(reinterpret_cast<int32_t*>(part(1)), part_bytes() / 4, draw);
+    return absl::OkStatus();
+  }
+
+  const Block& memory() const { return memory_; }
+
+  // Calls `measure(bytes)`, which gives the seconds it saw, for each size that is worth it.
+  template <typename Measure>
+  absl::Status ForEachSize(Measure measure) const {
+    for (int64_t bytes = kSmallestBytes; bytes <= largest_bytes_; bytes *= 4) {
+      TM_ASSIGN_OR_RETURN(const double seconds, measure(bytes));
+      if (seconds > kLongEnoughSeconds) break;
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<Timing> Time(const Probe& probe, Memory memory) {
+    Timing timing;
+    const Step step{.op = probe.op};
+    const ProgramOutput first_output;
+    TM_ASSIGN_OR_RETURN(timing.program, Compile(probe.inputs, {&step, 1}, {&first_output, 1}));
+    Program& program = timing.program;
+    for (size_t i = 0; i < probe.inputs.size(); ++i) {
+      program.buffers[i].data = part(IsFloat(probe.inputs[i].type.dtype) ? 0 : 1);
+    }
+    program.buffers[program.outputs[0].buffer].data = part(2);
+    for (Buffer& buffer : program.buffers) {
+      if (buffer.data != nullptr) buffer.memory = memory;
+    }
+    program.buffers[program.constants_buffer].data = program.constants.data();
+    Buffer& scratch = program.buffers[program.scratch_buffer];
+    TM_ASSIGN_OR_RETURN(const Block scratch_block, pool_.Take(scratch.bytes));
+    scratch.data = scratch_block.data();
+    TM_ASSIGN_OR_RETURN(const Block workspace,
+                        pool_.Take(backend_.WorkspaceBytes(program.kernels)));
+    std::vector<const char*> names(program.kernels.size());
+    Job job = program.MakeJob(names.data());
+    job.workspace = workspace.data();
+
+    for (int repeat = 0; repeat < kRepeats; ++repeat) {
+      if (stop_.stop_requested()) return absl::CancelledError("the server is stopping");
+      const Clock::time_point start = Clock::now();
+      const JobReport report = backend_.Run(job);
+      if (report.outcome != Outcome::kDone) return absl::UnavailableError(report.message);
+      timing.total_seconds = std::min(timing.total_seconds, SecondsSince(start));
+      timing.compute_seconds = std::min(timing.compute_seconds, report.compute_seconds);
+    }
+    return timing;
+  }
+
+ private:
+  int64_t part_bytes() const { return std::max(largest_bytes_, kRowLength * kRowLength * 4); }
+  std::byte* part(int index) const { return memory_.data() + index * part_bytes(); }
+
+  Backend& backend_;
+  BufferPool& pool_;
+  const std::stop_token& stop_;
+  const int64_t largest_bytes_;
+  Block memory_;
+};
+
+// A probe's other kernels, such as a scatter's Locate, are charged to its main one.
+absl::Status MeasureKernels(Bench& bench, bool on_gpu, Memory memory, Rates& rates) {
+  for (int number = 0; number < kKernelKindCount; ++number) {
+    const auto kind = static_cast<KernelKind>(number);
+    Curve& curve = rates.kernels[number];
+    if (kind == KernelKind::kLocate) {
+      curve.Add(1, 0);
+      continue;
+    }
+    TM_RETURN_IF_ERROR(bench.ForEachSize([&](int64_t bytes) -> absl::StatusOr<double> {
+      TM_ASSIGN_OR_RETURN(const Bench::Timing timing, bench.Time(MakeProbe(kind, bytes), memory));
+      curve.Add(WorkBytes(timing.program.kernels.back()),
+                on_gpu ? timing.compute_seconds : timing.total_seconds);
+      return timing.total_seconds;
+    }));
+  }
+  return absl::OkStatus();
+}
+
+// A sum brings much in and little out; a broadcast does the opposite.
+absl::Status MeasureCopies(Bench& bench, Memory memory, Traffic::Route route, Rates& rates) {
+  for (const bool inward : {true, false}) {
+    Curve& curve = inward ? rates.copy_in[route] : rates.copy_out[route];
+    TM_RETURN_IF_ERROR(bench.ForEachSize([&](int64_t bytes) -> absl::StatusOr<double> {
+      Probe probe = MakeProbe(KernelKind::kReduce, bytes);
+      if (!inward) {
+        probe.inputs[0].strides = {0, 1};
+        probe.op = ReorderOp{};
+      }
+      TM_ASSIGN_OR_RETURN(const Bench::Timing timing, bench.Time(probe, memory));
+      const double seconds = timing.total_seconds - timing.compute_seconds;
+      if (rates.job_seconds == 0) rates.job_seconds = seconds;
+      curve.Add(static_cast<double>(bytes), seconds - rates.job_seconds);
+      return timing.total_seconds;
+    }));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<Rates> Calibrate(Backend& backend, GpuDevice* gpu, BufferPool& pool,
+                                const std::stop_token& stop) {
+  Bench bench(backend, pool, stop, std::min(kLargestBytes, pool.limit_bytes() / 1024 * 64));
+  TM_RETURN_IF_ERROR(bench.Prepare());
+  Rates rates;
+  if (gpu == nullptr) {
+    TM_RETURN_IF_ERROR(MeasureKernels(bench, false, Memory::kHost, rates));
+    return rates;
+  }
+  TM_RETURN_IF_ERROR(MeasureCopies(bench, Memory::kHost, Traffic::kStaged, rates));
+  const bool pinned = gpu->Register(bench.memory().data(), bench.memory().bytes(), false).ok();
+  const absl::Cleanup unpin = [&] {
+    if (pinned) gpu->Unregister(bench.memory().data());
+  };
+  const Memory memory = pinned ? Memory::kRegisteredHost : Memory::kHost;
+  TM_RETURN_IF_ERROR(MeasureCopies(bench, memory, Traffic::kPinned, rates));
+  TM_RETURN_IF_ERROR(MeasureKernels(bench, true, memory, rates));
+  return rates;
+}
+
+}  // namespace tensormill

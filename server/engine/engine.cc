@@ -1,0 +1,245 @@
+#include "server/engine/engine.h"
+
+#include <future>
+#include <utility>
+
+#include "kernels/core/status_macros.h"
+#include "kernels/core/text.h"
+#include "server/engine/calibration.h"
+#include "server/engine/execution.h"
+#include "server/engine/placement.h"
+#include "spdlog/spdlog.h"
+
+namespace tensormill {
+namespace {
+
+// Shorter than taking a place in a queue and telling the caller so would be.
+constexpr double kTinySeconds = 10e-6;
+
+absl::Status CheckCounts(const Request& request) {
+  const auto check = [](size_t count, size_t limit, const char* what) {
+    if (count <= limit) return absl::OkStatus();
+    return Invalid("the request has ", count, " ", what, ", expected at most ", limit);
+  };
+  if (request.inputs.empty()) return Invalid("the request has no inputs, expected at least one");
+  TM_RETURN_IF_ERROR(check(request.inputs.size(), kMaxTensors, "inputs"));
+  TM_RETURN_IF_ERROR(check(request.outputs.size(), kMaxTensors, "outputs"));
+  return check(request.steps.size(), kMaxSteps, "steps");
+}
+
+void ClaimResidents(const Request& request, NameLocks::Claim& claim) {
+  for (const Input& input : request.inputs) {
+    if (const auto* read = std::get_if<ResidentSource>(&input.source)) claim.Add(read->name, false);
+  }
+  for (const Output& output : request.outputs) {
+    const auto* written = std::get_if<ResidentDestination>(&output.destination);
+    if (written != nullptr) claim.Add(written->name, true);
+  }
+}
+
+}  // namespace
+
+// Owns itself from Submit to Finish.
+struct Engine::Task {
+  Request request;
+  Done done;
+  NameLocks::Claim claim;
+  std::optional<Clock::time_point> waiting_since;
+  Binding binding;
+  Choice choice;
+  std::optional<Attempt> attempt;
+  Result result;
+
+  void BeginWaiting(std::atomic<int>& waiting) {
+    ++waiting;
+    waiting_since = Clock::now();
+  }
+
+  void EndWaiting(std::atomic<int>& waiting) {
+    if (!waiting_since) return;
+    --waiting;
+    result.times.queue_seconds += SecondsSince(*waiting_since);
+    waiting_since.reset();
+  }
+};
+
+Engine::Engine(const Options& options, std::unique_ptr<Backend> cpu,
+               std::vector<std::unique_ptr<GpuDevice>> gpus)
+    : options_(options),
+      pool_(options.memory_limit_bytes),
+      shared_memory_(options.shared_memory),
+      residents_(options.resident_limit_bytes),
+      calibrated_(gpus.empty()) {
+  devices_.push_back(std::make_unique<Device>(std::move(cpu)));
+  for (auto& gpu : gpus) devices_.push_back(std::make_unique<Device>(std::move(gpu)));
+  if (!calibrated_) {
+    calibration_ = std::jthread([this](const std::stop_token& stop) { CalibrateDevices(stop); });
+  }
+}
+
+Engine::~Engine() { WaitUntilIdle(); }
+
+void Engine::Submit(Request request, Accepted accepted, Done done) {
+  ++requests_;
+  absl::Status refusal = CheckCounts(request);
+  if (waiting_ >= options_.max_queue) {
+    refusal.Update(absl::ResourceExhaustedError(absl::StrCat(
+        "the server is overloaded: ", options_.max_queue, " requests are waiting to run")));
+  }
+  if (!refusal.ok()) return done({.status = std::move(refusal)});
+  {
+    const std::lock_guard lock(mutex_);
+    ++tasks_;
+  }
+  auto* task = new Task{.request = std::move(request), .done = std::move(done)};
+  ClaimResidents(task->request, task->claim);
+  if (!task->claim.empty()) {
+    task->BeginWaiting(waiting_);
+    const auto resume = [this, task] {
+      resumed_.Submit({.run = [] {},
+                       .then =
+                           [this, task] {
+                             Start(
+                                 task, [](int64_t) {}, false);
+                           }},
+                      false);
+    };
+    if (!locks_.Acquire(task->claim, resume)) return accepted(0);
+  }
+  Start(task, accepted, true);
+}
+
+void Engine::Start(Task* task, Accepted accepted, bool may_borrow) {
+  task->EndWaiting(waiting_);
+  const Request& request = task->request;
+  const absl::Status status = [&]() -> absl::Status {
+    TM_RETURN_IF_ERROR(request.patience.Check());
+    TM_ASSIGN_OR_RETURN(task->binding, Bind(request, stores_));
+    if (request.plan_only) return absl::OkStatus();
+    TM_ASSIGN_OR_RETURN(task->choice, Place(request, task->binding, devices_));
+    if (task->choice.device->gpu() == nullptr) return absl::OkStatus();
+    return AdaptToGpu(request, task->binding);
+  }();
+  if (!status.ok()) return Finish(task, status);
+  if (request.plan_only) {
+    for (const Program::Output& output : task->binding.program.outputs) {
+      task->result.outputs.push_back({output.name, output.type, {}});
+    }
+    return Finish(task, absl::OkStatus());
+  }
+  if (task->choice.device->gpu() == nullptr && task->choice.predicted_seconds <= kTinySeconds) {
+    Run(*task);
+    return Conclude(task);
+  }
+  accepted(task->binding.reply_bytes);
+  Enqueue(task, may_borrow);
+}
+
+void Engine::Enqueue(Task* task, bool may_borrow) {
+  task->BeginWaiting(waiting_);
+  const double seconds = task->choice.predicted_seconds;
+  Lane::Work work{
+      .priority = task->request.priority,
+      .patience = task->request.patience,
+      .predicted_seconds = seconds,
+      .run = [this, task] { Run(*task); },
+      .then = [this, task] { Conclude(task); },
+  };
+  const bool borrow = ++borrowed_ <= options_.borrowed_threads && may_borrow;
+  task->choice.device->LaneFor(seconds).Submit(std::move(work), borrow);
+  --borrowed_;
+}
+
+void Engine::Run(Task& task) {
+  task.EndWaiting(waiting_);
+  Device& device = *task.choice.device;
+  task.result.device = device.name();
+  task.result.on_gpu = device.gpu() != nullptr;
+  task.attempt = Execute(task.request, task.binding, device, devices_.front()->backend(), stores_,
+                         task.result);
+}
+
+void Engine::Conclude(Task* task) {
+  task->EndWaiting(waiting_);
+  if (!task->attempt) return Finish(task, task->request.patience.Check());
+  Attempt attempt = *std::exchange(task->attempt, std::nullopt);
+  if (attempt.status.code() == absl::StatusCode::kUnavailable) {
+    spdlog::warn("{}", std::string(attempt.status.message()));
+  }
+  if (!attempt.retryable || !task->choice.may_fall_back) {
+    return Finish(task, std::move(attempt.status));
+  }
+  task->result.fallback = attempt.retryable;
+  task->choice = PlaceOnCpu(task->binding, devices_, std::string(attempt.status.message()));
+  Enqueue(task, false);
+}
+
+void Engine::Finish(Task* task, absl::Status status) {
+  Result result = std::move(task->result);
+  result.status = std::move(status);
+  result.reason = std::move(task->choice.reason);
+  task->binding = {};  // the next holder of a name must find its quota free
+  locks_.Release(task->claim);
+  Done done = std::move(task->done);
+  delete task;
+  done(std::move(result));
+  done = nullptr;
+
+  const std::lock_guard lock(mutex_);
+  if (--tasks_ == 0) idle_.notify_all();
+}
+
+absl::Status Engine::DeleteResident(const std::string& name, std::optional<uint64_t> if_version) {
+  NameLocks::Claim claim;
+  claim.Add(name, true);
+  const auto granted = std::make_shared<std::promise<void>>();
+  if (!locks_.Acquire(claim, [granted] { granted->set_value(); })) granted->get_future().wait();
+
+  const std::optional<Resident> resident = residents_.Find(name, Clock::now());
+  absl::Status status =
+      resident
+          ? CheckVersion(name, resident, if_version)
+          : absl::NotFoundError(absl::StrCat("resident tensor ", Quoted(name), " does not exist"));
+  if (status.ok()) residents_.Erase(name);
+  locks_.Release(claim);
+  return status;
+}
+
+void Engine::Maintain() {
+  for (const std::unique_ptr<Device>& device : devices_) device->DropAbandoned();
+  const int64_t calls = ++maintenance_calls_;
+  if (calls % 10 != 0) return;
+  residents_.Expire(Clock::now());
+  shared_memory_.Sweep();
+  if (calls % 30 == 0) pool_.Trim();
+}
+
+void Engine::WaitUntilIdle() {
+  std::unique_lock lock(mutex_);
+  idle_.wait(lock, [this] { return tasks_ == 0; });
+}
+
+bool Engine::crowded() const {
+  const int64_t resident_bytes = residents_.bytes();
+  return waiting_ > 0 &&
+         pool_.usage().used_bytes - resident_bytes > (pool_.limit_bytes() - resident_bytes) / 2;
+}
+
+void Engine::CalibrateDevices(const std::stop_token& stop) {
+  const Clock::time_point start = Clock::now();
+  for (const std::unique_ptr<Device>& device : devices_) {
+    absl::StatusOr<Rates> rates = Calibrate(device->backend(), device->gpu(), pool_, stop);
+    if (stop.stop_requested()) return;
+    if (rates.ok()) {
+      device->SetRates(*std::move(rates));
+      continue;
+    }
+    spdlog::warn("{} could not be measured, so AUTO will not choose {}: {}", device->name(),
+                 device->gpu() != nullptr ? "it" : "a GPU", std::string(rates.status().message()));
+    if (device->gpu() == nullptr) break;
+  }
+  calibrated_ = true;
+  spdlog::info("measured the devices for AUTO in {:.2f} s", SecondsSince(start));
+}
+
+}  // namespace tensormill

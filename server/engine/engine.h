@@ -1,0 +1,100 @@
+// Takes requests from every door through their stages: order, bind, place, queue, run.
+//
+// Overload: a request is refused at once with RESOURCE_EXHAUSTED if `max_queue` others are waiting,
+// and when its turn comes if the pool has no room for it. Waiting requests hold only their inputs.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "server/engine/binding.h"
+#include "server/engine/device.h"
+#include "server/engine/request.h"
+#include "server/memory/name_locks.h"
+
+namespace tensormill {
+
+// Thread-safe.
+class Engine {
+ public:
+  struct Options {
+    int64_t memory_limit_bytes = int64_t{1} << 30;
+    int64_t resident_limit_bytes = int64_t{1} << 29;
+    int max_queue = 1024;
+    // How many threads that call Submit may be kept at one time to run their own request.
+    int borrowed_threads = 0;
+    SharedMemory::Options shared_memory;
+  };
+
+  using Done = absl::AnyInvocable<void(Result)>;
+  // Gets the bytes that the reply's tensors will have, or 0 if that is not known yet.
+  using Accepted = absl::FunctionRef<void(int64_t)>;
+
+  // If there is a GPU, starts measuring the devices in the background.
+  Engine(const Options& options, std::unique_ptr<Backend> cpu,
+         std::vector<std::unique_ptr<GpuDevice>> gpus);
+  ~Engine();
+
+  // Calls `done` once, from any thread, perhaps before it returns. If the request has to wait or
+  // takes a while, `accepted` is called first, on this thread: the request has its place in every
+  // order by then, so the caller's next one may be submitted.
+  void Submit(Request request, Accepted accepted, Done done);
+
+  // Blocks until earlier requests that use the tensor have ended.
+  absl::Status DeleteResident(const std::string& name, std::optional<uint64_t> if_version);
+
+  // To be called about ten times a second: ends abandoned requests and frees what is not needed.
+  void Maintain();
+  // Returns once every request has had its `done` called.
+  void WaitUntilIdle();
+
+  const Devices& devices() const { return devices_; }
+  const Stores& stores() const { return stores_; }
+  bool calibrated() const { return calibrated_; }
+  int queue_depth() const { return waiting_; }
+  int64_t requests() const { return requests_; }  // ever submitted
+  // Whether waiting requests hold so much memory that reading more would only get them refused.
+  bool crowded() const;
+
+ private:
+  struct Task;
+
+  void Start(Task* task, Accepted accepted, bool may_borrow);
+  void Enqueue(Task* task, bool may_borrow);
+  void Run(Task& task);
+  void Conclude(Task* task);
+  void Finish(Task* task, absl::Status status);
+  void CalibrateDevices(const std::stop_token& stop);
+
+  const Options options_;
+  BufferPool pool_;
+  Devices devices_;  // before all that holds a GPU's memory
+  SharedMemory shared_memory_;
+  ResidentStore residents_;
+  const Stores stores_{pool_, shared_memory_, residents_};
+  NameLocks locks_;
+
+  std::atomic<int64_t> requests_ = 0;
+  std::atomic<int> waiting_ = 0;
+  std::atomic<int> borrowed_ = 0;
+  std::atomic<bool> calibrated_ = false;
+  std::atomic<int64_t> maintenance_calls_ = 0;
+  mutable std::mutex mutex_;
+  std::condition_variable idle_;
+  int tasks_ = 0;  // guarded by mutex_
+
+  Lane resumed_{1};  // starts requests that waited for a resident tensor
+  std::jthread calibration_;
+};
+
+}  // namespace tensormill

@@ -1,0 +1,136 @@
+// A request and its result, as every door hands them to the engine. Fields mean what they do in
+// the .proto files.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "kernels/core/ops.h"
+#include "kernels/core/tensor.h"
+#include "server/memory/buffer_pool.h"
+#include "server/memory/residents.h"
+#include "server/memory/shared_memory.h"
+
+namespace tensormill {
+
+using Clock = std::chrono::steady_clock;
+
+inline double SecondsSince(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+inline constexpr int kMaxSteps = 256;
+inline constexpr int kMaxTensors = 256;  // inputs, and outputs
+inline constexpr int kMaxNameBytes = 255;
+
+inline bool Fits(const TensorType& type, const TensorType& expected) {
+  const auto fits = [](int64_t size, int64_t wanted) { return wanted == -1 || size == wanted; };
+  return type.dtype == expected.dtype && std::ranges::equal(type.shape, expected.shape, fits);
+}
+
+// Dense elements. Shared, so that a named pipeline's constants are not copied.
+using InlineData = std::shared_ptr<const Block>;
+
+struct Fill {
+  Scalar value;
+};
+
+struct SharedView {
+  std::string name;
+  uint64_t offset_bytes = 0;
+  Dims stride_bytes;
+  std::optional<uint64_t> max_bytes;
+};
+
+struct ResidentSource {
+  std::string name;
+  std::optional<Scalar> initial;
+};
+
+struct Input {
+  std::string name;
+  std::optional<TensorType> type;
+  std::optional<TensorType> expected;  // a size of -1 fits any
+  std::variant<std::monostate, InlineData, Fill, SharedView, ResidentSource> source;
+};
+
+struct ResidentDestination {
+  enum class Location : uint8_t { kDefault, kHost, kGpu };
+
+  std::string name;
+  std::optional<uint64_t> if_version;
+  Location location = Location::kDefault;
+  std::optional<double> ttl_seconds;
+};
+
+struct Output {
+  std::string name;
+  std::optional<TensorType> expected;  // a size of -1 fits any
+  std::variant<std::monostate, SharedView, ResidentDestination> destination;  // or the reply
+};
+
+// Tells when a request's result is no longer wanted.
+struct Patience {
+  Clock::time_point deadline = Clock::time_point::max();
+  const std::atomic<bool>* cancelled = nullptr;  // if set, outlives the request
+
+  absl::Status Check() const {
+    if (cancelled != nullptr && *cancelled) return absl::CancelledError("the caller has left");
+    if (deadline != Clock::time_point::max() && Clock::now() >= deadline) {
+      return absl::DeadlineExceededError("the deadline passed before the request had run");
+    }
+    return absl::OkStatus();
+  }
+};
+
+enum class Placement : uint8_t { kAuto, kCpu, kGpu };
+
+struct Request {
+  std::vector<Input> inputs;
+  std::vector<Step> steps;
+  std::vector<Output> outputs;
+  Placement placement = Placement::kAuto;
+  std::string device;
+  int priority = 0;
+  bool plan_only = false;
+  bool replies_with_values = false;  // which take more room than raw bytes
+  Peer peer = Peer::kTcp;
+  Patience patience;
+};
+
+struct StageTimes {
+  double queue_seconds = 0;
+  double copy_in_seconds = 0;
+  double compute_seconds = 0;
+  double copy_out_seconds = 0;
+};
+
+struct Result {
+  struct Output {
+    std::string name;
+    TensorType type;
+    Block data;  // of an output that goes to the reply
+  };
+
+  // With a failure, only the members from `device` on mean anything.
+  absl::Status status;
+  std::vector<Output> outputs;
+  std::vector<ResidentInfo> residents;
+  std::vector<std::string> kernels;  // for each step
+  std::string reason;
+
+  std::string device;  // empty if none was chosen
+  bool on_gpu = false;
+  std::optional<Outcome> fallback;  // what went wrong on the GPU that was tried first
+  StageTimes times;
+};
+
+}  // namespace tensormill

@@ -1,0 +1,61 @@
+#include <malloc.h>
+#include <sys/resource.h>
+
+#include <csignal>
+#include <string>
+#include <variant>
+
+#include "server/config.h"
+#include "server/server.h"
+#include "spdlog/sinks/stdout_color_sinks.h"
+#include "spdlog/spdlog.h"
+#include "tensormill/version.h"
+
+namespace {
+
+void PrepareProcess() {
+  // gRPC's buffers come from the heap, and faulting them in anew doubles a large message's time.
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 256 << 20);
+  mallopt(M_ARENA_MAX, 1);
+
+  // Each connection and each mapped segment holds a file.
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
+
+  std::signal(SIGPIPE, SIG_IGN);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const std::variant<tensormill::Config, int> parsed = tensormill::ParseConfig(argc, argv);
+  if (const int* status = std::get_if<int>(&parsed)) return *status;
+  const auto& config = std::get<tensormill::Config>(parsed);
+
+  // Blocked before any thread starts, so that only the loop below gets them.
+  sigset_t stop_signals;
+  sigemptyset(&stop_signals);
+  sigaddset(&stop_signals, SIGINT);
+  sigaddset(&stop_signals, SIGTERM);
+  pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
+  PrepareProcess();
+  spdlog::set_default_logger(spdlog::stderr_color_mt("tensormill"));
+  spdlog::set_pattern("%Y-%m-%d %H:%M:%S.%e %^%l%$ %v");
+  spdlog::set_level(spdlog::level::from_str(config.log_level));
+
+  spdlog::info("tensormill-server {}", tensormill::kVersion);
+  auto server = tensormill::Server::Start(config);
+  if (!server.ok()) {
+    spdlog::error("{}", std::string(server.status().message()));
+    return 1;
+  }
+  spdlog::info("ready");
+  const timespec tick{.tv_nsec = 100'000'000};
+  while (sigtimedwait(&stop_signals, nullptr, &tick) < 0) (*server)->Maintain();
+  spdlog::info("stopping");
+  server->reset();
+  return 0;
+}

@@ -1,0 +1,75 @@
+// Host memory for tensors, under one limit. Large blocks are kept for reuse, because faulting in
+// fresh pages takes longer than most kernels do.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "absl/status/statusor.h"
+
+namespace tensormill {
+
+class BufferPool;
+
+// Memory aligned to 64 that holds arbitrary bytes at first. It must not outlive its pool.
+class Block {
+ public:
+  Block() = default;
+
+  std::byte* data() const { return data_.get(); }
+  int64_t bytes() const { return data_ ? data_.get_deleter().bytes : 0; }
+
+ private:
+  friend class BufferPool;
+  struct Return {
+    BufferPool* pool;
+    int64_t bytes;
+    void operator()(std::byte* data) const;
+  };
+
+  Block(std::byte* data, Return owner) : data_(data, owner) {}
+
+  std::unique_ptr<std::byte, Return> data_;
+};
+
+// Thread-safe. Blocks in use and idle ones together never pass the limit.
+class BufferPool {
+ public:
+  struct Usage {
+    int64_t used_bytes;
+    int64_t idle_bytes;
+  };
+
+  explicit BufferPool(int64_t limit_bytes) : limit_bytes_(limit_bytes) {}
+  ~BufferPool();
+
+  // Never waits: RESOURCE_EXHAUSTED if the blocks in use leave no room.
+  absl::StatusOr<Block> Take(int64_t bytes);
+
+  // Gives the system every block that has been idle since the call before this one.
+  void Trim();
+
+  int64_t limit_bytes() const { return limit_bytes_; }
+  Usage usage() const;
+
+ private:
+  friend class Block;
+  struct Idle {
+    std::byte* data;
+    bool stale;
+  };
+  using IdleBlocks = std::multimap<int64_t, Idle>;  // by capacity; the latest comes last
+
+  void Give(std::byte* data, int64_t bytes);
+  static void Unmap(const IdleBlocks& blocks);
+
+  const int64_t limit_bytes_;
+  mutable std::mutex mutex_;
+  Usage usage_{};    // guarded by mutex_
+  IdleBlocks idle_;  // guarded by mutex_
+};
+
+}  // namespace tensormill

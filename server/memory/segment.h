@@ -1,0 +1,67 @@
+// One client's shared-memory segment, mapped whole at the size it had when it was opened.
+#pragma once
+
+#include <sys/stat.h>
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "kernels/core/backend.h"
+#include "server/memory/file.h"
+#include "server/memory/guarded_mapping.h"
+
+namespace tensormill {
+
+// Thread-safe. Errors leave it to the caller to name the segment.
+class Segment {
+ public:
+  // While one is held, the segment stays registered with a GPU runtime.
+  using Pin = std::shared_ptr<void>;
+
+  // Opens for writing too if `try_writing` and the file's mode allows it.
+  static absl::StatusOr<std::shared_ptr<Segment>> Open(const std::filesystem::path& path,
+                                                       bool try_writing);
+
+  std::byte* data() const { return mapping_ ? mapping_->data() : nullptr; }
+  int64_t bytes() const { return opened_.st_size; }
+  bool writable() const { return writable_; }
+  bool IsSameFile(const Segment& other) const { return opened_.st_ino == other.opened_.st_ino; }
+
+  // Whether the name still leads to this file, at this size, and the mapping is sound.
+  bool IsCurrent() const;
+  // After a run: whether every byte that it touched was the file's.
+  bool IsIntact() const;
+
+  // Whether PinFor is likely to succeed.
+  bool pinnable() const { return pinnable_; }
+  // Null if `device` cannot transfer the segment directly just now.
+  Pin PinFor(GpuDevice& device);
+
+ private:
+  Segment(std::filesystem::path path, File file, const struct stat& opened, bool writable,
+          std::optional<GuardedMapping> mapping);
+
+  bool poisoned() const { return mapping_ && mapping_->poisoned(); }
+
+  const std::filesystem::path path_;
+  const File file_;
+  const struct stat opened_;
+  const bool writable_;
+  const std::optional<GuardedMapping> mapping_;  // none for an empty file
+  std::atomic<bool> pinnable_ = true;
+
+  std::mutex pin_mutex_;
+  // These three are guarded by pin_mutex_. They describe the last try, which may have failed.
+  Pin pin_;
+  std::string pin_runtime_;
+  int64_t pin_change_time_ns_ = -1;
+};
+
+}  // namespace tensormill

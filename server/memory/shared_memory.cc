@@ -1,0 +1,107 @@
+// Unmapping a segment can wait for a GPU, so the last reference to one is never dropped under the
+// lock.
+#include "server/memory/shared_memory.h"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <climits>
+#include <utility>
+
+#include "absl/strings/str_join.h"
+#include "kernels/core/status_macros.h"
+#include "kernels/core/text.h"
+
+namespace tensormill {
+namespace {
+
+bool Matches(const std::vector<std::string>& globs, const std::string& name) {
+  return std::any_of(globs.begin(), globs.end(), [&](const std::string& glob) {
+    return fnmatch(glob.c_str(), name.c_str(), 0) == 0;
+  });
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<Segment>> SharedMemory::Open(std::string_view name, Access access,
+                                                            Peer peer) {
+  const std::string bare(name.substr(name.starts_with('/') ? 1 : 0));
+  const auto open = [&]() -> absl::StatusOr<std::shared_ptr<Segment>> {
+    TM_RETURN_IF_ERROR(CheckRules(bare, access, peer));
+    TM_ASSIGN_OR_RETURN(std::shared_ptr<Segment> segment, Current(bare));
+    if (access == Access::kWrite && !segment->writable()) {
+      return absl::PermissionDeniedError("its owner and mode do not let the server write to it");
+    }
+    return segment;
+  };
+  absl::StatusOr<std::shared_ptr<Segment>> segment = open();
+  if (!segment.ok()) return At(segment.status(), "segment ", Quoted(name));
+  return segment;
+}
+
+absl::Status SharedMemory::CheckPeer(Peer peer) const {
+  if (Admits(peer)) return absl::OkStatus();
+  return absl::PermissionDeniedError(
+      "shared memory is for callers on the Unix socket, unless the server has --shm-allow-tcp");
+}
+
+absl::Status SharedMemory::CheckRules(const std::string& name, Access access, Peer peer) const {
+  TM_RETURN_IF_ERROR(CheckPeer(peer));
+  if (name.empty() || name.size() > NAME_MAX) {
+    return Invalid("the name has ", name.size(), " bytes, expected 1 to ", NAME_MAX);
+  }
+  if (name == "." || name == ".." || name.find_first_of(std::string_view("/\0", 2)) != name.npos) {
+    return Invalid("is a path, expected a bare name as given to shm_open");
+  }
+  const bool writing = access == Access::kWrite;
+  const std::vector<std::string>& globs = writing ? options_.write_globs : options_.read_globs;
+  if (Matches(globs, name)) return absl::OkStatus();
+  return absl::PermissionDeniedError(
+      absl::StrCat("the server may only ", writing ? "write " : "read ", absl::StrJoin(globs, ", "),
+                   "; ", writing ? "--shm-write" : "--shm-read", " allows more"));
+}
+
+absl::StatusOr<std::shared_ptr<Segment>> SharedMemory::Current(const std::string& name) {
+  std::shared_ptr<Segment> known;
+  {
+    const std::lock_guard lock(mutex_);
+    if (const auto entry = entries_.find(name); entry != entries_.end()) {
+      entry->second.last_use = ++uses_;
+      known = entry->second.segment;
+    }
+  }
+  if (known && known->IsCurrent()) return known;
+
+  TM_ASSIGN_OR_RETURN(
+      std::shared_ptr<Segment> opened,
+      Segment::Open(options_.directory / name, Matches(options_.write_globs, name)));
+  std::shared_ptr<Segment> evicted;
+  const std::lock_guard lock(mutex_);
+  evicted = std::exchange(entries_[name], {opened, ++uses_}).segment;
+  if (entries_.size() > options_.max_kept) {
+    const auto oldest = std::min_element(
+        entries_.begin(), entries_.end(),
+        [](const auto& a, const auto& b) { return a.second.last_use < b.second.last_use; });
+    evicted = std::move(entries_.extract(oldest).mapped().segment);
+  }
+  return opened;
+}
+
+void SharedMemory::Sweep() {
+  std::unique_lock lock(mutex_);
+  const auto checked = entries_;
+  lock.unlock();
+  for (const auto& [name, entry] : checked) {
+    if (entry.segment->IsCurrent()) continue;
+    const std::lock_guard relock(mutex_);
+    const auto now = entries_.find(name);
+    if (now != entries_.end() && now->second.segment == entry.segment) entries_.erase(now);
+  }
+}
+
+size_t SharedMemory::kept() const {
+  const std::lock_guard lock(mutex_);
+  return entries_.size();
+}
+
+}  // namespace tensormill

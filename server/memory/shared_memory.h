@@ -1,0 +1,65 @@
+// Who may use which segments, and the mappings that are kept between requests.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "server/memory/segment.h"
+
+namespace tensormill {
+
+// How a caller is connected.
+enum class Peer : uint8_t { kTcp, kUnixSocket };
+
+// Thread-safe.
+class SharedMemory {
+ public:
+  enum class Access : uint8_t { kRead, kWrite };
+
+  struct Options {
+    std::filesystem::path directory = "/dev/shm";
+    std::vector<std::string> read_globs = {"tensormill-*"};
+    std::vector<std::string> write_globs = {"tensormill-*"};
+    bool allow_tcp = false;
+    size_t max_kept = 1024;  // past this, the mapping that has waited longest is let go
+  };
+
+  explicit SharedMemory(Options options) : options_(std::move(options)) {}
+
+  const Options& options() const { return options_; }
+  bool Admits(Peer peer) const { return peer == Peer::kUnixSocket || options_.allow_tcp; }
+  absl::Status CheckPeer(Peer peer) const;
+
+  // The segment that has this name now. The rules are checked before the file system is asked, so
+  // a refusal does not tell whether a name exists.
+  absl::StatusOr<std::shared_ptr<Segment>> Open(std::string_view name, Access access, Peer peer);
+
+  // Lets go of segments that were unlinked, recreated or resized.
+  void Sweep();
+
+  size_t kept() const;
+
+ private:
+  struct Entry {
+    std::shared_ptr<Segment> segment;
+    uint64_t last_use;
+  };
+
+  absl::Status CheckRules(const std::string& name, Access access, Peer peer) const;
+  absl::StatusOr<std::shared_ptr<Segment>> Current(const std::string& name);
+
+  const Options options_;
+  mutable std::mutex mutex_;
+  std::map<std::string, Entry, std::less<>> entries_;  // guarded by mutex_
+  uint64_t uses_ = 0;                                  // guarded by mutex_
+};
+
+}  // namespace tensormill

@@ -1,0 +1,31 @@
+// Between the messages of tensormill.v1 and the engine's structs.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "server/engine/request.h"
+#include "tensormill/v1/ops.pb.h"
+#include "tensormill/v1/tensor.pb.h"
+
+namespace tensormill::rpc {
+
+// These two need values that have passed CheckKnown.
+std::optional<DType> FromProto(v1::Tensor::DType dtype);
+Scalar FromProto(const v1::Scalar& scalar);
+v1::Tensor::DType ToProto(DType dtype);
+
+// An error names step `index` and its op.
+absl::StatusOr<Step> FromProto(const v1::Step& step, int index);
+
+// Gives the bytes that a tensor's `raw` field stands for.
+using RawResolver = absl::FunctionRef<absl::StatusOr<InlineData>(const std::string& raw)>;
+absl::StatusOr<Input> FromProto(const v1::Tensor& tensor, RawResolver resolve, BufferPool& pool);
+absl::StatusOr<Output> FromProto(const v1::Output& output);
+
+void ToProto(const TensorType& type, const void* data, v1::Values& values);
+void ToProto(const ResidentInfo& info, v1::ResidentInfo& message);
+
+}  // namespace tensormill::rpc

@@ -1,0 +1,138 @@
+#include <utility>
+
+#include "kernels/core/convert.h"
+#include "kernels/core/status_macros.h"
+#include "server/rpc/convert.h"
+#include "server/rpc/elements.h"
+#include "server/rpc/known_fields.h"
+
+namespace tensormill::rpc {
+namespace {
+
+static_assert(v1::Tensor::DType_MAX == kDTypeCount);
+
+template <typename Message>
+absl::StatusOr<std::optional<TensorType>> TypeOf(const Message& message) {
+  const std::optional<DType> dtype = FromProto(message.dtype());
+  if (dtype) return TensorType{*dtype, Dims(message.shape().begin(), message.shape().end())};
+  if (message.shape().empty()) return std::nullopt;
+  return MissingEnum("dtype", *v1::Tensor::DType_descriptor());
+}
+
+SharedView ViewOf(const v1::SharedMemory& view) {
+  return {
+      .name = view.name(),
+      .offset_bytes = view.offset(),
+      .stride_bytes = Dims(view.strides().begin(), view.strides().end()),
+      .max_bytes = view.max_bytes() != 0 ? std::optional(view.max_bytes()) : std::nullopt,
+  };
+}
+
+absl::StatusOr<InlineData> Pack(const v1::Values& values, const TensorType& type,
+                                BufferPool& pool) {
+  const int64_t listed = int64_t{values.floats_size()} + values.doubles_size() +
+                         values.ints_size() + values.uints_size() + values.bools_size();
+  const auto pack = [&](const auto& numbers, const char* field) {
+    return PackElements(numbers, field, listed, type, pool);
+  };
+  if (type.dtype == DType::kBool) return pack(values.bools(), "values.bools");
+  if (type.dtype == DType::kFloat64) return pack(values.doubles(), "values.doubles");
+  if (IsFloat(type.dtype)) return pack(values.floats(), "values.floats");
+  return IsSigned(type.dtype) ? pack(values.ints(), "values.ints")
+                              : pack(values.uints(), "values.uints");
+}
+
+template <typename Number>
+void Unpack(const TensorType& type, const void* data,
+            google::protobuf::RepeatedField<Number>& numbers) {
+  const auto count = static_cast<int>(type.count());
+  numbers.Reserve(count);
+  for (int i = 0; i < count; ++i) numbers.AddAlreadyReserved(LoadAs<Number>(type.dtype, data, i));
+}
+
+}  // namespace
+
+std::optional<DType> FromProto(v1::Tensor::DType dtype) {
+  if (dtype == v1::Tensor::UNSPECIFIED) return std::nullopt;
+  return static_cast<DType>(dtype - 1);
+}
+
+v1::Tensor::DType ToProto(DType dtype) {
+  return static_cast<v1::Tensor::DType>(static_cast<int>(dtype) + 1);
+}
+
+Scalar FromProto(const v1::Scalar& scalar) {
+  if (scalar.has_int_value()) return scalar.int_value();
+  if (scalar.has_uint_value()) return scalar.uint_value();
+  return scalar.double_value();
+}
+
+absl::StatusOr<Input> FromProto(const v1::Tensor& tensor, RawResolver resolve, BufferPool& pool) {
+  TM_RETURN_IF_ERROR(CheckKnown(tensor, Depth::kDeep));
+  Input input{.name = tensor.name()};
+  TM_ASSIGN_OR_RETURN(input.type, TypeOf(tensor));
+  if (!input.type && !tensor.has_resident()) {
+    return MissingEnum("dtype", *v1::Tensor::DType_descriptor());
+  }
+  switch (tensor.source_case()) {
+    case v1::Tensor::kRaw: {
+      TM_ASSIGN_OR_RETURN(input.source, resolve(tensor.raw()));
+      break;
+    }
+    case v1::Tensor::kValues: {
+      TM_ASSIGN_OR_RETURN(input.source, Pack(tensor.values(), *input.type, pool));
+      break;
+    }
+    case v1::Tensor::kFill:
+      input.source = Fill{FromProto(tensor.fill())};
+      break;
+    case v1::Tensor::kSharedMemory:
+      input.source = ViewOf(tensor.shared_memory());
+      break;
+    case v1::Tensor::kResident: {
+      auto& source = input.source.emplace<ResidentSource>(ResidentSource{tensor.resident().name()});
+      if (tensor.resident().has_initial()) source.initial = FromProto(tensor.resident().initial());
+      break;
+    }
+    case v1::Tensor::SOURCE_NOT_SET:
+      break;
+  }
+  return input;
+}
+
+absl::StatusOr<Output> FromProto(const v1::Output& message) {
+  TM_RETURN_IF_ERROR(CheckKnown(message, Depth::kDeep));
+  Output output{.name = message.name()};
+  TM_ASSIGN_OR_RETURN(output.expected, TypeOf(message));
+  if (message.has_shared_memory()) output.destination = ViewOf(message.shared_memory());
+  if (message.has_resident()) {
+    const v1::ResidentDestination& resident = message.resident();
+    ResidentDestination destination{
+        .name = resident.name(),
+        .location = static_cast<ResidentDestination::Location>(resident.location())};
+    if (resident.has_if_version()) destination.if_version = resident.if_version();
+    if (resident.has_ttl_seconds()) destination.ttl_seconds = resident.ttl_seconds();
+    output.destination = std::move(destination);
+  }
+  return output;
+}
+
+void ToProto(const TensorType& type, const void* data, v1::Values& values) {
+  if (type.dtype == DType::kBool) return Unpack(type, data, *values.mutable_bools());
+  if (type.dtype == DType::kFloat64) return Unpack(type, data, *values.mutable_doubles());
+  if (IsFloat(type.dtype)) return Unpack(type, data, *values.mutable_floats());
+  if (IsSigned(type.dtype)) return Unpack(type, data, *values.mutable_ints());
+  Unpack(type, data, *values.mutable_uints());
+}
+
+void ToProto(const ResidentInfo& info, v1::ResidentInfo& message) {
+  message.set_name(info.name);
+  message.set_dtype(ToProto(info.type.dtype));
+  message.mutable_shape()->Assign(info.type.shape.begin(), info.type.shape.end());
+  message.set_version(info.version);
+  message.set_device(info.device);
+  message.set_bytes(info.type.bytes());
+  message.set_ttl_seconds(info.ttl_seconds);
+}
+
+}  // namespace tensormill::rpc

@@ -1,0 +1,62 @@
+// gRPC's built-in health service starts polling threads of its own, which would take events from
+// the transport's, and reflection cannot describe it.
+#include <chrono>
+#include <optional>
+#include <thread>
+
+#include "grpc/health/v1/health.grpc.pb.h"
+#include "kernels/core/text.h"
+#include "server/rpc/services.h"
+
+namespace tensormill::rpc {
+namespace {
+
+using grpc::health::v1::HealthCheckRequest;
+using grpc::health::v1::HealthCheckResponse;
+
+class HealthService final : public grpc::health::v1::Health::Service {
+ public:
+  explicit HealthService(const Core& core) : core_(core) {}
+
+  grpc::Status Check(grpc::ServerContext* /*context*/, const HealthCheckRequest* request,
+                     HealthCheckResponse* reply) override {
+    reply->set_status(StatusOf(request->service(), core_.IsReady()));
+    if (reply->status() != HealthCheckResponse::SERVICE_UNKNOWN) return grpc::Status::OK;
+    return {grpc::StatusCode::NOT_FOUND, "service " + Quoted(request->service()) + " is unknown"};
+  }
+
+  grpc::Status Watch(grpc::ServerContext* context, const HealthCheckRequest* request,
+                     grpc::ServerWriter<HealthCheckResponse>* writer) override {
+    std::optional<HealthCheckResponse> sent;
+    while (!context->IsCancelled()) {
+      const bool running = core_.running;
+      const HealthCheckResponse::ServingStatus status =
+          StatusOf(request->service(), core_.IsReady());
+      if (!sent || sent->status() != status) {
+        sent.emplace().set_status(status);
+        writer->Write(*sent);
+      }
+      if (!running) break;
+      // The blocking API has no way to wait for a cancellation.
+      std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    }
+    return grpc::Status::OK;
+  }
+
+ private:
+  static HealthCheckResponse::ServingStatus StatusOf(const std::string& service, bool serving) {
+    if (!service.empty() && service != "tensormill.v1.TensorService" &&
+        service != "inference.GRPCInferenceService") {
+      return HealthCheckResponse::SERVICE_UNKNOWN;
+    }
+    return serving ? HealthCheckResponse::SERVING : HealthCheckResponse::NOT_SERVING;
+  }
+
+  const Core core_;
+};
+
+}  // namespace
+
+Service MakeHealthService(const Core& core) { return {std::make_unique<HealthService>(core), {}}; }
+
+}  // namespace tensormill::rpc

@@ -1,0 +1,216 @@
+#include "server/rpc/kserve/infer_codec.h"
+
+#include <algorithm>
+#include <memory>
+#include <utility>
+
+#include "kernels/core/status_macros.h"
+#include "kernels/core/text.h"
+#include "server/rpc/elements.h"
+#include "server/rpc/kserve/datatypes.h"
+#include "server/rpc/kserve/parameters.h"
+#include "server/rpc/wire.h"
+
+namespace tensormill::rpc::kserve {
+namespace {
+
+using inference::ModelInferRequest;
+using inference::ModelInferResponse;
+
+absl::StatusOr<InlineData> Pack(const inference::InferTensorContents& contents,
+                                const TensorType& type, BufferPool& pool) {
+  const int64_t listed = int64_t{contents.bool_contents_size()} + contents.int_contents_size() +
+                         contents.int64_contents_size() + contents.uint_contents_size() +
+                         contents.uint64_contents_size() + contents.fp32_contents_size() +
+                         contents.fp64_contents_size() + contents.bytes_contents_size();
+  const auto pack = [&](const auto& numbers, const char* field) {
+    return PackElements(numbers, field, listed, type, pool);
+  };
+  if (type.dtype == DType::kBool) return pack(contents.bool_contents(), "bool_contents");
+  if (type.dtype == DType::kInt64) return pack(contents.int64_contents(), "int64_contents");
+  if (type.dtype == DType::kUInt64) return pack(contents.uint64_contents(), "uint64_contents");
+  if (type.dtype == DType::kFloat64) return pack(contents.fp64_contents(), "fp64_contents");
+  if (IsFloat(type.dtype)) return pack(contents.fp32_contents(), "fp32_contents");
+  return IsSigned(type.dtype) ? pack(contents.int_contents(), "int_contents")
+                              : pack(contents.uint_contents(), "uint_contents");
+}
+
+class InferCodec {
+ public:
+  InferCodec(const Regions& regions, const Exchange& exchange)
+      : regions_(regions), peer_(exchange.peer), on_stream_(exchange.on_stream) {}
+
+  absl::StatusOr<Request> Decode(grpc::ByteBuffer& wire, const Stores& stores,
+                                 const Models& models) {
+    constexpr int kPath[] = {ModelInferRequest::kRawInputContentsFieldNumber};
+    Payloads payloads;
+    TM_RETURN_IF_ERROR(payloads.Parse(wire, kPath, stores.pool, message_));
+    TM_ASSIGN_OR_RETURN(model_, models.Find(message_.model_name(), message_.model_version()));
+    if (model_->pipeline != nullptr) op_ = model_->name;
+
+    Request request{.peer = peer_};
+    Parameters parameters(message_.parameters());
+    DecodeSettings(parameters, request);
+    TM_RETURN_IF_ERROR(DecodeInputs(payloads, stores.pool, request));
+    TM_RETURN_IF_ERROR(DecodeOutputs(request));
+    if (model_->pipeline != nullptr) {
+      TM_RETURN_IF_ERROR(parameters.Finish());
+      TM_RETURN_IF_ERROR(model_->pipeline->Bind(request));
+      return request;
+    }
+    absl::Status status = Translate(*model_->onnx, parameters, stores.shared_memory, request);
+    if (status.ok()) status = NameOnnxOutputs(request);
+    if (!status.ok()) return At(status, model_->name);
+    op_ = OpLabel(request.steps);
+    return request;
+  }
+
+  grpc::ByteBuffer Encode(Result& result, double seconds) const {
+    if (model_ != nullptr) model_->Record(result, seconds);
+    ModelInferResponse reply;
+    reply.set_model_name(message_.model_name());
+    reply.set_model_version(kModelVersion);
+    reply.set_id(message_.id());
+    WireWriter writer;
+    if (result.status.ok()) EncodeOutputs(result, reply, writer);
+    writer.AppendFields(reply);
+    if (!on_stream_) return std::move(writer).Finish();
+
+    inference::ModelStreamInferResponse envelope;
+    envelope.set_error_message(std::string(result.status.message()));
+    WireWriter outer;
+    outer.AppendFields(envelope);
+    outer.AppendMessageField(envelope.kInferResponseFieldNumber, std::move(writer));
+    return std::move(outer).Finish();
+  }
+
+  std::string_view op() const { return op_; }
+  double timeout_seconds() const { return timeout_seconds_; }
+
+ private:
+  void DecodeSettings(Parameters& parameters, Request& request) {
+    request.placement =
+        static_cast<Placement>(parameters.Choice("placement", {"auto", "cpu", "gpu"}));
+    request.device = parameters.Text("device").value_or("");
+    // Here 1 is the highest, and every level ranks above requests with none.
+    if (const int64_t level = parameters.Integer("priority", 0).value_or(0); level > 0) {
+      request.priority = static_cast<int>(std::max<int64_t>(INT32_MAX - level, 1));
+    }
+    timeout_seconds_ = static_cast<double>(parameters.Integer("timeout", 0).value_or(0)) * 1e-6;
+    // Stock clients send this by themselves. Every reply here is its request's final one.
+    parameters.Flag("triton_enable_empty_final_response");
+  }
+
+  absl::Status DecodeInputs(const Payloads& payloads, BufferPool& pool, Request& request) {
+    int raw_used = 0;
+    const auto decode = [&](const inference::InferTensor& tensor, Input& input) -> absl::Status {
+      TM_ASSIGN_OR_RETURN(const DType dtype, FromDatatypeName(tensor.datatype()));
+      const TensorType type{dtype, Dims(tensor.shape().begin(), tensor.shape().end())};
+      TM_RETURN_IF_ERROR(CheckType(type));
+      input = {.name = tensor.name(), .type = type};
+      Parameters parameters(tensor.parameters());
+      TM_ASSIGN_OR_RETURN(const std::optional<SharedView> view, regions_.ViewOf(parameters, peer_));
+      const bool raw = !view && !message_.raw_input_contents().empty();
+      if ((view || raw) && tensor.contents().ByteSizeLong() > 0) {
+        return Invalid("has contents beside ", view ? "shared memory" : "raw_input_contents",
+                       ", expected one source");
+      }
+      uint64_t bytes = type.bytes();
+      if (view) {
+        input.source = *view;
+        bytes = *view->max_bytes;
+      } else if (!raw) {
+        TM_ASSIGN_OR_RETURN(input.source, Pack(tensor.contents(), type, pool));
+      } else if (raw_used < message_.raw_input_contents_size()) {
+        const InlineData& data = payloads.Redeem(message_.raw_input_contents(raw_used++));
+        input.source = data;
+        bytes = data->bytes();
+      } else {
+        return Invalid("has no data, expected an entry in raw_input_contents");
+      }
+      if (std::cmp_equal(bytes, type.bytes())) return absl::OkStatus();
+      return Invalid("the data has ", bytes, " bytes, expected ", type.bytes(), " for ",
+                     ToString(type));
+    };
+    for (const inference::InferTensor& tensor : message_.inputs()) {
+      const absl::Status status = decode(tensor, request.inputs.emplace_back());
+      if (status.ok()) continue;
+      return At(status, "input ", request.inputs.size() - 1, " (", Quoted(tensor.name()), ")");
+    }
+    const int raw_count = message_.raw_input_contents_size();
+    message_.mutable_inputs()->DeleteSubrange(0, message_.inputs_size());  // contents may be large
+    if (raw_used == raw_count) return absl::OkStatus();
+    return Invalid("raw_input_contents has ", raw_count, " entries, expected ", raw_used);
+  }
+
+  absl::Status DecodeOutputs(Request& request) {
+    for (const ModelInferRequest::RequestedOutput& asked : message_.outputs()) {
+      Parameters parameters(asked.parameters());
+      const bool classifies = parameters.Integer("classification").value_or(0) != 0;
+      absl::StatusOr<std::optional<SharedView>> view = regions_.ViewOf(parameters, peer_);
+      if (classifies) view = absl::UnimplementedError("classification is not supported; TopK is");
+      if (!view.ok()) {
+        return At(view.status(), "output ", request.outputs.size(), " (", Quoted(asked.name()),
+                  ")");
+      }
+      Output& output = request.outputs.emplace_back(Output{.name = asked.name()});
+      if (*view) output.destination = **view;
+    }
+    return absl::OkStatus();
+  }
+
+  // A caller's own names count by position. A default name means that output wherever it stands.
+  absl::Status NameOnnxOutputs(Request& request) const {
+    const size_t count = model_->onnx->outputs;
+    if (request.outputs.size() > count) {
+      return Invalid("asked for ", request.outputs.size(), " outputs, expected at most ", count);
+    }
+    if (request.outputs.empty()) request.outputs.resize(count);
+    const std::vector<std::string>& defaults = request.steps[0].outputs;
+    for (size_t i = 0; i < request.outputs.size(); ++i) {
+      std::string& name = request.outputs[i].name;
+      if (std::ranges::count(defaults, name) == 0) name = absl::StrCat("output", i);
+    }
+    return absl::OkStatus();
+  }
+
+  void EncodeOutputs(Result& result, ModelInferResponse& reply, WireWriter& writer) const {
+    (*reply.mutable_parameters())["device"].set_string_param(result.device);
+    const bool named = !message_.outputs().empty();
+    const int count = named ? message_.outputs_size() : static_cast<int>(result.outputs.size());
+    for (int i = 0; i < count; ++i) {
+      Result::Output& output = result.outputs[i];
+      if (!named && output.data.data() == nullptr) continue;  // it went to a resident tensor
+      inference::InferTensor& tensor = *reply.add_outputs();
+      tensor.set_name(named ? message_.outputs(i).name() : output.name);
+      tensor.set_datatype(DatatypeName(output.type.dtype));
+      tensor.mutable_shape()->Assign(output.type.shape.begin(), output.type.shape.end());
+      if (named) *tensor.mutable_parameters() = message_.outputs(i).parameters();
+      writer.AppendBytesField(ModelInferResponse::kRawOutputContentsFieldNumber,
+                              std::move(output.data));
+    }
+  }
+
+  const Regions& regions_;
+  const Peer peer_;
+  const bool on_stream_;
+  ModelInferRequest message_;
+  const Model* model_ = nullptr;
+  std::string_view op_ = kUnknownOp;
+  double timeout_seconds_ = 0;
+};
+
+}  // namespace
+
+void HandleInfer(const Core& core, const Models& models, const Regions& regions,
+                 Exchange exchange) {
+  auto owned = std::make_unique<InferCodec>(regions, exchange);
+  InferCodec& codec = *owned;
+  absl::StatusOr<Request> request = codec.Decode(exchange.message, core.engine.stores(), models);
+  Dispatch(core, std::move(exchange), std::move(request), codec.timeout_seconds(), codec.op(),
+           [owned = std::move(owned)](Result& result, double seconds) {
+             return owned->Encode(result, seconds);
+           });
+}
+
+}  // namespace tensormill::rpc::kserve

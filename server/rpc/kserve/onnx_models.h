@@ -1,0 +1,33 @@
+// ONNX ops as models: each turns its inputs and attributes into one step.
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "server/engine/request.h"
+
+namespace tensormill::rpc::kserve {
+
+class Node;
+
+struct OnnxModel {
+  const char* name;
+  const char* inputs;  // for people; those in brackets are optional
+  size_t min_inputs;
+  size_t max_inputs;
+  size_t outputs;
+  absl::StatusOr<Op> (*translate)(Node& node);
+};
+
+std::span<const OnnxModel> OnnxModels();
+const OnnxModel* FindOnnxModel(std::string_view name);  // null if there is none
+
+class Parameters;
+
+// Gives `request`, whose inputs are in ONNX's order and have their types, its step. The step's
+// outputs are named output0, output1 in ONNX's order. Inputs that decide a shape are read here.
+absl::Status Translate(const OnnxModel& model, Parameters& attributes, SharedMemory& shared_memory,
+                       Request& request);
+
+}  // namespace tensormill::rpc::kserve

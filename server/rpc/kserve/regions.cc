@@ -1,0 +1,83 @@
+#include "server/rpc/kserve/regions.h"
+
+#include "kernels/core/status_macros.h"
+#include "kernels/core/text.h"
+#include "server/rpc/kserve/parameters.h"
+
+namespace tensormill::rpc::kserve {
+namespace {
+
+constexpr size_t kMaxRegions = 4096;
+
+absl::Status CheckRange(uint64_t offset, uint64_t bytes, const char* kind, const std::string& name,
+                        uint64_t size) {
+  if (offset <= size && bytes <= size - offset) return absl::OkStatus();
+  return Invalid(bytes, " bytes from offset ", offset, " go past the end of ", kind, " ",
+                 Quoted(name), ", which has ", size);
+}
+
+}  // namespace
+
+absl::Status Regions::Register(const std::string& name, const Region& region, Peer peer) {
+  if (name.empty() || name.size() > kMaxNameBytes) {
+    return Invalid("the region's name has ", name.size(), " bytes, expected 1 to ", kMaxNameBytes);
+  }
+  // Whether it is for reading or writing shows only when a request uses it.
+  auto segment = shared_memory_.Open(region.key, SharedMemory::Access::kRead, peer);
+  if (absl::IsPermissionDenied(segment.status())) {
+    auto writable = shared_memory_.Open(region.key, SharedMemory::Access::kWrite, peer);
+    if (!absl::IsPermissionDenied(writable.status())) segment = std::move(writable);
+  }
+  TM_RETURN_IF_ERROR(segment.status());
+  TM_RETURN_IF_ERROR(
+      CheckRange(region.offset_bytes, region.bytes, "segment", region.key, (*segment)->bytes()));
+
+  const std::lock_guard lock(mutex_);
+  if (regions_.size() >= kMaxRegions) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat(kMaxRegions, " regions are registered, which is the limit"));
+  }
+  if (regions_.emplace(name, region).second) return absl::OkStatus();
+  return absl::AlreadyExistsError(absl::StrCat("region ", Quoted(name), " is registered already"));
+}
+
+void Regions::Unregister(const std::string& name, Peer peer) {
+  if (!shared_memory_.Admits(peer)) return;
+  const std::lock_guard lock(mutex_);
+  if (name.empty()) regions_.clear();
+  regions_.erase(name);
+}
+
+absl::StatusOr<std::map<std::string, Regions::Region>> Regions::List(const std::string& name,
+                                                                     Peer peer) const {
+  const bool admitted = shared_memory_.Admits(peer);
+  const std::lock_guard lock(mutex_);
+  if (name.empty()) return admitted ? regions_ : std::map<std::string, Region>();
+  if (const auto found = regions_.find(name); admitted && found != regions_.end()) {
+    return std::map<std::string, Region>{*found};
+  }
+  return absl::NotFoundError(absl::StrCat("region ", Quoted(name), " is not registered"));
+}
+
+absl::StatusOr<std::optional<SharedView>> Regions::ViewOf(Parameters& parameters, Peer peer) const {
+  const std::optional<std::string> name = parameters.Text("shared_memory_region");
+  const std::optional<int64_t> bytes = parameters.Integer("shared_memory_byte_size", 0);
+  const std::optional<int64_t> offset = parameters.Integer("shared_memory_offset", 0);
+  TM_RETURN_IF_ERROR(parameters.Finish());
+  if (!name && !bytes && !offset) return std::nullopt;
+  if (!name || name->empty() || !bytes) {
+    return Invalid("parameter ", bytes ? "shared_memory_region" : "shared_memory_byte_size",
+                   " is missing, expected both a region and a size");
+  }
+  TM_RETURN_IF_ERROR(shared_memory_.CheckPeer(peer));
+  TM_ASSIGN_OR_RETURN(const auto found, List(*name, peer));
+  const Region& region = found.begin()->second;
+  TM_RETURN_IF_ERROR(CheckRange(offset.value_or(0), *bytes, "region", *name, region.bytes));
+  return SharedView{
+      .name = region.key,
+      .offset_bytes = region.offset_bytes + offset.value_or(0),
+      .max_bytes = *bytes,
+  };
+}
+
+}  // namespace tensormill::rpc::kserve

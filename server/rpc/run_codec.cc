@@ -1,0 +1,177 @@
+#include "server/rpc/run_codec.h"
+
+#include <algorithm>
+#include <memory>
+#include <utility>
+
+#include "absl/strings/str_join.h"
+#include "kernels/core/status_macros.h"
+#include "kernels/core/text.h"
+#include "server/rpc/convert.h"
+#include "server/rpc/known_fields.h"
+#include "server/rpc/wire.h"
+#include "tensormill/v1/service.pb.h"
+
+namespace tensormill::rpc {
+namespace {
+
+absl::StatusOr<const Pipeline*> FindPipeline(const Pipelines& pipelines, const std::string& name) {
+  if (const auto found = pipelines.find(name); found != pipelines.end()) return &found->second;
+  const auto add_name = [](std::string* out, const auto& entry) { *out += entry.first; };
+  return absl::NotFoundError(absl::StrCat(
+      "pipeline ", Quoted(name), " is unknown, ",
+      pipelines.empty() ? "and the server has none; --models adds them"
+                        : "expected one of " + absl::StrJoin(pipelines, ", ", add_name)));
+}
+
+class RunCodec {
+ public:
+  absl::StatusOr<Request> Decode(grpc::ByteBuffer& wire, const Core& core) {
+    constexpr int kPath[] = {v1::RunRequest::kInputsFieldNumber, v1::Tensor::kRawFieldNumber};
+    BufferPool& pool = core.engine.stores().pool;
+    Payloads payloads;
+    TM_RETURN_IF_ERROR(payloads.Parse(wire, kPath, pool, message_));
+    TM_RETURN_IF_ERROR(CheckKnown(message_, Depth::kShallow));
+    Request request{
+        .placement = static_cast<Placement>(message_.placement()),
+        .device = message_.device(),
+        .priority = message_.priority(),
+        .plan_only = message_.plan_only(),
+    };
+    TM_ASSIGN_OR_RETURN(const Pipeline* pipeline, DecodeSteps(core.pipelines, request));
+    if (!(message_.timeout_seconds() >= 0)) {
+      return Invalid("timeout_seconds is ", message_.timeout_seconds(), ", expected 0 or more");
+    }
+    TM_RETURN_IF_ERROR(DecodeTensors(payloads, pool, request));
+    if (pipeline == nullptr) return request;
+
+    TM_RETURN_IF_ERROR(pipeline->Bind(request));
+    if (message_.outputs().empty()) {
+      for (const Output& output : pipeline->outputs) {
+        v1::Output& asked = *message_.add_outputs();
+        const auto* resident = std::get_if<ResidentDestination>(&output.destination);
+        if (resident != nullptr) asked.mutable_resident()->set_name(resident->name);
+      }
+    }
+    return request;
+  }
+
+  grpc::ByteBuffer Encode(Result& result) const {
+    v1::RunResponse reply;
+    reply.set_id(message_.id());
+    WireWriter writer;
+    if (!result.status.ok()) {
+      reply.mutable_error()->set_code(result.status.raw_code());
+      reply.mutable_error()->set_message(std::string(result.status.message()));
+    } else {
+      const size_t asked =
+          message_.outputs().empty() ? result.outputs.size() : message_.outputs_size();
+      for (size_t i = 0; i < asked; ++i) {
+        writer.AppendMessageField(v1::RunResponse::kOutputsFieldNumber,
+                                  EncodeOutput(static_cast<int>(i), result.outputs[i]));
+      }
+      if (!message_.plan_only()) EncodeExecution(result, *reply.mutable_execution());
+      for (const ResidentInfo& info : result.residents) ToProto(info, *reply.add_residents());
+    }
+    writer.AppendFields(reply);
+    return std::move(writer).Finish();
+  }
+
+  const v1::RunRequest& message() const { return message_; }
+  std::string_view op() const { return message_.plan_only() ? kPlanOp : op_; }
+
+ private:
+  absl::StatusOr<const Pipeline*> DecodeSteps(const Pipelines& pipelines, Request& request) {
+    if (message_.pipeline().empty()) {
+      request.steps.reserve(std::min(message_.steps_size(), kMaxSteps));
+      for (int i = 0; i < message_.steps_size(); ++i) {
+        TM_ASSIGN_OR_RETURN(request.steps.emplace_back(), FromProto(message_.steps(i), i));
+      }
+      op_ = OpLabel(request.steps);
+      return nullptr;
+    }
+    TM_ASSIGN_OR_RETURN(const Pipeline* pipeline, FindPipeline(pipelines, message_.pipeline()));
+    op_ = pipeline->name;
+    if (message_.steps().empty()) return pipeline;
+    return Invalid("the request has both a pipeline and steps, expected one or the other");
+  }
+
+  absl::Status DecodeTensors(const Payloads& payloads, BufferPool& pool, Request& request) {
+    const auto redeem = [&](const std::string& token) -> absl::StatusOr<InlineData> {
+      return payloads.Redeem(token);
+    };
+    request.inputs.reserve(message_.inputs_size());
+    for (const v1::Tensor& tensor : message_.inputs()) {
+      absl::StatusOr<Input> input = FromProto(tensor, redeem, pool);
+      if (!input.ok()) return At(input.status(), "input ", request.inputs.size());
+      request.inputs.push_back(*std::move(input));
+    }
+    values_by_default_ = std::ranges::any_of(message_.inputs(), &v1::Tensor::has_values) &&
+                         std::ranges::none_of(message_.inputs(), &v1::Tensor::has_raw);
+    message_.mutable_inputs()->DeleteSubrange(0, message_.inputs_size());  // `values` may be large
+
+    request.replies_with_values = values_by_default_ && message_.outputs().empty();
+    for (const v1::Output& asked : message_.outputs()) {
+      absl::StatusOr<Output> output = FromProto(asked);
+      if (!output.ok()) return At(output.status(), "output ", request.outputs.size());
+      request.outputs.push_back(*std::move(output));
+      request.replies_with_values |= WantsValues(asked);
+    }
+    return absl::OkStatus();
+  }
+
+  bool WantsValues(const v1::Output& asked) const {
+    return asked.encoding() == v1::Output::DEFAULT ? values_by_default_
+                                                   : asked.encoding() == v1::Output::VALUES;
+  }
+
+  WireWriter EncodeOutput(int index, Result::Output& output) const {
+    const v1::Output& asked =
+        message_.outputs().empty() ? v1::Output::default_instance() : message_.outputs(index);
+    v1::Tensor tensor;
+    tensor.set_name(std::move(output.name));
+    tensor.set_dtype(ToProto(output.type.dtype));
+    tensor.mutable_shape()->Assign(output.type.shape.begin(), output.type.shape.end());
+    if (asked.has_shared_memory()) *tensor.mutable_shared_memory() = asked.shared_memory();
+    if (asked.has_resident()) tensor.mutable_resident()->set_name(asked.resident().name());
+    const bool has_data = output.data.data() != nullptr;
+    if (has_data && WantsValues(asked))
+      ToProto(output.type, output.data.data(), *tensor.mutable_values());
+    WireWriter writer;
+    writer.AppendFields(tensor);
+    if (has_data && !WantsValues(asked)) {
+      writer.AppendBytesField(v1::Tensor::kRawFieldNumber, std::move(output.data));
+    }
+    return writer;
+  }
+
+  static void EncodeExecution(Result& result, v1::Execution& execution) {
+    execution.set_placement(result.on_gpu ? v1::RunRequest::GPU : v1::RunRequest::CPU);
+    execution.set_device(result.device);
+    execution.set_reason(std::move(result.reason));
+    for (std::string& kernels : result.kernels) execution.add_kernels(std::move(kernels));
+    execution.set_queue_seconds(result.times.queue_seconds);
+    execution.set_copy_in_seconds(result.times.copy_in_seconds);
+    execution.set_compute_seconds(result.times.compute_seconds);
+    execution.set_copy_out_seconds(result.times.copy_out_seconds);
+  }
+
+  v1::RunRequest message_;
+  std::string_view op_ = kUnknownOp;
+  bool values_by_default_ = false;
+};
+
+}  // namespace
+
+void HandleRun(const Core& core, Exchange exchange) {
+  auto owned = std::make_unique<RunCodec>();
+  RunCodec& codec = *owned;
+  absl::StatusOr<Request> request = codec.Decode(exchange.message, core);
+  exchange.ticket.out_of_order = codec.message().reply_out_of_order();
+  Dispatch(core, std::move(exchange), std::move(request), codec.message().timeout_seconds(),
+           codec.op(), [owned = std::move(owned)](Result& result, double /*seconds*/) {
+             return owned->Encode(result);
+           });
+}
+
+}  // namespace tensormill::rpc

@@ -1,0 +1,60 @@
+// Serves raw methods from one completion queue. The thread that reads a request may also run it and
+// write its reply, while the others go on polling.
+#pragma once
+
+#include <condition_variable>
+#include <functional>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <thread>
+#include <vector>
+
+#include "grpcpp/completion_queue.h"
+#include "server/engine/gate.h"
+#include "server/rpc/raw_method.h"
+
+namespace tensormill::rpc {
+
+class Call;
+
+class Transport {
+ public:
+  // Hears of each unary call that ends before its message reaches a handler.
+  using OnRefusal = std::function<void(const absl::Status&, Clock::time_point arrival)>;
+
+  Transport(std::unique_ptr<grpc::ServerCompletionQueue> queue, Gate& gate, OnRefusal on_refusal)
+      : queue_(std::move(queue)), gate_(gate), on_refusal_(std::move(on_refusal)) {}
+  // The gRPC server has been shut down.
+  ~Transport();
+
+  // The gRPC server has started. `methods` outlive this.
+  void Serve(std::span<const RawMethod> methods);
+  void StartThreads(int count);
+
+  // Refuses new calls, ends each stream once it has answered what it has read, and waits for every
+  // call to end or for `deadline`.
+  void Drain(Clock::time_point deadline);
+
+ private:
+  friend class Call;
+  using Calls = std::list<std::weak_ptr<Call>>;
+
+  void AwaitCall(const RawMethod& method);
+  // Nothing once draining has begun.
+  std::optional<Calls::iterator> Enrol(const std::shared_ptr<Call>& call);
+  void Withdraw(Calls::iterator call);
+
+  const std::unique_ptr<grpc::ServerCompletionQueue> queue_;
+  Gate& gate_;
+  const OnRefusal on_refusal_;
+  std::mutex mutex_;
+  std::condition_variable emptied_;
+  Calls calls_;            // guarded by mutex_
+  bool draining_ = false;  // guarded by mutex_
+  std::vector<std::jthread> threads_;
+};
+
+}  // namespace tensormill::rpc

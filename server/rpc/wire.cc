@@ -1,0 +1,148 @@
+#include "server/rpc/wire.h"
+
+#include <cstring>
+#include <memory>
+#include <utility>
+
+#include "google/protobuf/io/coded_stream.h"
+#include "google/protobuf/io/zero_copy_stream_impl_lite.h"
+#include "google/protobuf/wire_format_lite.h"
+#include "grpcpp/support/proto_buffer_reader.h"
+#include "kernels/core/status_macros.h"
+
+namespace tensormill::rpc {
+namespace {
+
+using google::protobuf::internal::WireFormatLite;
+using google::protobuf::io::CodedInputStream;
+using google::protobuf::io::CodedOutputStream;
+
+// A slice of its own costs more than copying this much.
+constexpr int64_t kMaxCopiedBytes = 1024;
+// Well past any valid request's, so that the engine's own limit is the one that callers meet.
+constexpr int kMaxLiftedFields = 16 * kMaxTensors;
+
+uint32_t LengthTag(int number) {
+  return WireFormatLite::MakeTag(number, WireFormatLite::WIRETYPE_LENGTH_DELIMITED);
+}
+
+class Lifter {
+ public:
+  Lifter(CodedInputStream& in, BufferPool& pool, std::vector<InlineData>& blocks)
+      : in_(in), pool_(pool), blocks_(blocks) {}
+
+  // Copies fields up to the stream's limit into `skeleton`. False if they are malformed.
+  bool Lift(std::span<const int> path, std::string& skeleton) {
+    google::protobuf::io::StringOutputStream sink(&skeleton);
+    CodedOutputStream out(&sink);
+    while (in_.BytesUntilLimit() > 0) {
+      const uint32_t tag = in_.ReadTag();
+      if (tag != LengthTag(path.front())) {
+        if (!WireFormatLite::SkipField(&in_, tag, &out)) return false;
+        continue;
+      }
+      int length = 0;
+      if (!in_.ReadVarintSizeAsInt(&length) || length > in_.BytesUntilLimit()) return false;
+      if (++fields_ > kMaxLiftedFields) {
+        status_ = Invalid("the request has too many inputs, expected at most ", kMaxTensors);
+        return false;
+      }
+      std::string field;
+      const CodedInputStream::Limit outer = in_.PushLimit(length);
+      if (!(path.size() > 1 ? Lift(path.subspan(1), field) : Take(length, field))) return false;
+      in_.PopLimit(outer);
+      WireFormatLite::WriteBytes(path.front(), field, &out);
+    }
+    return true;
+  }
+
+  const absl::Status& status() const { return status_; }
+
+ private:
+  bool Take(int length, std::string& token) {
+    absl::StatusOr<Block> block = pool_.Take(length);
+    status_.Update(block.status());
+    if (!status_.ok()) return in_.Skip(length);
+    const size_t index = blocks_.size();
+    token.assign(reinterpret_cast<const char*>(&index), sizeof(index));
+    blocks_.push_back(std::make_shared<Block>(*std::move(block)));
+    return length == 0 || in_.ReadRaw(blocks_.back()->data(), length);
+  }
+
+  CodedInputStream& in_;
+  BufferPool& pool_;
+  std::vector<InlineData>& blocks_;
+  int fields_ = 0;
+  absl::Status status_;
+};
+
+}  // namespace
+
+absl::Status Payloads::Parse(grpc::ByteBuffer& wire, std::span<const int> path, BufferPool& pool,
+                             google::protobuf::MessageLite& message) {
+  std::string skeleton;
+  absl::Status status;
+  bool well_formed = true;
+  if (const auto bytes = static_cast<int>(wire.Length()); bytes > 0) {
+    grpc::ProtoBufferReader reader(&wire);
+    CodedInputStream in(&reader);
+    in.PushLimit(bytes);
+    Lifter lifter(in, pool, blocks_);
+    well_formed = lifter.Lift(path, skeleton);
+    status = lifter.status();
+  }
+  wire.Clear();
+  if (!well_formed || !message.ParseFromString(skeleton)) {
+    message.Clear();
+    status.Update(Invalid("the message is malformed, expected a ", message.GetTypeName()));
+  }
+  return status;
+}
+
+const InlineData& Payloads::Redeem(const std::string& token) const {
+  size_t index = 0;
+  std::memcpy(&index, token.data(), sizeof(index));
+  return blocks_.at(index);
+}
+
+void WireWriter::AppendFields(const google::protobuf::MessageLite& message) {
+  message.AppendToString(&tail_);
+}
+
+void WireWriter::AppendBytesField(int number, Block block) {
+  AppendHeader(number, block.bytes());
+  if (block.bytes() > kMaxCopiedBytes) {
+    auto* owner = new Block(std::move(block));
+    AppendSlice(grpc::Slice(
+        owner->data(), owner->bytes(), [](void* sent) { delete static_cast<Block*>(sent); },
+        owner));
+  } else if (block.bytes() > 0) {
+    tail_.append(reinterpret_cast<const char*>(block.data()), block.bytes());
+  }
+}
+
+void WireWriter::AppendMessageField(int number, WireWriter message) {
+  AppendHeader(number, message.slice_bytes_ + static_cast<int64_t>(message.tail_.size()));
+  for (grpc::Slice& slice : message.slices_) AppendSlice(std::move(slice));
+  tail_ += message.tail_;
+}
+
+grpc::ByteBuffer WireWriter::Finish() && {
+  slices_.emplace_back(tail_);
+  return {slices_.data(), slices_.size()};
+}
+
+void WireWriter::AppendHeader(int number, int64_t length) {
+  uint8_t header[16];
+  uint8_t* end = CodedOutputStream::WriteVarint32ToArray(LengthTag(number), header);
+  end = CodedOutputStream::WriteVarint64ToArray(length, end);
+  tail_.append(reinterpret_cast<const char*>(header), end - header);
+}
+
+void WireWriter::AppendSlice(grpc::Slice slice) {
+  slice_bytes_ += static_cast<int64_t>(tail_.size() + slice.size());
+  if (!tail_.empty()) slices_.emplace_back(std::exchange(tail_, {}));
+  slices_.push_back(std::move(slice));
+}
+
+}  // namespace tensormill::rpc

@@ -1,0 +1,226 @@
+#include "server/server.h"
+
+#include <malloc.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <chrono>
+#include <filesystem>
+#include <optional>
+#include <utility>
+
+#include "absl/strings/str_join.h"
+#include "grpcpp/ext/proto_server_reflection_plugin.h"
+#include "grpcpp/resource_quota.h"
+#include "grpcpp/security/server_credentials.h"
+#include "grpcpp/server.h"
+#include "grpcpp/server_builder.h"
+#include "kernels/core/status_macros.h"
+#include "kernels/cpu/backend.h"
+#include "server/listeners.h"
+#include "server/rpc/kserve/onnx_models.h"
+#include "server/rpc/services.h"
+#include "server/rpc/transport.h"
+#include "spdlog/spdlog.h"
+
+namespace tensormill {
+namespace {
+
+constexpr int64_t kMiB = 1 << 20;
+// Threads that never run a long request, so that calls are accepted and health is answered.
+constexpr int kFreePollers = 2;
+
+struct Gpus {
+  std::vector<std::unique_ptr<GpuDevice>> devices;
+  std::vector<rpc::ServerFacts::UnusedBackend> unused;
+
+  absl::Status Load(const std::string& name, const std::filesystem::path& path,
+                    const gpu::Options& options) {
+    absl::StatusOr<gpu::LoadedModule> module = gpu::LoadModule(path, options);
+    std::vector<std::string> reasons =
+        module.ok() ? module->skipped : std::vector{std::string(module.status().message())};
+    for (std::string& reason : reasons) {
+      spdlog::info("{} is not used: {}", name, reason);
+      unused.push_back({name, std::move(reason)});
+    }
+    if (module.ok()) std::ranges::move(module->devices, std::back_inserter(devices));
+    return module.status();
+  }
+};
+
+absl::StatusOr<Gpus> LoadGpus(const Config& config) {
+  Gpus gpus;
+  if (config.gpu_module.empty()) {
+    const auto directory =
+        std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() /
+        "lib/tensormill";
+    for (const std::string name : {"hip", "cuda"}) {
+      gpus.Load(name, directory / ("libtensormill_" + name + ".so"), config.gpu).IgnoreError();
+    }
+  } else if (config.gpu_module != "none") {
+    const std::string stem = std::filesystem::path(config.gpu_module).stem().string();
+    const absl::Status status =
+        gpus.Load(stem.substr(stem.rfind('_') + 1), config.gpu_module, config.gpu);
+    // A module that finds no device is an ordinary day; a wrong path is a mistake.
+    if (!status.ok() && !absl::IsUnavailable(status)) return At(status, "--gpu-module");
+  }
+  if (!gpus.devices.empty()) return gpus;
+  if (config.require_gpu)
+    return absl::UnavailableError("--require-gpu is set, and no GPU is usable");
+  spdlog::info("no usable GPU, so every request runs on the CPU");
+  return gpus;
+}
+
+// docs/architecture.md gives the reason for each of these.
+void Tune(grpc::ServerBuilder& builder, const Config& config) {
+  builder.SetMaxReceiveMessageSize(static_cast<int>(config.max_message_bytes));
+  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, config.bdp_probe ? 1 : 0);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 4 * kMiB);
+  builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
+  builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
+  builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
+  grpc::ResourceQuota quota;
+  quota.Resize(std::max(config.engine.memory_limit_bytes / 2, config.max_message_bytes) +
+               64 * kMiB);
+  quota.SetMaxThreads(256);
+  builder.SetResourceQuota(quota);
+}
+
+class RunningServer final : public Server {
+ public:
+  explicit RunningServer(Config config) : config_(std::move(config)) {}
+
+  ~RunningServer() override {
+    running_ = false;
+    if (grpc_ == nullptr) return;
+    const auto grace = std::chrono::duration<double>(config_.grace_seconds);
+    transport_->Drain(Clock::now() + std::chrono::duration_cast<Clock::duration>(grace));
+    // gRPC would wait for idle clients to acknowledge, which they may never do.
+    grpc_->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(100));
+    engine_->WaitUntilIdle();
+  }
+
+  absl::Status Start() {
+    TM_ASSIGN_OR_RETURN(std::vector<Listener> listeners, PrepareListeners(config_.listen));
+    if (config_.metrics != "off")
+      TM_RETURN_IF_ERROR(CheckHostAndPort(config_.metrics, "--metrics"));
+    TM_ASSIGN_OR_RETURN(Gpus gpus, LoadGpus(config_));
+    StartEngine(std::move(gpus.devices));
+    if (!config_.models.empty()) {
+      const auto is_taken = [](const std::string& name) {
+        return IsOpLabel(name) || rpc::kserve::FindOnnxModel(name) != nullptr;
+      };
+      TM_ASSIGN_OR_RETURN(pipelines_,
+                          rpc::LoadPipelines(config_.models, engine_->stores().pool, is_taken));
+      const auto add_name = [](std::string* out, const auto& entry) { *out += entry.first; };
+      spdlog::info("{} named pipelines: {}", pipelines_.size(),
+                   absl::StrJoin(pipelines_, ", ", add_name));
+    }
+    metrics_.emplace(*engine_, *gate_);
+    TM_RETURN_IF_ERROR(Listen(listeners, std::move(gpus.unused)));
+    if (config_.metrics == "off") return absl::OkStatus();
+    TM_ASSIGN_OR_RETURN(const int port, metrics_->Serve(config_.metrics));
+    spdlog::info("metrics on {}", Listener{config_.metrics, port}.BoundAddress());
+    return absl::OkStatus();
+  }
+
+  void Maintain() override {
+    gate_->Tick(Clock::now());
+    engine_->Maintain();
+    const Devices& devices = engine_->devices();
+    const auto is_working_gpu = [](const auto& device) {
+      return device->gpu() != nullptr && device->gpu()->health().ok();
+    };
+    has_devices_ = !config_.require_gpu || std::ranges::any_of(devices, is_working_gpu);
+
+    // Trimming under load would bring back the page faults that the heap's settings avoid.
+    constexpr int kTicksUntilTrim = 20;
+    const int64_t requests = engine_->requests();
+    quiet_ticks_ = std::exchange(requests_seen_, requests) == requests ? quiet_ticks_ + 1 : 0;
+    if (quiet_ticks_ == kTicksUntilTrim) malloc_trim(0);
+  }
+
+ private:
+  void StartEngine(std::vector<std::unique_ptr<GpuDevice>> gpus) {
+    Engine::Options options = config_.engine;
+    options.borrowed_threads = borrowed_threads();
+    engine_.emplace(options, cpu::MakeBackend({.threads = config_.threads}), std::move(gpus));
+    for (const std::unique_ptr<Device>& device : engine_->devices()) {
+      spdlog::info("{}: {}; {} {}", device->name(), device->backend().description(),
+                   device->backend().parallelism(),
+                   device->gpu() != nullptr ? "streams" : "threads");
+    }
+    spdlog::info("memory limit {} MiB, of which resident tensors may take {} MiB",
+                 options.memory_limit_bytes / kMiB, options.resident_limit_bytes / kMiB);
+    gate_.emplace(Gate::Options{
+        .readers = std::clamp<size_t>(options.memory_limit_bytes / (128 * kMiB), 2, 16),
+        .max_waiting = static_cast<size_t>(options.max_queue),
+        .has_room = [this] { return !engine_->crowded(); },
+    });
+  }
+
+  absl::Status Listen(std::vector<Listener>& listeners,
+                      std::vector<rpc::ServerFacts::UnusedBackend> unused_backends) {
+    const rpc::Core core{*engine_, *metrics_, pipelines_, running_, has_devices_};
+    services_.push_back(
+        rpc::MakeTensorService(core, {std::move(unused_backends), config_.max_message_bytes}));
+    services_.push_back(rpc::MakeKServeService(core));
+    services_.push_back(rpc::MakeHealthService(core));
+
+    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+    grpc::ServerBuilder builder;
+    Tune(builder, config_);
+    for (const rpc::Service& service : services_) builder.RegisterService(service.service.get());
+    for (Listener& listener : listeners) {
+      builder.AddListeningPort(listener.address, grpc::InsecureServerCredentials(), &listener.port);
+    }
+    transport_.emplace(builder.AddCompletionQueue(), *gate_,
+                       [this](const absl::Status& status, Clock::time_point arrival) {
+                         metrics_->Record(kUnknownOp, {.status = status}, SecondsSince(arrival));
+                       });
+    const mode_t earlier_mask = umask(0117);  // sockets get mode 0660
+    grpc_ = builder.BuildAndStart();
+    umask(earlier_mask);
+    if (grpc_ == nullptr) {
+      const auto failed = std::ranges::find(listeners, 0, &Listener::port);
+      return absl::UnavailableError(absl::StrCat(
+          "cannot listen on ", failed != listeners.end() ? failed->address : "its addresses",
+          ": it is in use, or not this machine's; --listen sets another"));
+    }
+    for (const rpc::Service& service : services_) transport_->Serve(service.raw_methods);
+    transport_->StartThreads(borrowed_threads() + kFreePollers);
+    for (const Listener& listener : listeners) {
+      spdlog::info("listening on {}", listener.BoundAddress());
+      if (listener.is_unix() || listener.is_loopback()) continue;
+      spdlog::warn("anyone who can reach {} can use this server", listener.BoundAddress());
+    }
+    return absl::OkStatus();
+  }
+
+  int borrowed_threads() const { return std::min(config_.threads, 8); }
+
+  const Config config_;
+  std::atomic<bool> running_ = true;
+  std::atomic<bool> has_devices_ = true;
+  int64_t requests_seen_ = 0;
+  int64_t quiet_ticks_ = 0;
+  // Each of these uses the ones before it.
+  std::optional<Engine> engine_;
+  std::optional<Gate> gate_;
+  rpc::Pipelines pipelines_;
+  std::optional<Metrics> metrics_;
+  std::vector<rpc::Service> services_;
+  std::optional<rpc::Transport> transport_;
+  std::unique_ptr<grpc::Server> grpc_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(const Config& config) {
+  auto server = std::make_unique<RunningServer>(config);
+  TM_RETURN_IF_ERROR(server->Start());
+  return server;
+}
+
+}  // namespace tensormill

@@ -1,0 +1,23 @@
+// The parts of a running server, wired together.
+#pragma once
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "server/config.h"
+
+namespace tensormill {
+
+class Server {
+ public:
+  // Returns once it serves.
+  static absl::StatusOr<std::unique_ptr<Server>> Start(const Config& config);
+
+  // Stops taking work, finishes what it has within the grace period, and cancels the rest.
+  virtual ~Server() = default;
+
+  // To be called about ten times a second.
+  virtual void Maintain() = 0;
+};
+
+}  // namespace tensormill
