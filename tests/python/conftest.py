@@ -29,7 +29,7 @@ def run_script(mirror):
         prelude = "import os, sys, numpy as np, tensormill\n"
         prelude += "client = tensormill.Client(sys.argv[1], timeout=60)\n"
         command = [sys.executable, "-c", prelude + textwrap.dedent(source), mirror.address]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
+        done = subprocess.run(command, capture_output=True, text=True, timeout=90, check=False)
         assert done.returncode == status, done.stderr
         assert "Traceback" not in done.stderr
         return done.stdout

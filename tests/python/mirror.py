@@ -1,4 +1,4 @@
-"""A stand-in server on grpcio, so that the client is tested against another gRPC than its own."""
+"""A stand-in server that records what the client sends, and fails on request."""
 
 import math
 import shutil
@@ -36,24 +36,26 @@ class Mirror:
     shares_memory: False acts as if from another container.
     """
 
-    def __init__(self, options=()):
+    def __init__(self):
         self.directory = Path(tempfile.mkdtemp(prefix="tensormill-test-"))
         self.address = f"unix:{self.directory}/mirror.sock"
         self.requests, self.plans, self.streams = [], [], 0
         self.hook = lambda request, context: None
         self.shares_memory = True
-        self._options = [("grpc.max_receive_message_length", -1), *options]
         self.start()
 
     def start(self):
         codec = (_schema.RunRequest.FromString, _schema.RunResponse.SerializeToString)
-        info = _schema.message("GetServerInfoResponse")(version="mirror").SerializeToString()
+        info = _schema.message("GetServerInfoResponse")(shared_memory_write=["*"])
+        info.version = "mirror"
         methods = {
             "RunStream": grpc.stream_stream_rpc_method_handler(self._serve, *codec),
-            "GetServerInfo": grpc.unary_unary_rpc_method_handler(lambda *_: info),
+            "GetServerInfo": grpc.unary_unary_rpc_method_handler(
+                lambda *_: info.SerializeToString()
+            ),
         }
         handler = grpc.method_handlers_generic_handler("tensormill.v1.TensorService", methods)
-        options = list(dict(self._options).items())
+        options = [("grpc.max_receive_message_length", -1)]
         self._server = grpc.server(ThreadPoolExecutor(64), [handler], options=options)
         self._server.add_insecure_port(self.address)
         self.tcp_address = f"127.0.0.1:{self._server.add_insecure_port('127.0.0.1:0')}"

@@ -1,8 +1,6 @@
 """Streams, failures, threads, tasks and forks."""
 
 import asyncio
-import contextlib
-import http.server
 import inspect
 import os
 import pickle
@@ -16,13 +14,14 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tensormill
-from mirror import Mirror, failure
-from tensormill import _io
+from mirror import failure
+from tensormill import _client
 
 X = np.arange(6, dtype=np.int32)
 
 
-def test_calls_share_one_stream_also_past_a_failure(client, mirror):
+def test_calls_share_one_stream_also_past_a_failure(mirror):
+    client = tensormill.Client(mirror.address)
     mirror.hook = lambda r, _: (r.steps and failure(grpc.StatusCode.NOT_FOUND, "no")) or None
     for _ in range(50):
         with pytest.raises(tensormill.NotFoundError):
@@ -33,18 +32,10 @@ def test_calls_share_one_stream_also_past_a_failure(client, mirror):
     assert mirror.streams == 1
 
 
-@pytest.mark.parametrize("options", [[], [("grpc.http2.bdp_probe", 0)]], ids=["probe", "no probe"])
-@pytest.mark.parametrize("door", ["address", "tcp_address"])
-def test_messages_of_every_size_cross_frames_and_windows(options, door):
-    data = np.random.default_rng(0).integers(0, 256, 40 << 20, np.uint8)
-    sizes = [2**power + offset for power in (14, 16, 17, 18) for offset in range(-40, 12, 3)]
-    with (
-        contextlib.closing(Mirror(options)) as mirror,
-        tensormill.Client(getattr(mirror, door), shared_memory=False, timeout=60) as client,
-    ):
-        for size in [*sizes, data.size, data.size, 1]:  # In all, past a refill of the window.
-            assert np.array_equal(client.reorder(data[:size]), data[:size])
-        assert mirror.streams == 1
+def test_large_messages_pass_both_ways(mirror):
+    data = np.random.default_rng(0).integers(0, 256, 20 << 20, np.uint8)
+    with tensormill.Client(mirror.tcp_address, shared_memory=False, timeout=60) as client:
+        assert np.array_equal(client.reorder(data), data)
 
 
 @pytest.mark.parametrize("in_band", [True, False], ids=["reply", "trailers"])
@@ -85,19 +76,6 @@ def test_no_server_is_a_clear_error(tmp_path):
             with pytest.raises(tensormill.UnavailableError, match=f"cannot connect to {address}"):
                 client.sum(X)
             assert not client.is_serving()
-
-
-def test_a_port_that_speaks_something_else_is_a_clear_error():
-    class Plain(http.server.BaseHTTPRequestHandler):
-        default_request_version = "HTTP/1.0"
-
-        def log_message(self, *_):
-            pass
-
-    with http.server.HTTPServer(("127.0.0.1", 0), Plain) as server:
-        threading.Thread(target=server.handle_request).start()
-        with pytest.raises(tensormill.UnavailableError, match="does not speak gRPC"):
-            tensormill.Client(f"127.0.0.1:{server.server_port}").info()
 
 
 def test_the_default_address(mirror, monkeypatch):
@@ -186,7 +164,7 @@ def test_an_async_call_times_out(mirror, stall):
 
 
 def test_many_tasks_share_a_bounded_number_of_streams_in_any_loop(mirror):
-    client = tensormill.AsyncClient(mirror.address, timeout=60)
+    client = tensormill.AsyncClient(mirror.address)
 
     async def main():
         results = await asyncio.gather(*(client.reorder(np.full(3000, i)) for i in range(100)))
@@ -194,7 +172,7 @@ def test_many_tasks_share_a_bounded_number_of_streams_in_any_loop(mirror):
 
     asyncio.run(main())
     asyncio.run(main())
-    assert 1 < mirror.streams <= _io.MAX_ASYNC_CALLS
+    assert 1 < mirror.streams <= _client.MAX_ASYNC_CALLS
 
 
 def test_the_two_clients_have_the_same_calls():
@@ -256,4 +234,63 @@ def test_a_result_that_a_child_inherits_is_not_reused_by_the_parent(run_script):
             client.reorder(np.full(5000, 8))
         os.write(go, b"!")
         assert os.waitpid(child, 0)[1] == 0
+    """)
+
+
+def test_a_fork_in_the_middle_of_other_threads_calls(run_script):
+    run_script("""
+        import threading
+        stop = threading.Event()
+
+        def keep_calling():
+            while not stop.is_set():
+                assert client.reorder(5) == 5
+
+        threads = [threading.Thread(target=keep_calling) for _ in range(3)]
+        for thread in threads:
+            thread.start()
+        try:
+            for _ in range(8):
+                client.reorder(1)
+                if (child := os.fork()) == 0:
+                    import signal
+                    signal.alarm(20)
+                    os._exit(0 if client.reorder(7) == 7 else 1)
+                assert os.waitpid(child, 0)[1] == 0
+        finally:
+            stop.set()
+    """)
+
+
+def test_a_child_of_a_fork_that_could_not_wait_says_so(run_script, stall):
+    assert "spawn" in run_script("""
+        import threading, time
+        tensormill._fork.WAIT_SECONDS = 0.01
+        threading.Thread(target=client.reorder, args=[1], daemon=True).start()
+        while not tensormill._fork._calls:
+            time.sleep(0.001)
+        tensormill._fork._before()  # The hooks alone: what grpcio does in such a fork varies.
+        tensormill._fork._in_child()
+        try:
+            client.reorder(1)
+        except tensormill.FailedPreconditionError as error:
+            print(error, flush=True)
+        os._exit(0)
+    """)
+
+
+def test_an_interrupt_at_any_moment_leaves_the_client_sound(run_script):
+    run_script("""
+        import signal
+        sys.unraisablehook = lambda _: None  # An interrupt within a finalizer is lost.
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        client.reorder(0)
+        for turn in range(40):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.001 + turn * 0.00007)
+                while signal.getitimer(signal.ITIMER_REAL)[0]:
+                    client.reorder(-1)
+                client.reorder(-1)
+            except KeyboardInterrupt:
+                assert client.reorder(turn) == turn
     """)

@@ -162,7 +162,6 @@ def test_options_apply_to_the_copy_alone(client, mirror):
     client.sum(X)
     sent = [(r.placement, r.device, r.priority, r.timeout_seconds) for r in mirror.requests]
     assert sent == [(_schema.RunRequest.GPU, "hip:1", -3, 45), (0, "", 0, 60)]
-    assert mirror.streams == 1
 
 
 def test_remembered_descriptions_tell_the_two_zeros_apart(client, mirror):

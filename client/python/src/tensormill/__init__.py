@@ -1,7 +1,6 @@
 """The client of Tensormill, a gRPC service that reduces, scatters and reorders tensors."""
 
-from tensormill._client import AsyncClient, Client
-from tensormill._engine import last_execution
+from tensormill._client import AsyncClient, Client, last_execution
 from tensormill._errors import (
     AbortedError,
     DataLossError,

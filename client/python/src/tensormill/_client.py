@@ -1,19 +1,23 @@
-"""The two clients. Each call is one coroutine here, which `Client` finishes on the spot."""
+"""The two clients. Each call is written once, and they differ only in which thread runs it."""
 
+import asyncio
 import contextlib
+import contextvars
 import copy
+import functools
 import math
-import time
-from collections.abc import Coroutine, Sequence
+import os
+from collections.abc import Callable, Coroutine, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tensormill import _address, _results, _schema, _steps
+from tensormill import _results, _schema, _steps
+from tensormill._connection import Patience, choose_address
 from tensormill._engine import Engine, Options
 from tensormill._errors import DeadlineExceededError, UnavailableError
-from tensormill._io import Asyncio, Blocking, finish
 from tensormill._operands import (
     Array,
     Deferred,
@@ -27,7 +31,15 @@ from tensormill._operands import (
 from tensormill._ops import One, Ops, Two
 from tensormill._pool import Pool
 from tensormill._request import Inputs, Outputs, Request, bind
-from tensormill._results import Reply, ResidentInfo, Selection, ServerInfo, TensorType
+from tensormill._results import (
+    Execution,
+    Record,
+    Reply,
+    ResidentInfo,
+    Selection,
+    ServerInfo,
+    TensorType,
+)
 from tensormill._segments import Segment
 from tensormill._transfer import Program
 
@@ -38,14 +50,27 @@ Placement: TypeAlias = Literal["auto", "cpu", "gpu"]
 # An op gives an array, but a ResidentInfo if its `out` is a Resident.
 Result: TypeAlias = Array | Any
 
+MAX_ASYNC_CALLS = 32  # Each has a thread and a connection, and more would only wait in the server.
+
+_last: contextvars.ContextVar[Record | None] = contextvars.ContextVar("tensormill", default=None)
+
+
+def last_execution() -> Execution | None:
+    """How the latest request of this thread or asyncio task ran. None if it failed."""
+    record = _last.get()
+    return record.execution() if record else None
+
+
+@functools.cache
+def _workers(_process: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(MAX_ASYNC_CALLS, "tensormill")
+
 
 def _resident(given: Resident | str) -> Resident:
     return given if isinstance(given, Resident) else Resident(given)
 
 
 class _Base(Ops[One, Two]):
-    _io: type[Blocking | Asyncio]
-
     def __init__(
         self,
         address: str | None = None,
@@ -69,8 +94,7 @@ class _Base(Ops[One, Two]):
         self._options = Options(placement, device, priority, timeout)
         self._encoded_options = self._options.encode()
         pool = Pool(shared_memory_mode) if shared_memory else None
-        address = address or _address.default_address()
-        self._engine = Engine(address, self._io(), pool, wait_for_server)
+        self._engine = Engine(choose_address(address), pool, wait_for_server)
 
     @property
     def address(self) -> str:
@@ -116,60 +140,57 @@ class _Base(Ops[One, Two]):
                 return Segment(size, pool.mode).array(shape, dtype)
         return np.empty(shape, dtype)
 
-    def close(self) -> None:
-        """Lets go of connections and spare memory. Arrays stay valid."""
-        self._engine.close()
-
-    def _deadline(self) -> float | None:
-        timeout = self._options.timeout
-        return time.monotonic() + timeout if timeout < math.inf else None
-
-    async def _apply(
-        self, op: bytes | Deferred, operands: Sequence[Any], outs: Sequence[Destination]
+    def _apply(
+        self,
+        patience: Patience,
+        op: bytes | Deferred,
+        operands: Sequence[Any],
+        outs: Sequence[Destination],
     ) -> Reply:
         if isinstance(op, Deferred) or Deferred in map(type, operands):
             request = Request()
             request._add(op, operands, outs)
-            return await self._run(request, (), None)
+            return self._run(patience, request, (), None)
         inputs = [("", as_source(operand)) for operand in operands]
         program = Program(_steps.connect(op), inputs, [("", out) for out in outs])
-        return await self._engine.run(program, self._encoded_options, self._deadline())
+        return self._engine.run(program, self._encoded_options, patience)
 
-    async def _bind(
-        self, request: Request | str, inputs: Inputs, out: Outputs | None, deadline: float | None
+    def _bind(
+        self, patience: Patience, request: Request | str, inputs: Inputs, out: Outputs | None
     ) -> Program:
         out = {} if out is None else out
-        return await bind(request, inputs, out, lambda part: self._engine.plan(part, deadline))
+        return bind(request, inputs, out, lambda part: self._engine.plan(part, patience))
 
-    async def _run(self, request: Request | str, inputs: Inputs, out: Outputs | None) -> Reply:
-        deadline = self._deadline()
-        program = await self._bind(request, inputs, out, deadline)
-        return await self._engine.run(program, self._encoded_options, deadline)
+    def _run(
+        self, patience: Patience, request: Request | str, inputs: Inputs, out: Outputs | None
+    ) -> Reply:
+        program = self._bind(patience, request, inputs, out)
+        return self._engine.run(program, self._encoded_options, patience)
 
-    async def _plan(self, request: Request | str, inputs: Inputs) -> list[TensorType]:
-        deadline = self._deadline()
-        program = await self._bind(request, inputs, None, deadline)
-        return [TensorType(h.shape, h.dtype) for h in await self._engine.plan(program, deadline)]
+    def _plan(self, patience: Patience, request: Request | str, inputs: Inputs) -> list[TensorType]:
+        planned = self._engine.plan(self._bind(patience, request, inputs, None), patience)
+        return [TensorType(header.shape, header.dtype) for header in planned]
 
-    async def _unary(self, method: str, **fields: Any) -> Any:
+    def _unary(self, patience: Patience, method: str, writes: bool = False, **fields: Any) -> Any:
         request = _schema.encode(_schema.message(f"{method}Request"), **fields)
-        reply = await self._engine.unary(_schema.SERVICE + method, request, self._deadline())
+        reply = self._engine.unary(_schema.SERVICE + method, request, patience, writes=writes)
         return _schema.message(f"{method}Response").FromString(reply)
 
-    async def _list_residents(self, prefix: str) -> list[ResidentInfo]:
-        listed = await self._unary("ListResidents", prefix=prefix)
+    def _list_residents(self, patience: Patience, prefix: str) -> list[ResidentInfo]:
+        listed = self._unary(patience, "ListResidents", prefix=prefix)
         return [_results.resident_info(info) for info in listed.residents]
 
-    async def _delete_resident(self, resident: Resident | str) -> None:
-        resident = _resident(resident)
-        await self._unary("DeleteResident", name=resident.name, if_version=resident.if_version)
+    def _delete_resident(self, patience: Patience, resident: Resident | str) -> None:
+        target = _resident(resident)
+        fields = {"name": target.name, "if_version": target.if_version}
+        self._unary(patience, "DeleteResident", writes=True, **fields)
 
-    async def _info(self) -> ServerInfo:
-        return _results.server_info(await self._unary("GetServerInfo"))
+    def _info(self, patience: Patience) -> ServerInfo:
+        return _results.server_info(self._unary(patience, "GetServerInfo"))
 
-    async def _is_serving(self) -> bool:
+    def _is_serving(self, patience: Patience) -> bool:
         try:
-            reply = await self._engine.unary("/grpc.health.v1.Health/Check", b"", self._deadline())
+            reply = self._engine.unary("/grpc.health.v1.Health/Check", b"", patience, writes=False)
         except (UnavailableError, DeadlineExceededError):
             return False
         health = _schema.message("HealthCheckResponse", "grpc.health.v1")
@@ -177,13 +198,11 @@ class _Base(Ops[One, Two]):
 
 
 class Client(_Base[Result, Selection]):
-    """A blocking client. Any number of threads may share one, and it works on after a fork.
+    """A blocking client. Any number of threads may share one.
 
     A call that a lost connection interrupts is sent once more, unless it might have changed a
     resident tensor.
     """
-
-    _io = Blocking
 
     def __enter__(self) -> "Client":
         return self
@@ -191,11 +210,24 @@ class Client(_Base[Result, Selection]):
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def close(self) -> None:
+        """Lets go of connections and spare memory. Arrays stay valid."""
+        self._engine.close()
+
+    def _do(self, work: Callable[..., T], *arguments: Any) -> T:
+        return work(Patience(self._options.timeout), *arguments)
+
+    def _recorded(self, work: Callable[..., Reply], *arguments: Any) -> Reply:
+        _last.set(None)
+        reply = self._do(work, *arguments)
+        _last.set(reply._record)
+        return reply
+
     def _one(self, op: bytes | Deferred, operands: Sequence[Any], out: Destination) -> Result:
-        return finish(self._apply(op, operands, (out,)))[0]
+        return self._recorded(self._apply, op, operands, (out,))[0]
 
     def _two(self, op: bytes, x: Operand, out: tuple[Destination, Destination]) -> Selection:
-        return Selection(*finish(self._apply(op, (x,), out)))
+        return Selection(*self._recorded(self._apply, op, (x,), out))
 
     def run(
         self, request: Request | str, inputs: Inputs = (), *, out: Outputs | None = None
@@ -205,11 +237,11 @@ class Client(_Base[Result, Selection]):
         inputs: a dict by name, or a list in order.
         out: where outputs go, by name.
         """
-        return finish(self._run(request, inputs, out))
+        return self._recorded(self._run, request, inputs, out)
 
     def plan(self, request: Request | str, inputs: Inputs = ()) -> list[TensorType]:
         """Checks what `run` would run and gives its outputs' types, but sends no elements."""
-        return finish(self._plan(request, inputs))
+        return self._do(self._plan, request, inputs)
 
     def put_resident(self, resident: Resident | str, value: Operand) -> ResidentInfo:
         """Creates or replaces a resident tensor."""
@@ -221,47 +253,69 @@ class Client(_Base[Result, Selection]):
 
     def list_residents(self, prefix: str = "") -> list[ResidentInfo]:
         """The resident tensors whose names start with `prefix`, sorted by name."""
-        return finish(self._list_residents(prefix))
+        return self._do(self._list_residents, prefix)
 
     def delete_resident(self, resident: Resident | str) -> None:
         """Raises NotFoundError if there is none, and heeds a `Resident`'s `if_version`."""
-        finish(self._delete_resident(resident))
+        self._do(self._delete_resident, resident)
 
     def info(self) -> ServerInfo:
-        return finish(self._info())
+        return self._do(self._info)
 
     def is_serving(self) -> bool:
         """Whether the server can be reached and says that it is healthy."""
-        return finish(self._is_serving())
+        return self._do(self._is_serving)
 
 
 class AsyncClient(_Base[Pending[Result], Pending[Selection]]):
     """`Client` for asyncio: each call that talks to the server is awaited.
 
-    Any number of tasks may share one. Their calls run at the same time, in no fixed order.
+    Any number of tasks may share one. Their calls run at the same time, in no fixed order, on
+    worker threads. That is quicker than grpc.aio, and keeps large copies off the event loop.
     """
-
-    _io = Asyncio
 
     async def __aenter__(self) -> "AsyncClient":
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self.close()
+        await self.close()
+
+    async def close(self) -> None:
+        await asyncio.get_running_loop().run_in_executor(_workers(os.getpid()), self._engine.close)
+
+    async def _do(self, work: Callable[..., T], *arguments: Any) -> T:
+        patience, loop = Patience(self._options.timeout), asyncio.get_running_loop()
+        pending = loop.run_in_executor(_workers(os.getpid()), work, patience, *arguments)
+        try:
+            if (limit := self._options.timeout + patience.slack_seconds) < math.inf:
+                # The timeout also holds for a call that is still waiting for a thread.
+                await asyncio.wait([pending], timeout=limit)
+                if not pending.done():
+                    raise DeadlineExceededError("the timeout passed with no reply")
+            return await pending
+        finally:
+            pending.cancel()
+            patience.cancel()
+
+    async def _recorded(self, work: Callable[..., Reply], *arguments: Any) -> Reply:
+        _last.set(None)
+        reply = await self._do(work, *arguments)
+        _last.set(reply._record)
+        return reply
 
     async def _one(self, op: bytes | Deferred, operands: Sequence[Any], out: Destination) -> Result:
-        return (await self._apply(op, operands, (out,)))[0]
+        return (await self._recorded(self._apply, op, operands, (out,)))[0]
 
     async def _two(self, op: bytes, x: Operand, out: tuple[Destination, Destination]) -> Selection:
-        return Selection(*await self._apply(op, (x,), out))
+        return Selection(*await self._recorded(self._apply, op, (x,), out))
 
     async def run(
         self, request: Request | str, inputs: Inputs = (), *, out: Outputs | None = None
     ) -> Reply:
-        return await self._run(request, inputs, out)
+        return await self._recorded(self._run, request, inputs, out)
 
     async def plan(self, request: Request | str, inputs: Inputs = ()) -> list[TensorType]:
-        return await self._plan(request, inputs)
+        return await self._do(self._plan, request, inputs)
 
     async def put_resident(self, resident: Resident | str, value: Operand) -> ResidentInfo:
         return cast(ResidentInfo, await self._one(b"", (value,), _resident(resident)))
@@ -270,13 +324,13 @@ class AsyncClient(_Base[Pending[Result], Pending[Selection]]):
         return await self._one(b"", (_resident(resident),), out)
 
     async def list_residents(self, prefix: str = "") -> list[ResidentInfo]:
-        return await self._list_residents(prefix)
+        return await self._do(self._list_residents, prefix)
 
     async def delete_resident(self, resident: Resident | str) -> None:
-        await self._delete_resident(resident)
+        await self._do(self._delete_resident, resident)
 
     async def info(self) -> ServerInfo:
-        return await self._info()
+        return await self._do(self._info)
 
     async def is_serving(self) -> bool:
-        return await self._is_serving()
+        return await self._do(self._is_serving)

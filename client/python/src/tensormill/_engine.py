@@ -1,45 +1,31 @@
-"""Runs requests on a pool of open streams, and decides what may be sent again."""
+"""Runs requests on a pool of connections, and decides what may be sent again."""
 
 import collections
 import contextlib
-import contextvars
-import functools
 import math
-import os
-import time
 import weakref
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from tensormill import _address, _schema, _wire
-from tensormill._call import Call
+from tensormill import _fork, _schema, _wire
+from tensormill._connection import Connection, Patience
 from tensormill._errors import (
     InvalidArgumentError,
     NotFoundError,
     PermissionDeniedError,
     UnavailableError,
 )
-from tensormill._io import Io
 from tensormill._operands import Resident
 from tensormill._pool import Pool
-from tensormill._results import Execution, Record, Reply
+from tensormill._results import Reply
 from tensormill._transfer import INLINE_BYTES, Program, Transfer, with_all_outputs
 from tensormill._wire import Header, View
 
+T = TypeVar("T")
+
 _MAX_PLANS = 1024
-_RECONNECT_SECONDS = 0.05
-_RUN_STREAM = _schema.SERVICE + "RunStream"
-_NOT_SENT_AGAIN = "The request may have changed a resident tensor, so it was not sent again."
-
-_last: contextvars.ContextVar[Record | None] = contextvars.ContextVar("tensormill", default=None)
-
-
-def last_execution() -> Execution | None:
-    """How the latest request of this thread or asyncio task ran. None if it failed."""
-    record = _last.get()
-    return record.execution() if record else None
 
 
 class Options(NamedTuple):
@@ -58,18 +44,6 @@ class Options(NamedTuple):
             priority=self.priority,
             timeout_seconds=self.timeout if self.timeout < math.inf else None,
         )
-
-
-class _Stream(Call):
-    # Whether the server at this end can use our segments. None until that has been tried.
-    shares_memory: bool | None = None
-    # Whether a request that may change a resident tensor has left, and its reply has not come.
-    write_in_doubt = False
-
-    @functools.cached_property
-    def pipelines(self) -> dict[bytes, list[Header]]:
-        """The outputs of those that have been called. They change only when the server restarts."""
-        return {}
 
 
 def _is_volatile(program: Program) -> bool:
@@ -99,19 +73,28 @@ def _may_return_much(program: Program) -> bool:
     return program.pipeline or size > INLINE_BYTES
 
 
-class Engine:
-    """Thread-safe: each request has a stream to itself while it runs."""
+def _close_all(idle: collections.deque[Connection]) -> None:
+    with contextlib.suppress(IndexError):
+        while True:
+            idle.pop().close()
 
-    def __init__(self, address: str, io: Io, pool: Pool | None, wait_for_server: float) -> None:
+
+class _InDoubtError(Exception):
+    """The connection was lost under a request that must not be sent again."""
+
+
+class Engine:
+    """Thread-safe: each call has a connection to itself while it runs."""
+
+    def __init__(self, address: str, pool: Pool | None, wait_for_server: float) -> None:
         self.address = address
         self.pool = pool
-        self._io = io
         self._wait_for_server = wait_for_server
-        self._tcp = not isinstance(_address.parse(address), str)
-        self._idle: collections.deque[_Stream] = collections.deque()
+        self._idle: collections.deque[Connection] = collections.deque()
         self._plans: dict[bytes, list[Header]] = {}
         self._closed = False
-        _engines.add(self)
+        weakref.finalize(self, _close_all, self._idle)
+        _fork.engines.add(self)
 
     def close(self) -> None:
         self._closed = True
@@ -119,106 +102,93 @@ class Engine:
         if self.pool is not None:
             self.pool.close()
 
-    def disconnect(self) -> None:
-        with contextlib.suppress(IndexError):
-            while True:
-                self._idle.pop().close()
+    def disconnect(self) -> bool:
+        connected = bool(self._idle)
+        _close_all(self._idle)
+        return connected
 
-    async def unary(self, method: str, request: bytes, deadline: float | None) -> bytes:
-        call = await self._open(Call, method, deadline)
-        with contextlib.closing(call):
-            return bytes(await call.exchange([request], deadline, last=True))
+    def unary(self, method: str, request: bytes, patience: Patience, *, writes: bool) -> bytes:
+        def work(connection: Connection) -> bytes:
+            return _guarded(writes, connection.unary, method, request, patience)
 
-    async def run(self, program: Program, options: bytes, deadline: float | None) -> Reply:
-        try:
-            reply: Reply = await self._on_stream(self._run, deadline, program, options)
-        except BaseException:
-            _last.set(None)
-            raise
-        _last.set(reply._record)
-        return reply
+        return self._connected(work, patience)
 
-    async def plan(self, program: Program, deadline: float | None) -> list[Header]:
+    def run(self, program: Program, options: bytes, patience: Patience) -> Reply:
+        return self._connected(lambda c: self._run(c, program, options, patience), patience)
+
+    def plan(self, program: Program, patience: Patience) -> list[Header]:
         request = _plan_request(program)
         if not _is_volatile(program) and (planned := self._plans.get(request)):
             return planned
-        fresh: list[Header] = await self._on_stream(self._plan, deadline, request)
-        return fresh
+        return self._connected(lambda c: self._plan(c, request, patience), patience)
 
-    async def _open(self, kind: Any, method: str, deadline: float | None) -> Any:
+    def _take(self, patience: Patience) -> Connection:
+        while True:
+            try:
+                connection = self._idle.pop()
+            except IndexError:
+                break
+            if connection.refresh(patience):
+                return connection
+            connection.close()
         if self._closed:
             raise InvalidArgumentError("the client is closed")
-        patience = min(time.monotonic() + self._wait_for_server, deadline or math.inf)
-        while True:
-            try:
-                sock = await _address.connect(self.address, self._io, deadline)
-                return kind(sock, self.address, method, self._io)
-            except UnavailableError:
-                if time.monotonic() + _RECONNECT_SECONDS > patience:
-                    raise
-            await self._io.sleep(_RECONNECT_SECONDS)
+        return Connection(self.address, patience, self._wait_for_server)
 
-    def _idle_stream(self) -> _Stream | None:
-        while True:
-            try:
-                stream = self._idle.pop()
-            except IndexError:
-                return None
-            if stream.refresh():
-                return stream
-            stream.close()
-
-    async def _on_stream(self, work: Any, deadline: float | None, *arguments: Any) -> Any:
-        """`work(stream, deadline, *arguments)`, and once more if the connection is lost."""
-        leave = await self._io.enter(deadline)
+    def _connected(self, work: Callable[[Connection], T], patience: Patience) -> T:
         try:
-            for last_try in (False, True):
-                stream = self._idle_stream() or await self._open(_Stream, _RUN_STREAM, deadline)
-                try:
-                    return await work(stream, deadline, *arguments)
-                except UnavailableError as error:
-                    if stream.write_in_doubt:
-                        raise UnavailableError(f"{error}. {_NOT_SENT_AGAIN}") from None
-                    if last_try or not stream.busy:
-                        raise
-                    self.disconnect()
-                finally:
-                    if stream.idle and not self._closed:
-                        self._idle.append(stream)
-                    else:
-                        stream.close()
+            _fork.begin(patience)
+            return self._try_twice(work, patience)
         finally:
-            if leave is not None:
-                leave()
+            _fork.end(patience)
 
-    async def _run(
-        self, stream: _Stream, deadline: float | None, program: Program, options: bytes
+    def _try_twice(self, work: Callable[[Connection], T], patience: Patience) -> T:
+        """`work(connection)`, and once more if the connection is lost."""
+        may_repeat = True
+        while True:
+            connection = self._take(patience)
+            try:
+                return work(connection)
+            except _InDoubtError as error:
+                raise UnavailableError(
+                    f"{error}. The request may have changed a resident tensor, "
+                    "so it was not sent again."
+                ) from None
+            except UnavailableError:
+                if not (may_repeat and connection.busy):
+                    raise
+                may_repeat = False
+                self.disconnect()
+            finally:
+                if connection.busy or self._closed:
+                    connection.close()
+                else:
+                    self._idle.append(connection)
+
+    def _run(
+        self, connection: Connection, program: Program, options: bytes, patience: Patience
     ) -> Reply:
-        if self.pool is not None and stream.shares_memory is None:
-            stream.shares_memory = await self._probe(stream, deadline, self.pool)
-        pool = self.pool if stream.shares_memory else None
+        if self.pool is not None and connection.shares_memory is None:
+            connection.shares_memory = _probe(connection, self.pool, patience)
+        pool = self.pool if connection.shares_memory else None
 
         if program.pipeline:
-            if program.body not in stream.pipelines:
+            if program.body not in connection.pipelines:
                 request = _plan_request(program._replace(outputs=()))
-                stream.pipelines[program.body] = await self._plan(stream, deadline, request)
-            program = with_all_outputs(program, stream.pipelines[program.body])
+                connection.pipelines[program.body] = self._plan(connection, request, patience)
+            program = with_all_outputs(program, connection.pipelines[program.body])
 
         planned: Sequence[Header] = ()
         if pool is not None and _may_return_much(program):
             request = _plan_request(program)
-            planned = self._plans.get(request) or await self._plan(stream, deadline, request)
+            planned = self._plans.get(request) or self._plan(connection, request, patience)
         writes = program.pipeline or Resident in [type(out) for _, out in program.outputs]
 
         # A request that the server has refused has changed nothing, so it can be mended and sent.
         while True:
             transfer = Transfer(program, planned, pool)
             transfer.parts.append(options)
-            stream.write_in_doubt = writes
-            try:
-                message = await stream.exchange(transfer.parts, deadline)
-            finally:
-                stream.write_in_doubt &= stream.busy
+            message = _guarded(writes, connection.exchange, transfer.parts, patience)
             try:
                 return transfer.collect(message)
             except InvalidArgumentError:
@@ -231,42 +201,37 @@ class Engine:
                 if not [segment for segment in transfer.segments if not segment.check_linked()]:
                     raise
 
-    async def _plan(self, stream: _Stream, deadline: float | None, request: bytes) -> list[Header]:
-        tensors, _ = _wire.split_reply(await stream.exchange([request], deadline))
+    def _plan(self, connection: Connection, request: bytes, patience: Patience) -> list[Header]:
+        tensors, _ = _wire.split_reply(connection.exchange([request], patience))
         planned = [_wire.read_tensor(tensor)[0] for tensor in tensors]
         if len(self._plans) >= _MAX_PLANS:
             self._plans.clear()
         self._plans[request] = planned
         return planned
 
-    async def _probe(self, stream: _Stream, deadline: float | None, pool: Pool) -> bool | None:
-        """Has the server copy a byte within a segment, whose name nobody else could have made."""
-        if self._tcp:  # It is usually forbidden, and asking keeps a failure out of the metrics.
-            info = await self.unary(_schema.SERVICE + "GetServerInfo", b"", deadline)
-            if not _schema.message("GetServerInfoResponse").FromString(info).shared_memory_write:
-                return False
-        if (segment := pool.take(2)) is None:
-            return None
-        byte = np.dtype(np.uint8)
-        request = [
-            _wire.shared_input("", (), byte, View(segment.name, 0)),
-            _wire.typed_output("", (), byte, View(segment.name, 1)),
-            Options(placement="cpu").encode(),
-        ]
-        try:
-            _wire.split_reply(await stream.exchange(request, deadline))
-        except (NotFoundError, PermissionDeniedError):
-            return False if segment.check_linked() else None
-        pool.give(segment)
-        return True
+
+def _guarded(writes: bool, send: Callable[..., bytes], *arguments: object) -> bytes:
+    try:
+        return send(*arguments)
+    except UnavailableError as error:
+        if writes:
+            raise _InDoubtError(error) from None
+        raise
 
 
-_engines: "weakref.WeakSet[Engine]" = weakref.WeakSet()
-
-
-def _leave_streams_to_parent() -> None:
-    for engine in list(_engines):
-        engine.disconnect()
-
-
-os.register_at_fork(after_in_child=_leave_streams_to_parent)
+def _probe(connection: Connection, pool: Pool, patience: Patience) -> bool | None:
+    """Has the server copy a byte within a segment, whose name nobody else could have made."""
+    if (segment := pool.take(2)) is None:
+        return None
+    byte = np.dtype(np.uint8)
+    request: list[bytes | memoryview] = [
+        _wire.shared_input("", (), byte, View(segment.name, 0)),
+        _wire.typed_output("", (), byte, View(segment.name, 1)),
+        Options(placement="cpu").encode(),
+    ]
+    try:
+        _wire.split_reply(connection.exchange(request, patience))
+    except (NotFoundError, PermissionDeniedError):
+        return False if segment.check_linked() else None
+    pool.give(segment)
+    return True

@@ -1,6 +1,6 @@
 """The builder of requests with several steps, and their binding to tensors."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -14,7 +14,7 @@ from tensormill._wire import Header, remembered
 
 Inputs: TypeAlias = Mapping[str, Operand] | Sequence[Operand]
 Outputs: TypeAlias = Mapping[str, Destination]
-Planner: TypeAlias = Callable[[Program], Awaitable[Sequence[Header]]]
+Planner: TypeAlias = Callable[[Program], Sequence[Header]]
 
 
 class _Step(NamedTuple):
@@ -123,22 +123,22 @@ class Request(Ops[Value, tuple[Value, Value]]):
             raise InvalidArgumentError(f"out names {sorted(unknown)}, expected {list(outputs)}")
         return outputs | {name: (outputs[name][0], target) for name, target in out.items()}
 
-    async def _bind(self, inputs: Inputs, out: Outputs, plan: Planner) -> Program:
+    def _bind(self, inputs: Inputs, out: Outputs, plan: Planner) -> Program:
         sources = self._arguments(inputs) | self._bound
         outputs = self._destinations(out)
         body = b""
 
-        async def settle(deferred: Deferred) -> Any:
+        def settle(deferred: Deferred) -> Any:
             source = sources.get(deferred.tensor)
             if isinstance(source, np.ndarray):
                 return deferred.make(source.dtype)
             so_far = Program(body, list(sources.items()), [(deferred.tensor, None)])
-            return deferred.make((await plan(so_far))[0].dtype)
+            return deferred.make(plan(so_far)[0].dtype)
 
         for step in self._steps:
             for name, constant in step.constants.items():
-                sources[name] = await settle(constant)
-            op = await settle(step.op) if isinstance(step.op, Deferred) else step.op
+                sources[name] = settle(constant)
+            op = settle(step.op) if isinstance(step.op, Deferred) else step.op
             body += _steps.connect(op, step.inputs, step.outputs)
         return Program(body, list(sources.items()), list(outputs.values()), list(outputs))
 
@@ -160,10 +160,10 @@ def _pipeline(name: str) -> bytes:
     return _schema.encode(_schema.RunRequest, pipeline=name)
 
 
-async def bind(request: Request | str, inputs: Inputs, out: Outputs, plan: Planner) -> Program:
+def bind(request: Request | str, inputs: Inputs, out: Outputs, plan: Planner) -> Program:
     """What to send for a built request, or for the named pipeline."""
     if not isinstance(out, Mapping):
         raise InvalidArgumentError(f"out is a {type(out).__name__}, expected a dict by output name")
     if isinstance(request, Request):
-        return await request._bind(inputs, out, plan)
+        return request._bind(inputs, out, plan)
     return Program(_pipeline(request), _named(inputs), list(out.items()), pipeline=True)

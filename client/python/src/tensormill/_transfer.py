@@ -154,7 +154,7 @@ class Transfer:
         self.parts.append(_wire.typed_output(name, out.shape, _wire_dtype(out), view))
         return route, segment, None
 
-    def collect(self, message: bytearray) -> Reply:
+    def collect(self, message: bytes) -> Reply:
         """Raises the reply's error, if it has one."""
         tensors, others = _wire.split_reply(message)
         record = Record(others, self._input_routes, [output[1] for output in self._outputs])

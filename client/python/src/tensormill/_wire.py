@@ -156,7 +156,7 @@ def _sized_fields(data: memoryview) -> Iterator[tuple[int, int, int, int]]:
             at += 8 if tag & 7 == _FIXED64 else 4
 
 
-def split_reply(message: bytearray) -> tuple[list[memoryview], bytes]:
+def split_reply(message: bytes) -> tuple[list[memoryview], bytes]:
     """A RunResponse's outputs, still encoded, and its other fields. Raises the error it holds."""
     data = memoryview(message)
     outputs, others = [], b""

@@ -1,0 +1,152 @@
+"""Finds the server, and keeps a stream to it open."""
+
+import contextlib
+import math
+import os
+import threading
+import time
+from pathlib import Path
+
+import grpc
+
+from tensormill import _schema, _stream
+from tensormill._errors import (
+    DeadlineExceededError,
+    InvalidArgumentError,
+    ResourceExhaustedError,
+    UnavailableError,
+    from_status,
+)
+from tensormill._stream import Stream
+from tensormill._wire import Header
+
+_CHANNEL_OPTIONS = (
+    ("grpc.max_receive_message_length", -1),
+    # A connection of its own: a small call never waits for a large one's bytes, and a new channel
+    # does not inherit the back-off of one that failed.
+    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.enable_retries", 0),
+)
+_MAX_MESSAGE_BYTES = (1 << 31) - 1  # Protobuf's limit.
+_RECONNECT_SECONDS = 0.05
+
+
+def choose_address(given: str | None) -> str:
+    """By default $TENSORMILL_ADDRESS, else the server's default socket if it exists, else TCP."""
+    if address := given or os.environ.get("TENSORMILL_ADDRESS"):
+        if address.startswith(("/", ".", "http://", "https://", "grpc://")):
+            raise InvalidArgumentError(
+                f"the address is {address!r}, expected HOST:PORT or unix:PATH"
+            )
+        return address
+    runtime = os.environ.get("XDG_RUNTIME_DIR")
+    directory = Path(runtime or f"/tmp/tensormill-{os.getuid()}")
+    with contextlib.suppress(OSError):
+        # Any user can make that name in /tmp, and would then be sent our tensors.
+        trusted = runtime or directory.lstat().st_uid == os.getuid()
+        if trusted and (path := directory / "tensormill.sock").is_socket():
+            return f"unix:{path}"
+    return "127.0.0.1:50051"
+
+
+class Patience:
+    """When one call is given up: at its deadline, by `time.monotonic`, or when it is cancelled."""
+
+    __slots__ = ("cancelled", "deadline", "lock", "slack_seconds", "stream")
+
+    def __init__(self, timeout: float) -> None:
+        self.deadline = time.monotonic() + timeout
+        # The server enforces the timeout. A stream's deadline, for a server that hangs, is fixed
+        # when it opens, so it is set this much later and serves the calls that start meanwhile.
+        self.slack_seconds = max(timeout / 10, 0.1)
+        self.cancelled = False
+        self.stream: Stream | None = None
+        self.lock = threading.Lock()  # Keeps `cancel` from a stream that has gone to another call.
+
+    def seconds_left(self) -> float:
+        if self.cancelled or (left := self.deadline - time.monotonic()) <= 0:
+            raise DeadlineExceededError("the timeout passed before the request could be sent")
+        return left
+
+    def cancel(self) -> None:
+        """From any thread."""
+        with self.lock:
+            self.cancelled = True
+            if self.stream is not None:
+                self.stream.cancel()
+
+
+class Connection:
+    """A channel to one run of one server, and what has been learnt of it. Not thread-safe."""
+
+    def __init__(self, address: str, patience: Patience, wait_seconds: float) -> None:
+        self.busy = False  # Whether a request has been sent and not answered.
+        self.pipelines: dict[bytes, list[Header]] = {}  # The outputs of those called so far.
+        self._stream: Stream | None = None
+        give_up = min(time.monotonic() + wait_seconds, patience.deadline)
+        while True:
+            self._channel = grpc.insecure_channel(address, _CHANNEL_OPTIONS)
+            try:
+                reply = self.unary(_schema.SERVICE + "GetServerInfo", b"", patience)
+                break
+            except BaseException as error:
+                self._channel.close()
+                if not isinstance(error, UnavailableError):
+                    raise
+                if time.monotonic() + _RECONNECT_SECONDS > give_up:
+                    raise UnavailableError(
+                        f"cannot connect to {address}. Is tensormill-server running? ({error})"
+                    ) from None
+            time.sleep(_RECONNECT_SECONDS)
+        self.info = _schema.message("GetServerInfoResponse").FromString(reply)
+        # Whether the server can use our segments. None until that has been tried.
+        self.shares_memory: bool | None = None if self.info.shared_memory_write else False
+
+    def close(self) -> None:
+        self._close_stream()
+        self._channel.close()
+
+    def _close_stream(self) -> None:
+        stream, self._stream = self._stream, None
+        if stream is not None:
+            stream.close()
+
+    def unary(self, method: str, request: bytes, patience: Patience) -> bytes:
+        left = patience.seconds_left()
+        self.busy = True
+        try:
+            call: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(method)
+            reply = call(request, timeout=left if left < math.inf else None)
+        except grpc.RpcError as error:
+            raise from_status(error.code().value[0], error.details() or "") from None
+        self.busy = False
+        return reply
+
+    def refresh(self, patience: Patience) -> bool:
+        """Drops a stream that cannot serve the next call. False if the server has gone."""
+        stream = self._stream
+        if stream is not None:
+            latest = patience.deadline + patience.slack_seconds
+            if not (patience.deadline <= stream.deadline <= latest and stream.is_open()):
+                self._close_stream()
+        return _stream.is_connected(self._channel)
+
+    def exchange(self, parts: list[bytes | memoryview], patience: Patience) -> bytes:
+        """Sends the RunRequest that `parts` make up, and returns the RunResponse."""
+        if (size := sum(map(len, parts))) > _MAX_MESSAGE_BYTES:
+            raise ResourceExhaustedError(
+                f"the request has {size} bytes, expected under 2 GiB: use shared memory"
+            )
+        if self._stream is None:
+            deadline = patience.deadline + patience.slack_seconds
+            self._stream = Stream(self._channel, _schema.SERVICE + "RunStream", deadline)
+        patience.stream = self._stream
+        try:
+            patience.seconds_left()
+            self.busy = True
+            reply = self._stream.exchange(b"".join(parts))
+        finally:
+            with patience.lock:
+                patience.stream = None
+        self.busy = False
+        return reply
