@@ -6,6 +6,7 @@
 #include <grpcpp/support/proto_buffer_reader.h>
 
 #include <deque>
+#include <thread>
 #include <utility>
 
 #include "absl/strings/strip.h"
@@ -21,13 +22,15 @@ namespace {
 constexpr int kCatchUpPolls = 16;
 constexpr absl::Duration kPause = absl::Milliseconds(1);
 constexpr int kConnectTimeoutMs = 5000;
+constexpr absl::Duration kCancelTime = absl::Milliseconds(100);
 
-grpc::ByteBuffer ToBuffer(const Pieces& pieces) {
+// A write that may be abandoned at a deadline must not point into the caller's memory.
+grpc::ByteBuffer ToBuffer(const Pieces& pieces, absl::Time deadline) {
   constexpr size_t kMinBorrowedBytes = 4096;
   std::vector<grpc::Slice> slices;
   slices.reserve(pieces.size());
   for (const std::string_view piece : pieces) {
-    if (piece.size() >= kMinBorrowedBytes) {
+    if (piece.size() >= kMinBorrowedBytes && deadline == absl::InfiniteFuture()) {
       slices.emplace_back(piece.data(), piece.size(), grpc::Slice::STATIC_SLICE);
     } else {
       slices.emplace_back(piece.data(), piece.size());
@@ -73,23 +76,55 @@ struct Queue : grpc::CompletionQueue {
   void* Poll(bool& ok) { return Wait(absl::UnixEpoch(), ok); }
 };
 
+// What gRPC uses until a call's operations have finished.
+struct CallState {
+  Queue queue;
+  grpc::ClientContext context;
+  grpc::ByteBuffer incoming;
+  grpc::Status status;
+  std::unique_ptr<grpc::GenericClientAsyncReaderWriter> stream;
+  std::unique_ptr<grpc::GenericClientAsyncResponseReader> unary;
+};
+
+// Cancels a call that has `pending` operations under way. gRPC finishes a cancelled write only once
+// the socket has taken what it was given, so if the server has frozen, a thread waits in our place.
+void Abandon(std::unique_ptr<CallState> state, int pending) {
+  const auto drain = [](CallState& call, int count, absl::Time deadline) {
+    bool ok = false;
+    while (count > 0 && call.queue.Wait(deadline, ok) != nullptr) --count;
+    return count;
+  };
+  state->context.TryCancel();
+  pending = drain(*state, pending, absl::Now() + kCancelTime);
+  if (pending == 0) return;
+  std::thread([drain, pending, held = std::move(state)] {
+    drain(*held, pending, absl::InfiniteFuture());
+  }).detach();
+}
+
+absl::Status TooLate(const std::string& address) {
+  return absl::DeadlineExceededError(absl::StrCat(address, ": no answer in time"));
+}
+
 class GrpcCall final : public Call {
  public:
   GrpcCall(std::shared_ptr<grpc::Channel> channel, const std::string& method, std::string address)
-      : address_(std::move(address)),
-        stream_(grpc::GenericStub(std::move(channel)).PrepareCall(&context_, method, &queue_)) {}
+      : address_(std::move(address)) {
+    state_->stream =
+        grpc::GenericStub(std::move(channel)).PrepareCall(&state_->context, method, &state_->queue);
+  }
 
   ~GrpcCall() override { Cancel(absl::CancelledError()); }
 
   absl::Status Start(absl::Time deadline) {
-    stream_->StartCall(&writing_);
+    state_->stream->StartCall(&writing_);
     return AwaitWrite(deadline);
   }
 
   absl::Status Write(const Pieces& message, absl::Time deadline) override {
     if (read_failed_) Finish();
     TM_RETURN_IF_ERROR(end_);
-    stream_->Write(ToBuffer(message), &writing_);
+    state_->stream->Write(ToBuffer(message, deadline), &writing_);
     return AwaitWrite(deadline);
   }
 
@@ -113,7 +148,7 @@ class GrpcCall final : public Call {
     for (int i = 0; i < polls && end_.ok() && !read_failed_; ++i) {
       Listen();
       bool ok = false;
-      const void* tag = queue_.Poll(ok);
+      const void* tag = state_->queue.Poll(ok);
       Record(tag, ok);
     }
     last_poll_ = absl::Now();
@@ -124,7 +159,7 @@ class GrpcCall final : public Call {
   void Listen() {
     if (reading_ || read_failed_) return;
     reading_ = true;
-    stream_->Read(&incoming_, &reading_);
+    state_->stream->Read(&state_->incoming, &reading_);
   }
 
   void Record(const void* tag, bool ok) {
@@ -134,7 +169,7 @@ class GrpcCall final : public Call {
     } else if (tag == &reading_) {
       reading_ = false;
       read_failed_ = !ok;
-      if (ok) replies_.emplace_back().Swap(&incoming_);
+      if (ok) replies_.emplace_back().Swap(&state_->incoming);
     }
   }
 
@@ -142,11 +177,9 @@ class GrpcCall final : public Call {
   void Advance(absl::Time deadline) {
     Listen();
     bool ok = false;
-    const void* tag = queue_.Wait(deadline, ok);
+    const void* tag = state_->queue.Wait(deadline, ok);
     Record(tag, ok);
-    if (tag == nullptr) {
-      Cancel(absl::DeadlineExceededError(absl::StrCat(address_, ": no answer in time")));
-    }
+    if (tag == nullptr) Cancel(TooLate(address_));
   }
 
   absl::Status AwaitWrite(absl::Time deadline) {
@@ -161,22 +194,22 @@ class GrpcCall final : public Call {
 
   void Cancel(absl::Status reason) {
     if (!end_.ok()) return;
-    context_.TryCancel();
-    Finish();
+    const int pending = int{std::exchange(reading_, false)} + int{std::exchange(writing_, false)};
+    Abandon(std::move(state_), pending);
     end_ = std::move(reason);
   }
 
-  // Collects the status of a call that the server has ended or that was cancelled.
+  // Collects the status of a call that the server has ended.
   void Finish() {
     if (!end_.ok()) return;
     bool ok = false;
     while (reading_ || writing_) {
-      const void* tag = queue_.Wait(absl::InfiniteFuture(), ok);
+      const void* tag = state_->queue.Wait(absl::InfiniteFuture(), ok);
       Record(tag, ok);
     }
     grpc::Status status;
-    stream_->Finish(&status, &status);
-    queue_.Wait(absl::InfiniteFuture(), ok);
+    state_->stream->Finish(&status, &status);
+    state_->queue.Wait(absl::InfiniteFuture(), ok);
     if (status.ok() || status.error_code() == grpc::CANCELLED) {
       status = {grpc::UNAVAILABLE, "the server closed the stream"};
     }
@@ -184,10 +217,7 @@ class GrpcCall final : public Call {
   }
 
   const std::string address_;
-  Queue queue_;
-  grpc::ClientContext context_;
-  std::unique_ptr<grpc::GenericClientAsyncReaderWriter> stream_;
-  grpc::ByteBuffer incoming_;
+  std::unique_ptr<CallState> state_ = std::make_unique<CallState>();  // null once cancelled
   std::deque<grpc::ByteBuffer> replies_;
   // Whether an operation is under way. Their addresses are the operations' tags.
   bool reading_ = false;
@@ -204,20 +234,21 @@ absl::Status Connection::Unary(const std::string& method, const Pieces& message,
                                google::protobuf::MessageLite& reply, absl::Time deadline) {
   TM_ASSIGN_OR_RETURN(auto channel, Channel());
   grpc::GenericStub stub(std::move(channel));
-  Queue queue;
+  auto state = std::make_unique<CallState>();
   bool ok = false;
-  for (int i = 0; i < kCatchUpPolls; ++i) queue.Poll(ok);
+  for (int i = 0; i < kCatchUpPolls; ++i) state->queue.Poll(ok);
 
-  grpc::ClientContext context;
-  context.set_deadline(absl::ToChronoTime(deadline));
-  grpc::ByteBuffer buffer;
-  grpc::Status status;
-  const auto call = stub.PrepareUnaryCall(&context, method, ToBuffer(message), &queue);
-  call->StartCall();
-  call->Finish(&buffer, &status, &status);
-  queue.Wait(absl::InfiniteFuture(), ok);
-  TM_RETURN_IF_ERROR(Note(ToStatus(status, address_)));
-  return Parse(buffer, reply);
+  state->context.set_deadline(absl::ToChronoTime(deadline));
+  state->unary =
+      stub.PrepareUnaryCall(&state->context, method, ToBuffer(message, deadline), &state->queue);
+  state->unary->StartCall();
+  state->unary->Finish(&state->incoming, &state->status, state.get());
+  if (state->queue.Wait(deadline, ok) == nullptr) {
+    Abandon(std::move(state), 1);
+    return Note(TooLate(address_));
+  }
+  TM_RETURN_IF_ERROR(Note(ToStatus(state->status, address_)));
+  return Parse(state->incoming, reply);
 }
 
 absl::StatusOr<std::unique_ptr<Call>> Connection::Open(const std::string& method,

@@ -22,8 +22,8 @@ class Channel;
 
 namespace tensormill::client::internal {
 
-// A serialized message, as parts to be sent one after another. Large parts are not copied, but no
-// function here returns while gRPC may still read them.
+// A serialized message, as parts to be sent one after another. Large parts are copied only if
+// there is a deadline. No function here returns while gRPC may still read the originals.
 using Pieces = std::vector<std::string_view>;
 
 // A call that streams both ways. Any failure, a missed deadline too, ends it. Not thread-safe.
