@@ -2,6 +2,7 @@
 #include <sys/resource.h>
 
 #include <csignal>
+#include <cstdlib>
 #include <string>
 #include <variant>
 
@@ -56,6 +57,7 @@ int main(int argc, char** argv) {
   const timespec tick{.tv_nsec = 100'000'000};
   while (sigtimedwait(&stop_signals, nullptr, &tick) < 0) (*server)->Maintain();
   spdlog::info("stopping");
-  server->reset();
-  return 0;
+  (*server)->Stop();
+  // Nothing is left to save, and the libraries' own threads would take up to 12 s to wind down.
+  std::_Exit(0);
 }

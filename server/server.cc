@@ -91,9 +91,10 @@ class RunningServer final : public Server {
  public:
   explicit RunningServer(Config config) : config_(std::move(config)) {}
 
-  ~RunningServer() override {
-    running_ = false;
-    if (grpc_ == nullptr) return;
+  ~RunningServer() override { Stop(); }
+
+  void Stop() override {
+    if (!running_.exchange(false) || grpc_ == nullptr) return;
     const auto grace = std::chrono::duration<double>(config_.grace_seconds);
     transport_->Drain(Clock::now() + std::chrono::duration_cast<Clock::duration>(grace));
     // gRPC would wait for idle clients to acknowledge, which they may never do.

@@ -13,11 +13,12 @@ class Server {
   // Returns once it serves.
   static absl::StatusOr<std::unique_ptr<Server>> Start(const Config& config);
 
-  // Stops taking work, finishes what it has within the grace period, and cancels the rest.
   virtual ~Server() = default;
 
   // To be called about ten times a second.
   virtual void Maintain() = 0;
+  // Stops taking work, finishes what it has within the grace period, and cancels the rest.
+  virtual void Stop() = 0;
 };
 
 }  // namespace tensormill

@@ -36,22 +36,22 @@ class Lifter {
     google::protobuf::io::StringOutputStream sink(&skeleton);
     CodedOutputStream out(&sink);
     while (in_.BytesUntilLimit() > 0) {
-      const uint32_t tag = in_.ReadTag();
-      if (tag != LengthTag(path.front())) {
+      uint64_t value = 0;
+      if (!ReadShortVarint(value)) return false;
+      const auto tag = static_cast<uint32_t>(value);
+      const int number = WireFormatLite::GetTagFieldNumber(tag);
+      if (tag != LengthTag(number)) {
         if (!WireFormatLite::SkipField(&in_, tag, &out)) return false;
         continue;
       }
-      int length = 0;
-      if (!in_.ReadVarintSizeAsInt(&length) || length > in_.BytesUntilLimit()) return false;
-      if (++fields_ > kMaxLiftedFields) {
-        status_ = Invalid("the request has too many inputs, expected at most ", kMaxTensors);
+      if (!ReadShortVarint(value) || std::cmp_greater(value, in_.BytesUntilLimit())) return false;
+      const auto length = static_cast<int>(value);
+      std::string field;
+      if (!(number == path.front() ? Follow(path, length, field)
+                                   : in_.ReadString(&field, length))) {
         return false;
       }
-      std::string field;
-      const CodedInputStream::Limit outer = in_.PushLimit(length);
-      if (!(path.size() > 1 ? Lift(path.subspan(1), field) : Take(length, field))) return false;
-      in_.PopLimit(outer);
-      WireFormatLite::WriteBytes(path.front(), field, &out);
+      WireFormatLite::WriteBytes(number, field, &out);
     }
     return true;
   }
@@ -59,6 +59,24 @@ class Lifter {
   const absl::Status& status() const { return status_; }
 
  private:
+  // The generated parser allows a tag or a length five bytes; CodedInputStream would take ten.
+  bool ReadShortVarint(uint64_t& value) {
+    const int start = in_.CurrentPosition();
+    return in_.ReadVarint64(&value) && in_.CurrentPosition() - start <= 5;
+  }
+
+  bool Follow(std::span<const int> path, int length, std::string& field) {
+    if (++fields_ > kMaxLiftedFields) {
+      status_ = Invalid("the request has too many inputs, expected at most ", kMaxTensors);
+      return false;
+    }
+    if (path.size() == 1) return Take(length, field);
+    const CodedInputStream::Limit outer = in_.PushLimit(length);
+    const bool well_formed = Lift(path.subspan(1), field);
+    in_.PopLimit(outer);
+    return well_formed;
+  }
+
   bool Take(int length, std::string& token) {
     absl::StatusOr<Block> block = pool_.Take(length);
     status_.Update(block.status());
@@ -128,8 +146,9 @@ void WireWriter::AppendMessageField(int number, WireWriter message) {
 }
 
 grpc::ByteBuffer WireWriter::Finish() && {
-  slices_.emplace_back(tail_);
-  return {slices_.data(), slices_.size()};
+  std::vector<grpc::Slice> slices = std::move(slices_);
+  slices.emplace_back(tail_);
+  return {slices.data(), slices.size()};
 }
 
 void WireWriter::AppendHeader(int number, int64_t length) {

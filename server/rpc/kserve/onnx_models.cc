@@ -113,9 +113,12 @@ absl::StatusOr<Op> TopK(Node& node) {
 
 template <ScatterOp::Mode kMode>
 absl::StatusOr<Op> Scatter(Node& node) {
-  const int reduction = node.attributes.Choice("reduction", {"none", "add", "mul", "min", "max"});
+  constexpr int kMean = 5;
+  const int reduction =
+      node.attributes.Choice("reduction", {"none", "add", "mul", "min", "max", "mean"});
   ScatterOp op{.mode = kMode, .kind = static_cast<ScatterKind>(reduction)};
   if (kMode == ScatterOp::Mode::kElements) op.axis = node.attributes.Integer("axis").value_or(0);
+  if (reduction == kMean) return absl::UnimplementedError("reduction mean is not supported");
   return op;
 }
 

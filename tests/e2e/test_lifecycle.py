@@ -1,0 +1,174 @@
+"""Starting, settings and stopping."""
+
+import contextlib
+import os
+import re
+import signal
+import socket
+import stat
+import subprocess
+from pathlib import Path
+
+import grpc
+import numpy as np
+import pytest
+
+import tensormill
+from harness import SERVER, clean_environment, wait_until
+from raw import (
+    ENDLESS,
+    SUM,
+    Stream,
+    Stub,
+    array,
+    fails,
+    inline,
+    occupied,
+    ones,
+    request,
+    wait_for_queue,
+)
+
+
+def refusal(*flags, **environment):
+    """What a server that must not start says."""
+    environment = clean_environment(**{"TENSORMILL_METRICS": "off", **environment})
+    command = [SERVER, "--gpu-module", "none", *flags]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=60)
+    assert done.returncode in (1, 2), done.stderr
+    return done.stderr
+
+
+def test_the_log_says_what_was_found_and_what_was_not(start_server, gpu_module):
+    log = start_server(gpu_module=gpu_module).log
+    assert "cpu: " in log
+    assert " streams" in log
+    assert "no usable GPU" not in log
+    hidden = dict.fromkeys(["CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"], "-1")
+    log = start_server(gpu_module=gpu_module, env={"TENSORMILL_TESTGPU_DEVICES": "0", **hidden}).log
+    assert " is not used: no " in log
+    assert "no usable GPU" in log
+
+
+def test_the_socket_is_closed_to_other_users(server):
+    assert stat.S_IMODE(server.socket_path.stat().st_mode) == 0o660
+
+
+def test_settings_come_from_the_environment_too(start_server):
+    environment = {
+        "TENSORMILL_MEMORY_LIMIT": "300 MiB",
+        "TENSORMILL_THREADS": "3",
+        "TENSORMILL_SHM_READ": "*_frame*, /other",
+        "TENSORMILL_SHM_ALLOW_TCP": "true",
+    }
+    server = start_server("--threads", "5", env=environment)
+    with tensormill.Client(server.tcp_address) as client:
+        info = client.info()
+    assert list(info.shared_memory_read) == ["tensormill-*", "*_frame*", "other"]
+    assert info.devices[0].parallelism == 5
+    assert server.metric("tensormill_memory_limit_bytes") == 300 << 20
+
+
+@pytest.mark.parametrize(
+    ("flags", "environment", "words"),
+    [
+        (["--memory-limit", "lots"], {}, "--memory-limit"),
+        (["--memory-limit", "512"], {}, "--memory-limit"),
+        ([], {"TENSORMILL_MEMORY_LIMIT": "lots"}, "--memory-limit"),
+        ([], {"TENSORMILL_THREADS": "0"}, "--threads"),
+        ([], {"TENSORMILL_SHM_ALLOW_TCP": "perhaps"}, "--shm-allow-tcp"),
+        (["--listen", "50051"], {}, "expected HOST:PORT"),
+        (["--listen", "127.0.0.1:70000"], {}, "expected HOST:PORT"),
+        (["--listen", "http://127.0.0.1:1"], {}, "expected HOST:PORT"),
+        (["--listen", "unix:/no/such/place.sock"], {}, "/no/such: No such file"),
+        (["--listen", "unix:/" + "x" * 200], {}, "expected 1 to 107"),
+        (["--require-gpu"], {}, "no GPU is usable"),
+    ],
+)
+def test_a_bad_setting_is_named(flags, environment, words):
+    assert words in refusal("--listen", "127.0.0.1:0", *flags, **environment)
+
+
+def test_a_second_server_takes_nothing_over(server, tmp_path):
+    assert "in use" in refusal("--listen", server.address)
+    assert "in use" in refusal("--listen", server.tcp_address)
+    assert "in use" in refusal("--listen", "127.0.0.1:0", TENSORMILL_METRICS=server.metrics_address)
+    (tmp_path / "notes").write_text("kept")
+    assert "other than a socket" in refusal("--listen", f"unix:{tmp_path}/notes")
+    assert (tmp_path / "notes").read_text() == "kept"
+    for address in (server.address, server.tcp_address):
+        with Stub(address) as stub:
+            assert array(stub.run([ones(3)], [SUM]).outputs[0]) == 3
+
+
+def test_a_killed_server_leaves_no_obstacle(start_server):
+    server = start_server()
+    server.restart(signal.SIGKILL)
+    with Stub(server.address) as stub:
+        assert array(stub.run([ones(3)], [SUM]).outputs[0]) == 3
+
+
+def test_sigterm_finishes_accepted_work_and_ends_streams(start_server):
+    server = start_server("--threads", "1", "--grace-seconds", "600")
+    with Stub(server.address) as stub, stub.stream() as idle, socket.socket(socket.AF_UNIX) as mute:
+        mute.connect(str(server.socket_path))
+        idle.send(request([ones(1)]))
+        idle.receive(1)
+        with occupied(server):
+            accepted = stub.unary.future(request([ones(1 << 24)], [SUM]))
+            wait_for_queue(server, 1)
+            os.kill(server.pid, signal.SIGTERM)
+            with fails("UNAVAILABLE", "stopping"):
+                idle.receive(1)
+            with fails("UNAVAILABLE", "stopping"):
+                stub.run([ones(1)])
+            check = stub.channel.unary_unary("/grpc.health.v1.Health/Check")
+            assert check(b"") == b"\x08\x02"  # NOT_SERVING
+        assert array(accepted.result(60).outputs[0]) == 1 << 24
+        assert server.process.wait(60) == 0
+
+
+def test_work_past_the_grace_period_is_cancelled(start_server):
+    server = start_server("--threads", "1", "--grace-seconds", "0")
+    with Stub(server.address) as stub, occupied(server):
+        waiting = stub.unary.future(ENDLESS)
+        wait_for_queue(server, 1)
+        assert server.stop() == 0
+        assert waiting.exception(60).code() == grpc.StatusCode.UNAVAILABLE
+
+
+def test_past_the_queue_s_bound_the_refusal_is_prompt(start_server):
+    server = start_server("--threads", "1", "--max-queue", "2")
+    with Stub(server.address) as stub:
+        with occupied(server):
+            waiting = [stub.unary.future(request([ones(1 << 24)], [SUM])) for _ in range(2)]
+            wait_for_queue(server, 2)
+            with fails("RESOURCE_EXHAUSTED", "overloaded"):
+                stub.run([ones(1 << 24)], [SUM])
+        assert [array(call.result(60).outputs[0]) for call in waiting] == [1 << 24] * 2
+
+
+def test_callers_that_send_nothing_keep_nobody_out(start_server):
+    server = start_server("--memory-limit", "64MiB")
+    with Stub(server.address) as stub:
+        method = stub.channel.stream_stream("/tensormill.v1.TensorService/Run")
+        with contextlib.ExitStack() as stack:
+            for _ in range(6):
+                stack.enter_context(Stream(method))
+            assert array(stub.run([ones(3)], [SUM]).outputs[0]) == 3
+    wait_until(
+        lambda: server.metric("tensormill_requests_total", op="unknown") == 6, "six refusals"
+    )
+
+
+def test_a_crowd_of_large_calls_is_read_a_few_at_a_time(start_server):
+    server = start_server("--memory-limit", "256MiB")
+    message = request([inline(np.ones(4 << 20, np.float32))], [SUM]).SerializeToString()
+    with contextlib.ExitStack() as stack:
+        channels = [stack.enter_context(Stub(server.address)).channel for _ in range(48)]
+        methods = [channel.unary_unary("/tensormill.v1.TensorService/Run") for channel in channels]
+        for call in [method.future(message, timeout=120) for method in methods]:
+            assert np.float32(4 << 20).tobytes() in call.result()
+    status = Path(f"/proc/{server.pid}/status").read_text()
+    peak_mib = int(re.search(r"VmHWM:\s*(\d+)", status)[1]) >> 10
+    assert peak_mib < 1.5 * 256, "48 messages of 16 MiB were buffered together"
