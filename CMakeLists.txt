@@ -33,6 +33,11 @@ add_subdirectory(kernels/cpu)
 add_subdirectory(kernels/gpu)
 add_subdirectory(server)
 add_subdirectory(client/cpp)
+
+# What users run, without the tests and benchmarks.
+add_custom_target(product DEPENDS tensormill-server tensormill_cli
+  $<TARGET_NAME_IF_EXISTS:tensormill_hip> $<TARGET_NAME_IF_EXISTS:tensormill_cuda>)
+
 if(TENSORMILL_TESTS)
   enable_testing()
   add_subdirectory(tests)

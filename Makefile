@@ -1,0 +1,68 @@
+# Names the tasks; CMake builds. Each task first installs what it needs and does not find.
+BUILD ?= build
+CMAKE_FLAGS ?=
+SERVER_FLAGS ?= --models pipelines
+
+VENV := .venv
+BENCH_VENV := $(BUILD)/bench-venv
+SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.cc' '*.h')
+
+.PHONY: build run test test-huge lint lint-proto format bench configure
+
+build: configure
+	cmake --build $(BUILD) --target product
+
+run: build
+	$(BUILD)/bin/tensormill-server $(SERVER_FLAGS)
+
+test: configure $(VENV)/installed
+	scripts/install-packages test
+	cmake --build $(BUILD)
+	ctest --test-dir $(BUILD) --output-on-failure --parallel $$(nproc)
+	TENSORMILL_BUILD=$(BUILD) $(VENV)/bin/pytest
+
+# Adds the tensors past 2^31 elements, which need about 10 GiB.
+test-huge: configure
+	cmake --build $(BUILD) --target conformance_test
+	TENSORMILL_TEST_HUGE=1 $(BUILD)/test/conformance_test --gtest_brief=1
+
+lint: configure $(VENV)/installed
+	scripts/install-packages lint
+	clang-format --dry-run --Werror $(SOURCES)
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/mypy
+	cmake --build $(BUILD) --target tensormill_services
+	scripts/clang-tidy $(BUILD)
+
+# Needs buf, which Debian lacks.
+lint-proto:
+	buf lint proto
+
+format: $(VENV)/installed
+	clang-format -i $(SOURCES)
+	$(VENV)/bin/ruff format
+
+bench: configure $(BENCH_VENV)/installed
+	cmake --build $(BUILD) --target product tensormill-bench-kernels tensormill-bench-transport
+	$(BUILD)/bin/tensormill-bench-kernels
+	$(BUILD)/bin/tensormill-bench-transport
+	TENSORMILL_BUILD=$(BUILD) $(BENCH_VENV)/bin/python bench/python/round_trip.py
+
+configure:
+	scripts/install-packages build
+	cmake -S . -B $(BUILD) -G Ninja -DCMAKE_CXX_COMPILER_LAUNCHER=ccache $(CMAKE_FLAGS)
+
+$(VENV)/installed: requirements-dev.txt requirements-perf-analyzer.txt
+	scripts/install-packages python
+	python3 -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet -r requirements-dev.txt
+	$(VENV)/bin/pip install --quiet --no-deps --upgrade --target $(VENV)/perf-analyzer \
+	  -r requirements-perf-analyzer.txt
+	touch $@
+
+$(BENCH_VENV)/installed: requirements-bench.txt
+	scripts/install-packages python
+	python3 -m venv $(BENCH_VENV)
+	$(BENCH_VENV)/bin/pip install --quiet -r requirements-bench.txt
+	touch $@
