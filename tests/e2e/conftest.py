@@ -2,15 +2,55 @@
 
 TENSORMILL_BUILD: the build directory; by default build/.
 TENSORMILL_TEST_GPU_MODULE: a HIP or CUDA module to test in place of the emulated GPU.
+TENSORMILL_TEST_VIDEO: the footage; by default vtest.avi from Debian's opencv-doc.
+TENSORMILL_TEST_FRAMES: in its place, RGB frames as a .npy file of shape (N, H, W, 3).
 """
 
 import contextlib
 import os
+import secrets
+import shutil
+import subprocess
+from pathlib import Path
 
+import numpy as np
 import pytest
 
 import tensormill
 from harness import TEST_GPU_MODULE, Placement, Server
+from raw import Segment, Stub
+
+VIDEO = "/usr/share/doc/opencv-doc/examples/data/vtest.avi"
+
+
+def require(present, what):
+    """Skips the test if something that it needs is missing, but fails it in CI."""
+    if not present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is missing")
+
+
+@pytest.fixture(scope="session")
+def program():
+    """program(name) gives the path of a program that the test needs."""
+
+    def find(name):
+        require(path := shutil.which(name), name)
+        return path
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def frames(program):
+    """Eight RGB frames of real footage, a few tenths of a second apart."""
+    if saved := os.environ.get("TENSORMILL_TEST_FRAMES"):
+        return np.load(saved)[:8]
+    video = Path(os.environ.get("TENSORMILL_TEST_VIDEO", VIDEO))
+    require(video.exists(), video)
+    command = [program("ffmpeg"), "-v", "error", "-i", video, "-vf", "framestep=3,scale=768:576"]
+    command += ["-frames:v", "8", "-f", "rawvideo", "-pix_fmt", "rgb24", "-"]
+    decoded = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
+    return np.frombuffer(decoded, np.uint8).reshape(8, 576, 768, 3)
 
 
 @pytest.fixture(scope="session")
@@ -31,8 +71,7 @@ def start_server():
 def gpu_module():
     if module := os.environ.get("TENSORMILL_TEST_GPU_MODULE"):
         return module
-    if not TEST_GPU_MODULE.exists():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{TEST_GPU_MODULE} is not built")
+    require(TEST_GPU_MODULE.exists(), TEST_GPU_MODULE)
     return TEST_GPU_MODULE
 
 
@@ -54,5 +93,54 @@ def placement(request):
 
 @pytest.fixture
 def client(server):
-    with tensormill.Client(server.address) as connected:
+    with tensormill.Client(server.address, timeout=120) as connected:
         yield connected
+
+
+@pytest.fixture
+def placed(placement):
+    """A client of `placement`. Every request that succeeds is checked to have run there."""
+    address = placement.server.address
+    with tensormill.Client(address, placement=placement.name, timeout=120) as connected:
+        run = connected._engine.run
+
+        def run_and_check(*arguments):
+            reply = run(*arguments)
+            placement.check(reply.execution.device)
+            return reply
+
+        connected._engine.run = run_and_check
+        yield connected
+
+
+@pytest.fixture
+def stub(server):
+    with Stub(server.address) as connected:
+        yield connected
+
+
+@pytest.fixture(scope="session")
+def narrow_server():
+    """A server that runs one large request at a time, for `raw.occupied`."""
+    with Server("--threads", "1") as running:
+        yield running
+
+
+@pytest.fixture
+def make_segment():
+    """make_segment(contents, prefix="tensormill-test-") gives a `raw.Segment`."""
+    made = []
+
+    def make(*arguments, **options):
+        made.append(Segment(*arguments, **options))
+        return made[-1]
+
+    yield make
+    for segment in made:
+        segment.path.unlink(missing_ok=True)
+
+
+@pytest.fixture
+def name():
+    """A name for a resident tensor that no other test uses."""
+    return f"test-{secrets.token_hex(6)}"

@@ -1,0 +1,153 @@
+"""What the Python client promises, against the real server."""
+
+import asyncio
+import re
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import tensormill
+from harness import ROOT, clean_environment
+from raw import LARGE, occupied, wait_for_queue
+from tensormill import Fill, Resident
+
+X = np.random.default_rng(0).random((80, 2000), np.float32)
+
+
+def routes():
+    ran = tensormill.last_execution()
+    return ran.input_routes + ran.output_routes
+
+
+@pytest.mark.parametrize("page", ["docs/python.md", "client/python/README.md"])
+def test_the_examples_run_as_written(start_server, page):
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    assert examples
+    environment = clean_environment(XDG_RUNTIME_DIR=str((server := start_server()).directory))
+    command = [sys.executable, "-W", "error", "-c", "\n".join(examples)]
+    done = subprocess.run(command, env=environment, capture_output=True, timeout=120, check=False)
+    assert (done.returncode, done.stderr.decode()) == (0, "")
+    assert server.metric("tensormill_requests_total", op="index_reduce", status="OK") >= 1
+
+
+@pytest.mark.parametrize(
+    ("door", "flags", "expected"),
+    [
+        ("address", [], ("staged", "shared")),
+        ("tcp_address", [], ("inline", "inline")),
+        ("tcp_address", ["--shm-allow-tcp"], ("staged", "shared")),
+    ],
+)
+def test_arrays_take_the_fastest_route_that_is_open(start_server, door, flags, expected):
+    server = start_server(*flags)
+    with tensormill.Client(getattr(server, door), timeout=60) as client:
+        assert_array_equal(client.argmax(X, 0), X.argmax(0))
+    assert routes() == expected
+    assert server.metric("tensormill_requests_total", status="PERMISSION_DENIED") == 0
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+def test_a_client_outlives_a_restart(start_server, how):
+    server = start_server()
+    with tensormill.Client(server.address, timeout=60) as client:
+        x = client.empty(X.shape, X.dtype)
+        x[:] = X
+        client.put_resident("kept", x)
+        assert server.stop(how) == (0 if how == signal.SIGTERM else -how)
+        server.start()
+        assert client.put_resident("kept", x).version == 1
+        assert routes() == ("shared", "resident")
+
+        server.stop(how)
+        assert not client.is_serving()
+        with pytest.raises(tensormill.UnavailableError, match="cannot connect"):
+            client.argmax(x)
+        server.start()
+        assert client.argmax(x) == X.argmax()
+        assert client.list_residents() == []
+
+
+def test_of_two_calls_that_a_crash_interrupts_only_the_read_is_sent_again(start_server):
+    server = start_server("--threads", "1")
+    work = Fill(LARGE, np.float32, 1)
+    with (
+        tensormill.Client(server.address, timeout=120, wait_for_server=120) as client,
+        ThreadPoolExecutor() as threads,
+        occupied(server),
+    ):
+        read = threads.submit(client.sum, work)
+        write = threads.submit(client.sum, work, out=Resident("total"))
+        wait_for_queue(server, 2)
+        server.restart(signal.SIGKILL)
+        assert read.result() == LARGE
+        with pytest.raises(tensormill.UnavailableError, match="not sent again"):
+            write.result()
+        assert client.list_residents() == []
+
+
+def test_asyncio(placement, name):
+    async def main():
+        address = placement.server.address
+        async with tensormill.AsyncClient(address, placement=placement.name, timeout=120) as client:
+
+            async def best(row):
+                indices, _ = await client.top_k(row, 1)
+                placement.check(tensormill.last_execution().device)
+                return indices[0]
+
+            assert await asyncio.gather(*map(best, X[:, :50])) == X[:, :50].argmax(1).tolist()
+            info = await client.put_resident(name, X[:4])
+            assert await client.list_residents(name) == [info]
+            assert_array_equal(await client.get_resident(name), X[:4])
+            await client.delete_resident(name)
+            assert await client.is_serving()
+            assert (await client.info()).devices[0].name == "cpu"
+
+    asyncio.run(main())
+
+
+PIPELINE = """
+format_version: 1
+inputs { name: "x" dtype: FLOAT32 shape: [-1, -1] }
+inputs { name: "gain" dtype: FLOAT32 default_value { values { floats: 2 } } }
+steps { inputs: ["x", "gain"] outputs: "scaled" map { op: MULTIPLY } }
+steps { inputs: "scaled" outputs: "peak" reduce { op: MAX } }
+outputs { name: "peak" dtype: FLOAT32 resident { name: "latest" ttl_seconds: 600 } }
+outputs { name: "scaled" dtype: FLOAT32 shape: [-1, -1] }
+"""
+
+
+@pytest.mark.parametrize("door", ["address", "tcp_address"])
+def test_a_named_pipeline(start_server, tmp_path, door):
+    (tmp_path / "amplify.txtpb").write_text(PIPELINE)
+    with tensormill.Client(getattr(start_server("--models", tmp_path), door), timeout=60) as client:
+        assert "amplify" in client.info().pipelines
+        assert client.plan("amplify", [X]) == [((), np.float32), (X.shape, np.float32)]
+
+        peak, scaled = client.run("amplify", [X])
+        assert_array_equal(scaled, X * 2, strict=True)
+        assert tensormill.is_shared(scaled) == (door == "address")
+        assert (peak.name, peak.ttl, client.get_resident("latest")) == ("latest", 600, X.max() * 2)
+
+        out = {"scaled": np.empty_like(X[:3]), "peak": Resident("mine")}
+        reply = client.run("amplify", {"gain": np.float32(3), "x": X[:3]}, out=out)
+        assert reply["scaled"] is out["scaled"]
+        assert_array_equal(out["scaled"], X[:3] * 3)
+        assert [(r.name, r.version) for r in client.list_residents()] == [
+            ("latest", 1),
+            ("mine", 1),
+        ]
+
+        with pytest.raises(
+            ValueError, match=r"out names \['peek'\], expected \['peak', 'scaled'\]"
+        ):
+            client.run("amplify", [X], out={"peek": None})
+        with pytest.raises(ValueError, match="gian"):
+            client.run("amplify", {"x": X, "gian": np.float32(3)})
+        with pytest.raises(tensormill.NotFoundError, match="amplify"):
+            client.run("amplfy", [X])
