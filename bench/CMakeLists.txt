@@ -1,2 +1,3 @@
+add_subdirectory(gpu)
 add_subdirectory(kernels)
 add_subdirectory(transport)

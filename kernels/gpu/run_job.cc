@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
+#include <utility>
 #include <vector>
 
 #include "kernels/gpu/vendor/runtime.h"
@@ -14,11 +15,20 @@ namespace {
 
 using vendor::Direction;
 using vendor::Status;
+using Clock = std::chrono::steady_clock;
 
 // A launch into a full queue blocks, where no watchdog could end it.
 constexpr int kMaxQueuedCalls = 32;
 
+constexpr int64_t kSmallJobBytes = 256 << 10;
+
 constexpr Status kInterrupted{Status::kFailed, "interrupted"};
+
+// The seconds since `start`, which then becomes now.
+double Lap(Clock::time_point& start) {
+  const Clock::time_point before = std::exchange(start, Clock::now());
+  return std::chrono::duration<double>(start - before).count();
+}
 
 JobReport Failure(Outcome outcome, const char* message) {
   JobReport report{.outcome = outcome};
@@ -45,7 +55,7 @@ class JobRun {
   JobReport Run() {
     Status status = TakeMemory();
     if (status.code == Status::kOutOfMemory) return Failure(Outcome::kOutOfMemory, status.text);
-    if (status.ok()) status = Execute();
+    if (status.ok()) status = IsSmall() ? ExecuteSmall() : Execute();
     // Whether the device still answers tells a refused call from a fault.
     if (!status.ok() && (resources_.health.lost() || !stream_.Drain().ok())) return Lost();
     if (stream_.met_bad_index()) return ExplainBadIndex();
@@ -54,6 +64,31 @@ class JobRun {
   }
 
  private:
+  bool IsSmall() const {
+    int64_t bytes = 0;
+    for (int i = 0; i < job_.buffer_count; ++i) {
+      if (job_.buffers[i].use != BufferUse::kUnused) bytes += job_.buffers[i].bytes;
+    }
+    return bytes <= kSmallJobBytes;
+  }
+
+  // Timed events would take as long as the job, so the host's clock times it: the copies count
+  // for what they cost this thread, and the wait counts as compute.
+  Status ExecuteSmall() {
+    Clock::time_point lap = Clock::now();
+    TM_GPU_TRY(TransferAll(BufferUse::kInput, Direction::kToDevice));
+    report_.copy_in_seconds = Lap(lap);
+    TM_GPU_TRY(LaunchAll());
+    report_.compute_seconds = Lap(lap);
+    TM_GPU_TRY(TransferAll(BufferUse::kOutput, Direction::kToHost));
+    report_.copy_out_seconds = Lap(lap);
+    TM_GPU_TRY(stream_.Drain());
+    report_.compute_seconds += Lap(lap);
+    TM_GPU_TRY(stream_.staging().DeliverOlderSlots());
+    Deliver();
+    return {};
+  }
+
   Status Execute() {
     const bool uploads = Transfers(BufferUse::kInput);
     const bool downloads = Transfers(BufferUse::kOutput);
@@ -66,11 +101,6 @@ class JobRun {
     if (downloads) TM_GPU_TRY(stream_.Record(Stream::kDownloaded));
     TM_GPU_TRY(stream_.staging().DeliverOlderSlots());
     TM_GPU_TRY(stream_.Await(downloads ? Stream::kDownloaded : Stream::kComputed));
-    if (stream_.met_bad_index()) return {};
-
-    const auto arrived = std::chrono::steady_clock::now();
-    stream_.staging().Deliver();
-    const std::chrono::duration<double> delivery = std::chrono::steady_clock::now() - arrived;
     // The work is done, so a clock that cannot be read fails nothing.
     stream_.SecondsBetween(Stream::kUploaded, Stream::kComputed, report_.compute_seconds);
     if (uploads) {
@@ -78,9 +108,16 @@ class JobRun {
     }
     if (downloads) {
       stream_.SecondsBetween(Stream::kComputed, Stream::kDownloaded, report_.copy_out_seconds);
-      report_.copy_out_seconds += delivery.count();
     }
+    Deliver();
     return {};
+  }
+
+  void Deliver() {
+    if (stream_.met_bad_index()) return;
+    Clock::time_point lap = Clock::now();
+    stream_.staging().Deliver();
+    report_.copy_out_seconds += Lap(lap);
   }
 
   // Takes all the job's memory before anything is queued, so that a lack of it changes nothing.

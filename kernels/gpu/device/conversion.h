@@ -1,4 +1,4 @@
-// What Reorder does to each element on its way, four at a time.
+// What Reorder does to each element on its way.
 #pragma once
 
 #include <cmath>
@@ -6,109 +6,119 @@
 #include <type_traits>
 
 #include "kernels/core/job.h"
+#include "kernels/gpu/device/elementwise.h"
 #include "kernels/gpu/device/numbers.h"
-#include "kernels/gpu/device/words.h"
 
 namespace tensormill::gpu {
 
-// With 32-bit words, both types must be ones that a float holds exactly. That is just when the
-// plan computes in float32.
+// With 32-bit words it computes in float32, and with 64-bit ones in float64.
 template <typename Word>
 class Conversion {
  public:
   using Real = std::conditional_t<sizeof(Word) == 4, float, double>;
   using Arithmetic = ReorderPlan::Arithmetic;
 
-  struct Coefficients {
-    Real scale[kQuad];
-    Real shift[kQuad];
-  };
-
   Conversion(const ReorderPlan& plan, const KernelArgs& args, bool per_channel)
       : source_(plan.source_type),
         destination_(plan.destination_type, plan.cast),
         arithmetic_(plan.arithmetic),
         accumulates_(plan.accumulate),
-        per_channel_(per_channel && args.in[1] != nullptr),
+        per_channel_(per_channel),
         factor_(static_cast<Real>(plan.factor)),
         scale_(static_cast<const Real*>(args.in[1])),
         shift_(static_cast<const Real*>(args.in[2])) {}
 
-  TM_DEVICE bool accumulates() const { return accumulates_; }
-  TM_DEVICE bool per_channel() const { return per_channel_; }
-
-  // Those of the first channel, which serve for all unless per_channel().
-  TM_DEVICE Coefficients FirstCoefficients() const {
-    const Real scale = scale_ != nullptr ? *scale_ : 0;
-    const Real shift = scale_ != nullptr ? *shift_ : 0;
-    return {{scale, scale, scale, scale}, {shift, shift, shift, shift}};
-  }
-
-  TM_DEVICE void Load(const int64_t (&channels)[kQuad], int valid, Coefficients& into) const {
-    TM_UNROLL
-    for (int i = 0; i < kQuad; ++i) {
-      if (i >= valid) continue;
-      into.scale[i] = scale_[channels[i]];
-      into.shift[i] = shift_[channels[i]];
-    }
-  }
-
-  TM_DEVICE void Apply(Word (&words)[kQuad], const Coefficients& by, Word (&old)[kQuad]) const {
+  // Where they are needed, find_channels(q, channels) must give the channels of quad q, any real
+  // one for a position that does not exist, and load_old(words) the destination's old elements.
+  template <int kCount, typename FindChannels, typename LoadOld>
+  TM_DEVICE void Apply(Word (&words)[kCount], FindChannels find_channels, LoadOld load_old) const {
     if (arithmetic_ == Arithmetic::kCast && CastExactly(words)) return;
-    Real x[kQuad];
+    Real x[kCount];
     source_.Decode(words, x);
-    Calculate(x, by);
+    if (scale_ != nullptr && per_channel_) {
+      ForEachQuad(x, [&](int q, Real(&quad)[kQuad]) {
+        int64_t channels[kQuad];
+        Real scales[kQuad];
+        Real shifts[kQuad];
+        find_channels(q, channels);
+        Transform(channels, scales, [this](int64_t channel) { return scale_[channel]; });
+        Transform(channels, shifts, [this](int64_t channel) { return shift_[channel]; });
+        Calculate(quad, scales, shifts);
+      });
+    } else if (scale_ != nullptr) {
+      const Real scale[1] = {*scale_};
+      const Real shift[1] = {*shift_};
+      Calculate(x, scale, shift);
+    }
     if (accumulates_) {
-      Real before[kQuad];
-      destination_.Decode(old, before);
+      Real before[kCount];
+      load_old(words);
+      destination_.Decode(words, before);
       TM_UNROLL
-      for (int i = 0; i < kQuad; ++i) x[i] += factor_ * before[i];
+      for (int i = 0; i < kCount; ++i) x[i] += factor_ * before[i];
     }
-    if constexpr (sizeof(Word) == 4) {
-      destination_.Encode(x, words);
-    } else {
-      Transform(x, words, [this](double value) { return Encode(value); });
-    }
+    destination_.Encode(x, words);
   }
 
  private:
-  template <typename Wide>
-  TM_DEVICE uint64_t Encode(Wide value) const {
-    return EncodeWide(value, destination_.type(), destination_.mode());
-  }
-
   // Does the casts that may not pass through a Real, and says whether this is one.
-  TM_DEVICE bool CastExactly(Word (&words)[kQuad]) const {
+  template <int kCount>
+  TM_DEVICE bool CastExactly(Word (&words)[kCount]) const {
     if (source_.type() == destination_.type()) return true;
     if (IsFloat(source_.type())) return false;
     if constexpr (sizeof(Word) == 4) {
       if (!IsInteger(destination_.type()) || destination_.mode().saturate) return false;
       source_.Extend(words);
     } else if (source_.type() == DType::kUInt64) {
-      Transform(words, words, [this](uint64_t number) { return Encode(number); });
+      destination_.Encode(words, words);
     } else {
+      int64_t numbers[kCount];
       source_.Extend(words);
-      Transform(words, words, [this](int64_t number) { return Encode(number); });
+      Transform(words, numbers, [](int64_t number) { return number; });
+      destination_.Encode(numbers, words);
     }
     return true;
   }
 
-  TM_DEVICE void Calculate(Real (&x)[kQuad], const Coefficients& by) const {
-    const auto each = [&](auto f) {
+  // There is one scale and shift for all of `x`, or one for each.
+  template <int kCount, int kScales>
+  TM_DEVICE void Calculate(Real (&x)[kCount], const Real (&scales)[kScales],
+                           const Real (&shifts)[kScales]) const {
+    const auto each = [&](const Real(&by)[kScales], auto f) {
       TM_UNROLL
-      for (int i = 0; i < kQuad; ++i) x[i] = f(x[i], by.scale[i], by.shift[i]);
+      for (int i = 0; i < kCount; ++i) x[i] = f(x[i], by[i % kScales]);
     };
-    if (arithmetic_ == Arithmetic::kMultiply) {
-      each([](Real value, Real scale, Real shift) { return value * scale + shift; });
-    } else if (arithmetic_ == Arithmetic::kDequantize) {
-      each([](Real value, Real scale, Real shift) { return (value - shift) * scale; });
-    } else if (arithmetic_ == Arithmetic::kDivide || arithmetic_ == Arithmetic::kQuantize) {
-      each([](Real value, Real scale, Real /*shift*/) { return value / scale; });
-      if (arithmetic_ == Arithmetic::kQuantize) {
-        Transform(x, x, [](Real value) { return value != value ? 0 : std::rint(value); });
-      }
-      each([](Real value, Real /*scale*/, Real shift) { return value + shift; });
+    const auto multiply = [](Real value, Real scale) { return value * scale; };
+    if (arithmetic_ == Arithmetic::kDequantize) {
+      each(shifts, [](Real value, Real shift) { return value - shift; });
+      return each(scales, multiply);
     }
+    if (arithmetic_ == Arithmetic::kMultiply) {
+      each(scales, multiply);
+    } else if (kScales > 1 || !DividePixels(x, scales[0])) {
+      each(scales, [](Real value, Real scale) { return value / scale; });
+    }
+    if (arithmetic_ == Arithmetic::kQuantize) {
+      Transform(x, x, [](Real value) { return value != value ? 0 : std::rint(value); });
+    }
+    each(shifts, [](Real value, Real shift) { return value + shift; });
+  }
+
+  // Divides small integers by one number, to the same bits as `/` in half its instructions, and
+  // says whether it could. With a correctly rounded reciprocal, one correction brings the quotient
+  // within a last place and a second rounds it correctly (Markstein's theorem), provided that
+  // nothing overflows or underflows.
+  template <int kCount>
+  TM_DEVICE bool DividePixels(Real (&x)[kCount], Real divisor) const {
+    if (sizeof(Real) != 4 || IsFloat(source_.type())) return false;
+    if (!(divisor > 0x1p-60F && divisor < 0x1p60F)) return false;
+    const Real reciprocal = 1 / divisor;
+    Transform(x, x, [=](Real value) {
+      Real quotient = value * reciprocal;
+      quotient = std::fma(std::fma(-quotient, divisor, value), reciprocal, quotient);
+      return std::fma(std::fma(-quotient, divisor, value), reciprocal, quotient);
+    });
+    return true;
   }
 
   Format source_;

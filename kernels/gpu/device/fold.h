@@ -30,30 +30,36 @@ struct FoldKernel {
   static constexpr int kLanes = kBytes == 0 ? 1 : kChunkBytes / (kBytes == 0 ? 1 : kBytes);
   static constexpr int kDepth = FoldDepth(kLanes);
 
-  // Loads up to kDepth packs, `step` apart in the reduced walk, and only then calls
-  // visit(pack, lane, term) for each element.
+  // Calls visit(n, lane, term) for the elements of `count` packs, which are `step` apart in the
+  // reduced walk from `first` on. It starts kDepth loads before it looks at one.
   template <typename Visit>
-  TM_DEVICE void Read(const char* start, int64_t first, int step, int valid, Visit visit) const {
-    int64_t offsets[kDepth];
-    shape.reduced.Offsets(first, step, offsets);
-    if constexpr (kBytes == 0) {
-      Word words[kDepth];
-      Term terms[kDepth];
-      LoadEach(start, element_bytes, offsets, valid, words);
-      op.template Prepare<0>(words, terms);
-      TM_UNROLL
-      for (int pack = 0; pack < kDepth; ++pack) {
-        if (pack < valid) visit(pack, 0, terms[pack]);
-      }
-    } else {
-      Chunk<4> chunks[kDepth] = {};
-      TM_UNROLL
-      for (int pack = 0; pack < kDepth; ++pack) {
-        if (pack < valid) chunks[pack] = Load<Chunk<4>>(start + offsets[pack] * kBytes);
-      }
-      TM_UNROLL
-      for (int pack = 0; pack < kDepth; ++pack) {
-        if (pack < valid) ReadPack(chunks[pack], pack, visit);
+  TM_DEVICE void Read(const char* start, int64_t first, int step, int count, Visit visit) const {
+    TM_NO_UNROLL
+    for (int done = 0; done < count; done += kDepth, first += kDepth * step) {
+      const FirstFew valid{count - done};
+      int64_t offsets[kDepth];
+      shape.reduced.Offsets(first, step, offsets);
+      if constexpr (kBytes == 0) {
+        Word words[kDepth];
+        Term terms[kDepth];
+        LoadEach(start, element_bytes, offsets, valid, words);
+        op.template Prepare<0>(words, terms);
+        TM_UNROLL
+        for (int pack = 0; pack < kDepth; ++pack) {
+          if (valid(pack)) visit(done + pack, 0, terms[pack]);
+        }
+      } else {
+        Chunk<4> chunks[kDepth];
+        TM_UNROLL
+        for (int pack = 0; pack < kDepth; ++pack) {
+          // Loading the first again is cheaper than a branch.
+          chunks[pack] =
+              Load<Chunk<4>>(start + (valid(pack) ? offsets[pack] : offsets[0]) * kBytes);
+        }
+        TM_UNROLL
+        for (int pack = 0; pack < kDepth; ++pack) {
+          if (valid(pack)) ReadPack(chunks[pack], done + pack, visit);
+        }
       }
     }
   }
@@ -63,21 +69,10 @@ struct FoldKernel {
     Word words[kLanes];
     Term terms[kLanes];
     TM_UNROLL
-    for (int lane = 0; lane < kLanes; ++lane) {
-      const int byte = lane * kBytes;
-      words[lane] = chunk.words[byte / 4] >> 8 * (byte % 4) & ~0U >> (32 - 8 * kBytes);
-    }
+    for (int lane = 0; lane < kLanes; ++lane) words[lane] = ElementOf<kBytes>(chunk, lane);
     op.template Prepare<kBytes>(words, terms);
     TM_UNROLL
     for (int lane = 0; lane < kLanes; ++lane) visit(pack, lane, terms[lane]);
-  }
-
-  // How many of `first`, `first + team` and so on are below `end`, up to kDepth.
-  TM_DEVICE int CountValid(int first, int end) const {
-    int valid = 0;
-    TM_UNROLL
-    for (int pack = 0; pack < kDepth; ++pack) valid += first + pack * shape.team < end ? 1 : 0;
-    return valid;
   }
 
   TM_DEVICE void Emit(const State& state, int64_t part, int64_t output) const {
@@ -124,13 +119,11 @@ struct FoldRows : FoldKernel<Op, kBytes> {
     }
     const int64_t packs_left = static_cast<uint64_t>(shape.length - head) / kLanes - first_pack;
     const auto packs = static_cast<int>(Smaller(packs_left, shape.slice_length));
-    TM_NO_UNROLL
-    for (int next = member; next < packs; next += kDepth * shape.team) {
-      this->Read(row + head * kBytes, (first_pack + next) * kLanes, shape.team * kLanes,
-                 this->CountValid(next, packs), [&](int pack, int i, const auto& term) {
-                   op.Add(lane, term, head + (next + pack * shape.team) * kLanes + i);
-                 });
-    }
+    const int step = shape.team * kLanes;
+    this->Read(row + head * kBytes, (first_pack + member) * kLanes, step,
+               (packs - member + shape.team - 1) >> team_bits, [&](int n, int i, const auto& term) {
+                 op.Add(lane, term, head + member * kLanes + n * step + i);
+               });
     if constexpr (kBytes != 0) {
       if (shape.ragged && slice == shape.slices - 1) {
         ReadEdge(row + first_pack * kChunkBytes, head + packs * kLanes + member,
@@ -176,13 +169,9 @@ struct FoldColumns : FoldKernel<Op, kBytes> {
     if (member < shape.team && column < shape.columns) {
       const char* start = this->data + shape.kept.Offset(column) * this->element_bytes;
       const auto rows = static_cast<int>(Smaller(shape.length - first_row, shape.slice_length));
-      TM_NO_UNROLL
-      for (int next = member; next < rows; next += kDepth * shape.team) {
-        this->Read(start, first_row + next, shape.team, this->CountValid(next, rows),
-                   [&](int pack, int i, const auto& term) {
-                     op.Add(lanes[i], term, next + pack * shape.team);
-                   });
-      }
+      this->Read(start, first_row + member, shape.team,
+                 by_team.Divide(rows - member + shape.team - 1),
+                 [&](int n, int i, const auto& term) { op.Add(lanes[i], term, n); });
     }
     TM_UNROLL
     for (int i = 0; i < kLanes; ++i) of_threads[ThreadIndex() * kLanes + i] = lanes[i];
@@ -205,13 +194,16 @@ struct FoldColumns : FoldKernel<Op, kBytes> {
       output = output * shape.channels.value() + channel;
     }
     const int64_t first = slice * shape.slice_length * fold + copy;
-    auto state = op.Close(lanes[0], first, fold);
-    TM_NO_UNROLL
+    const int64_t stride = shape.team * fold;
+    auto state = op.Close(lanes[0], first, stride);
+    TM_UNROLL_BY_FOUR
     for (int member = 1; member < shape.team; ++member) {
-      state = op.Merge(state, op.Close(lanes[member * width], first, fold));
+      state = op.Merge(state, op.Close(lanes[member * width], first + member * fold, stride));
     }
     this->Emit(state, slice * fold + copy, output);
   }
+
+  Divisor by_team;
 };
 
 template <typename Op>
@@ -272,7 +264,8 @@ void LaunchFoldKernel(const Op& op, const FoldShape& shape, const FoldInput& inp
   if (shape.lanes != FoldKernel<Op, kBytes>::kLanes) return;
   const FoldKernel<Op, kBytes> kernel{op, shape, input.data, input.element_bytes, partials};
   const int64_t blocks = shape.slices * shape.blocks_per_slice.value();
-  if (shape.by_columns) return LaunchBlocks(launcher, blocks, FoldColumns<Op, kBytes>{kernel});
+  if (shape.by_columns)
+    return LaunchBlocks(launcher, blocks, FoldColumns<Op, kBytes>{kernel, Divisor(shape.team)});
   LaunchBlocks(launcher, blocks, FoldRows<Op, kBytes>{kernel, BitsFor(shape.team)});
 }
 

@@ -21,32 +21,34 @@ TM_DEVICE_CALL Chunk<4> LoadUnaligned(const char* address) {
 
 template <typename Part>
 struct GatherKernel {
-  static constexpr int kParts = sizeof(Part) == kChunkBytes ? 4 : 8;
+  static constexpr bool kPacked = sizeof(Part) == kChunkBytes;
+  static constexpr int kParts = kPacked ? 4 : 8;
 
   TM_DEVICE void operator()(int64_t block) const {
     const int64_t first = block * kParts * kBlockThreads + ThreadIndex();
+    const FirstFew valid = ItemsInBlock<kParts>(block, parts);
     int64_t offsets[kParts];
     int64_t of_slots[kParts];
-    int64_t chosen[kParts];
+
     data_walk.Offsets(first, kBlockThreads, offsets);
     slot_walk.Offsets(first, kBlockThreads, of_slots);
     TM_UNROLL
     for (int i = 0; i < kParts; ++i) {
-      if (first + i * kBlockThreads >= parts) offsets[i] = of_slots[i] = 0;
-      chosen[i] = slots[of_slots[i]];
+      offsets[i] += valid(i) ? slots[of_slots[i]] : 0;
     }
-    Part loaded[kParts];
-    TM_UNROLL
-    for (int i = 0; i < kParts; ++i) loaded[i] = Read(data + (offsets[i] + chosen[i]) * bytes);
+    Part loaded[kParts] = {};
     TM_UNROLL
     for (int i = 0; i < kParts; ++i) {
-      const int64_t part = first + i * kBlockThreads;
-      if (part < parts) Store(output + part, loaded[i]);
+      if (valid(i)) loaded[i] = Read(data + offsets[i] * (kPacked ? bytes : int{sizeof(Part)}));
+    }
+    TM_UNROLL
+    for (int i = 0; i < kParts; ++i) {
+      if (valid(i)) Store(output + first + i * kBlockThreads, loaded[i]);
     }
   }
 
   TM_DEVICE static Part Read(const char* address) {
-    if constexpr (sizeof(Part) == kChunkBytes) {
+    if constexpr (kPacked) {
       if (reinterpret_cast<uintptr_t>(address) % kChunkBytes != 0) return LoadUnaligned(address);
     }
     return Load<Part>(address);

@@ -53,7 +53,7 @@ struct Search {
   TM_DEVICE Lane Start() const { return {0, 0}; }
 
   TM_DEVICE void Add(Lane& lane, Word key, uint32_t step) const {
-    const bool wins = (key > lane.key) | (last & (key == lane.key));
+    const bool wins = key > lane.key || (last && key == lane.key);
     lane.step = wins ? step : lane.step;
     lane.key = Larger(lane.key, key);
   }
@@ -99,12 +99,55 @@ struct Search {
   Walk reduced_label;
 };
 
+// The usual search among floats of up to 32 bits: NaN and the first of a tie win. Comparing floats
+// takes a third of the instructions that keys do, so only a thread's best becomes a key.
+struct FloatSearch : Search<uint32_t> {
+  using Term = float;
+  struct Lane {
+    float best;
+    uint32_t step;
+  };
+
+  FloatSearch(const IndexReducePlan& plan, const KernelArgs& args)
+      : Search(plan, args),
+        format(plan.input_type),
+        sign(plan.kind == IndexReduceKind::kMin ? -1 : 1) {
+    ranking = Ranking<uint32_t>(DType::kFloat32, RankingRule{});
+  }
+
+  static bool Serves(const IndexReducePlan& plan) {
+    return IsFloat(plan.input_type) && plan.kind <= IndexReduceKind::kMin && !plan.last_tie &&
+           !plan.skip_nan;
+  }
+
+  template <int kBytes, int kCount>
+  TM_DEVICE void Prepare(uint32_t (&words)[kCount], float (&terms)[kCount]) const {
+    format.DecodeFloats<kBytes>(words, terms);
+    Transform(terms, terms, [this](float x) { return x * sign; });
+  }
+
+  // If nothing beats -inf, the lane that has position 0 gives the answer.
+  TM_DEVICE Lane Start() const { return {-HUGE_VALF, 0}; }
+
+  TM_DEVICE void Add(Lane& lane, float x, uint32_t step) const {
+    if (!(x <= lane.best) && lane.best == lane.best) lane = {x, step};
+  }
+
+  TM_DEVICE State Close(const Lane& lane, int64_t first, int64_t stride) const {
+    return {ranking.FloatKey(BitCast<uint32_t>(lane.best)), first + lane.step * stride};
+  }
+
+  Format format;
+  float sign;
+};
+
 }  // namespace
 
 const char* Launch(const IndexReducePlan& plan, const KernelArgs& args, Launcher& launcher) {
   const FoldInput input(plan, args);
   if (input.element_bytes == 8) return Fold(Search<uint64_t>(plan, args), input, launcher);
-  return Fold<1, 2, 4>(Search<uint32_t>(plan, args), input, launcher);
+  if (FloatSearch::Serves(plan)) return Fold<2, 4>(FloatSearch(plan, args), input, launcher);
+  return Fold<1, 4>(Search<uint32_t>(plan, args), input, launcher);
 }
 
 }  // namespace tensormill::gpu

@@ -23,8 +23,7 @@ struct LocateKernel {
 
   TM_DEVICE void operator()(int64_t block) const {
     const int64_t first = block * kTuples * kBlockThreads + ThreadIndex();
-    const auto valid =
-        static_cast<int>(Smaller<int64_t>(DivideUp(count - first, kBlockThreads), kTuples));
+    const FirstFew valid = ItemsInBlock<kTuples>(block, count);
     int64_t offsets[kTuples];
     int64_t found[kTuples];
     tuple_indices.Offsets(first, kBlockThreads, offsets);
@@ -42,7 +41,7 @@ struct LocateKernel {
         const uint64_t index = negative ? values[i] + size : values[i];
         if (index < size) {
           found[i] += static_cast<int64_t>(index) * plan.weights[c];
-        } else if (i < valid) {
+        } else if (valid(i)) {
           ReportBadIndex(sink, (first + i * kBlockThreads) * plan.components + c, values[i]);
         }
       }

@@ -1,6 +1,7 @@
 // Map: one kernel in float32, one in 32-bit integers, and one in 64 bits for all other types.
 #include <cmath>
 #include <type_traits>
+#include <utility>
 
 #include "kernels/gpu/device/elementwise.h"
 #include "kernels/gpu/device/kernels.h"
@@ -10,20 +11,10 @@ namespace tensormill::gpu {
 namespace {
 
 // Leaves the result in `a`.
-template <typename Number, typename Function>
-TM_DEVICE void Zip(Number (&a)[kQuad], const Number (&b)[kQuad], Function f) {
+template <typename Number, int kCount, typename Function>
+TM_DEVICE void Zip(Number (&a)[kCount], const Number (&b)[kCount], Function f) {
   TM_UNROLL
-  for (int i = 0; i < kQuad; ++i) a[i] = static_cast<Number>(f(a[i], b[i]));
-}
-
-// For each comparison, the relations that make it true.
-enum Relation : uint8_t { kBelow = 1, kSame = 2, kAbove = 4, kUnordered = 8 };
-
-int RelationsOf(MapKind kind) {
-  constexpr int kRelations[] = {
-      kSame, kBelow | kAbove | kUnordered, kBelow, kBelow | kSame, kAbove, kAbove | kSame};
-  return IsComparison(kind) ? kRelations[static_cast<int>(kind) - static_cast<int>(MapKind::kEqual)]
-                            : 0;
+  for (int i = 0; i < kCount; ++i) a[i] = static_cast<Number>(f(a[i], b[i]));
 }
 
 template <typename Number>
@@ -38,8 +29,8 @@ TM_DEVICE_CALL Number DivideIntegers(Number a, Number b) {
 
 struct Operation {
   // Wrapping is the type in which sums and products are defined for all inputs.
-  template <typename Wrapping, typename Number>
-  TM_DEVICE void Apply(Number (&a)[kQuad], const Number (&b)[kQuad]) const {
+  template <typename Wrapping, typename Number, int kCount>
+  TM_DEVICE void Apply(Number (&a)[kCount], const Number (&b)[kCount]) const {
     switch (kind) {
       case MapKind::kAdd:
         return Zip(a, b, [](Wrapping x, Wrapping y) { return x + y; });
@@ -56,10 +47,16 @@ struct Operation {
       case MapKind::kMax:
         return Zip(a, b, [](Number x, Number y) { return MaxOrNan(x, y); });
       default:
-        return Zip(a, b, [this](Number x, Number y) {
-          return (relations & (x < y ? kBelow : x == y ? kSame : x > y ? kAbove : kUnordered)) != 0;
-        });
+        return Compare(a, b);
     }
+  }
+
+  template <typename Number, int kCount>
+  TM_DEVICE void Compare(Number (&a)[kCount], const Number (&b)[kCount]) const {
+    // The host has swapped the inputs of "greater" and "greater or equal".
+    if (kind == MapKind::kLess) return Zip(a, b, [](Number x, Number y) { return x < y; });
+    if (kind == MapKind::kLessEqual) return Zip(a, b, [](Number x, Number y) { return x <= y; });
+    Zip(a, b, [this](Number x, Number y) { return (x == y) == (kind == MapKind::kEqual); });
   }
 
   template <typename Number>
@@ -81,9 +78,9 @@ struct Operation {
   }
 
   // Leaves the results in `x`.
-  template <typename Number, typename Word>
-  TM_DEVICE void OnIntegers(Word (&a)[kQuad], Word (&b)[kQuad], Number (&x)[kQuad]) const {
-    Number y[kQuad];
+  template <typename Number, typename Word, int kCount>
+  TM_DEVICE void OnIntegers(Word (&a)[kCount], Word (&b)[kCount], Number (&x)[kCount]) const {
+    Number y[kCount];
     a_format.Extend(a);
     b_format.Extend(b);
     Transform(a, x, [](Number number) { return number; });
@@ -92,7 +89,7 @@ struct Operation {
   }
 
   MapKind kind;
-  int relations;
+
   DType compute_type;
   Format a_format;
   Format b_format;
@@ -102,9 +99,11 @@ struct Operation {
 // Each of these leaves its results in `a`.
 struct InFloat32 {
   using Word = uint32_t;
-  TM_DEVICE static void Run(const Operation& op, Word (&a)[kQuad], Word (&b)[kQuad]) {
-    float x[kQuad];
-    float y[kQuad];
+  static constexpr int kCount = Share<Word>::kCount;
+
+  TM_DEVICE static void Run(const Operation& op, Word (&a)[kCount], Word (&b)[kCount]) {
+    float x[kCount];
+    float y[kCount];
     op.a_format.Decode(a, x);
     op.b_format.Decode(b, y);
     op.Apply<float>(x, y);
@@ -114,8 +113,10 @@ struct InFloat32 {
 
 struct InInt32 {
   using Word = uint32_t;
-  TM_DEVICE static void Run(const Operation& op, Word (&a)[kQuad], Word (&b)[kQuad]) {
-    int32_t x[kQuad];
+  static constexpr int kCount = Share<Word>::kCount;
+
+  TM_DEVICE static void Run(const Operation& op, Word (&a)[kCount], Word (&b)[kCount]) {
+    int32_t x[kCount];
     op.OnIntegers(a, b, x);
     Transform(x, a, [](Word number) { return number; });
   }
@@ -123,19 +124,20 @@ struct InInt32 {
 
 struct InWideTypes {
   using Word = uint64_t;
-  TM_DEVICE static void Run(const Operation& op, Word (&a)[kQuad], Word (&b)[kQuad]) {
-    const DType output = op.output_format.type();
+  static constexpr int kCount = Share<Word>::kCount;
+
+  TM_DEVICE static void Run(const Operation& op, Word (&a)[kCount], Word (&b)[kCount]) {
     if (op.compute_type == DType::kInt64) {
-      int64_t x[kQuad];
+      int64_t x[kCount];
       op.OnIntegers(a, b, x);
-      Transform(x, a, [output](int64_t number) { return EncodeWide(number, output); });
+      op.output_format.Encode(x, a);
     } else if (op.compute_type == DType::kUInt64) {
-      uint64_t x[kQuad];
+      uint64_t x[kCount];
       op.OnIntegers(a, b, x);
-      Transform(x, a, [output](uint64_t number) { return EncodeWide(number, output); });
+      op.output_format.Encode(x, a);
     } else {
-      double x[kQuad];
-      double y[kQuad];
+      double x[kCount];
+      double y[kCount];
       op.a_format.Decode(a, x);
       op.b_format.Decode(b, y);
       op.Apply<double>(x, y);
@@ -143,7 +145,7 @@ struct InWideTypes {
       if (op.compute_type == DType::kFloat32) {
         Transform(x, x, [](double value) { return static_cast<float>(value); });
       }
-      Transform(x, a, [output](double value) { return EncodeWide(value, output); });
+      op.output_format.Encode(x, a);
     }
   }
 };
@@ -151,21 +153,17 @@ struct InWideTypes {
 template <typename Domain>
 struct MapKernel {
   using Word = typename Domain::Word;
-  static constexpr int kQuads = Share<Word>::kQuads;
 
   TM_DEVICE void operator()(int64_t block) const {
     const Share<Word> share(block, count);
-    Word left[kQuads][kQuad] = {};
-    Word right[kQuads][kQuad] = {};
+    Word left[Domain::kCount] = {};
+    Word right[Domain::kCount] = {};
     a.Request(share, left);
     b.Request(share, right);
-    TM_UNROLL
-    for (int q = 0; q < kQuads; ++q) {
-      a.Receive(share, left[q]);
-      b.Receive(share, right[q]);
-      Domain::Run(op, left[q], right[q]);
-      output.Write(share, q, left[q]);
-    }
+    a.Receive(share, left);
+    b.Receive(share, right);
+    Domain::Run(op, left, right);
+    output.Write(share, left);
   }
 
   Operation op;
@@ -180,12 +178,12 @@ void LaunchIn(const MapPlan& plan, const KernelArgs& args, Launcher& launcher) {
   const int64_t count = plan.loop.Count();
   LaunchBlocks(
       launcher, DivideUp(count, Share<typename Domain::Word>::kBlockPositions),
-      MapKernel<Domain>{{plan.kind, RelationsOf(plan.kind), plan.compute_type, Format(plan.a_type),
-                         Format(plan.b_type), Format(plan.output_type)},
+      MapKernel<Domain>{{plan.kind, plan.compute_type, Format(plan.a_type), Format(plan.b_type),
+                         Format(plan.output_type)},
                         count,
                         {args.in[0], ElementBytes(plan.a_type), Walk(plan.loop, MapPlan::kA)},
                         {args.in[1], ElementBytes(plan.b_type), Walk(plan.loop, MapPlan::kB)},
-                        {args.out[0], ElementBytes(plan.output_type), Walk::Dense()}});
+                        {args.out[0], ElementBytes(plan.output_type), Walk::Dense(count)}});
 }
 
 // Whether 32 bits give what the output keeps of a 64-bit result.
@@ -199,6 +197,13 @@ bool IsInt32Enough(const MapPlan& plan) {
 }  // namespace
 
 const char* Launch(const MapPlan& plan, const KernelArgs& args, Launcher& launcher) {
+  if (plan.kind == MapKind::kGreater || plan.kind == MapKind::kGreaterEqual) {
+    MapPlan mirrored = plan;
+    mirrored.kind = plan.kind == MapKind::kGreater ? MapKind::kLess : MapKind::kLessEqual;
+    std::swap(mirrored.a_type, mirrored.b_type);
+    std::swap(mirrored.loop.strides[MapPlan::kA], mirrored.loop.strides[MapPlan::kB]);
+    return Launch(mirrored, {{args.in[1], args.in[0]}, {args.out[0]}}, launcher);
+  }
   if (plan.compute_type == DType::kFloat32 && HoldsExactly(DType::kFloat32, plan.output_type)) {
     LaunchIn<InFloat32>(plan, args, launcher);
     return "gpu.map.float32";

@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <type_traits>
 
 #include "kernels/core/convert.h"
 #include "kernels/gpu/device/block.h"
@@ -16,6 +17,14 @@ TM_DEVICE void Transform(const In (&in)[kCount], Out (&out)[kCount], Function f)
   for (int i = 0; i < kCount; ++i) out[i] = f(in[i]);
 }
 
+// The bits of `value`, a double or a 64-bit integer, as an integer type or a 16-bit float.
+template <typename Wide>
+TM_DEVICE_CALL uint64_t EncodeSlowly(Wide value, DType type, CastMode mode) {
+  if (!IsFloat(type)) return ToIntegerBits(type, value, mode);
+  const float odd = RoundToOdd(value);
+  return type == DType::kFloat16 ? FloatToHalf(odd) : FloatToBFloat16(odd);
+}
+
 // A dtype, with what its conversions need worked out on the host.
 class Format {
  public:
@@ -26,7 +35,7 @@ class Format {
         bytes_(ElementBytes(type)),
         sign_bit_(IsSigned(type) ? uint64_t{1} << (8 * bytes_ - 1) : 0),
         lowest_(static_cast<float>(IntegerMin(type))),
-        highest_(static_cast<float>(IntegerMax(type))) {}
+        highest_(static_cast<int32_t>(IntegerMax(type))) {}
 
   TM_PORTABLE DType type() const { return type_; }
   TM_PORTABLE CastMode mode() const { return mode_; }
@@ -55,7 +64,7 @@ class Format {
     }
   }
 
-  // For every type that a float holds exactly.
+  // For int32, and every type that a float holds exactly.
   template <int kCount>
   TM_DEVICE void Decode(uint32_t (&words)[kCount], float (&values)[kCount]) const {
     if (IsFloat(type_)) return DecodeFloats(words, values);
@@ -80,7 +89,7 @@ class Format {
     }
   }
 
-  // For every type that a float holds exactly. The bits above the element's are arbitrary.
+  // For the same types as Decode. The bits above the element's are arbitrary.
   template <int kCount>
   TM_DEVICE void Encode(float (&values)[kCount], uint32_t (&words)[kCount]) const {
     if (type_ == DType::kFloat32) {
@@ -94,8 +103,25 @@ class Format {
     } else {
       if (mode_.round_nearest) Transform(values, values, [](float value) { return rintf(value); });
       Transform(values, words, [this](float value) {
-        return static_cast<int32_t>(value != value ? 0 : fminf(fmaxf(value, lowest_), highest_));
+        if (value >= static_cast<float>(highest_)) return highest_;
+        return static_cast<int32_t>(value != value ? 0 : fmaxf(value, lowest_));
       });
+    }
+  }
+
+  // From double or a 64-bit integer.
+  template <typename Wide, int kCount>
+  TM_DEVICE void Encode(Wide (&values)[kCount], uint64_t (&words)[kCount]) const {
+    if (type_ == DType::kFloat32) {
+      Transform(values, words, [](Wide x) { return BitCast<uint32_t>(static_cast<float>(x)); });
+    } else if (type_ == DType::kFloat64) {
+      Transform(values, words, [](Wide x) { return BitCast<uint64_t>(static_cast<double>(x)); });
+    } else if (type_ == DType::kBool) {
+      Transform(values, words, [](Wide x) { return x != 0 ? 1 : 0; });
+    } else if (std::is_integral_v<Wide> && IsInteger(type_) && !mode_.saturate) {
+      Transform(values, words, [](Wide x) { return BitCast<uint64_t>(x); });
+    } else {
+      Transform(values, words, [this](Wide x) { return EncodeSlowly(x, type_, mode_); });
     }
   }
 
@@ -105,27 +131,8 @@ class Format {
   int bytes_;
   uint64_t sign_bit_;
   float lowest_;
-  float highest_;
+  int32_t highest_;
 };
-
-// The bits of `value`, a double or a 64-bit integer, as any type.
-template <typename Wide>
-TM_DEVICE_CALL uint64_t EncodeSlowly(Wide value, DType type, CastMode mode) {
-  if (type == DType::kBool) return value != 0 ? 1 : 0;
-  if (!IsFloat(type)) return ToIntegerBits(type, value, mode);
-  const float odd = RoundToOdd(value);
-  return type == DType::kFloat16 ? FloatToHalf(odd) : FloatToBFloat16(odd);
-}
-
-template <typename Wide>
-TM_DEVICE uint64_t EncodeWide(Wide value, DType type, CastMode mode = {}) {
-  if (type == DType::kFloat32) return BitCast<uint32_t>(static_cast<float>(value));
-  if (type == DType::kFloat64) return BitCast<uint64_t>(static_cast<double>(value));
-  if constexpr (std::is_integral_v<Wide>) {
-    if (IsInteger(type) && !mode.saturate) return value;
-  }
-  return EncodeSlowly(value, type, mode);
-}
 
 // Min and max that give NaN if either side is.
 template <typename T>

@@ -66,14 +66,14 @@ class Ranking {
   template <int kBytes, int kCount>
   TM_DEVICE void Keys(const Word (&words)[kCount], Word (&keys)[kCount]) const {
     const int shift = kBytes == 0 ? shift_ : kBits - 8 * kBytes;
-    Transform(words, keys, [shift](Word word) { return word << shift; });
+    Transform(words, keys, [&](Word word) { return word << shift; });
     if (kBytes != 1 && is_float_) {
       Transform(keys, keys, [this](Word bits) { return FloatKey(bits); });
     } else {
       if (negates_) {
         Transform(keys, keys, [](Word bits) { return (bits & kTop) != 0 ? 0 - bits : bits; });
       } else if (kBytes <= 1 && is_bool_) {
-        Transform(keys, keys, [shift](Word bits) { return Smaller(bits, Word{1} << shift); });
+        Transform(keys, keys, [&](Word bits) { return Smaller(bits, Word{1} << shift); });
       }
       Transform(keys, keys, [this](Word bits) { return IntegerKey(bits); });
     }
@@ -88,6 +88,13 @@ class Ranking {
     return words[0];
   }
 
+  // For a float whose bits fill the word from the top, and a rule that is no match.
+  TM_PORTABLE Word FloatKey(Word bits) const {
+    const Word size = bits & ~kTop;
+    const Word negative = static_cast<std::make_signed_t<Word>>(bits & sign_) >> (kBits - 1);
+    return size > infinity_ ? nan_key_ : ((size ^ negative) - (negative & tie_)) ^ flip_;
+  }
+
   // An element with this key, under a rule that is not absolute and keeps the zeros apart.
   TM_DEVICE Word Element(Word key) const {
     const Word bits = key ^ flip_;
@@ -99,12 +106,6 @@ class Ranking {
   static constexpr Word kTop = Word{1} << (kBits - 1);
 
   TM_PORTABLE Word IntegerKey(Word bits) const { return bits ^ flip_; }
-
-  TM_PORTABLE Word FloatKey(Word bits) const {
-    const Word size = bits & ~kTop;
-    const Word negative = static_cast<std::make_signed_t<Word>>(bits & sign_) >> (kBits - 1);
-    return size > infinity_ ? nan_key_ : ((size ^ negative) - (negative & tie_)) ^ flip_;
-  }
 
   static uint64_t FloatBits(DType type, double value) {
     if (type == DType::kFloat64) return BitCast<uint64_t>(value);

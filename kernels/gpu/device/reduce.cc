@@ -31,14 +31,18 @@ const char* LaunchSumOrProduct(const ReducePlan& plan, const KernelArgs& args,
                                const FoldInput& input, Launcher& launcher) {
   const bool adds = plan.kind != ReduceKind::kProd;
   if (adds && input.element_bytes == 1) return Fold<1>(ByteSum(plan, args), input, launcher);
-  if (!IsFloat(plan.output_type)) return Fold(IntegerFold(plan, args), input, launcher);
+  if (!IsFloat(plan.output_type)) {
+    return plan.kind == ReduceKind::kSum ? Fold(WrappingSum(plan, args), input, launcher)
+                                         : Fold(IntegerFold(plan, args), input, launcher);
+  }
   if (plan.kind == ReduceKind::kL2 && plan.input_type == DType::kFloat64) {
     return Fold(DoubleNorm(plan, args), input, launcher);
   }
-  const bool may_overflow = plan.kind == ReduceKind::kL2 && plan.input_type != DType::kFloat16;
   const bool counts = plan.kind == ReduceKind::kMean && plan.skip_nan;
-  if (adds && IsFloat32Enough(plan) && !may_overflow && !counts) {
-    return Fold<2, 4>(FloatSum(plan, args), input, launcher);
+  if (adds && IsFloat32Enough(plan) && !counts) {
+    const bool may_overflow = plan.kind == ReduceKind::kL2 && plan.input_type != DType::kFloat16;
+    return may_overflow ? Fold<4>(FloatNorm(plan, args), input, launcher)
+                        : Fold<2, 4>(FloatSum(plan, args), input, launcher);
   }
   return Fold(RealFold(plan, args), input, launcher);
 }

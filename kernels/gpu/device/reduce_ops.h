@@ -57,7 +57,10 @@ struct ReduceBase {
     StoreOne(output, result.bytes(), kept.Offset(position), bits);
   }
   TM_DEVICE void StoreReal(int64_t position, double value) const {
-    StoreBits(position, EncodeWide(value, result.type()));
+    double values[1] = {value};
+    uint64_t bits[1];
+    result.Encode(values, bits);
+    StoreBits(position, bits[0]);
   }
   TM_DEVICE void StoreTotal(int64_t position, double total, int64_t count) const {
     const bool more =
@@ -82,9 +85,9 @@ struct ReduceBase {
 };
 
 // Short sums in a narrow type, merged in a wide one.
-template <typename Narrow, typename Wide>
+template <typename Narrow, typename Wide, typename WordType = uint32_t>
 struct TwoLevelSum : ReduceBase {
-  using Word = uint32_t;
+  using Word = WordType;
   using Term = Narrow;
   using Lane = Narrow;
   using State = Wide;
@@ -110,6 +113,36 @@ struct FloatSum : TwoLevelSum<float, double> {
   TM_DEVICE void Finish(double total, int64_t position) const {
     StoreTotal(position, total, length);
   }
+};
+
+// L2 of the same types, whose squares cannot leave the range of a float64.
+struct FloatNorm : TwoLevelSum<double, double> {
+  using TwoLevelSum::TwoLevelSum;
+  using Term = float;
+
+  template <int kBytes, int kCount>
+  TM_DEVICE void Prepare(Word (&words)[kCount], float (&terms)[kCount]) const {
+    source.DecodeFloats<kBytes>(words, terms);
+    ReplaceSkipped(terms, 0.0F);
+  }
+  TM_DEVICE void Add(double& lane, double term, uint32_t /*step*/) const {
+    lane = fma(term, term, lane);
+  }
+  TM_DEVICE void Finish(double total, int64_t position) const {
+    StoreTotal(position, total, length);
+  }
+};
+
+// Sums of integers that wrap.
+struct WrappingSum : TwoLevelSum<uint64_t, uint64_t, uint64_t> {
+  using TwoLevelSum::TwoLevelSum;
+
+  template <int kBytes, int kCount>
+  TM_DEVICE void Prepare(Word (&words)[kCount], uint64_t (&terms)[kCount]) const {
+    if (source.bytes() < 8) source.Extend(words);
+    Transform(words, terms, [](uint64_t number) { return number; });
+  }
+  TM_DEVICE void Finish(uint64_t total, int64_t position) const { StoreBits(position, total); }
 };
 
 // Exact sums of int8, uint8 and bool. kMaxSteps of their squares fit in a lane.

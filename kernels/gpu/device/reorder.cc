@@ -17,32 +17,26 @@ constexpr auto kChannel = ReorderPlan::kChannel;
 
 template <typename Word, bool kConverts>
 struct LinearKernel {
-  static constexpr int kQuads = Share<Word>::kQuads;
+  static constexpr int kCount = Share<Word>::kCount;
 
   TM_DEVICE void operator()(int64_t block) const {
     const Share<Word> share(block, count);
-    Word quads[kQuads][kQuad] = {};
-    Word before[kQuads][kQuad] = {};
-    typename Conversion<Word>::Coefficients coefficients{};
-    source.Request(share, quads);
+    Word words[kCount] = {};
+    source.Request(share, words);
+    source.Receive(share, words);
     if constexpr (kConverts) {
-      if (conversion.accumulates()) old.Request(share, before);
-      coefficients = conversion.FirstCoefficients();
+      const auto find_channels = [&](int q, int64_t(&offsets)[kQuad]) {
+        channels.Offsets(share.position(q), offsets);
+        if (share.full()) return;
+        TM_UNROLL
+        for (int i = 0; i < kQuad; ++i) offsets[i] = share.valid(q)(i) ? offsets[i] : 0;
+      };
+      conversion.Apply(words, find_channels, [&](Word(&before)[kCount]) {
+        old.Request(share, before);
+        old.Receive(share, before);
+      });
     }
-    TM_UNROLL
-    for (int q = 0; q < kQuads; ++q) {
-      source.Receive(share, quads[q]);
-      if constexpr (kConverts) {
-        if (conversion.accumulates()) old.Receive(share, before[q]);
-        if (conversion.per_channel()) {
-          int64_t offsets[kQuad];
-          channels.Offsets(share.position(q), offsets);
-          conversion.Load(offsets, share.valid(q), coefficients);
-        }
-        conversion.Apply(quads[q], coefficients, before[q]);
-      }
-      destination.Write(share, q, quads[q]);
-    }
+    destination.Write(share, words);
   }
 
   Conversion<Word> conversion;
@@ -69,8 +63,9 @@ int AxisToTile(const Loop<3>& loop) {
   return best < loop.rank - 1 && loop.sizes[best] * loop.InnerSize() >= kMinElements ? best : -1;
 }
 
+// Says whether it could.
 template <typename Word, bool kConverts>
-void LaunchTiles(const ReorderPlan& plan, const KernelArgs& args, int a,
+bool LaunchTiles(const ReorderPlan& plan, const KernelArgs& args, int a,
                  const Conversion<Word>& conversion, Launcher& launcher) {
   constexpr int kElements = TileKernel<Word, kConverts>::kElements;
   constexpr int kSide = 64;
@@ -88,6 +83,10 @@ void LaunchTiles(const ReorderPlan& plan, const KernelArgs& args, int a,
   if (b_size <= kTakenWhole && b_size < a_size) {
     b_tile = static_cast<int>(b_size);
     a_tile = beside(b_tile, a_size);
+  }
+
+  for (const auto& strides : loop.strides) {
+    if (std::abs(strides[a]) * a_tile + std::abs(strides[b]) * b_tile > INT32_MAX) return false;
   }
 
   const Loop<3> outer = Without(Without(loop, a), b);
@@ -109,17 +108,18 @@ void LaunchTiles(const ReorderPlan& plan, const KernelArgs& args, int a,
                    b_size,
                    Divisor(a_tiles),
                    Divisor(b_tiles),
-                   loop.strides[kChannel][a],
-                   loop.strides[kChannel][b],
+                   static_cast<int>(loop.strides[kChannel][a]),
+                   static_cast<int>(loop.strides[kChannel][b]),
                    Walk(outer, kChannel)});
+  return true;
 }
 
 template <typename Word, bool kConverts>
 const char* LaunchWith(const ReorderPlan& plan, const KernelArgs& args, Launcher& launcher) {
   const Walk channels(plan.loop, kChannel);
   const Conversion<Word> conversion(plan, args, !channels.IsConstant());
-  if (const int axis = AxisToTile(plan.loop); axis >= 0) {
-    LaunchTiles<Word, kConverts>(plan, args, axis, conversion, launcher);
+  const int axis = AxisToTile(plan.loop);
+  if (axis >= 0 && LaunchTiles<Word, kConverts>(plan, args, axis, conversion, launcher)) {
     return "gpu.reorder.tiles";
   }
   const int64_t count = plan.loop.Count();
@@ -176,6 +176,15 @@ const char* LaunchMove(ReorderPlan plan, const KernelArgs& args, Launcher& launc
                                              : LaunchWith<uint32_t, false>(plan, args, launcher);
 }
 
+bool IsFloat32Enough(const ReorderPlan& plan) {
+  if (plan.arithmetic != ReorderPlan::Arithmetic::kCast)
+    return plan.compute_type == DType::kFloat32;
+  // Only large int32s round on their way into a float, and only bfloat16 would round them again.
+  const auto fits = [](DType t) { return t == DType::kInt32 || HoldsExactly(DType::kFloat32, t); };
+  return fits(plan.source_type) && fits(plan.destination_type) &&
+         (plan.source_type != DType::kInt32 || plan.destination_type != DType::kBFloat16);
+}
+
 }  // namespace
 
 const char* Launch(const ReorderPlan& plan, const KernelArgs& args, Launcher& launcher) {
@@ -183,10 +192,8 @@ const char* Launch(const ReorderPlan& plan, const KernelArgs& args, Launcher& la
       plan.source_type == plan.destination_type) {
     return LaunchMove(plan, args, launcher);
   }
-  const bool narrow = HoldsExactly(DType::kFloat32, plan.source_type) &&
-                      HoldsExactly(DType::kFloat32, plan.destination_type);
-  return narrow ? LaunchWith<uint32_t, true>(plan, args, launcher)
-                : LaunchWith<uint64_t, true>(plan, args, launcher);
+  return IsFloat32Enough(plan) ? LaunchWith<uint32_t, true>(plan, args, launcher)
+                               : LaunchWith<uint64_t, true>(plan, args, launcher);
 }
 
 }  // namespace tensormill::gpu

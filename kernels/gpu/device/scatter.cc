@@ -23,6 +23,14 @@ UpdateElements ElementsOf(const ScatterPlan& plan, const KernelArgs& args) {
           plan.element_stride};
 }
 
+// Whether rows can be moved `lanes` elements at a time.
+bool AreRowsPacked(const ScatterPlan& plan, const KernelArgs& args, int lanes) {
+  const int alignment = std::min(ElementBytes(plan.type) * lanes, kChunkBytes);
+  return plan.row_length % lanes == 0 && plan.element_stride == 1 &&
+         plan.update_stride % lanes == 0 && IsAligned(args.in[1], alignment) &&
+         IsAligned(args.out[0], alignment);
+}
+
 template <typename Word>
 const char* LaunchAtomic(const ScatterPlan& plan, const KernelArgs& args, Launcher& launcher) {
   const UpdateElements elements = ElementsOf(plan, args);
@@ -48,7 +56,12 @@ const char* LaunchAtomic(const ScatterPlan& plan, const KernelArgs& args, Launch
   return "gpu.scatter.atomic";
 }
 
-const char* LaunchReplace(const ScatterPlan& plan, const KernelArgs& args, Launcher& launcher) {
+const char* LaunchReplace(ScatterPlan plan, const KernelArgs& args, Launcher& launcher) {
+  if (const int merged = 8 / ElementBytes(plan.type); AreRowsPacked(plan, args, merged)) {
+    plan.type = DType::kUInt64;
+    plan.row_length /= merged;
+    plan.update_stride /= merged;
+  }
   const UpdateElements elements = ElementsOf(plan, args);
   auto* winners = launcher.Take<uint32_t>(plan.rows);
   launcher.Queue([&] { return vendor::Fill(launcher.stream(), winners, 0, plan.rows * 4); });
@@ -126,10 +139,7 @@ void LaunchSortedAs(const ScatterPlan& plan, const KernelArgs& args, Launcher& l
 }
 
 void LaunchSorted(const ScatterPlan& plan, const KernelArgs& args, Launcher& launcher) {
-  const int alignment = std::min(ElementBytes(plan.type) * kQuad, kChunkBytes);
-  const bool quads = plan.row_length % kQuad == 0 && plan.element_stride == 1 &&
-                     plan.update_stride % kQuad == 0 && IsAligned(args.in[1], alignment) &&
-                     IsAligned(args.out[0], alignment);
+  const bool quads = AreRowsPacked(plan, args, kQuad);
   if (!IsFloat(plan.type) || plan.kind == ScatterKind::kNone) {
     (quads ? LaunchSortedAs<uint64_t, kQuad> : LaunchSortedAs<uint64_t, 1>)(plan, args, launcher);
   } else if (plan.type == DType::kFloat64) {
@@ -149,7 +159,7 @@ bool AllowsAtomics(const ScatterPlan& plan) {
 const char* Launch(const ScatterPlan& plan, const KernelArgs& args, Launcher& launcher) {
   // A sort costs by the update and atomics by the element, so many long rows are better sorted.
   const bool many_long_rows = plan.row_length >= 16 && plan.count * plan.row_length >= 1 << 24;
-  if (!many_long_rows && plan.kind == ScatterKind::kNone) {
+  if (plan.kind == ScatterKind::kNone) {
     // The table of winners should cost little next to a sort.
     if (plan.count <= kMaxSorted && plan.rows <= std::max<int64_t>(8 * plan.count, 1 << 22)) {
       return LaunchReplace(plan, args, launcher);

@@ -48,15 +48,14 @@ struct UpdateElements {
   template <typename Word, typename Visit>
   TM_DEVICE void Read(int64_t batch, Visit visit) const {
     const int64_t first = batch * kBatch + ThreadIndex();
-    const auto valid =
-        static_cast<int>(Smaller<int64_t>(DivideUp(count - first, kBlockThreads), kDepth));
+    const FirstFew valid = ItemsInBlock<kDepth>(batch, count);
     int64_t update[kDepth];
     int64_t column[kDepth];
     int64_t slot[kDepth];
     int64_t offsets[kDepth];
     TM_UNROLL
     for (int i = 0; i < kDepth; ++i) {
-      update[i] = i < valid ? first + i * kBlockThreads : 0;
+      update[i] = valid(i) ? first + i * kBlockThreads : 0;
       column[i] = row_length.Split(update[i]);
       slot[i] = slots[update[i]];
       offsets[i] = update[i] * update_stride + column[i] * element_stride;
@@ -65,7 +64,7 @@ struct UpdateElements {
     LoadEach(updates, bytes, offsets, valid, words);
     TM_UNROLL
     for (int i = 0; i < kDepth; ++i) {
-      if (i < valid) visit(update[i], slot[i], slot[i] * row_length.value() + column[i], words[i]);
+      if (valid(i)) visit(update[i], slot[i], slot[i] * row_length.value() + column[i], words[i]);
     }
   }
 

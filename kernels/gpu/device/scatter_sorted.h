@@ -32,14 +32,15 @@ struct SortedUpdates {
 
   TM_DEVICE void Request(const char* address, Word (&words)[kLanes]) const {
     if constexpr (kLanes == kQuad) {
-      RequestQuad(address, format.bytes(), words);
+      const int here[1] = {0};
+      RequestQuads(address, format.bytes(), here, Every(), words);
     } else {
       words[0] = LoadOne<Word>(address, format.bytes(), 0);
     }
   }
 
   TM_DEVICE Piece Receive(Word (&words)[kLanes]) const {
-    if constexpr (kLanes == kQuad) SpreadQuad(format.bytes(), words);
+    if constexpr (kLanes == kQuad) SpreadQuads(format.bytes(), words);
     Piece piece;
     if constexpr (std::is_same_v<Number, float>) {
       format.DecodeFloats(words, piece.lanes);
@@ -58,7 +59,8 @@ struct SortedUpdates {
       Transform(piece.lanes, words, [](Number number) { return BitCast<Word>(number); });
     }
     if constexpr (kLanes == kQuad) {
-      StoreQuad(address, format.bytes(), words);
+      const int here[1] = {0};
+      StoreQuads(address, format.bytes(), here, Every(), words);
     } else {
       StoreOne(address, format.bytes(), 0, words[0]);
     }

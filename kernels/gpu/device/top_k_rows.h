@@ -51,7 +51,7 @@ class TopKRows {
     const int64_t start = input_rows_.Offset(row) + first * input_stride_;
     TM_UNROLL
     for (int i = 0; i < kCount; ++i) offsets[i] = start + i * (step * input_stride_);
-    LoadEach(input_, bytes_, offsets, valid, keys);
+    LoadEach(input_, bytes_, offsets, FirstFew{valid}, keys);
     ranking_.template Keys<0>(keys, keys);
     const uint64_t tag = first_tag_ + first * tag_step_;
     TM_UNROLL

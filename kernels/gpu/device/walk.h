@@ -68,12 +68,13 @@ class Walk {
     }
     if (rank_ == 0) rank_ = 1;
     for (int axis = 0; axis < rank_; ++axis) sizes_[axis] = Divisor(sizes[axis]);
+    outer_stride_ = strides_[rank_ - 1];
     narrow_ = reach <= INT32_MAX && loop.Count() <= INT32_MAX;
   }
 
-  static Walk Dense() { return Walk(Loop<1>{1, {2}, {{1}}}, 0); }
+  static Walk Dense(int64_t count) { return Walk(Loop<1>{1, {count}, {{1}}}, 0); }
 
-  int rank() const { return rank_; }
+  TM_PORTABLE int rank() const { return rank_; }
   TM_PORTABLE int64_t inner_stride() const { return strides_[0]; }
   bool IsConstant() const { return rank_ == 1 && strides_[0] == 0; }
 
@@ -94,14 +95,17 @@ class Walk {
   // The offsets of `first`, `first + step` and so on. Positions past the end give arbitrary ones.
   template <int kCount>
   TM_DEVICE void Offsets(int64_t first, int step, int64_t (&offsets)[kCount]) const {
-    if (rank_ == 1) {
-      const auto stride = static_cast<uint64_t>(strides_[0]);
+    if (narrow_) return Compute<int32_t, uint32_t>(first, step, offsets);
+    // One at a time, through the last element, or this rare case would set the kernel's size.
+    TM_UNROLL
+    for (int i = 0; i < kCount; ++i) offsets[i] = 0;
+    TM_NO_UNROLL
+    for (int done = 0; done < kCount; ++done) {
+      int64_t next[1];
+      Compute<int64_t, uint64_t>(first + int64_t{done} * step, 0, next);
       TM_UNROLL
-      for (int i = 0; i < kCount; ++i) offsets[i] = first * stride + i * (step * stride);
-    } else if (narrow_) {
-      Compute<int32_t, uint32_t>(first, step, offsets);
-    } else {
-      Compute<int64_t, uint64_t>(first, step, offsets);
+      for (int i = 0; i < kCount; ++i)
+        offsets[i] = i + 1 < kCount ? offsets[(i + 1) % kCount] : next[0];
     }
   }
 
@@ -119,7 +123,7 @@ class Walk {
     Unsigned sums[kCount];
     TM_UNROLL
     for (int i = 0; i < kCount; ++i) {
-      rest[i] = static_cast<Unsigned>(first + i * step);
+      rest[i] = static_cast<Unsigned>(first) + i * step;
       sums[i] = 0;
     }
     TM_NO_UNROLL
@@ -134,12 +138,13 @@ class Walk {
     }
     TM_UNROLL
     for (int i = 0; i < kCount; ++i) {
-      offsets[i] = static_cast<Int>(sums[i] + rest[i] * static_cast<Unsigned>(strides_[rank_ - 1]));
+      offsets[i] = static_cast<Int>(sums[i] + rest[i] * static_cast<Unsigned>(outer_stride_));
     }
   }
 
   int rank_;
   bool narrow_;
+  int64_t outer_stride_;
   Divisor sizes_[kMaxRank];  // innermost first
   int64_t strides_[kMaxRank];
 };

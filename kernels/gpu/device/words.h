@@ -1,7 +1,8 @@
 // Elements in registers. A Word, uint32_t or uint64_t, holds one element's bits, zero-extended.
 //
 // The element's width is a run-time value, which keeps it out of the templates. All threads branch
-// alike on it, and once for several elements, so it costs little.
+// alike on it, and once for many elements, so it costs little. Offsets count elements, and
+// valid(i) says whether the i-th is to be touched.
 #pragma once
 
 #include <cstdint>
@@ -17,118 +18,156 @@ struct alignas(4 * kCount) Chunk {
 
 inline constexpr int kChunkBytes = 16;  // the widest access
 
-template <typename Bits, typename Word, int kCount>
-TM_DEVICE void LoadEachAs(const char* data, const int64_t (&offsets)[kCount], int valid,
-                          Word (&words)[kCount]) {
-  TM_UNROLL
-  for (int i = 0; i < kCount; ++i) {
-    words[i] = i < valid ? Load<Bits>(data + offsets[i] * int64_t{sizeof(Bits)}) : 0;
-  }
+// Element `i` of those that are packed in `chunk`.
+template <int kBytes, int kCount>
+TM_DEVICE uint32_t ElementOf(const Chunk<kCount>& chunk, int i) {
+  const uint32_t word = chunk.words[i * kBytes / 4];
+  if constexpr (kBytes == 1) return ByteOf(word, i % 4);
+  if constexpr (kBytes == 2) return i % 2 == 0 ? word & 0xFFFF : word >> 16;
+  return word;
 }
 
-// The elements at the first `valid` offsets, and then zeros.
-template <typename Word, int kCount>
-TM_DEVICE void LoadEach(const char* data, int bytes, const int64_t (&offsets)[kCount], int valid,
-                        Word (&words)[kCount]) {
-  if (bytes == 1) return LoadEachAs<uint8_t>(data, offsets, valid, words);
-  if (bytes == 2) return LoadEachAs<uint16_t>(data, offsets, valid, words);
+struct FirstFew {
+  TM_DEVICE bool operator()(int i) const { return i < count; }
+  int count;
+};
+
+// In a launch where each thread has kItems items, kBlockThreads apart: those of them that exist.
+template <int kItems>
+TM_DEVICE FirstFew ItemsInBlock(int64_t block, int64_t count) {
+  constexpr int kBlockItems = kItems * kBlockThreads;
+  const auto items =
+      static_cast<uint32_t>(Smaller<int64_t>(count - block * kBlockItems, kBlockItems));
+  return {static_cast<int>((items + kBlockThreads - 1 - ThreadIndex()) / kBlockThreads)};
+}
+
+struct Every {
+  TM_DEVICE bool operator()(int /*i*/) const { return true; }
+};
+
+// Calls `f` with a number of the unsigned type that has `bytes` bytes.
+template <typename Word, typename Function>
+TM_DEVICE void WithWidth(int bytes, Function f) {
+  if (bytes == 4) return f(uint32_t{});
   if constexpr (sizeof(Word) == 8) {
-    if (bytes == 8) return LoadEachAs<uint64_t>(data, offsets, valid, words);
+    if (bytes == 8) return f(uint64_t{});
   }
-  LoadEachAs<uint32_t>(data, offsets, valid, words);
+  if (bytes == 1) return f(uint8_t{});
+  f(uint16_t{});
+}
+
+// What is not valid loads as zero.
+template <typename Word, typename Offset, int kCount, typename Valid>
+TM_DEVICE void LoadEach(const char* data, int bytes, const Offset (&offsets)[kCount], Valid valid,
+                        Word* words) {
+  WithWidth<Word>(bytes, [&](auto bits) {
+    const auto* elements = reinterpret_cast<const decltype(bits)*>(data);
+    TM_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      words[i] = valid(i) ? Load<decltype(bits)>(elements + offsets[i]) : 0;
+    }
+  });
+}
+
+// Stores the low bytes of each word.
+template <typename Word, typename Offset, int kCount, typename Valid>
+TM_DEVICE void StoreEach(char* data, int bytes, const Offset (&offsets)[kCount], Valid valid,
+                         const Word* words) {
+  WithWidth<Word>(bytes, [&](auto bits) {
+    auto* elements = reinterpret_cast<decltype(bits)*>(data);
+    TM_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      if (valid(i)) Store(elements + offsets[i], static_cast<decltype(bits)>(words[i]));
+    }
+  });
 }
 
 template <typename Word>
 TM_DEVICE Word LoadOne(const char* data, int bytes, int64_t offset) {
   const int64_t offsets[1] = {offset};
-  Word words[1];
-  LoadEach(data, bytes, offsets, 1, words);
-  return words[0];
-}
-
-template <typename Bits, typename Word, int kCount>
-TM_DEVICE void StoreEachAs(char* data, const int64_t (&offsets)[kCount], int valid,
-                           const Word (&words)[kCount]) {
-  TM_UNROLL
-  for (int i = 0; i < kCount; ++i) {
-    if (i < valid) Store(data + offsets[i] * int64_t{sizeof(Bits)}, static_cast<Bits>(words[i]));
-  }
-}
-
-// Stores the low bytes of the first `valid` words.
-template <typename Word, int kCount>
-TM_DEVICE void StoreEach(char* data, int bytes, const int64_t (&offsets)[kCount], int valid,
-                         const Word (&words)[kCount]) {
-  if (bytes == 1) return StoreEachAs<uint8_t>(data, offsets, valid, words);
-  if (bytes == 2) return StoreEachAs<uint16_t>(data, offsets, valid, words);
-  if constexpr (sizeof(Word) == 8) {
-    if (bytes == 8) return StoreEachAs<uint64_t>(data, offsets, valid, words);
-  }
-  StoreEachAs<uint32_t>(data, offsets, valid, words);
+  Word word;
+  LoadEach(data, bytes, offsets, Every(), &word);
+  return word;
 }
 
 template <typename Word>
 TM_DEVICE void StoreOne(char* data, int bytes, int64_t offset, Word word) {
   const int64_t offsets[1] = {offset};
-  const Word words[1] = {word};
-  StoreEach(data, bytes, offsets, 1, words);
+  StoreEach(data, bytes, offsets, Every(), &word);
 }
 
-// A quad is four adjacent elements, at an address that is a multiple of their size together.
+// A quad is four adjacent elements, at an address that is a multiple of their size together, or
+// of 16.
 inline constexpr int kQuad = 4;
 
-// Starts to load a quad. SpreadQuad ends it; between the two, other loads can start.
-template <typename Word>
-TM_DEVICE void RequestQuad(const char* address, int bytes, Word (&raw)[kQuad]) {
-  if (bytes == 1) {
-    raw[0] = Load<uint32_t>(address);
-  } else if (bytes == 2) {
-    const auto chunk = Load<Chunk<2>>(address);
-    raw[0] = chunk.words[0];
-    raw[1] = chunk.words[1];
-  } else if (sizeof(Word) == 4 || bytes == 4) {
-    const auto chunk = Load<Chunk<4>>(address);
+// Starts to load a quad at each offset. SpreadQuads ends that; between the two, other loads can
+// start.
+template <typename Word, typename Offset, int kQuads, typename Valid>
+TM_DEVICE void RequestQuads(const char* data, int bytes, const Offset (&offsets)[kQuads],
+                            Valid valid, Word (&raw)[kQuads * kQuad]) {
+  WithWidth<Word>(bytes, [&](auto bits) {
+    constexpr int kBytes = sizeof(bits);
     TM_UNROLL
-    for (int i = 0; i < kQuad; ++i) raw[i] = chunk.words[i];
-  } else {
-    const Chunk<4> halves[2] = {Load<Chunk<4>>(address), Load<Chunk<4>>(address + kChunkBytes)};
-    TM_UNROLL
-    for (int i = 0; i < kQuad; ++i) {
-      const uint32_t* pair = halves[i / 2].words + i % 2 * 2;
-      raw[i] = static_cast<Word>(uint64_t{pair[1]} << 32 | pair[0]);
+    for (int q = 0; q < kQuads; ++q) {
+      if (!valid(q)) continue;
+      const auto* first = reinterpret_cast<const decltype(bits)*>(data) + offsets[q];
+      if constexpr (kBytes == 8) {
+        const Chunk<4> halves[2] = {Load<Chunk<4>>(first), Load<Chunk<4>>(first + 2)};
+        TM_UNROLL
+        for (int i = 0; i < kQuad; ++i) {
+          const uint32_t* pair = halves[i / 2].words + i % 2 * 2;
+          raw[q * kQuad + i] = uint64_t{pair[1]} << 32 | pair[0];
+        }
+      } else {
+        const auto chunk = Load<Chunk<kBytes>>(first);
+        TM_UNROLL
+        for (int i = 0; i < kBytes; ++i) raw[q * kQuad + i] = chunk.words[i];
+      }
     }
-  }
+  });
 }
 
-template <typename Word>
-TM_DEVICE void SpreadQuad(int bytes, Word (&words)[kQuad]) {
-  if (bytes > 2) return;
-  const auto low = static_cast<uint32_t>(words[0]);
-  if (bytes == 1) {
-    TM_UNROLL
-    for (int i = 0; i < kQuad; ++i) words[i] = low >> 8 * i & 0xFF;
-  } else {
-    const auto high = static_cast<uint32_t>(words[1]);
-    TM_UNROLL
-    for (int i = 0; i < kQuad; ++i) words[i] = (i < 2 ? low : high) >> 16 * (i % 2) & 0xFFFF;
-  }
+template <typename Word, int kCount>
+TM_DEVICE void SpreadQuads(int bytes, Word (&words)[kCount]) {
+  WithWidth<Word>(bytes, [&](auto bits) {
+    if constexpr (sizeof(bits) < 4) {
+      TM_UNROLL
+      for (int first = 0; first < kCount; first += kQuad) {
+        const Chunk<2> raw{
+            {static_cast<uint32_t>(words[first]), static_cast<uint32_t>(words[first + 1])}};
+        TM_UNROLL
+        for (int i = 0; i < kQuad; ++i) words[first + i] = ElementOf<sizeof(bits)>(raw, i);
+      }
+    }
+  });
 }
 
 // Stores the low bytes of each word.
-template <typename Word>
-TM_DEVICE void StoreQuad(char* address, int bytes, const Word (&words)[kQuad]) {
-  const auto low = [&](int i) { return static_cast<uint32_t>(words[i]); };
-  const auto high = [&](int i) { return static_cast<uint32_t>(uint64_t{words[i]} >> 32); };
-  if (bytes == 1) {
-    Store(address, (low(0) & 0xFF) | (low(1) & 0xFF) << 8 | (low(2) & 0xFF) << 16 | low(3) << 24);
-  } else if (bytes == 2) {
-    Store(address, Chunk<2>{{(low(0) & 0xFFFF) | low(1) << 16, (low(2) & 0xFFFF) | low(3) << 16}});
-  } else if (sizeof(Word) == 4 || bytes == 4) {
-    Store(address, Chunk<4>{{low(0), low(1), low(2), low(3)}});
-  } else {
-    Store(address, Chunk<4>{{low(0), high(0), low(1), high(1)}});
-    Store(address + kChunkBytes, Chunk<4>{{low(2), high(2), low(3), high(3)}});
-  }
+template <typename Word, typename Offset, int kQuads, typename Valid>
+TM_DEVICE void StoreQuads(char* data, int bytes, const Offset (&offsets)[kQuads], Valid valid,
+                          const Word (&words)[kQuads * kQuad]) {
+  WithWidth<Word>(bytes, [&](auto bits) {
+    TM_UNROLL
+    for (int q = 0; q < kQuads; ++q) {
+      if (!valid(q)) continue;
+      auto* first = reinterpret_cast<decltype(bits)*>(data) + offsets[q];
+      const auto low = [&](int i) { return static_cast<uint32_t>(words[q * kQuad + i]); };
+      if constexpr (sizeof(bits) == 1) {
+        Store(first, (low(0) & 0xFF) | (low(1) & 0xFF) << 8 | (low(2) & 0xFF) << 16 | low(3) << 24);
+      } else if constexpr (sizeof(bits) == 2) {
+        Store(first,
+              Chunk<2>{{(low(0) & 0xFFFF) | low(1) << 16, (low(2) & 0xFFFF) | low(3) << 16}});
+      } else if constexpr (sizeof(bits) == 4) {
+        Store(first, Chunk<4>{{low(0), low(1), low(2), low(3)}});
+      } else {
+        const auto high = [&](int i) {
+          return static_cast<uint32_t>(uint64_t{words[q * kQuad + i]} >> 32);
+        };
+        Store(first, Chunk<4>{{low(0), high(0), low(1), high(1)}});
+        Store(first + 2, Chunk<4>{{low(2), high(2), low(3), high(3)}});
+      }
+    }
+  });
 }
 
 }  // namespace tensormill::gpu

@@ -6,3 +6,21 @@ set_target_properties(tensormill_testgpu PROPERTIES
 # The sanitizers cannot follow a fiber's stack.
 target_compile_options(tensormill_testgpu PRIVATE -O1 -fno-strict-aliasing -fno-sanitize=address,thread)
 target_compile_options(tensormill_testgpu_runtime PRIVATE -fno-sanitize=address,thread)
+
+add_library(tensormill_stale_module MODULE stale_module.cc)
+add_library(tensormill_foreign_module MODULE stale_module.cc)
+target_compile_definitions(tensormill_foreign_module PRIVATE TensormillGpuModule=SomethingElse)
+foreach(module tensormill_stale_module tensormill_foreign_module)
+  target_link_libraries(${module} PRIVATE tensormill_options)
+  set_target_properties(${module} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)
+endforeach()
+
+tensormill_test(gpu_test
+  SOURCES module_test.cc parts_test.cc
+    ${PROJECT_SOURCE_DIR}/kernels/gpu/health.cc ${PROJECT_SOURCE_DIR}/kernels/gpu/memory_pool.cc
+  LIBRARIES tensormill::gpu_loader tensormill::plan tensormill_testgpu_runtime)
+target_compile_definitions(gpu_test PRIVATE
+  TESTGPU_MODULE="$<TARGET_FILE:tensormill_testgpu>"
+  STALE_MODULE="$<TARGET_FILE:tensormill_stale_module>"
+  FOREIGN_MODULE="$<TARGET_FILE:tensormill_foreign_module>")
+add_dependencies(gpu_test tensormill_testgpu tensormill_stale_module tensormill_foreign_module)

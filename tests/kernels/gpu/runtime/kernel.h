@@ -16,6 +16,7 @@
 #define TM_DEVICE_CALL inline __attribute__((noinline))
 #define TM_SHARED static
 #define TM_UNROLL
+#define TM_UNROLL_BY_FOUR
 #define TM_NO_UNROLL
 
 namespace tensormill::gpu {
@@ -38,6 +39,7 @@ inline int ThreadIndex() { return emulated::thread_index; }
 void SyncBlock();
 uint32_t ShuffleXor(uint32_t value, int mask);
 
+inline uint32_t ByteOf(uint32_t word, int i) { return word >> 8 * i & 0xFF; }
 inline float HalfToFloat(uint16_t bits) { return Float16ToFloat(bits); }
 inline uint16_t FloatToHalf(float value) { return FloatToFloat16(value); }
 
