@@ -32,18 +32,17 @@ void Randomize(Array& x) {
   for (float& value : x.values<float>()) value = static_cast<float>(random()) * 0x1p-31F;
 }
 
-// The peer is timed with two clients, and the ratio is to the faster.
+// The peer is timed with two clients, and the ratio is to the faster. Each builds its request once.
 absl::Status CompareWithIdle(const Setup& setup, const Dims& shape, bool on_stream, double target,
                              double seconds) {
   TM_ASSIGN_OR_RETURN(Array x, Array::Zeros(DType::kFloat32, shape));
   Randomize(x);
+  Request request;
+  request.Input(x).Step(IndexReduceOp{.axes = {1}}, {}, {"index"});
   const auto through_library = [&](const std::string& address) -> Rival {
     const Client client(client::ClientOptions{
         .address = address, .use_shared_memory = false, .reuse_streams = on_stream});
-    return [client, &x] {
-      return client.Run(Request().Input(x).Step(IndexReduceOp{.axes = {1}}, {}, {"index"}))
-          .status();
-    };
+    return [client, &request] { return client.Run(request).status(); };
   };
   TM_ASSIGN_OR_RETURN(const std::vector<double> us,
                       Race({through_library(setup.address), through_library(setup.idle_address),

@@ -6,6 +6,8 @@ tensormill_library(client
   PUBLIC tensormill::core absl::time
   PRIVATE tensormill::proto absl::cleanup gRPC::grpc++ Threads::Threads)
 target_compile_features(tensormill_client PUBLIC cxx_std_20)
+# GCC takes the spare room of an empty Dims for a value that was never set, in callers' code too.
+target_compile_options(tensormill_client PUBLIC $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 
 add_executable(tensormill_cli
   cli/arguments.cc cli/commands.cc cli/files.cc cli/main.cc cli/npy.cc cli/parse.cc cli/print.cc)

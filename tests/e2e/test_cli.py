@@ -277,6 +277,7 @@ BAD_REQUESTS = {
     'null in the list "axes"': b'{"steps": [{"reduce": {"op": "SUM", "axes": [null]}}]}',
     "is not a valid request": (REQUEST_TEXT * 2).encode(),
     "not a valid request": REQUEST_TEXT[:-1].encode(),
+    "need quotes": json.dumps({"inputs": [{"values": {"floats": [np.nan]}}]}).encode(),
     "give tensors with --input": b"\x93NUMPY\x01\x00",
 }
 

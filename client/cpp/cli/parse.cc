@@ -226,7 +226,11 @@ absl::StatusOr<v1::RunRequest> ReadRequest(const std::string& path) {
   json::JsonParseOptions options;
   options.case_insensitive_enum_parsing = true;
   if (const auto parsed = json::JsonStringToMessage(text, &request, options); !parsed.ok()) {
-    return Invalid("is not a valid request: ", AlignExcerpt(std::string{parsed.message()}));
+    const std::string message = AlignExcerpt(std::string{parsed.message()});
+    // Python's json module writes these without quotes.
+    const bool bare = absl::StrContains(message, "NaN") || absl::StrContains(message, "Infinity");
+    return Invalid("is not a valid request: ", message,
+                   bare ? "\nIn JSON, \"NaN\", \"Infinity\" and \"-Infinity\" need quotes." : "");
   }
   // That parser lets a repeated key add to the first or replace it, and drops null from a list.
   google::protobuf::Value plain;

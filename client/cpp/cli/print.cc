@@ -78,8 +78,8 @@ std::string Format(const client::ServerInfo& info) {
   };
   line("version", info.version);
   for (const auto& device : info.devices) {
-    line("device " + device.name, device.description, ", ", device.parallelism,
-         device.name == "cpu" ? " threads" : " streams",
+    line("device " + device.name, device.description,
+         device.name == "cpu" ? "" : absl::StrCat(", ", device.parallelism, " streams"),
          device.failure.empty() ? "" : ", out of service: ", device.failure);
   }
   for (const auto& backend : info.unused_backends) line("unused " + backend.name, backend.reason);

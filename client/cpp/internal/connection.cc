@@ -26,7 +26,6 @@ constexpr absl::Duration kCancelTime = absl::Milliseconds(100);
 
 // A write that may be abandoned at a deadline must not point into the caller's memory.
 grpc::ByteBuffer ToBuffer(const Pieces& pieces, absl::Time deadline) {
-  constexpr size_t kMinBorrowedBytes = 4096;
   std::vector<grpc::Slice> slices;
   slices.reserve(pieces.size());
   for (const std::string_view piece : pieces) {

@@ -25,6 +25,7 @@ namespace tensormill::client::internal {
 // A serialized message, as parts to be sent one after another. Large parts are copied only if
 // there is a deadline. No function here returns while gRPC may still read the originals.
 using Pieces = std::vector<std::string_view>;
+inline constexpr size_t kMinBorrowedBytes = 4096;  // a smaller part is cheaper to copy
 
 // A call that streams both ways. Any failure, a missed deadline too, ends it. Not thread-safe.
 class Call {

@@ -11,13 +11,14 @@
 namespace tensormill::client::internal {
 namespace {
 
+using Coded = google::protobuf::io::CodedOutputStream;
+
 // The tag and length that go before the bytes of a field.
 std::string FieldHeader(int number, uint64_t bytes) {
-  using Output = google::protobuf::io::CodedOutputStream;
   constexpr uint32_t kLengthDelimited = 2;
   uint8_t buffer[16];
-  uint8_t* end = Output::WriteTagToArray(number << 3 | kLengthDelimited, buffer);
-  end = Output::WriteVarint64ToArray(bytes, end);
+  uint8_t* end = Coded::WriteTagToArray(number << 3 | kLengthDelimited, buffer);
+  end = Coded::WriteVarint64ToArray(bytes, end);
   return {buffer, end};
 }
 
@@ -179,15 +180,25 @@ absl::Status Exchange::Serialize(v1::RunRequest& message, const Pieces& payloads
   google::protobuf::RepeatedPtrField<v1::Tensor> inputs;
   inputs.Swap(message.mutable_inputs());
   headers_.reserve(inputs.size() + 1);  // pieces point into the strings, which must not move
-  pieces_.push_back(headers_.emplace_back(message.SerializeAsString()));
+  std::string header;
+  header.reserve(256);
+  message.AppendToString(&header);
   for (int i = 0; i < inputs.size(); ++i) {
     const std::string_view payload = payloads[i];
-    std::string fields = inputs[i].SerializeAsString();
-    if (!payload.empty()) fields += FieldHeader(v1::Tensor::kRawFieldNumber, payload.size());
-    pieces_.push_back(headers_.emplace_back(
-        FieldHeader(v1::RunRequest::kInputsFieldNumber, fields.size() + payload.size()) + fields));
-    if (!payload.empty()) pieces_.push_back(payload);
+    const std::string raw =
+        payload.empty() ? "" : FieldHeader(v1::Tensor::kRawFieldNumber, payload.size());
+    header += FieldHeader(v1::RunRequest::kInputsFieldNumber,
+                          inputs[i].ByteSizeLong() + raw.size() + payload.size());
+    inputs[i].AppendToString(&header);
+    header += raw;
+    if (payload.size() < kMinBorrowedBytes) {
+      header += payload;
+    } else {
+      pieces_.push_back(headers_.emplace_back(std::exchange(header, "")));
+      pieces_.push_back(payload);
+    }
   }
+  if (!header.empty()) pieces_.push_back(headers_.emplace_back(std::move(header)));
 
   size_t bytes = 0;
   for (const std::string_view piece : pieces_) bytes += piece.size();
