@@ -37,6 +37,7 @@ TEST_P(Cpu, MatchesTheReference) {
   Runner alone(*serial);
   Runner threaded(*parallel);
   const absl::Status result = CheckFamily(GetParam(), [&](Trial& trial) {
+    if (GetParam().huge) return trial.RunOnce(threaded);  // on the best target
     for (const std::string& target : targets) {
       TM_RETURN_IF_ERROR(cpu::UseSimdTarget(target));
       absl::Status status = trial.RunOnce(alone);

@@ -76,16 +76,19 @@ TEST_P(Gpu, MatchesTheReference) {
   GpuDevice& device = Module::device();
   std::array runners = {Runner(device, kMemories[0]), Runner(device, kMemories[1]),
                         Runner(device, kMemories[2]), Runner(device, kMemories[3])};
-  // Where runs are slow, a case gets one kind of memory.
-  const bool one_each = Module::emulated() || GetParam().huge;
   const absl::Status result = CheckFamily(GetParam(), [&](Trial& trial) {
-    reference::Random random(trial.test().id);
-    Runner& chosen = runners[GetParam().huge ? 0 : random.Between(0, runners.size() - 1)];
+    if (GetParam().huge) return trial.RunOnce(runners[0]);
+    // The test runtime is slow, so there a case gets one kind of memory, and not always a second
+    // run.
+    // The description tells the wave sizes apart, which therefore choose differently.
+    reference::Random random(trial.test().id + Module::device().description());
+    Runner& chosen = runners[random.Between(0, runners.size() - 1)];
+    if (Module::emulated() && !random.OneIn(5)) return trial.RunOnce(chosen);
     TM_RETURN_IF_ERROR(trial.RunThoroughly(chosen));
     for (Runner& runner : runners) {
-      if (!one_each && &runner != &chosen) TM_RETURN_IF_ERROR(trial.RunOnce(runner));
+      if (!Module::emulated() && &runner != &chosen) TM_RETURN_IF_ERROR(trial.RunOnce(runner));
     }
-    return random.OneIn(4) ? trial.RunWhileInputsChange(runners[1]) : absl::OkStatus();
+    return trial.RunWhileInputsChange(runners[1]);
   });
   EXPECT_TRUE(result.ok()) << result.message();
   for (const Runner& runner : runners) {

@@ -1,6 +1,6 @@
 // Tensors past 2^31 elements, where a 32-bit count, offset or index wraps. They are too large for
 // the reference, so each is nearly constant, and is boiled down to an answer that is written out.
-#include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "tests/reference/cases/sweep.h"
@@ -15,7 +15,7 @@ constexpr int64_t kLast = kCount - 1;
 
 Tensor Bytes(uint8_t value) {
   Tensor bytes(kUInt8, {kCount});
-  std::ranges::fill(bytes.memory(), std::byte{value});
+  std::memset(bytes.memory().data(), value, kCount);
   return bytes;
 }
 

@@ -1,6 +1,6 @@
 // Sweeps of the reductions that add or multiply.
-#include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "tests/reference/cases/sweep.h"
 
@@ -168,7 +168,7 @@ void IntegerRangeCases(const Sink& cases) {
   // A white 4K frame passes 2^32.
   constexpr int64_t kPixels = 3840 * 2160 * 3;
   const Tensor white(kUInt8, {kPixels});
-  std::ranges::fill(white.memory(), std::byte{255});
+  std::memset(white.memory().data(), 255, kPixels);
   Case test = Answered(MakeCase("", ReduceOp{.kind = kSum, .dtype = kInt64}, {white}),
                        {Tensor(kInt64, {}, {255.0L * kPixels})});
   test.literal_only = true;
