@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import tensormill
 from tensormill import Fill, Request
 
 RANDOM = np.random.default_rng(0)
@@ -233,3 +234,26 @@ def test_views_of_shared_memory_are_read_and_written_in_place(placed):
 
     placed.map(x, x[::-1], "add", out=x)
     same(x, X + X[::-1])
+
+
+def random_view(random, x):
+    steps = random.choice([1, 1, 2, 3, -1, -2], x.ndim)
+    view = x[
+        tuple(slice(random.integers(size), None, s) for size, s in zip(x.shape, steps, strict=True))
+    ]
+    return view.transpose(random.permutation(x.ndim))
+
+
+def test_any_view_can_be_an_input_or_out(placed):
+    random = np.random.default_rng(0)
+    source, target = placed.empty((5, 1, 7, 9), np.int16), placed.empty((5, 1, 7, 9), np.int16)
+    source.flat = np.arange(source.size)
+    for seed in range(100):
+        x = random_view(random, source)
+        same(placed.reorder(x), x)
+        target[:], expected = -1, np.full_like(source, -1)
+        out, twin = (random_view(np.random.default_rng(seed), a) for a in (target, expected))
+        twin[...] = np.arange(out.size).reshape(out.shape)
+        placed.reorder(twin, out=out)
+        assert tensormill.last_execution().output_routes == ("shared",)
+        same(target, expected)

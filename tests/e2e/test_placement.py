@@ -26,7 +26,7 @@ def test_a_small_request_is_not_stuck_behind_large_ones(narrow_server):
         assert array(large.result().outputs[0]) == LARGE
 
 
-def test_priority_and_then_deadline_order_the_queue(narrow_server):
+def test_priority_and_then_deadline_order_the_queue(narrow_server, make_segment):
     sent = {
         "low": {"priority": -1, "timeout_seconds": 80},
         "plain": {},
@@ -35,13 +35,19 @@ def test_priority_and_then_deadline_order_the_queue(narrow_server):
         "high": {"priority": 5},
         "soon": {"timeout_seconds": 90},
     }
+    # Each request raises a flag of its own and reports the others', to tell how many ran before.
+    flags = {name: make_segment(np.float32(0)) for name in sent}
     with Stub(narrow_server.address) as stub, stub.stream() as stream:
         with occupied(narrow_server):
             for name, rank in sent.items():
-                stream.send(request([ones(LARGE)], [SUM], id=name, reply_out_of_order=True, **rank))
+                others = [flags[o].input([]) | {"name": o} for o in sent if o != name]
+                outputs = [flags[name].output(), *({"name": other["name"]} for other in others)]
+                work = [ones(LARGE) | {"name": "x"}, *others]
+                stream.send(request(work, [{"inputs": ["x"], **SUM}], outputs, id=name, **rank))
             wait_for_queue(narrow_server, len(sent))
-        order = [reply.id for reply in stream.receive(len(sent))]
-    assert order == ["high", "soon", "late", "plain", "plain too", "low"]
+        replies = stream.receive(len(sent))
+    before = {reply.id: sum(array(flag) > 0 for flag in reply.outputs[1:]) for reply in replies}
+    assert before == {"high": 0, "soon": 1, "late": 2, "plain": 3, "plain too": 4, "low": 5}
 
 
 def test_a_request_whose_deadline_passes_in_the_queue_never_runs(narrow_server, name):

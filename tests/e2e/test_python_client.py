@@ -90,6 +90,35 @@ def test_of_two_calls_that_a_crash_interrupts_only_the_read_is_sent_again(start_
         assert client.list_residents() == []
 
 
+def test_a_timeout_ends_a_call_whether_the_server_is_busy_or_hangs(start_server):
+    server = start_server("--threads", "1")
+    with tensormill.Client(server.address, timeout=120) as client:
+        hasty = client.with_options(timeout=0.2)
+        with occupied(server), pytest.raises(tensormill.DeadlineExceededError):
+            hasty.sum(Fill(LARGE, np.float32))
+        assert client.sum([1, 2]) == 3
+        server.process.send_signal(signal.SIGSTOP)
+        try:
+            with pytest.raises(tensormill.DeadlineExceededError):
+                hasty.sum(Fill(LARGE, np.float32))
+        finally:
+            server.process.send_signal(signal.SIGCONT)
+        assert client.sum([1, 2]) == 3
+
+
+def test_cancelling_a_task_withdraws_its_request(narrow_server):
+    async def main():
+        async with tensormill.AsyncClient(narrow_server.address) as client:
+            task = asyncio.create_task(client.sum(Fill(LARGE, np.float32)))
+            await asyncio.to_thread(wait_for_queue, narrow_server, 1)
+            task.cancel()
+            await asyncio.to_thread(wait_for_queue, narrow_server, 0)
+            assert await client.sum([1, 2]) == 3
+
+    with occupied(narrow_server):
+        asyncio.run(main())
+
+
 def test_asyncio(placement, name):
     async def main():
         address = placement.server.address

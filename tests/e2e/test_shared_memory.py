@@ -3,6 +3,7 @@
 import contextlib
 import os
 import threading
+import time
 from pathlib import Path
 
 import grpc
@@ -116,7 +117,11 @@ def test_a_later_request_never_reads_the_old_segment(placement, make_segment):
     with Stub(placement.server.address) as stub:
 
         def mean(count=count):
-            return total(stub, segment, count, placement=placement.name.upper()) / count
+            # A segment is registered with a GPU only once it has been left alone for a moment.
+            at_once = total(stub, segment, count, placement=placement.name.upper())
+            time.sleep(0.05)
+            assert total(stub, segment, count, placement=placement.name.upper()) == at_once
+            return at_once / count
 
         assert mean() == 1
         segment.recreate(np.full(count, 2, np.float32))

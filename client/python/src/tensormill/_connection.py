@@ -80,7 +80,7 @@ class Connection:
     """A channel to one run of one server, and what has been learnt of it. Not thread-safe."""
 
     def __init__(self, address: str, patience: Patience, wait_seconds: float) -> None:
-        self.busy = False  # Whether a request has been sent and not answered.
+        self.busy = False  # Whether a request was cut short, which makes this unfit for another.
         self.pipelines: dict[bytes, list[Header]] = {}  # The outputs of those called so far.
         self._stream: Stream | None = None
         give_up = min(time.monotonic() + wait_seconds, patience.deadline)
@@ -118,7 +118,9 @@ class Connection:
             call: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(method)
             reply = call(request, timeout=left if left < math.inf else None)
         except grpc.RpcError as error:
-            raise from_status(error.code().value[0], error.details() or "") from None
+            failure = from_status(error.code().value[0], error.details() or "")
+            self.busy = isinstance(failure, UnavailableError)
+            raise failure from None
         self.busy = False
         return reply
 
@@ -142,11 +144,11 @@ class Connection:
             self._stream = Stream(self._channel, _schema.SERVICE + "RunStream", deadline)
         patience.stream = self._stream
         try:
-            patience.seconds_left()
             self.busy = True
+            patience.seconds_left()
             reply = self._stream.exchange(b"".join(parts))
         finally:
             with patience.lock:
                 patience.stream = None
-        self.busy = False
+        self.busy = patience.cancelled
         return reply

@@ -21,7 +21,7 @@ from tensormill._operands import Resident
 from tensormill._pool import Pool
 from tensormill._results import Reply
 from tensormill._transfer import INLINE_BYTES, Program, Transfer, with_all_outputs
-from tensormill._wire import Header, View
+from tensormill._wire import Header
 
 T = TypeVar("T")
 
@@ -155,7 +155,7 @@ class Engine:
                     "so it was not sent again."
                 ) from None
             except UnavailableError:
-                if not (may_repeat and connection.busy):
+                if patience.cancelled or not (may_repeat and connection.busy):
                     raise
                 may_repeat = False
                 self.disconnect()
@@ -225,8 +225,8 @@ def _probe(connection: Connection, pool: Pool, patience: Patience) -> bool | Non
         return None
     byte = np.dtype(np.uint8)
     request: list[bytes | memoryview] = [
-        _wire.shared_input("", (), byte, View(segment.name, 0)),
-        _wire.typed_output("", (), byte, View(segment.name, 1)),
+        _wire.shared_input("", (), byte, (segment.name, 0, None)),
+        _wire.typed_output("", (), byte, (segment.name, 1, None)),
         Options(placement="cpu").encode(),
     ]
     try:

@@ -65,9 +65,8 @@ def _pair(out: Any) -> tuple[Destination, Destination]:
     return out or (None, None)
 
 
-def _at_most_one(**options: Any) -> None:
-    if len(given := [name for name, value in options.items() if value is not None]) > 1:
-        raise InvalidArgumentError(f"got {' and '.join(given)}, expected at most one of them")
+def _clash(options: str) -> InvalidArgumentError:
+    return InvalidArgumentError(f"got several of {options}, expected at most one")
 
 
 class Ops(abc.ABC, Generic[One, Two]):
@@ -326,12 +325,7 @@ class Ops(abc.ABC, Generic[One, Two]):
         if flip is not None:
             pieces.append(_steps.flip(integers("flip", flip)))
 
-        _at_most_one(
-            permute=permute,
-            layout=layout,
-            depth_to_space=depth_to_space,
-            space_to_depth=space_to_depth,
-        )
+        arranged = len(pieces)
         if permute is not None:
             pieces.append(_steps.permute(integers("permute", permute)))
         if layout is not None:
@@ -342,19 +336,22 @@ class Ops(abc.ABC, Generic[One, Two]):
             pieces.append(_steps.blocks("depth_to_space", depth_to_space, block_order))
         if space_to_depth is not None:
             pieces.append(_steps.blocks("space_to_depth", space_to_depth, block_order))
+        if len(pieces) > arranged + 1:
+            raise _clash("permute, layout, depth_to_space and space_to_depth")
         if reshape is not None:
             pieces.append(_steps.reshape(integers("reshape", reshape)))
 
+        computed = len(pieces)
         if scale is not None or divisor is not None or shift is not None:
-            _at_most_one(scaling=True, quantize=quantize, dequantize=dequantize)
             pieces.append(_steps.affine(scale, divisor, shift))
         if quantize is not None:
-            _at_most_one(quantize=quantize, dequantize=dequantize)
             pieces.append(_steps.QUANTIZE)
             operands += _quantization(quantize, x, np.empty(0, result or np.uint8))
         if dequantize is not None:
             pieces.append(_steps.DEQUANTIZE)
             operands += _quantization(dequantize, np.empty(0, result or np.float32), x)
+        if len(pieces) > computed + 1:
+            raise _clash("scale and shift, quantize and dequantize")
         if channel_axis is not None:
             pieces.append(_steps.channel_axis(channel_axis))
 

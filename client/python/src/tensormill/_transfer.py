@@ -61,7 +61,7 @@ def _in_memory_order(segment: Segment, array: Array) -> Array:
 
 
 def _view(segment: Segment, offset: int, array: Array) -> View:
-    return View(segment.name, offset, None if array.flags.c_contiguous else array.strides)
+    return segment.name, offset, None if array.flags.c_contiguous else array.strides
 
 
 class Transfer:
@@ -129,7 +129,7 @@ class Transfer:
                 self.parts.append(_wire.inline_output(name))
                 return "inline", None, None
             self.relies_on_plan = True
-            view = View(segment.name)
+            view = (segment.name, 0, None)
             self.parts.append(_wire.typed_output(name, planned.shape, planned.dtype, view))
             return "shared", segment, planned
         if isinstance(out, Resident):
@@ -144,13 +144,13 @@ class Transfer:
     def _add_array_output(self, name: str, out: Array) -> tuple[Route, Segment | None, None]:
         # The server refuses an output that overlaps another tensor, but numpy's users expect it to
         # work, so it takes the way of an ordinary array.
-        overlaps = any(np.may_share_memory(out, other) for other in self._in_place)
+        overlaps = [True for other in self._in_place if np.may_share_memory(out, other)]
         view = None if overlaps else self._locate(out)
         segment = None if view else self._take(out.nbytes)
         route: Route = "shared" if view else "staged" if segment else "inline"
         if segment:
             self._staged.append(segment)
-            view = View(segment.name)
+            view = (segment.name, 0, None)
         self.parts.append(_wire.typed_output(name, out.shape, _wire_dtype(out), view))
         return route, segment, None
 

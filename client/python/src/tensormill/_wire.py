@@ -16,6 +16,8 @@ from tensormill._operands import Array, Fill, Resident, Source
 from tensormill._schema import RunRequest, RunResponse, Tensor, dtype_code, encode, scalar
 
 Shape = tuple[int, ...]
+# Where a tensor lies in shared memory: the segment, the offset, and strides unless it is dense.
+View = tuple[str, int, Shape | None]
 remembered = functools.lru_cache(maxsize=1024)
 
 _VARINT, _FIXED64, _SIZED = 0, 1, 2
@@ -34,14 +36,6 @@ _RAW = _tag(Tensor, "raw")
 PLAN_ONLY = encode(RunRequest, plan_only=True)
 
 
-class View(NamedTuple):
-    """Where a tensor lies in shared memory."""
-
-    segment: str
-    offset: int = 0
-    strides: Shape | None = None
-
-
 def _varint(value: int) -> bytes:
     return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + _varint(value >> 7)
 
@@ -50,10 +44,8 @@ def _typed(shape: Shape, dtype: np.dtype[Any]) -> dict[str, Any]:
     return {"shape": list(shape), "dtype": dtype_code(dtype)}
 
 
-def _shared(view: View, shape: Shape) -> dict[str, Any]:
-    # numpy leaves any number at all as the stride of an axis of size 1.
-    strides = view.strides and [s * (n > 1) for s, n in zip(view.strides, shape, strict=True)]
-    return {"name": view.segment, "offset": view.offset, "strides": list(strides or ())}
+def _shared(view: View) -> dict[str, Any]:
+    return dict(zip(("name", "offset", "strides"), view, strict=True))
 
 
 def _input(name: str, **fields: Any) -> bytes:
@@ -85,7 +77,7 @@ def inline_input(name: str, shape: Shape, dtype: np.dtype[Any], size: int) -> by
 
 @remembered
 def shared_input(name: str, shape: Shape, dtype: np.dtype[Any], view: View) -> bytes:
-    return _input(name, shared_memory=_shared(view, shape), **_typed(shape, dtype))
+    return _input(name, shared_memory=_shared(view), **_typed(shape, dtype))
 
 
 def described_input(name: str, source: Fill | Resident) -> bytes:
@@ -113,7 +105,7 @@ def typed_output(name: str, shape: Shape, dtype: np.dtype[Any], view: View | Non
     """An output that the server refuses unless it has this shape and dtype."""
     if view is None:
         return _output(name, encoding="RAW", **_typed(shape, dtype))
-    return _output(name, shared_memory=_shared(view, shape), **_typed(shape, dtype))
+    return _output(name, shared_memory=_shared(view), **_typed(shape, dtype))
 
 
 @remembered
@@ -144,7 +136,11 @@ def _sized_fields(data: memoryview) -> Iterator[tuple[int, int, int, int]]:
     """For each length-delimited field: its tag, where it starts, and its payload's range."""
     at, size = 0, len(data)
     while at < size:
-        start = at
+        start, tag, length = at, data[at], data[at + 1]
+        if tag & 135 == _SIZED and length < 128:  # Both fit one byte, as they nearly always do.
+            at += 2 + length
+            yield tag, start, start + 2, at
+            continue
         tag, at = _read_varint(data, at)
         if tag & 7 == _SIZED:
             length, at = _read_varint(data, at)
