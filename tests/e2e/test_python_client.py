@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -59,6 +60,7 @@ def test_a_client_outlives_a_restart(start_server, how):
         x[:] = X
         client.put_resident("kept", x)
         assert server.stop(how) == (0 if how == signal.SIGTERM else -how)
+        time.sleep(0.1)  # A write that follows a reply more closely takes the connection on trust.
         server.start()
         assert client.put_resident("kept", x).version == 1
         assert routes() == ("shared", "resident")

@@ -6,6 +6,7 @@ import os
 import pickle
 import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -91,6 +92,7 @@ def test_the_default_address(mirror, monkeypatch):
 def test_a_write_works_at_once_after_a_restart(client, mirror):
     client.sum(X)
     mirror.stop()
+    time.sleep(0.1)
     mirror.start()
     assert client.put_resident("x", X).version == 1
 

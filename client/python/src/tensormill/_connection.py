@@ -29,6 +29,8 @@ _CHANNEL_OPTIONS = (
 )
 _MAX_MESSAGE_BYTES = (1 << 31) - 1  # Protobuf's limit.
 _RECONNECT_SECONDS = 0.05
+_TRUST_SECONDS = 0.05
+_PING = _schema.encode(_schema.RunRequest, inputs=[{"dtype": "BOOL"}], plan_only=True)
 
 
 def choose_address(given: str | None) -> str:
@@ -98,6 +100,7 @@ class Connection:
                         f"cannot connect to {address}. Is tensormill-server running? ({error})"
                     ) from None
             time.sleep(_RECONNECT_SECONDS)
+        self._heard = time.monotonic()
         self.info = _schema.message("GetServerInfoResponse").FromString(reply)
         # Whether the server can use our segments. None until that has been tried.
         self.shares_memory: bool | None = None if self.info.shared_memory_write else False
@@ -133,6 +136,11 @@ class Connection:
                 self._close_stream()
         return _stream.is_connected(self._channel)
 
+    def confirm(self, patience: Patience) -> None:
+        """Fails if the server has gone during a pause, which gRPC may notice only when it sends."""
+        if time.monotonic() - self._heard > _TRUST_SECONDS:
+            self.exchange([_PING], patience)
+
     def exchange(self, parts: list[bytes | memoryview], patience: Patience) -> bytes:
         """Sends the RunRequest that `parts` make up, and returns the RunResponse."""
         if (size := sum(map(len, parts))) > _MAX_MESSAGE_BYTES:
@@ -151,4 +159,5 @@ class Connection:
             with patience.lock:
                 patience.stream = None
         self.busy = patience.cancelled
+        self._heard = time.monotonic()
         return reply

@@ -109,6 +109,8 @@ class Engine:
 
     def unary(self, method: str, request: bytes, patience: Patience, *, writes: bool) -> bytes:
         def work(connection: Connection) -> bytes:
+            if writes:
+                connection.confirm(patience)
             return _guarded(writes, connection.unary, method, request, patience)
 
         return self._connected(work, patience)
@@ -183,6 +185,8 @@ class Engine:
             request = _plan_request(program)
             planned = self._plans.get(request) or self._plan(connection, request, patience)
         writes = program.pipeline or Resident in [type(out) for _, out in program.outputs]
+        if writes:
+            connection.confirm(patience)
 
         # A request that the server has refused has changed nothing, so it can be mended and sent.
         while True:
