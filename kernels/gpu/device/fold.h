@@ -275,7 +275,7 @@ const char* Fold(const Op& op, const FoldInput& input, Launcher& launcher) {
   const bool may_pack = ((input.element_bytes == kPackedBytes) || ...);
   const FoldShape shape = ShapeFold(
       {input.data, input.element_bytes, input.kept, input.reduced, Op::kMaxSteps, may_pack},
-      launcher.blocks_to_fill());
+      launcher.resident_blocks());
   auto* partials =
       shape.parts == 1 ? nullptr : launcher.Take<typename Op::State>(shape.parts * shape.outputs);
   LaunchFoldKernel<0>(op, shape, input, partials, launcher);

@@ -19,9 +19,11 @@ bool StridesAlign(const Loop<1>& loop, int lanes) {
 
 // Cuts `items` into slices that fill the device, each of at least two rounds of loads.
 void Slice(FoldShape& shape, int64_t items, int64_t max_items_per_thread, int64_t blocks_per_slice,
-           int64_t blocks_to_fill) {
+           int64_t resident_blocks) {
   const int64_t round = int64_t{shape.team} * FoldDepth(shape.lanes);
-  const int64_t slices = std::max<int64_t>(blocks_to_fill / blocks_per_slice, 1);
+  // It is best if all blocks run at once. Otherwise, enough that the last few hardly matter.
+  const int64_t blocks = resident_blocks * (blocks_per_slice <= resident_blocks ? 1 : 4);
+  const int64_t slices = std::max<int64_t>(blocks / blocks_per_slice, 1);
   const int64_t rounds = std::min(std::max<int64_t>(DivideUp(items, slices * round), 2),
                                   max_items_per_thread / FoldDepth(shape.lanes));
   shape.slice_length = rounds * round;
@@ -30,7 +32,7 @@ void Slice(FoldShape& shape, int64_t items, int64_t max_items_per_thread, int64_
   shape.parts = shape.slices;
 }
 
-FoldShape ShapeRows(const FoldProblem& problem, int lanes, int64_t blocks_to_fill) {
+FoldShape ShapeRows(const FoldProblem& problem, int lanes, int64_t resident_blocks) {
   FoldShape shape{};
   shape.kept = Walk(problem.kept, 0);
   shape.reduced = Walk(problem.reduced, 0);
@@ -46,12 +48,12 @@ FoldShape ShapeRows(const FoldProblem& problem, int lanes, int64_t blocks_to_fil
   shape.team = static_cast<int>(
       std::min<int64_t>(PowerOfTwoAtLeast(DivideUp(packs, FoldDepth(shape.lanes))), kBlockThreads));
   // With rows to spare, smaller teams spend less of their time on merging.
-  if (shape.team >= 8 && shape.outputs * shape.team >= 2 * blocks_to_fill * kBlockThreads &&
+  if (shape.team >= 8 && shape.outputs * shape.team >= 8 * resident_blocks * kBlockThreads &&
       shape.length <= int64_t{problem.max_steps} * shape.team / 2) {
     shape.team /= 2;
   }
   Slice(shape, packs, problem.max_steps / shape.lanes,
-        DivideUp(shape.outputs, kBlockThreads / shape.team), blocks_to_fill);
+        DivideUp(shape.outputs, kBlockThreads / shape.team), resident_blocks);
   return shape;
 }
 
@@ -64,7 +66,7 @@ int64_t ChooseFold(const Loop<1>& kept, const Loop<1>& reduced, int lanes) {
              : 1;
 }
 
-FoldShape ShapeColumns(const FoldProblem& problem, int lanes, int64_t blocks_to_fill) {
+FoldShape ShapeColumns(const FoldProblem& problem, int lanes, int64_t resident_blocks) {
   int64_t fold = ChooseFold(problem.kept, problem.reduced, lanes);
   Loop<1> kept = problem.kept;
   Loop<1> reduced = problem.reduced;
@@ -95,7 +97,7 @@ FoldShape ShapeColumns(const FoldProblem& problem, int lanes, int64_t blocks_to_
   const int64_t row_packs = kept.InnerSize() / lanes;
   const bool narrow = row_packs < kGroupLanes;
   const int64_t wanted = narrow ? kBlockThreads / row_packs
-                                : std::max(DivideUp(blocks_to_fill * kBlockThreads, packs),
+                                : std::max(DivideUp(2 * resident_blocks * kBlockThreads, packs),
                                            DivideUp(shape.length, problem.max_steps));
   const int64_t busy = std::max<int64_t>(shape.length / (2 * FoldDepth(lanes)), 1);
   int64_t team = std::min(wanted, busy);
@@ -104,20 +106,20 @@ FoldShape ShapeColumns(const FoldProblem& problem, int lanes, int64_t blocks_to_
       narrow ? kBlockThreads / team / row_packs * row_packs : kBlockThreads / team;
   shape.team = static_cast<int>(team);
   shape.block_packs = Divisor(across);
-  Slice(shape, shape.length, problem.max_steps, DivideUp(packs, across), blocks_to_fill);
+  Slice(shape, shape.length, problem.max_steps, DivideUp(packs, across), resident_blocks);
   shape.parts *= fold;
   return shape;
 }
 
 }  // namespace
 
-FoldShape ShapeFold(const FoldProblem& problem, int64_t blocks_to_fill) {
+FoldShape ShapeFold(const FoldProblem& problem, int64_t resident_blocks) {
   const int lanes = problem.may_pack ? kChunkBytes / problem.element_bytes : 1;
   const bool by_columns =
       problem.kept.Count() > 1 &&
       (problem.reduced.Count() == 1 ||
        std::abs(problem.kept.InnerStride(0)) < std::abs(problem.reduced.InnerStride(0)));
-  return (by_columns ? ShapeColumns : ShapeRows)(problem, lanes, blocks_to_fill);
+  return (by_columns ? ShapeColumns : ShapeRows)(problem, lanes, resident_blocks);
 }
 
 }  // namespace tensormill::gpu

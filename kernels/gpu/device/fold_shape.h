@@ -51,6 +51,6 @@ struct FoldShape {
   Divisor channels;
 };
 
-FoldShape ShapeFold(const FoldProblem& problem, int64_t blocks_to_fill);
+FoldShape ShapeFold(const FoldProblem& problem, int64_t resident_blocks);
 
 }  // namespace tensormill::gpu

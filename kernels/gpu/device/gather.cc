@@ -22,7 +22,7 @@ TM_DEVICE_CALL Chunk<4> LoadUnaligned(const char* address) {
 template <typename Part>
 struct GatherKernel {
   static constexpr bool kPacked = sizeof(Part) == kChunkBytes;
-  static constexpr int kParts = kPacked ? 4 : 8;
+  static constexpr int kParts = 4;
 
   TM_DEVICE void operator()(int64_t block) const {
     const int64_t first = block * kParts * kBlockThreads + ThreadIndex();

@@ -34,8 +34,8 @@ class Launcher {
         workspace_(reinterpret_cast<uintptr_t>(workspace)) {}
 
   vendor::Stream stream() const { return stream_; }
-  // Enough blocks that the device is full and the last ones to end hardly matter.
-  int64_t blocks_to_fill() const { return int64_t{16} * multiprocessors_; }
+  // The blocks that the device surely runs at once.
+  int64_t resident_blocks() const { return int64_t{4} * multiprocessors_; }
 
   // Device memory with arbitrary bytes, until the op's last kernel ends.
   template <typename T>

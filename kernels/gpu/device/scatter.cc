@@ -42,7 +42,7 @@ const char* LaunchAtomic(const ScatterPlan& plan, const KernelArgs& args, Launch
   if (adds && bins <= HistogramScatter<Word>::kMaxBins &&
       elements.count >= bins * kMinUpdatesPerBin) {
     const int64_t blocks = std::min(
-        {batches, launcher.blocks_to_fill() / 2, elements.count / (bins * kMinUpdatesPerBin)});
+        {batches, 2 * launcher.resident_blocks(), elements.count / (bins * kMinUpdatesPerBin)});
     LaunchBlocks(
         launcher, blocks,
         HistogramScatter<Word>{elements, data, IsFloat(plan.type), static_cast<int>(bins), blocks});
@@ -130,7 +130,7 @@ void LaunchSortedAs(const ScatterPlan& plan, const KernelArgs& args, Launcher& l
   const int64_t groups = DivideUp(pieces, kBlockThreads);
   const int64_t block_pieces = DivideUp(pieces, groups);
   const int64_t block_updates = std::clamp<int64_t>(
-      plan.count * groups / launcher.blocks_to_fill(), DivideUp(kBlockThreads, block_pieces),
+      plan.count * groups / (4 * launcher.resident_blocks()), DivideUp(kBlockThreads, block_pieces),
       std::min<int64_t>(kBlockItems / block_pieces, WalkRuns<Number, kLanes>::kMaxBlockUpdates));
   LaunchBlocks(launcher, DivideUp(plan.count, block_updates) * groups,
                WalkRuns<Number, kLanes>{updates, static_cast<char*>(args.out[0]),

@@ -199,4 +199,8 @@ struct TileKernel {
   Walk outer_channel;
 };
 
+// A tile of narrow elements has few bytes in flight.
+template <bool kConverts>
+inline constexpr int kResidentBlocks<TileKernel<uint32_t, kConverts>> = 6;
+
 }  // namespace tensormill::gpu

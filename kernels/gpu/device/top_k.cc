@@ -3,11 +3,14 @@
 // - A longer row is cut into segments, and a block selects the best k of each by their leading
 //   digits. The survivors form a shorter row, until one block holds them all and sorts its k.
 // - If k is too large for that to shorten the row, segments are sorted whole and merged in pairs.
+//   Before that, a row much longer than k is sifted by all its blocks together.
 #include <algorithm>
 #include <utility>
 
 #include "kernels/gpu/device/kernels.h"
+#include "kernels/gpu/device/top_k_block.h"
 #include "kernels/gpu/device/top_k_rows.h"
+#include "kernels/gpu/vendor/runtime.h"
 
 namespace tensormill::gpu {
 namespace {
@@ -56,84 +59,6 @@ struct ExtractKernel {
   int k;
   int team_bits;
 };
-
-// The sum of `value` over the block's earlier threads. A barrier must come between two calls.
-TM_DEVICE uint32_t SumOfEarlier(uint32_t value) {
-  TM_SHARED uint32_t of_groups[kBlockGroups];
-  uint32_t earlier = 0;
-  TM_UNROLL
-  for (int mask = 1; mask < kGroupLanes; mask *= 2) {
-    const uint32_t other = ShuffleXor(value, mask);
-    earlier += (ThreadIndex() & mask) != 0 ? other : 0;
-    value += other;
-  }
-  if (ThreadIndex() % kGroupLanes == 0) of_groups[ThreadIndex() / kGroupLanes] = value;
-  SyncBlock();
-  TM_UNROLL
-  for (int group = 0; group < kBlockGroups; ++group) {
-    earlier += group < ThreadIndex() / kGroupLanes ? of_groups[group] : 0;
-  }
-  return earlier;
-}
-
-// A number that exactly `wanted` of the block's entries reach, found a byte at a time from the top.
-template <typename Entry, int kCount>
-TM_DEVICE Entry FindThreshold(const Entry (&entries)[kCount], int valid, int bits,
-                              uint32_t wanted) {
-  static_assert(kBlockThreads == 256);
-  TM_SHARED uint32_t counts[kBlockThreads];
-  TM_SHARED uint32_t chosen_digit;
-  TM_SHARED uint32_t still_wanted;
-  Entry threshold = 0;
-  counts[ThreadIndex()] = 0;
-  SyncBlock();
-  TM_NO_UNROLL
-  for (;;) {
-    const int shift = Larger(bits - 8, 0);
-    const uint32_t digits = 1U << (bits - shift);
-    const Entry prefix = threshold >> shift;
-    TM_UNROLL
-    for (int i = 0; i < kCount; ++i) {
-      const Entry digit = (entries[i] >> shift) ^ prefix;
-      if (i < valid && digit < digits) AtomicAdd(&counts[0xFF - static_cast<uint32_t>(digit)], 1U);
-    }
-    SyncBlock();
-    const uint32_t count = counts[ThreadIndex()];
-    counts[ThreadIndex()] = 0;
-    const uint32_t better = SumOfEarlier(count);
-    if (better < wanted && wanted <= better + count) {
-      chosen_digit = 0xFF - ThreadIndex();
-      still_wanted = wanted - better == count ? 0 : wanted - better;
-    }
-    SyncBlock();
-    threshold = (prefix | chosen_digit) << shift;
-    wanted = still_wanted;
-    if (wanted == 0) return threshold;
-    bits = shift;
-  }
-}
-
-// Bitonic sort, largest first. `count` is a power of two.
-template <typename Entry>
-TM_DEVICE void SortInBlock(Entry* entries, int count) {
-  TM_NO_UNROLL
-  for (int run = 2; run <= count; run *= 2) {
-    TM_NO_UNROLL
-    for (int distance = run / 2; distance > 0; distance /= 2) {
-      TM_NO_UNROLL
-      for (int pair = ThreadIndex(); pair < count / 2; pair += kBlockThreads) {
-        const int low = 2 * pair - (pair & (distance - 1));
-        const Entry a = entries[low];
-        const Entry b = entries[low + distance];
-        if ((a < b) == ((low & run) == 0)) {
-          entries[low] = b;
-          entries[low + distance] = a;
-        }
-      }
-      SyncBlock();
-    }
-  }
-}
 
 // Rows of entries in the workspace.
 template <typename Entry>
@@ -190,6 +115,69 @@ struct SelectKernel {
   int segment_length;
   int keep;
   int sorted_length;  // 0 if order does not matter yet
+};
+
+// One round of a Cut over whole rows: it fixes the digit that the round before counted, and counts
+// the next. The last round gathers the k entries that reach the threshold, in any order.
+template <typename Entry>
+struct SiftKernel {
+  static constexpr int kEntries = kThreadEntries<Entry>;
+
+  struct Round {
+    Cut<Entry> cut;
+    uint32_t counts[kDigits];  // start as zeros
+  };
+
+  TM_DEVICE void operator()(int64_t block) const {
+    int64_t row = block;
+    const int64_t segment = segments.Split(row);
+    Round* now = rounds + row * round_count + round;
+    Cut<Entry> cut{0, k, rows.bits()};
+    if (round > 0) {
+      cut = now[-1].cut;
+      if (!cut.found()) cut.Advance(now[-1].counts[ThreadIndex()]);
+    }
+    if (segment == 0 && ThreadIndex() == 0) now->cut = cut;
+    const bool last = round == round_count - 1;
+    if (cut.found() && !last) return;
+
+    Entry entries[kEntries];
+    const int valid = ItemsInBlock<kEntries>(segment, length).count;
+    rows.Read(row, segment * kEntries * kBlockThreads + ThreadIndex(), kBlockThreads, valid,
+              entries);
+    if (last) return Gather(entries, Larger<Entry>(cut.threshold, 1), now->counts, to + row * k);
+    TM_SHARED uint32_t counts[kDigits];
+    counts[ThreadIndex()] = 0;
+    SyncBlock();
+    cut.Count(entries, valid, counts);
+    SyncBlock();
+    if (counts[ThreadIndex()] != 0) AtomicAdd(&now->counts[ThreadIndex()], counts[ThreadIndex()]);
+  }
+
+  TM_DEVICE void Gather(const Entry (&entries)[kEntries], Entry threshold, uint32_t* gathered,
+                        Entry* row) const {
+    TM_SHARED uint32_t first_of_block;
+    uint32_t own = 0;
+    TM_UNROLL
+    for (int i = 0; i < kEntries; ++i) own += entries[i] >= threshold ? 1 : 0;
+    uint32_t next = SumOfEarlier(own);
+    if (ThreadIndex() == kBlockThreads - 1) first_of_block = AtomicAdd(gathered, next + own);
+    SyncBlock();
+    next += first_of_block;
+    TM_UNROLL
+    for (int i = 0; i < kEntries; ++i) {
+      if (entries[i] >= threshold && next < k) row[next++] = entries[i];
+    }
+  }
+
+  TopKRows<Entry> rows;
+  int64_t length;
+  uint32_t k;
+  Divisor segments;
+  Round* rounds;
+  int round_count;
+  int round;
+  Entry* to;
 };
 
 // Merges sorted runs in pairs: an entry's new rank is its old one plus the number that beat it in
@@ -249,7 +237,9 @@ class TopKLaunch {
       } while (survivors.data != nullptr);
       return "gpu.top_k.select";
     }
-    survivors = Select(survivors, kSortedEntries<Entry>, kSortedEntries<Entry>, true);
+    const bool sifts = plan_.length >= 2 * plan_.k && plan_.length <= UINT32_MAX;
+    survivors =
+        Select(sifts ? Sift() : survivors, kSortedEntries<Entry>, kSortedEntries<Entry>, true);
     for (int64_t run = kSortedEntries<Entry>; survivors.data != nullptr;
          run = std::min(2 * run, plan_.k)) {
       const Survivors<Entry> merged = Shorten(survivors, 2 * run, std::min(2 * run, plan_.k));
@@ -258,7 +248,7 @@ class TopKLaunch {
                                       Divisor(survivors.length), Divisor(run), merged});
       survivors = merged;
     }
-    return "gpu.top_k.merge";
+    return sifts ? "gpu.top_k.sift" : "gpu.top_k.merge";
   }
 
  private:
@@ -270,6 +260,23 @@ class TopKLaunch {
     std::swap(arrays_[0], arrays_[1]);
     if (arrays_[0] == nullptr) arrays_[0] = launcher_.Take<Entry>(row_count_ * length);
     return {arrays_[0], length};
+  }
+
+  Survivors<Entry> Sift() {
+    using Round = typename SiftKernel<Entry>::Round;
+    const int count = static_cast<int>(DivideUp(rows_.bits(), kDigitBits)) + 1;
+    auto* rounds = launcher_.Take<Round>(row_count_ * count);
+    auto* to = launcher_.Take<Entry>(row_count_ * plan_.k);
+    launcher_.Queue([&] {
+      return vendor::Fill(launcher_.stream(), rounds, 0, row_count_ * count * sizeof(Round));
+    });
+    const Divisor segments(DivideUp(plan_.length, kThreadEntries<Entry> * kBlockThreads));
+    for (int round = 0; round < count; ++round) {
+      LaunchBlocks(launcher_, row_count_ * segments.value(),
+                   SiftKernel<Entry>{rows_, plan_.length, static_cast<uint32_t>(plan_.k), segments,
+                                     rounds, count, round, to});
+    }
+    return {to, plan_.k};
   }
 
   Survivors<Entry> Select(const Survivors<Entry>& from, int segment_length, int64_t keep,

@@ -40,7 +40,7 @@ class TopKRows {
         output_rows_(plan.rows, TopKPlan::kOutput) {}
 
   // Higher bits of every entry are zero.
-  TM_DEVICE int bits() const { return 8 * bytes_ + position_bits_; }
+  TM_PORTABLE int bits() const { return 8 * bytes_ + position_bits_; }
 
   // The entries at `first`, `first + step` and so on: `valid` of them, and then zeros.
   template <int kCount>

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <future>
 #include <numeric>
+#include <tuple>
 #include <vector>
 
 #include "kernels/gpu/loader.h"
@@ -102,6 +103,41 @@ TEST_F(Module, StagesTransfersOfAnySizeAroundItsSlots) {
   constexpr int64_t kSlot = (1 << 20) / sizeof(int32_t);
   for (const int64_t count : {kSlot / 2, kSlot - 1, kSlot, kSlot + 1, 4 * kSlot, 5 * kSlot + 3}) {
     EXPECT_TRUE(Reversal(count).Succeeds(device)) << count;
+  }
+}
+
+// Each way has its own limits, which depend on the width of the type.
+TEST_F(Module, EveryWayOfTopKAgreesWithAStableSort) {
+  GpuDevice& device = Load();
+  constexpr int64_t kRows = 2;
+  const std::tuple<int64_t, int64_t, const char*> ways[] = {
+      {200, 7, "extract"}, {9001, 1000, "select"}, {9001, 4400, "sift"}, {9001, 7000, "merge"}};
+  for (const DType type : {DType::kUInt8, DType::kInt32, DType::kFloat64}) {
+    for (const auto& [length, k, way] : ways) {
+      const auto element = [](int64_t i) { return i * i % 251; };
+      std::vector<double> input(kRows * length);
+      for (int64_t i = 0; i < kRows * length; ++i) StoreAs(type, input.data(), i, element(i));
+      std::vector<int64_t> expected;
+      for (int64_t row = 0; row < kRows; ++row) {
+        std::vector<int64_t> order(length);
+        std::iota(order.begin(), order.end(), 0);
+        std::ranges::stable_sort(
+            order, {}, [&, first = row * length](int64_t i) { return -element(first + i); });
+        expected.insert(expected.end(), order.begin(), order.begin() + k);
+      }
+
+      const ProgramInput x{.type = {type, {kRows, length}}};
+      const Step top_k{.op = TopKOp{.k = k}};
+      const ProgramOutput indices;
+      Program program = Compile({&x, 1}, {&top_k, 1}, {&indices, 1}).value();
+      std::vector<int64_t> found(kRows * k);
+      program.buffers[0].data = input.data();
+      program.buffers[program.outputs[0].buffer].data = found.data();
+      const char* name = nullptr;
+      ASSERT_EQ(device.Run(program.MakeJob(&name)).outcome, Outcome::kDone);
+      EXPECT_THAT(name, testing::EndsWith(way));
+      EXPECT_TRUE(found == expected) << DTypeName(type) << " by " << way;
+    }
   }
 }
 

@@ -1,0 +1,115 @@
+// Selecting and sorting distinct unsigned numbers with one block. The whole block calls each of
+// these.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/gpu/device/block.h"
+
+namespace tensormill::gpu {
+
+inline constexpr int kDigitBits = 8;
+inline constexpr int kDigits = 1 << kDigitBits;
+static_assert(kDigits == kBlockThreads);
+
+// The sum of `value` over the block's earlier threads. A barrier must come between two calls.
+TM_DEVICE uint32_t SumOfEarlier(uint32_t value) {
+  TM_SHARED uint32_t of_groups[kBlockGroups];
+  uint32_t earlier = 0;
+  TM_UNROLL
+  for (int mask = 1; mask < kGroupLanes; mask *= 2) {
+    const uint32_t other = ShuffleXor(value, mask);
+    earlier += (ThreadIndex() & mask) != 0 ? other : 0;
+    value += other;
+  }
+  if (ThreadIndex() % kGroupLanes == 0) of_groups[ThreadIndex() / kGroupLanes] = value;
+  SyncBlock();
+  TM_UNROLL
+  for (int group = 0; group < kBlockGroups; ++group) {
+    earlier += group < ThreadIndex() / kGroupLanes ? of_groups[group] : 0;
+  }
+  return earlier;
+}
+
+// The search for a threshold that a given number of entries reach, a digit at a time from the top.
+template <typename Entry>
+struct Cut {
+  TM_DEVICE bool found() const { return wanted == 0; }
+  TM_DEVICE int shift() const { return Larger(open_bits - kDigitBits, 0); }
+
+  // Counts the next digit of the entries that agree with the threshold so far, highest digit first.
+  template <int kCount>
+  TM_DEVICE void Count(const Entry (&entries)[kCount], int valid, uint32_t* counts) const {
+    const uint32_t digits = 1U << (open_bits - shift());
+    const Entry prefix = threshold >> shift();
+    TM_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      const Entry digit = (entries[i] >> shift()) ^ prefix;
+      if (i < valid && digit < digits) {
+        AtomicAdd(&counts[kDigits - 1 - static_cast<uint32_t>(digit)], 1U);
+      }
+    }
+  }
+
+  // Fixes that digit. Each thread brings the count at its index.
+  TM_DEVICE void Advance(uint32_t count) {
+    TM_SHARED uint32_t digit;
+    TM_SHARED uint32_t still_wanted;
+    const uint32_t better = SumOfEarlier(count);
+    if (better < wanted && wanted <= better + count) {
+      digit = kDigits - 1 - ThreadIndex();
+      still_wanted = wanted - better == count ? 0 : wanted - better;
+    }
+    SyncBlock();
+    open_bits = shift();
+    threshold |= Entry{digit} << open_bits;
+    wanted = still_wanted;
+  }
+
+  Entry threshold;
+  uint32_t wanted;  // of the entries that agree with it so far; 0 if all are
+  int open_bits;
+};
+
+// A number that exactly `wanted` of the block's entries reach. They have `bits` bits.
+template <typename Entry, int kCount>
+TM_DEVICE Entry FindThreshold(const Entry (&entries)[kCount], int valid, int bits,
+                              uint32_t wanted) {
+  TM_SHARED uint32_t counts[kDigits];
+  Cut<Entry> cut{0, wanted, bits};
+  counts[ThreadIndex()] = 0;
+  SyncBlock();
+  TM_NO_UNROLL
+  while (!cut.found()) {
+    cut.Count(entries, valid, counts);
+    SyncBlock();
+    const uint32_t count = counts[ThreadIndex()];
+    counts[ThreadIndex()] = 0;
+    cut.Advance(count);
+  }
+  return cut.threshold;
+}
+
+// Bitonic sort, largest first. `count` is a power of two.
+template <typename Entry>
+TM_DEVICE void SortInBlock(Entry* entries, int count) {
+  TM_NO_UNROLL
+  for (int run = 2; run <= count; run *= 2) {
+    TM_NO_UNROLL
+    for (int distance = run / 2; distance > 0; distance /= 2) {
+      TM_NO_UNROLL
+      for (int pair = ThreadIndex(); pair < count / 2; pair += kBlockThreads) {
+        const int low = 2 * pair - (pair & (distance - 1));
+        const Entry a = entries[low];
+        const Entry b = entries[low + distance];
+        if ((a < b) == ((low & run) == 0)) {
+          entries[low] = b;
+          entries[low + distance] = a;
+        }
+      }
+      SyncBlock();
+    }
+  }
+}
+
+}  // namespace tensormill::gpu
