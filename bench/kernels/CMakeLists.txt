@@ -12,7 +12,7 @@ add_executable(tensormill-bench-kernels
 target_link_libraries(tensormill-bench-kernels PRIVATE
   tensormill::cpu tensormill::plan tensormill::reference
   CLI11::CLI11 DNNL::dnnl Eigen3::Eigen OpenMP::OpenMP_CXX)
-# Nothing in it is timed, and its libraries are slow to optimize.
+# Nothing in it is timed, and CLI11 is slow to optimize.
 set_source_files_properties(main.cc PROPERTIES COMPILE_OPTIONS -O0)
 # Eigen has no run-time dispatch, so this is its best form.
 set_source_files_properties(eigen_peer.cc PROPERTIES COMPILE_OPTIONS "-O3;-march=native")

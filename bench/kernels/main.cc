@@ -93,8 +93,9 @@ absl::Status Run(const Settings& settings) {
   const std::unique_ptr<Backend> backend = cpu::MakeBackend({.threads = settings.threads});
   cpu::Pool floor_pool(settings.threads);
   Arena arena(settings.rotated_mib << 20);
-  absl::PrintF("%s. Medians in µs, ± half the interquartile range. Outputs %s.\n\n",
-               backend->description(), settings.check ? "checked" : "not checked");
+  absl::PrintF("%s. Threads: %d. Medians in µs, ± half the interquartile range. Outputs %s.\n\n",
+               backend->description(), settings.threads,
+               settings.check ? "checked" : "not checked");
   absl::PrintF(
       "| workload | kernel | Tensormill | copy floor | ÷ floor | oneDNN | Eigen | peer ÷ "
       "Tensormill |\n"

@@ -22,8 +22,10 @@ dnnl::memory::dims ToDims(const Dims& dims) { return {dims.begin(), dims.end()};
 
 Call Bind(const dnnl::primitive& primitive, const Desc& from, const Desc& to) {
   return [primitive, source = dnnl::memory(from, Engine(), nullptr),
-          destination = dnnl::memory(to, Engine(), nullptr),
-          stream = dnnl::stream(Engine())](char* const* inputs, char* const* outputs) mutable {
+          destination = dnnl::memory(to, Engine(), nullptr), stream = dnnl::stream(Engine()),
+          threads = omp_get_max_threads()](char* const* inputs, char* const* outputs) mutable {
+    omp_set_num_threads(threads);  // Tensormill sets it to 1
+
     source.set_data_handle(inputs[0]);
     destination.set_data_handle(outputs[0]);
     primitive.execute(stream, {{DNNL_ARG_SRC, source}, {DNNL_ARG_DST, destination}});

@@ -137,6 +137,7 @@ void SweepMoves(Sweep& sweep) {
   sweep.AddPermutation({kFloat32, {13, 17, 19, 23, 29}}, {3, 0, 4, 2, 1});
   sweep.AddPermutation({kFloat32, {8, 512, 12, 64}}, {0, 2, 1, 3});
   sweep.AddPermutation({kFloat32, {200003, 3, 3}}, {0, 2, 1});
+  sweep.AddPermutation({kFloat16, {200003, 3, 7}}, {0, 2, 1});
   for (const int64_t batch : {4, 32}) {
     sweep.Add("nchw to nChw8c", Change(Layout::kNchw, Layout::kNchw8c),
               {{kFloat32, {batch, 64, 56, 56}}});

@@ -1,13 +1,15 @@
+find_package(dnnl CONFIG REQUIRED)
 find_package(hwy CONFIG REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 tensormill_library(cpu
   SOURCES
-    backend.cc box.cc context.cc exact_folds.cc gather.cc index_reduce.cc locate.cc map.cc pool.cc
-    reduce.cc reorder.cc scatter.cc sweep.cc tile_io.cc tiling.cc top_k.cc
+    backend.cc box.cc context.cc exact_folds.cc gather.cc index_reduce.cc locate.cc map.cc
+    onednn.cc pool.cc reduce.cc reorder.cc scatter.cc sweep.cc tile_io.cc tiling.cc top_k.cc
     simd/arithmetic.cc simd/cast.cc simd/combine.cc simd/keys.cc simd/move.cc simd/search.cc
     simd/select.cc simd/slots.cc simd/targets.cc simd/totals.cc simd/transpose.cc
   PUBLIC tensormill::core absl::function_ref Threads::Threads
-  PRIVATE hwy::hwy hwy::hwy_contrib)
+  PRIVATE DNNL::dnnl hwy::hwy hwy::hwy_contrib OpenMP::OpenMP_CXX)
 target_compile_definitions(tensormill_cpu PRIVATE
   "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_SSE4|HWY_NEON|HWY_EMU128|HWY_SCALAR))")
 # These let loops with comparisons and square roots be vectorized, and change no result.

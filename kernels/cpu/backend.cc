@@ -9,6 +9,7 @@
 #include "kernels/core/status_macros.h"
 #include "kernels/core/text.h"
 #include "kernels/cpu/context.h"
+#include "kernels/cpu/onednn.h"
 #include "kernels/cpu/ops.h"
 #include "kernels/cpu/pool.h"
 #include "kernels/cpu/simd/targets.h"
@@ -69,8 +70,8 @@ class CpuBackend final : public Backend {
  public:
   explicit CpuBackend(const Options& options)
       : pool_(options.threads),
-        description_(absl::StrCat(pool_.threads(), pool_.threads() == 1 ? " thread" : " threads",
-                                  ", ", simd::CurrentTarget())) {}
+        description_(absl::StrCat(simd::CurrentTarget(), ", Highway ", simd::HighwayVersion(),
+                                  ", oneDNN ", OneDnnVersion())) {}
 
   const std::string& name() const override { return name_; }
   const std::string& description() const override { return description_; }

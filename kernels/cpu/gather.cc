@@ -18,6 +18,11 @@ void GatherBySlots(const GatherPlan& plan, const KernelArgs& args, Context& cont
   const int64_t elements = plan.inner.Count();
   const int64_t slice_bytes = elements * bytes;
   const bool dense = elements == 1 || (plan.inner.rank == 1 && plan.inner.InnerStride(0) == 1);
+  // Where most lines of each outer position will be read, they come far faster in order.
+  const int64_t span_bytes = plan.outer.InnerStride(0) * bytes;
+  const bool fetch =
+      slice_bytes < 64 && span_bytes <= std::min<int64_t>(plan.count * 64, 256 << 10);
+  const int64_t fetched_bytes = fetch ? span_bytes : 0;
   const auto* slots = static_cast<const char*>(args.in[0]);
   context.ParallelFor(
       plan.outer.Count() * plan.count, 2 * slice_bytes + 16, [&](int64_t begin, int64_t end) {
@@ -28,6 +33,7 @@ void GatherBySlots(const GatherPlan& plan, const KernelArgs& args, Context& cont
           const char* data =
               static_cast<const char*>(args.in[1]) + plan.outer.Offset(0, outer) * bytes;
           char* out = static_cast<char*>(args.out[0]) + begin * slice_bytes;
+          for (int64_t at = 0; at < fetched_bytes; at += 64) __builtin_prefetch(data + at);
           for (int64_t j = 0; j < (dense ? 1 : elements); ++j) {
             simd::GatherRuns(data + plan.inner.Offset(0, j) * bytes, places,
                              dense ? slice_bytes : bytes, out + j * bytes, slice_bytes);

@@ -1,7 +1,9 @@
 // Reorder: tiles that cover whole cache lines of both source and destination. A tile is brought
 // into the destination's order in the source's type, and then converted on its way out.
 #include <algorithm>
+#include <cstdlib>
 
+#include "kernels/cpu/onednn.h"
 #include "kernels/cpu/ops.h"
 #include "kernels/cpu/simd/arithmetic.h"
 #include "kernels/cpu/simd/cast.h"
@@ -16,32 +18,64 @@ using enum ReorderPlan::Tensor;
 // Rows this long are converted straight into the destination.
 constexpr int64_t kLongRowElements = 128;
 
-bool OnlyMoves(const ReorderPlan& plan) {
-  return plan.arithmetic == Arithmetic::kCast && plan.source_type == plan.destination_type;
-}
+// A transposition is staged in the second-level cache, in tiles that read and write this much at a
+// stretch. Reads get the longer runs, since a core has to wait for those.
+constexpr int64_t kStagedBytes = 64 << 10;
+constexpr int64_t kStagedSourceRunBytes = 1024;
+constexpr int64_t kStagedDestinationRunBytes = 256;
 
-void MoveTiles(const ReorderPlan& plan, const KernelArgs& args, const Tiling& tiling, int64_t begin,
-               int64_t end, simd::Stores stores) {
+// Copies each tile through `stage` if there is one.
+void MoveTile(const ReorderPlan& plan, const KernelArgs& args, const Tile& tile, char* stage,
+              simd::Stores stores) {
   const Strides from = plan.loop.strides[kSource];
   const Strides to = plan.loop.strides[kDestination];
-  const DType type = plan.source_type;
-  const int bytes = ElementBytes(type);
-  const bool long_runs =
-      plan.loop.InnerStride(kSource) == 1 && plan.loop.InnerSize() * bytes >= 256;
-  if (stores == simd::Stores::kStreamed && !long_runs) {
-    // Streaming needs whole cache lines, which only a finished tile has.
-    TileReader reader(args.in[0], type, from, type);
-    TileWriter writer(args.out[0], type, to, stores);
-    return tiling.ForEach(begin, end,
-                          [&](const Tile& tile) { writer.Write(tile, type, reader.Read(tile)); });
-  }
-  tiling.ForEach(begin, end, [&](const Tile& tile) {
-    Box box(bytes);
+  const int bytes = ElementBytes(plan.source_type);
+  const char* source = static_cast<const char*>(args.in[0]) + tile.Offset(from) * bytes;
+  Box out(bytes);
+  if (stage != nullptr) {
+    Box in(bytes);
+    tile.AddPacking(from, 1, in);
+    in.Copy(source, stage);
+    source = stage;
+    tile.AddUnpacking(to, 1, out);
+  } else {
     for (int axis = tile.rank - 1; axis >= 0; --axis)
-      box.Add(tile.sizes[axis], from[axis], to[axis]);
-    box.Copy(static_cast<const char*>(args.in[0]) + tile.Offset(from) * bytes,
-             static_cast<char*>(args.out[0]) + tile.Offset(to) * bytes, stores);
-  });
+      out.Add(tile.sizes[axis], from[axis], to[axis]);
+  }
+  out.Copy(source, static_cast<char*>(args.out[0]) + tile.Offset(to) * bytes, stores);
+}
+
+void Move(const ReorderPlan& plan, const KernelArgs& args, Context& context) {
+  const Loop<3>& loop = plan.loop;
+  const Strides from = loop.strides[kSource];
+  const int64_t bytes = ElementBytes(plan.source_type);
+  const int64_t total_bytes = loop.Count() * bytes;
+  const simd::Stores stores = StoresFor(total_bytes);
+
+  Tiling tiling(loop);
+  const int64_t limit =
+      std::clamp<int64_t>(total_bytes / context.threads() / 8, kTileBytes, kStagedBytes) / bytes;
+  tiling.Grow(kStagedDestinationRunBytes / bytes)
+      .GrowAlong(from, kStagedSourceRunBytes / bytes, limit);
+  // Few rows on either side are as many streams, which need neither large tiles nor a stage.
+  const Tile first = tiling.At(0);
+  const bool scattered = std::abs(loop.InnerStride(kSource)) > 8 && first.InnerSize() > 8 &&
+                         first.count / first.InnerSize() > 8;
+  const bool long_runs = loop.InnerStride(kSource) == 1 && loop.InnerSize() * bytes >= 256;
+  // Streaming needs whole cache lines, which only a finished tile has.
+  const bool staged =
+      stores == simd::Stores::kStreamed ? !long_runs : scattered && total_bytes > 4 * kStagedBytes;
+  tiling.Grow(staged && !scattered ? kTileBytes / bytes : limit);
+  if (scattered) tiling.WalkAlong(from);
+
+  context.ParallelFor(tiling.count(), 2 * tiling.tile_elements() * bytes,
+                      [&](int64_t begin, int64_t end) {
+                        alignas(64) char stage[kStagedBytes];
+                        tiling.ForEach(begin, end, [&](const Tile& tile) {
+                          MoveTile(plan, args, tile, staged ? stage : nullptr, stores);
+                        });
+                        simd::FinishStores(stores);
+                      });
 }
 
 class Converter {
@@ -133,6 +167,11 @@ class Converter {
 }  // namespace
 
 const char* Run(const ReorderPlan& plan, const KernelArgs& args, Context& context) {
+  if (plan.arithmetic == Arithmetic::kCast && plan.source_type == plan.destination_type) {
+    if (MoveWithOneDnn(plan, args, context)) return "onednn.reorder";
+    Move(plan, args, context);
+    return "simd.move";
+  }
   const Loop<3>& loop = plan.loop;
   const int source_bytes = ElementBytes(plan.source_type);
   const int destination_bytes = ElementBytes(plan.destination_type);
@@ -148,15 +187,11 @@ const char* Run(const ReorderPlan& plan, const KernelArgs& args, Context& contex
 
   const int64_t tile_bytes = tiling.tile_elements() * (source_bytes + destination_bytes);
   context.ParallelFor(tiling.count(), tile_bytes, [&](int64_t begin, int64_t end) {
-    if (OnlyMoves(plan)) {
-      MoveTiles(plan, args, tiling, begin, end, stores);
-    } else {
-      Converter converter(plan, args, stores);
-      tiling.ForEach(begin, end, [&](const Tile& tile) { converter.Convert(tile); });
-    }
+    Converter converter(plan, args, stores);
+    tiling.ForEach(begin, end, [&](const Tile& tile) { converter.Convert(tile); });
     simd::FinishStores(stores);
   });
-  return OnlyMoves(plan) ? "simd.move" : "simd.convert";
+  return "simd.convert";
 }
 
 }  // namespace tensormill::cpu

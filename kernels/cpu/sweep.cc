@@ -21,7 +21,8 @@ constexpr int64_t kLongRowElements = 32;
 // The least that is worth reading in place: in a row, and in a tile.
 constexpr int64_t kDirectRowBytes = 2 * kMaxVectorBytes;
 constexpr int64_t kDirectTileBytes = 2 << 10;
-constexpr int64_t kRowTileBytes = 64 << 10;
+constexpr int64_t kColumnRunBytes = 4 << 10;
+constexpr int64_t kRowTileBytes = 128 << 10;
 // Narrow columns are laid side by side up to this width.
 constexpr int64_t kWidenedElements = 512;
 constexpr int64_t kItemsPerThread = 8;
@@ -66,7 +67,7 @@ void Sweep::ChooseTiles(const Side& kept, int threads) {
       // Many rows can be cut into parts instead, which keeps each read long.
       const int64_t share = reduced.count >= items * 64 ? kept.count : kept.count / items;
       kept_tiles_.Grow(
-          std::min({kept.inner_size, kMaxFoldStates, std::max(share, kDirectTileBytes / bytes)}));
+          std::min({kept.inner_size, kMaxFoldStates, std::max(share, kColumnRunBytes / bytes)}));
       reduced_tiles_.Grow(std::min(reduced.inner_size, kMaxFoldRows));
     } else {
       kept_tiles_.Grow(
@@ -76,9 +77,13 @@ void Sweep::ChooseTiles(const Side& kept, int threads) {
   } else if (in_place(reduced, kept)) {
     reduced_tiles_.Grow(std::min(reduced.inner_size, kRowTileBytes / bytes));
     const int64_t rows = kRowTileBytes / bytes / reduced_tiles_.tile_elements();
-    kept_tiles_.Grow(std::min({kept.inner_size, rows, kMaxFoldRows}));
+    kept_tiles_.Grow(std::min({kept.inner_size, rows, kMaxFoldStates}));
   } else {
-    if (kept_inside) kept_tiles_.Grow(kept.inner_size);
+    // Neighbours that share cache lines are packed together.
+    const bool interleaved =
+        reduced_.rank > 1 && reduced.inner_size < kLongRowElements &&
+        Distance(kept.inner_stride) < Distance(reduced_.strides[0][reduced_.rank - 2]);
+    if (kept_inside || interleaved) kept_tiles_.Grow(std::min(kept.inner_size, kLongRowElements));
     reduced_tiles_.Grow(packed / kept_tiles_.tile_elements());
     kept_tiles_.Grow(std::min(packed / reduced_tiles_.tile_elements(), kMaxFoldStates));
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <span>
 
 #include "kernels/cpu/context.h"
 
@@ -54,6 +55,7 @@ void Tile::AddUnpacking(Strides strides, int64_t spacing, Box& box) const {
 Tiling::Tiling(int rank, const int64_t* sizes) : rank_(rank) {
   std::copy_n(sizes, rank, sizes_);
   std::fill_n(extents_, rank, 1);
+  for (int i = 0; i < rank; ++i) order_[i] = rank - 1 - i;
 }
 
 bool Tiling::GrowAxis(int axis, int64_t wanted, int64_t limit) {
@@ -89,6 +91,14 @@ Tiling& Tiling::GrowAlong(Strides strides, int64_t run, int64_t limit) {
   return *this;
 }
 
+Tiling& Tiling::WalkAlong(Strides strides) {
+  const auto closer = [&](int a, int b) { return std::abs(strides[a]) < std::abs(strides[b]); };
+  for (int* next = order_; next != order_ + rank_; ++next) {
+    std::rotate(std::upper_bound(order_, next, *next, closer), next, next + 1);
+  }
+  return *this;
+}
+
 int64_t Tiling::count() const {
   int64_t count = 1;
   for (int axis = 0; axis < rank_; ++axis) count *= CeilDiv(sizes_[axis], extents_[axis]);
@@ -104,7 +114,7 @@ int64_t Tiling::tile_elements() const {
 Tile Tiling::At(int64_t index) const {
   Tile tile;
   tile.rank = rank_;
-  for (int axis = rank_ - 1; axis >= 0; --axis) {
+  for (const int axis : std::span(order_, rank_)) {
     const int64_t pieces = CeilDiv(sizes_[axis], extents_[axis]);
     tile.origin[axis] = index % pieces * extents_[axis];
     index /= pieces;
@@ -114,7 +124,7 @@ Tile Tiling::At(int64_t index) const {
 }
 
 void Tiling::Advance(Tile& tile) const {
-  for (int axis = rank_ - 1; axis >= 0; --axis) {
+  for (const int axis : std::span(order_, rank_)) {
     tile.origin[axis] += extents_[axis];
     if (tile.origin[axis] < sizes_[axis]) break;
     tile.origin[axis] = 0;

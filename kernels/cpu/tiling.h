@@ -55,6 +55,9 @@ class Tiling {
   // its elements there or hold `limit` in all.
   Tiling& GrowAlong(Strides strides, int64_t run, int64_t limit);
 
+  // Makes tiles follow each other in a tensor's memory, instead of in the loop.
+  Tiling& WalkAlong(Strides strides);
+
   int64_t count() const;
   // Of a tile that no edge cuts short.
   int64_t tile_elements() const;
@@ -76,6 +79,7 @@ class Tiling {
   int rank_;
   int64_t sizes_[kMaxRank];
   int64_t extents_[kMaxRank];
+  int order_[kMaxRank];  // the axis along which tiles advance first, second and so on
 };
 
 }  // namespace tensormill::cpu

@@ -1,8 +1,10 @@
-// TopK, on keys. Short rows are ranked side by side, one in each lane. A long row is filtered
-// against the k-th best key so far, and only what passes is sorted; if there are too few rows for
-// the threads, each is cut into parts whose winners then meet.
+// TopK, on keys. Rows that are short, or that lie side by side in memory, are ranked by insertion,
+// one in each lane. Any other row is filtered against the k-th best key so far, and only what
+// passes is sorted; if there are too few rows for the threads, each is cut into parts whose winners
+// meet.
 #include <algorithm>
 #include <atomic>
+#include <cstdlib>
 #include <iterator>
 
 #include "kernels/cpu/ops.h"
@@ -19,18 +21,25 @@ using simd::Selector;
 
 constexpr int64_t kTileKeys = 8192;
 // Beyond this many comparisons a row, filtering and sorting beats insertion.
-constexpr int64_t kMaxInsertionSteps = 2048;
+constexpr int64_t kMaxInsertionSteps = 768;
 constexpr int64_t kStackCandidateBytes = 96 << 10;
 constexpr int64_t kMinPartElements = 32 << 10;
 constexpr int64_t kBlocksBetweenPolls = 64;
+
+bool RanksSideBySide(const TopKPlan& plan, int threads) {
+  if (ElementBytes(plan.input_type) == 8 || plan.length > INT32_MAX ||
+      plan.k > simd::kMaxColumnRanks)
+    return false;
+  if (plan.k * plan.length <= kMaxInsertionSteps) return plan.rows.Count() >= 8;
+  return std::abs(plan.rows.InnerStride(kInput)) < std::abs(plan.input_stride) &&
+         plan.rows.InnerSize() >= 8 && plan.rows.Count() >= 16 * threads;
+}
 
 struct Layout {
   Layout(const TopKPlan& plan, int threads)
       : rows(plan.rows.Count()),
         wide(ElementBytes(plan.input_type) == 8 || plan.length > UINT32_MAX),
-        side_by_side(!wide && rows >= 8 && plan.length <= kTileKeys / 16 &&
-                     plan.k <= simd::kMaxColumnRanks &&
-                     plan.k * plan.length <= kMaxInsertionSteps) {
+        side_by_side(RanksSideBySide(plan, threads)) {
     if (side_by_side) return;
     if (rows < 2 * threads && threads > 1) {
       const int64_t most = plan.length / std::max(kMinPartElements, 16 * plan.k);
@@ -61,36 +70,43 @@ class Ranker {
         wide_(layout.wide),
         rule_(simd::Ranking(plan.input_type, plan.smallest, !plan.smallest)) {}
 
-  void RankSideBySide(const Tile& rows) {
-    Box box(bytes_);
-    rows.AddPacking(plan_.rows.strides[kInput], 1, box);
-    box.Add(plan_.length, plan_.input_stride, rows.count);
-    box.Copy(Input(rows.Offset(plan_.rows.strides[kInput])), packed_);
-    auto* positions = reinterpret_cast<int32_t*>(narrow_);
-    simd::RankColumns(static_cast<const int32_t*>(Keys(packed_, rows.count * plan_.length)),
-                      plan_.length, rows.count, plan_.k, plan_.last_tie, positions);
-
-    const int64_t count = plan_.k * rows.count;
-    const auto write = [&](void* output, int bytes) {
-      Box out(bytes);
-      rows.AddUnpacking(plan_.rows.strides[kOutput], 1, out);
-      out.Add(plan_.k, rows.count, plan_.output_stride);
-      out.Copy(keys_,
-               static_cast<char*>(output) + rows.Offset(plan_.rows.strides[kOutput]) * bytes);
+  void RankSideBySide(const Tile& rows, Context& context) {
+    const Strides strides = plan_.rows.strides[kInput];
+    const char* data = Input(rows.Offset(strides));
+    simd::ColumnRanks ranks(rows.count, plan_.k, plan_.last_tie);
+    const auto offer = [&](int64_t first, int64_t count) {
+      Box box(bytes_);
+      rows.AddPacking(strides, 1, box);
+      box.Add(count, plan_.input_stride, rows.count);
+      box.Copy(data + first * plan_.input_stride * bytes_, packed_);
+      ranks.Offer(static_cast<const int32_t*>(Keys(packed_, count * rows.count)), count, first);
     };
-    if (args_.out[0] != nullptr) {
-      simd::Cast(DType::kInt32, positions, plan_.index_type, keys_, count);
-      write(args_.out[0], ElementBytes(plan_.index_type));
+    if (!ForBlocks(0, plan_.length, kTileKeys / rows.count, context, offer)) return;
+
+    auto* starts = reinterpret_cast<int64_t*>(packed_);
+    auto* offsets = reinterpret_cast<int64_t*>(narrow_);
+    if (args_.out[1] != nullptr) rows.ListOffsets(strides, starts);
+    for (int output = 0; output < 2; ++output) {
+      if (args_.out[output] == nullptr) continue;
+      const int bytes = output == 0 ? ElementBytes(plan_.index_type) : bytes_;
+      for (int64_t rank = 0; rank < plan_.k; ++rank) {
+        const int32_t* positions = ranks.Positions(rank);
+        char* results = keys_ + rank * rows.count * bytes;
+        if (output == 0) {
+          simd::Cast(DType::kInt32, positions, plan_.index_type, results, rows.count);
+          continue;
+        }
+        const int64_t stride = plan_.input_stride;
+        for (int64_t i = 0, n = rows.count; i < n; ++i)
+          offsets[i] = starts[i] + positions[i] * stride;
+        simd::GatherRuns(data, {offsets, DType::kInt64, rows.count, bytes}, bytes, results, bytes);
+      }
+      Box box(bytes);
+      rows.AddUnpacking(plan_.rows.strides[kOutput], 1, box);
+      box.Add(plan_.k, rows.count, plan_.output_stride);
+      box.Copy(keys_, static_cast<char*>(args_.out[output]) +
+                          rows.Offset(plan_.rows.strides[kOutput]) * bytes);
     }
-    if (args_.out[1] == nullptr) return;
-    const auto width = static_cast<int32_t>(rows.count);
-    for (int32_t* rank = positions; rank < positions + count; rank += width) {
-#pragma omp simd
-      for (int32_t column = 0; column < width; ++column)
-        rank[column] = rank[column] * width + column;
-    }
-    simd::GatherRuns(packed_, {positions, DType::kUInt32, count, bytes_}, bytes_, keys_, bytes_);
-    write(args_.out[1], bytes_);
   }
 
   // Ranks rows [begin, end) one by one.
@@ -152,14 +168,21 @@ class Ranker {
     return keys_;
   }
 
-  // Returns false if the job is to stop.
-  bool Offer(const char* data, int64_t stride, int64_t begin, int64_t end, Selector& selector,
-             Context& context) {
-    const int64_t blocks = CeilDiv(end - begin, Selector::kBlock);
+  // Covers positions [begin, end), those that win ties first. Returns false if the job is to stop.
+  bool ForBlocks(int64_t begin, int64_t end, int64_t size, Context& context,
+                 absl::FunctionRef<void(int64_t first, int64_t count)> body) const {
+    const int64_t blocks = CeilDiv(end - begin, size);
     for (int64_t i = 0; i < blocks; ++i) {
       if ((i + 1) % kBlocksBetweenPolls == 0 && context.ShouldStop()) return false;
-      const int64_t first = begin + (plan_.last_tie ? blocks - 1 - i : i) * Selector::kBlock;
-      const int64_t count = std::min(Selector::kBlock, end - first);
+      const int64_t first = begin + (plan_.last_tie ? blocks - 1 - i : i) * size;
+      body(first, std::min(size, end - first));
+    }
+    return true;
+  }
+
+  bool Offer(const char* data, int64_t stride, int64_t begin, int64_t end, Selector& selector,
+             Context& context) {
+    return ForBlocks(begin, end, Selector::kBlock, context, [&](int64_t first, int64_t count) {
       const char* elements = data + first * stride * bytes_;
       if (stride != 1) {
         Box box(bytes_);
@@ -168,8 +191,7 @@ class Ranker {
         elements = packed_;
       }
       selector.Offer(Keys(elements, count), count, first);
-    }
-    return true;
+    });
   }
 
   void Write(int64_t row, Selector& selector) {
@@ -235,11 +257,15 @@ const char* Run(const TopKPlan& plan, const KernelArgs& args, Context& context) 
   const Layout layout(plan, context.threads());
   const int64_t row_bytes = plan.length * 8 + plan.k * 64;
   if (layout.side_by_side) {
-    const Tiling tiling = Tiling(plan.rows).Grow(kTileKeys / plan.length);
+    // Dense rows are read whole, and others in wide strips.
+    const int64_t wanted =
+        plan.input_stride == 1 ? kTileKeys / plan.length : layout.rows / context.threads();
+    const int64_t most = simd::ColumnRanks::kCapacity / (plan.k + 1) / 16 * 16;
+    const Tiling tiling = Tiling(plan.rows).Grow(std::clamp<int64_t>(wanted, 16, most));
     const int64_t tile_bytes = tiling.tile_elements() * row_bytes;
     context.ParallelFor(tiling.count(), tile_bytes, [&](int64_t begin, int64_t end) {
       Ranker ranker(plan, args, layout);
-      tiling.ForEach(begin, end, [&](const Tile& rows) { ranker.RankSideBySide(rows); });
+      tiling.ForEach(begin, end, [&](const Tile& rows) { ranker.RankSideBySide(rows, context); });
     });
     return "simd.top_k_insertion";
   }

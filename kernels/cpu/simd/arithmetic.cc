@@ -124,6 +124,7 @@ void ScaleAs(const In* x, const Coefficients& coefficients, T* out, int64_t coun
       const Vec<T> scale = Splat(*scales);
       const Vec<T> shift = Splat(*shifts);
       for (; i + kLanes<T> <= count; i += kLanes<T>) {
+        Prefetch(out + i);
         hn::StoreU(Scaled<kKind>(d, x + i, scale, shift), d, out + i);
       }
     }

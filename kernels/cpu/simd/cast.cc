@@ -1,5 +1,5 @@
-// Bools, float16, bfloat16 and saturation take two steps, through a type that loses nothing that
-// matters. Every other pair has its own loop.
+// Bools, float16, bfloat16, rounding and saturation take two steps, through a type that loses
+// nothing that matters. Every other pair has its own loop.
 #include "kernels/cpu/simd/cast.h"
 
 #include <algorithm>
@@ -47,11 +47,26 @@ void Convert(const void* source, void* destination, int64_t count) {
 }
 
 template <typename From, typename To>
-void FloatToInteger(const void* source, void* destination, int64_t count, bool round_nearest) {
+void FloatToInteger(const void* source, void* destination, int64_t count) {
   constexpr auto kLow = static_cast<From>(std::numeric_limits<To>::min());
   constexpr auto kHigh = static_cast<From>(std::numeric_limits<To>::max());
-  Each<From, To>(source, destination, 0, count, [round_nearest](From x) HWY_ATTR {
-    x = round_nearest ? std::rint(x) : x;
+  int64_t i = 0;
+  if constexpr (sizeof(From) == 4 && (sizeof(To) < 4 || std::is_same_v<To, int32_t>)) {
+    const hn::Rebind<To, Tag<From>> d;
+    for (; i + kLanes<From> <= count; i += kLanes<From>) {
+      Prefetch(static_cast<const From*>(source) + i);
+      Vec<From> x = LoadWidened<From>(static_cast<const From*>(source) + i);
+      x = hn::Max(hn::IfThenZeroElse(hn::IsNaN(x), x), Splat(kLow));
+      auto* to = static_cast<To*>(destination) + i;
+      if constexpr (sizeof(To) == 4) {
+        const auto fits = hn::RebindMask(d, x < Splat(kHigh));
+        hn::StoreU(hn::IfThenElse(fits, hn::ConvertTo(d, x), Splat<To>(INT32_MAX)), d, to);
+      } else {
+        hn::StoreU(hn::DemoteTo(d, hn::ConvertTo(Tag<int32_t>(), hn::Min(x, Splat(kHigh)))), d, to);
+      }
+    }
+  }
+  Each<From, To>(source, destination, i, count, [](From x) HWY_ATTR {
     x = x == x ? x : 0;
     x = x > kLow ? x : kLow;
     if constexpr (sizeof(To) < 4) {
@@ -61,6 +76,12 @@ void FloatToInteger(const void* source, void* destination, int64_t count, bool r
       return x < kHigh ? below : std::numeric_limits<To>::max();
     }
   });
+}
+
+void RoundToWhole(DType type, const void* source, void* destination, int64_t count) {
+  const auto round = [](auto x) HWY_ATTR { return std::rint(x); };
+  if (type == DType::kFloat32) return Each<float, float>(source, destination, 0, count, round);
+  Each<double, double>(source, destination, 0, count, round);
 }
 
 void ToBool(DType from, const void* source, void* destination, int64_t count) {
@@ -92,6 +113,7 @@ void FromHalf(DType from, const Half* source, float* destination, int64_t count)
   int64_t i = 0;
   if constexpr (kHasFloat16) {
     for (; i + kLanes<float> <= count; i += kLanes<float>) {
+      Prefetch(source + i);
       hn::StoreU(LoadWidened<float>(source + i), Tag<float>(), destination + i);
     }
   }
@@ -109,6 +131,7 @@ void ToHalf(const float* source, DType to, Half* destination, int64_t count) {
   if constexpr (kHasFloat16) {
     const hn::Rebind<Half, Tag<float>> halves;
     for (; i + kLanes<float> <= count; i += kLanes<float>) {
+      Prefetch(destination + i);
       hn::StoreU(hn::DemoteTo(halves, hn::LoadU(Tag<float>(), source + i)), halves,
                  destination + i);
     }
@@ -131,11 +154,12 @@ void ToOddFloat(DType from, const void* source, void* destination, int64_t count
       const auto bits = __builtin_bit_cast(uint64_t, in[i]);
       const auto odd = static_cast<float>(
           __builtin_bit_cast(double, (bits | ((bits & kLost) + kLost)) & ~kLost));
-      subnormals |=
-          (odd != 0 ? 1 : 0) & (std::abs(odd) <= std::numeric_limits<float>::min() ? 1 : 0);
+      // Negative only for magnitudes from the least subnormal to the least normal.
+      const int32_t magnitude = __builtin_bit_cast(int32_t, odd) & INT32_MAX;
+      subnormals |= -magnitude & (magnitude - 0x800001);
       out[i] = odd;
     }
-    if (subnormals != 0) Each<double, float>(source, destination, 0, count, round);
+    if (subnormals < 0) Each<double, float>(source, destination, 0, count, round);
   } else if (from == DType::kInt64) {
     Each<int64_t, float>(source, destination, 0, count, round);
   } else {
@@ -143,15 +167,14 @@ void ToOddFloat(DType from, const void* source, void* destination, int64_t count
   }
 }
 
-void CastNumbers(DType from, const void* source, DType to, void* destination, int64_t count,
-                 bool round_nearest) {
+void CastNumbers(DType from, const void* source, DType to, void* destination, int64_t count) {
   WithNumber(from, [&](auto zero) HWY_ATTR {
     using From = decltype(zero);
     if (to == DType::kFloat32) return Convert<From, float>(source, destination, count);
     if (to == DType::kFloat64) return Convert<From, double>(source, destination, count);
     if constexpr (std::is_floating_point_v<From>) {
       WithInteger(to, [&](auto other) HWY_ATTR {
-        FloatToInteger<From, decltype(other)>(source, destination, count, round_nearest);
+        FloatToInteger<From, decltype(other)>(source, destination, count);
       });
     } else {
       WithWidth(ElementBytes(to), [&](auto other) HWY_ATTR {
@@ -166,6 +189,7 @@ constexpr bool IsHalf(DType type) { return IsFloat(type) && ElementBytes(type) =
 void CastOn(DType from, const void* source, DType to, void* destination, int64_t count,
             CastMode mode) {
   const bool clamps = mode.saturate && IsInteger(from) && IsInteger(to) && !HoldsExactly(to, from);
+  const bool rounds = mode.round_nearest && IsFloat(from) && !IsHalf(from) && IsInteger(to);
   if (from == to) {
     std::memmove(destination, source, count * ElementBytes(to));
     return;
@@ -181,8 +205,8 @@ void CastOn(DType from, const void* source, DType to, void* destination, int64_t
     return ToHalf(static_cast<const float*>(source), to, static_cast<hwy::float16_t*>(destination),
                   count);
   }
-  if (from != DType::kBool && !IsHalf(from) && !IsHalf(to) && !clamps) {
-    return CastNumbers(from, source, to, destination, count, mode.round_nearest);
+  if (from != DType::kBool && !IsHalf(from) && !IsHalf(to) && !clamps && !rounds) {
+    return CastNumbers(from, source, to, destination, count);
   }
 
   constexpr int64_t kStep = 512;
@@ -194,6 +218,9 @@ void CastOn(DType from, const void* source, DType to, void* destination, int64_t
     if (clamps) {
       via = from;
       Clamp(from, in, to, between, n);
+    } else if (rounds) {
+      via = from;
+      RoundToWhole(from, in, between, n);
     } else if (ElementBytes(from) == 8) {
       ToOddFloat(from, in, between, n);
     } else {
@@ -202,7 +229,7 @@ void CastOn(DType from, const void* source, DType to, void* destination, int64_t
       CastOn(from, in, via, between, n, {});
     }
     CastOn(via, between, to, static_cast<char*>(destination) + first * ElementBytes(to), n,
-           {.round_nearest = mode.round_nearest});
+           {.round_nearest = mode.round_nearest && !rounds});
   }
 }
 

@@ -28,17 +28,22 @@ void CombineAs(const Updates& given, char* bytes, int64_t row_stride) {
   auto* data = reinterpret_cast<T*>(bytes);
   const auto* values = reinterpret_cast<const T*>(updates.values);
   const int64_t last = updates.count - 1;
-  if (updates.length == 1) {
-    constexpr int64_t kAhead = 48;
-    for (int64_t i = 0; i <= last; ++i) {
-      __builtin_prefetch(data + updates.rows[std::min(i + kAhead, last)] * row_stride);
-      T& place = data[updates.rows[i] * row_stride];
+  if (updates.length == 1 && row_stride == 1) {
+    constexpr int64_t kAhead = 40;
+    const auto apply = [&](int64_t i) HWY_ATTR {
+      T& place = data[updates.rows[i]];
       place = Combined<kKind>(place, values[updates.picks[i] * updates.update_stride]);
+    };
+    int64_t i = 0;
+    for (; i + kAhead <= last; ++i) {
+      Prefetch(data + updates.rows[i + kAhead], 0);
+      apply(i);
     }
+    for (; i <= last; ++i) apply(i);
     return;
   }
 
-  constexpr int64_t kAhead = 8;
+  constexpr int64_t kAhead = 6;
   constexpr int64_t kLine = 64 / sizeof(T);
   const int64_t fetched = std::min(updates.length, 8 * kLine);
   for (int64_t i = 0; i <= last; ++i) {

@@ -4,7 +4,9 @@
 //   Term(x, column)      the vector of terms for the elements at x
 //   Combine(a, b)        for vectors of any length
 //   Join(a, b)           for states
-// A lane takes at most kMaxFoldRows terms, in four chains, before it is widened to a State.
+//
+// Four places are read at once, as far apart as the matrix allows. A core then has four of the
+// hardware's prefetchers working for it, and reads memory almost twice as fast as with one.
 #if defined(TENSORMILL_SIMD_FOLD_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef TENSORMILL_SIMD_FOLD_INL_H_
 #undef TENSORMILL_SIMD_FOLD_INL_H_
@@ -13,6 +15,7 @@
 #endif
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 
 #include "kernels/cpu/simd/fold.h"
@@ -21,8 +24,14 @@
 HWY_BEFORE_NAMESPACE();
 namespace tensormill::cpu::simd::HWY_NAMESPACE {
 
+// The most of a row that lanes take before they are widened to a State.
 template <typename Op>
-inline constexpr int64_t kSpan = kMaxFoldRows* kLanes<typename Op::Lane>;
+inline constexpr int64_t kSpan = kMaxFoldRows / 2 * kLanes<typename Op::Lane>;
+
+template <typename Op>
+using FourRows = std::array<const typename Op::In*, 4>;
+template <typename Op>
+using FourStates = std::array<typename Op::State, 4>;
 
 template <typename Op>
 HWY_INLINE const typename Op::In* RowOf(const Matrix& matrix, int64_t row) {
@@ -50,44 +59,100 @@ HWY_INLINE typename Op::State AcrossLanes([[maybe_unused]] D d, hn::Vec<D> v) {
   }
 }
 
-// Folds elements [begin, end) of a row, at most kSpan of them.
+// Folds elements [begin, end) of each row, at most kSpan of them. Row j counts as column j * lanes.
 template <typename Op>
-HWY_INLINE typename Op::State FoldSpan(const Op& op, const typename Op::In* x, int64_t begin,
-                                       int64_t end) {
+HWY_INLINE FourStates<Op> FoldSpans(const Op& op, const FourRows<Op>& x, int64_t begin,
+                                    int64_t end) {
   using Lane = typename Op::Lane;
   constexpr int64_t kN = kLanes<Lane>;
   const Tag<Lane> d;
   const Vec<Lane> identity = Splat<Lane>(Op::kIdentity);
-  Vec<Lane> a = identity, b = identity, c = identity, e = identity;
+  Vec<Lane> lanes[4] = {identity, identity, identity, identity};
   int64_t i = begin;
-  for (; i + 4 * kN <= end; i += 4 * kN) {
-    a = Op::Combine(a, op.Term(x + i, 0));
-    b = Op::Combine(b, op.Term(x + i + kN, 0));
-    c = Op::Combine(c, op.Term(x + i + 2 * kN, 0));
-    e = Op::Combine(e, op.Term(x + i + 3 * kN, 0));
+  for (; i + kN <= end; i += kN) {
+#pragma GCC unroll 4
+    for (int j = 0; j < 4; ++j) lanes[j] = Op::Combine(lanes[j], op.Term(x[j] + i, j * kN));
   }
-  a = Op::Combine(Op::Combine(a, b), Op::Combine(c, e));
-  for (; i < end; i += kN) {
+  if (i < end) {
     // The last vector ends with the row, unless the row is shorter than a vector.
-    const int64_t at = std::max<int64_t>(std::min(i, end - kN), 0);
-    const auto fresh = hn::AndNot(hn::FirstN(d, i - at), hn::FirstN(d, std::min(end - at, kN)));
-    a = Op::Combine(a, hn::IfThenElse(fresh, op.Term(x + at, 0), identity));
+    const int64_t at = std::max<int64_t>(end - kN, 0);
+    const auto fresh = hn::AndNot(hn::FirstN(d, i - at), hn::FirstN(d, end - at));
+#pragma GCC unroll 4
+    for (int j = 0; j < 4; ++j) {
+      lanes[j] = Op::Combine(lanes[j], hn::IfThenElse(fresh, op.Term(x[j] + at, j * kN), identity));
+    }
   }
-  return AcrossLanes<Op>(d, a);
+  return {AcrossLanes<Op>(d, lanes[0]), AcrossLanes<Op>(d, lanes[1]), AcrossLanes<Op>(d, lanes[2]),
+          AcrossLanes<Op>(d, lanes[3])};
+}
+
+// Elements [begin, end) of four rows, or of four pieces of one, that start `offsets` into it.
+struct Streams {
+  std::array<const char*, 4> data;
+  std::array<int64_t, 4> offsets;
+  int64_t begin;
+  int64_t end;
+};
+
+// Gives each row's state to `store(row, state)`. `fold(streams)` returns four states, and
+// `join(a, b)` joins two of one row, b being the later.
+template <typename FoldFour, typename Join, typename Store>
+HWY_INLINE void ForRows(const Matrix matrix, int64_t element_bytes, const FoldFour& fold,
+                        const Join& join, const Store& store) {
+  const int64_t quarter = matrix.rows / 4;
+  const int64_t apart = quarter * matrix.stride_bytes;
+  for (int64_t row = 0; row < quarter; ++row) {
+    const char* x = matrix.data + row * matrix.stride_bytes;
+    const auto states = fold({{x, x + apart, x + 2 * apart, x + 3 * apart}, {}, 0, matrix.length});
+#pragma GCC unroll 4
+    for (int j = 0; j < 4; ++j) store(row + j * quarter, states[j]);
+  }
+  const int64_t piece = matrix.length / (4 * kMaxVectorBytes) * kMaxVectorBytes;
+  const int64_t bytes = piece * element_bytes;
+  for (int64_t row = 4 * quarter; row < matrix.rows; ++row) {
+    const char* x = matrix.data + row * matrix.stride_bytes;
+    const auto rest = [&]() HWY_ATTR {
+      return fold({{x, x, x, x}, {}, 4 * piece, matrix.length})[0];
+    };
+    if (piece == 0) {
+      store(row, rest());
+      continue;
+    }
+    const auto states = fold(
+        {{x, x + bytes, x + 2 * bytes, x + 3 * bytes}, {0, piece, 2 * piece, 3 * piece}, 0, piece});
+    const auto state = join(join(states[0], states[1]), join(states[2], states[3]));
+    store(row, 4 * piece < matrix.length ? join(state, rest()) : state);
+  }
 }
 
 template <typename Op>
-void FoldRows(const Fold& fold, const Matrix& given, int64_t, States states) {
-  const Op op(fold);
-  const Matrix matrix = given;
-  for (int64_t row = 0; row < matrix.rows; ++row) {
-    typename Op::State total = Op::kIdentity;
-    for (int64_t i = 0; i < matrix.length; i += kSpan<Op>) {
-      const int64_t end = std::min(i + kSpan<Op>, matrix.length);
-      total = Op::Join(total, FoldSpan(op, RowOf<Op>(matrix, row), i, end));
-    }
-    states.As<typename Op::State>()[row] = total;
+HWY_INLINE FourRows<Op> RowsOf(const Streams& streams) {
+  const auto row = [&](int j) HWY_ATTR {
+    return reinterpret_cast<const typename Op::In*>(streams.data[j]);
+  };
+  return {row(0), row(1), row(2), row(3)};
+}
+
+template <typename Op>
+HWY_NOINLINE FourStates<Op> FoldStreams(const Op& op, const Streams& streams) {
+  FourStates<Op> totals;
+  totals.fill(Op::kIdentity);
+  for (int64_t i = streams.begin; i < streams.end; i += kSpan<Op>) {
+    const auto spans = FoldSpans(op, RowsOf<Op>(streams), i, std::min(i + kSpan<Op>, streams.end));
+#pragma GCC unroll 4
+    for (int j = 0; j < 4; ++j) totals[j] = Op::Join(totals[j], spans[j]);
   }
+  return totals;
+}
+
+template <typename Op>
+void FoldRows(const Fold& fold, const Matrix& matrix, int64_t, States states) {
+  const Op op(fold);
+  auto* totals = states.As<typename Op::State>();
+  ForRows(
+      matrix, sizeof(typename Op::In),
+      [&](const Streams& streams) HWY_ATTR { return FoldStreams(op, streams); }, Op::Join,
+      [totals](int64_t row, auto total) HWY_ATTR { totals[row] = total; });
 }
 
 // A lane for each column. The last vector of a row overlaps the one before it, and has lanes of its
@@ -120,18 +185,21 @@ HWY_INLINE const typename Op::Lane* FoldColumnsInto(const Op& op, const Matrix m
                                                     ColumnLanes<typename Op::Lane>& lanes) {
   constexpr int64_t kN = kLanes<typename Op::Lane>;
   const int64_t last = lanes.ColumnOf(matrix.length);
-  int64_t row = 0;
-  for (; row + 4 <= matrix.rows; row += 4) {
-    const auto *a = RowOf<Op>(matrix, row), *b = RowOf<Op>(matrix, row + 1);
-    const auto *c = RowOf<Op>(matrix, row + 2), *e = RowOf<Op>(matrix, row + 3);
+  const int64_t quarter = matrix.rows / 4;
+
+  for (int64_t row = 0; row < quarter; ++row) {
+    const auto *a = RowOf<Op>(matrix, row), *b = RowOf<Op>(matrix, row + quarter);
+    const auto *c = RowOf<Op>(matrix, row + 2 * quarter), *e = RowOf<Op>(matrix, row + 3 * quarter);
     for (int64_t slot = 0; slot < matrix.length; slot += kN) {
       const int64_t at = std::min(slot, last);
+#pragma GCC unroll 4
+      for (const auto* x : {a, b, c, e}) Prefetch(x + at, matrix.stride_bytes);
       const auto four = Op::Combine(Op::Combine(op.Term(a + at, at), op.Term(b + at, at)),
                                     Op::Combine(op.Term(c + at, at), op.Term(e + at, at)));
       lanes.Set(slot, Op::Combine(lanes.Get(slot), four));
     }
   }
-  for (; row < matrix.rows; ++row) {
+  for (int64_t row = 4 * quarter; row < matrix.rows; ++row) {
     for (int64_t slot = 0; slot < matrix.length; slot += kN) {
       const int64_t at = std::min(slot, last);
       lanes.Set(slot, Op::Combine(lanes.Get(slot), op.Term(RowOf<Op>(matrix, row) + at, at)));

@@ -20,8 +20,10 @@ void MakeKeysWith(const Fold& fold, const void* elements, void* keys, int64_t co
   const auto* in = static_cast<const Key*>(elements);
   auto* out = static_cast<Key*>(keys);
   int64_t i = 0;
-  for (; i + kLanes<Key> <= count; i += kLanes<Key>)
+  for (; i + kLanes<Key> <= count; i += kLanes<Key>) {
+    Prefetch(in + i);
     hn::StoreU(op.Term(in + i, 0), Tag<Key>(), out + i);
+  }
   if (i >= count) return;
   HWY_ALIGN Key rest[kLanes<Key>] = {};
   std::memcpy(rest, in + i, (count - i) * sizeof(Key));

@@ -27,6 +27,15 @@ using Vec = hn::Vec<Tag<T>>;
 template <typename T>
 inline constexpr int64_t kLanes = hn::MaxLanes(Tag<T>());
 
+inline constexpr int64_t kLineBytes = 64;
+inline constexpr int64_t kPrefetchBytes = 1024;
+
+// For a loop that walks one array: the hardware alone does not look far enough ahead to keep memory
+// busy. It never faults, so it may point anywhere.
+HWY_INLINE void Prefetch(const void* at, int64_t ahead_bytes = kPrefetchBytes) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(at) + ahead_bytes));
+}
+
 template <typename T>
 HWY_INLINE Vec<T> Splat(T value) {
   return hn::Set(Tag<T>(), value);
@@ -41,6 +50,14 @@ HWY_INLINE Vec<Wide> LoadWidened(const Narrow* from) {
   } else {
     return hn::PromoteTo(Tag<Wide>(), narrow);
   }
+}
+
+// Lane 0 is bit 0.
+template <typename D>
+HWY_INLINE uint64_t MaskBits(D d, hn::Mask<D> mask) {
+  uint64_t bits = 0;
+  hn::StoreMaskBits(d, mask, reinterpret_cast<uint8_t*>(&bits));
+  return bits;
 }
 
 // Highway's emulation of float16 on other targets mistakes infinities and NaN for numbers.

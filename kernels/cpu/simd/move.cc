@@ -16,7 +16,6 @@ HWY_BEFORE_NAMESPACE();
 namespace tensormill::cpu::simd::HWY_NAMESPACE {
 namespace {
 
-constexpr int64_t kLineBytes = 64;
 constexpr int64_t kVectorBytes = kLanes<uint8_t>;
 
 HWY_INLINE Vec<uint8_t> LoadBytes(const char* from) {
@@ -49,6 +48,8 @@ struct Long {
         hn::StoreU(LoadBytes(from + i), Tag<uint8_t>(), reinterpret_cast<uint8_t*>(to + i));
       }
     };
+    // From some length on, the C library replaces lines without reading them.
+    if (bytes >= 4096) return static_cast<void>(std::memcpy(to, from, bytes));
     for (int64_t at = 0; at < bytes - kLineBytes; at += kLineBytes) move(at);
     move(bytes - kLineBytes);
   }
@@ -111,10 +112,10 @@ void GatherEach(Copier copy, const char* origin, Places places, int64_t run_byte
   if constexpr (std::is_same_v<Copier, Long>) {
     // Shorter runs need no help: enough of them are in flight anyway.
     constexpr int64_t kAhead = 8;
-    const int64_t fetched = std::min<int64_t>(run_bytes, 8 * kLineBytes);
+    const int64_t fetched = std::min<int64_t>(run_bytes + kLineBytes / 2, 8 * kLineBytes);
     for (; i + kAhead < places.count; ++i) {
       const char* next = place(i + kAhead);
-      for (int64_t at = 0; at < fetched; at += kLineBytes) hwy::Prefetch(next + at);
+      for (int64_t at = 0; at < fetched; at += kLineBytes) Prefetch(next, at);
       copy(place(i), to + i * pitch_bytes);
     }
   }

@@ -1,6 +1,7 @@
 // Folds that find where the largest key is. A row is only searched for its largest key, block by
 // block, and then the best block is read again. Columns carry their row numbers along.
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "kernels/cpu/simd/fold.h"
@@ -37,45 +38,77 @@ struct Matching : Keys {
 };
 
 // The first or last position in [begin, end) that has `key`; `begin` if the input has changed.
+// It may look a little before `begin`, where a tie would have won anyway.
 template <typename Op, typename Key>
 HWY_INLINE int64_t Find(const Op& op, const Key* x, int64_t begin, int64_t end, Key key,
                         bool last) {
   constexpr int64_t kN = kLanes<Key>;
   const Tag<Key> d;
-  const auto in_row = hn::FirstN(d, std::min(end, kN));
   const int64_t final_start = std::max<int64_t>(end - kN, 0);
-  for (int64_t done = 0; done < end - begin; done += kN) {
-    const int64_t at =
-        last ? std::max<int64_t>(final_start - done, 0) : std::min(begin + done, final_start);
-    const auto found = hn::And(op.Term(x + at, 0) == Splat(key), in_row);
-    if (hn::AllFalse(d, found)) continue;
-    uint64_t bits = 0;
-    hn::StoreMaskBits(d, found, reinterpret_cast<uint8_t*>(&bits));
-    return at + (last ? 63 - __builtin_clzll(bits) : __builtin_ctzll(bits));
+  // One branch for 64 elements, since where the search ends cannot be predicted.
+  for (int64_t done = 0; done < end - begin; done += 64) {
+    const int64_t first =
+        std::max<int64_t>(last ? end - 64 - done : std::min(begin + done, end - 64), 0);
+    const int64_t count = std::min<int64_t>(end, 64);
+    uint64_t found = 0;
+    for (int64_t i = first; i < first + count; i += kN) {
+      const int64_t at = std::min(i, final_start);
+      found |= MaskBits(d, op.Term(x + at, 0) == Splat(key)) << (at - first);
+    }
+    found &= ~uint64_t{0} >> (64 - count);
+    if (found != 0) return first + (last ? 63 - __builtin_clzll(found) : __builtin_ctzll(found));
   }
   return begin;
 }
 
-template <typename Op>
-void SearchRows(const Fold& fold, const Matrix& given, int64_t position, States states) {
-  using Key = typename Op::Lane;
+template <typename Key>
+struct Found {
+  Key key;
+  int64_t position;
+};
+
+template <typename Op, typename Key = typename Op::Lane>
+HWY_NOINLINE std::array<Found<Key>, 4> SearchStreams(const Op& op, const Streams& streams,
+                                                     bool last) {
   constexpr int64_t kBlock = 32 * kLanes<Key>;
-  const Op op(fold);
-  const Matrix matrix = given;
-  const bool last = fold.last_tie;
-  for (int64_t row = 0; row < matrix.rows; ++row) {
-    const Key* x = RowOf<Op>(matrix, row);
-    Key best = Op::kIdentity;
-    int64_t best_block = 0;
-    for (int64_t i = 0; i < matrix.length && (last || best != Op::kTop); i += kBlock) {
-      const Key key = FoldSpan(op, x, i, std::min(i + kBlock, matrix.length));
-      best_block = key > best || (last && key == best) ? i : best_block;
-      best = std::max(best, key);
+  const FourRows<Op> x = RowsOf<Op>(streams);
+  std::array<Found<Key>, 4> best;
+  best.fill({Op::kIdentity, streams.begin});
+  for (int64_t i = streams.begin; i < streams.end; i += kBlock) {
+    const auto keys = FoldSpans(op, x, i, std::min(i + kBlock, streams.end));
+    bool settled = !last;
+#pragma GCC unroll 4
+    for (int j = 0; j < 4; ++j) {
+      const int64_t wins =
+          -static_cast<int64_t>((keys[j] > best[j].key) | (last & (keys[j] == best[j].key)));
+      best[j] = {std::max(best[j].key, keys[j]), (i & wins) | (best[j].position & ~wins)};
+      settled &= best[j].key == Op::kTop;
     }
-    const int64_t end = std::min(best_block + kBlock, matrix.length);
-    states.As<Key>()[row] = best;
-    states.As<int64_t>(1)[row] = position + Find(op, x, best_block, end, best, last);
+    if (settled) break;
   }
+  for (int j = 0; j < 4; ++j) {
+    const int64_t block = best[j].position;
+    best[j].position =
+        streams.offsets[j] +
+        Find(op, x[j], block, std::min(block + kBlock, streams.end), best[j].key, last);
+  }
+  return best;
+}
+
+template <typename Op>
+void SearchRows(const Fold& fold, const Matrix& matrix, int64_t position, States states) {
+  using Key = typename Op::Lane;
+  const Op op(fold);
+  const bool last = fold.last_tie;
+  ForRows(
+      matrix, sizeof(Key),
+      [&](const Streams& streams) HWY_ATTR { return SearchStreams(op, streams, last); },
+      [last](Found<Key> a, Found<Key> b)
+          HWY_ATTR { return b.key > a.key || (last && b.key == a.key) ? b : a; },
+      [&](int64_t row, Found<Key> found) HWY_ATTR {
+        states.As<Key>()[row] = found.key;
+        states.As<int64_t>(1)[row] = position + found.position;
+      });
 }
 
 template <typename Key>
@@ -103,6 +136,7 @@ void SearchColumns(const Fold& fold, const Matrix& given, int64_t position, Stat
   ColumnLanes<Key> keys(matrix.length, Op::kIdentity);
   ColumnLanes<Key> rows(matrix.length, 0);
   const int64_t last = keys.ColumnOf(matrix.length);
+
   for (int64_t row = 0; row < matrix.rows; row += 4) {
     // Seeing the last row again changes nothing.
     const Key* x[4];
@@ -118,6 +152,7 @@ void SearchColumns(const Fold& fold, const Matrix& given, int64_t position, Stat
       Vec<Key> where = rows.Get(slot);
 #pragma GCC unroll 4
       for (int i = 0; i < 4; ++i) {
+        Prefetch(x[i] + at, 4 * matrix.stride_bytes);
         const Vec<Key> key = op.Term(x[i] + at, 0);
         where = hn::IfThenElse(key > best, numbers[i], where);
         best = hn::Max(best, key);

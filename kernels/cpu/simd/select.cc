@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstring>
 #include <functional>
+#include <limits>
 
 #include "hwy/contrib/sort/vqsort.h"
 #include "kernels/core/wide_integer.h"
@@ -18,35 +19,37 @@ HWY_BEFORE_NAMESPACE();
 namespace tensormill::cpu::simd::HWY_NAMESPACE {
 namespace {
 
-void RankColumnsOn(const int32_t* keys, int64_t length, int64_t width, int64_t k, bool last_tie,
-                   int32_t* positions) {
-  constexpr int64_t kN = kLanes<int32_t>;
+void RankColumnsOn(ColumnRanks& ranks, const int32_t* keys, int64_t count, int64_t first_position) {
   const Tag<int32_t> d;
-  // Backwards, since the last vector of each row spills onto the next row's first.
-  for (int64_t column = (width - 1) / kN * kN; column >= 0; column -= kN) {
-    Vec<int32_t> best[kMaxColumnRanks + 1];
-    Vec<int32_t> where[kMaxColumnRanks + 1];
-    for (int64_t step = 0; step < length; ++step) {
-      const int64_t row = last_tie ? length - 1 - step : step;
+  const int64_t k = ranks.k;
+  const int64_t width = ranks.width;
+  const int64_t pitch = ranks.pitch();
+  for (int64_t step = 0; step < count; ++step) {
+    const int64_t row = ranks.last_tie ? count - 1 - step : step;
+    const Vec<int32_t> position = Splat(static_cast<int32_t>(first_position + row));
+    const int64_t lowest = std::min(ranks.seen, k) * pitch;
+    // Until then, too many keys are among the best so far for a branch to pay.
+    const bool rarely_ranks = ranks.seen++ >= 2 * kLanes<int32_t> * k;
+    for (int64_t column = 0; column < width; column += kLanes<int32_t>) {
+      int32_t* best = ranks.best + column;
+      int32_t* where = ranks.where + column;
       const Vec<int32_t> key = hn::LoadU(d, keys + row * width + column);
-      const Vec<int32_t> number = Splat(static_cast<int32_t>(row));
+      if (rarely_ranks && hn::AllFalse(d, key > hn::Load(d, best + lowest - pitch))) continue;
       // The key rises from below the last rank, and what it passes moves down.
       Vec<int32_t> lower_key = key;
-      Vec<int32_t> lower_row = number;
-      for (int64_t rank = std::min(step, k); rank > 0; --rank) {
-        const Vec<int32_t> upper_key = best[rank - 1];
-        const Vec<int32_t> upper_row = where[rank - 1];
+      Vec<int32_t> lower_position = position;
+      for (int64_t at = lowest; at > 0; at -= pitch) {
+        const Vec<int32_t> upper_key = hn::Load(d, best + at - pitch);
+        const Vec<int32_t> upper_position = hn::Load(d, where + at - pitch);
         const auto passes = key > upper_key;
-        best[rank] = hn::Min(upper_key, lower_key);
-        where[rank] = hn::IfThenElse(passes, upper_row, lower_row);
+        hn::Store(hn::Min(upper_key, lower_key), d, best + at);
+        hn::Store(hn::IfThenElse(passes, upper_position, lower_position), d, where + at);
         lower_key = hn::Max(upper_key, key);
-        lower_row = hn::IfThenElse(passes, number, upper_row);
+        lower_position = hn::IfThenElse(passes, position, upper_position);
       }
-      best[0] = lower_key;
-      where[0] = lower_row;
+      hn::Store(lower_key, d, best);
+      hn::Store(lower_position, d, where);
     }
-    for (int64_t rank = 0; rank < k; ++rank)
-      hn::StoreU(where[rank], d, positions + rank * width + column);
   }
 }
 
@@ -59,10 +62,7 @@ int64_t Mark(const Key* keys, int64_t count, Key floor, uint64_t* words) {
     uint64_t below = 0;
 #pragma GCC unroll 8
     for (int64_t i = 0; i < 64; i += kLanes<Key>) {
-      uint64_t bits = 0;
-      hn::StoreMaskBits(d, hn::LoadU(d, keys + first + i) < Splat(floor),
-                        reinterpret_cast<uint8_t*>(&bits));
-      below |= bits << i;
+      below |= MaskBits(d, hn::LoadU(d, keys + first + i) < Splat(floor)) << i;
     }
     if (count - first < 64) below |= ~uint64_t{0} << (count - first);
     marked += __builtin_popcountll(*words++ = ~below);
@@ -81,6 +81,37 @@ void GroupPeaks(const Key* keys, int64_t count, int64_t groups, Key* peaks) {
     }
     hn::StoreU(peak, d, peaks + group);
   }
+}
+
+// Counts, for each value, those that are larger. With few values that beats any sort that branches.
+template <typename T>
+void SortFew(T* values, int64_t count) {
+  const Tag<T> d;
+  HWY_ALIGN T given[kFewToSort];
+  HWY_ALIGN T ranks[kFewToSort];
+  std::copy_n(values, count, given);
+  for (int64_t first = 0; first < count; first += 2 * kLanes<T>) {
+    const Vec<T> low = hn::Load(d, given + first);
+    const Vec<T> high = hn::Load(d, given + first + kLanes<T>);
+    Vec<T> low_ranks = hn::Zero(d);
+    Vec<T> high_ranks = hn::Zero(d);
+    for (int64_t i = 0; i < count; ++i) {
+      low_ranks -= hn::VecFromMask(d, Splat(given[i]) > low);
+      high_ranks -= hn::VecFromMask(d, Splat(given[i]) > high);
+    }
+    hn::Store(low_ranks, d, ranks + first);
+    hn::Store(high_ranks, d, ranks + first + kLanes<T>);
+  }
+  // Equal values share a rank, and leave the next ones to be filled in.
+  std::fill_n(values, count, std::numeric_limits<T>::max());
+  for (int64_t i = 0; i < count; ++i) values[ranks[i]] = given[i];
+  T least = values[0];
+  for (int64_t i = 1; i < count; ++i) values[i] = least = std::min(least, values[i]);
+}
+
+void SortFewOn(bool wide, void* values, int64_t count) {
+  if (wide) return SortFew(static_cast<int64_t*>(values), count);
+  SortFew(static_cast<int32_t*>(values), count);
 }
 
 int64_t MarkOn(bool wide, const void* keys, int64_t count, int64_t floor, uint64_t* words) {
@@ -106,11 +137,13 @@ namespace tensormill::cpu::simd {
 namespace {
 
 HWY_EXPORT(RankColumnsOn);
+HWY_EXPORT(SortFewOn);
 HWY_EXPORT(MarkOn);
 HWY_EXPORT(GroupPeaksOn);
 
 template <typename T>
 void SortDescending(T* values, int64_t count) {
+  if (count <= kFewToSort) return HWY_DYNAMIC_DISPATCH(SortFewOn)(sizeof(T) == 8, values, count);
   thread_local const hwy::Sorter sorter;
   sorter(values, count, hwy::SortDescending());
 }
@@ -122,9 +155,8 @@ void SortDescending(Int128* values, int64_t count) {
 
 }  // namespace
 
-void RankColumns(const int32_t* keys, int64_t length, int64_t width, int64_t k, bool last_tie,
-                 int32_t* positions) {
-  HWY_DYNAMIC_DISPATCH(RankColumnsOn)(keys, length, width, k, last_tie, positions);
+void ColumnRanks::Offer(const int32_t* keys, int64_t count, int64_t first_position) {
+  HWY_DYNAMIC_DISPATCH(RankColumnsOn)(*this, keys, count, first_position);
 }
 
 int64_t Selector::StorageBytes(bool wide, int64_t k, int64_t length) {

@@ -6,11 +6,30 @@
 namespace tensormill::cpu::simd {
 
 inline constexpr int64_t kMaxColumnRanks = 32;
+// For more, Highway's sort is faster, although its older versions start with a system call.
+inline constexpr int64_t kFewToSort = 128;
 
-// For each column of a dense (length, width) matrix, into a dense (k, width) one. Both need a
-// vector's room after their end.
-void RankColumns(const int32_t* keys, int64_t length, int64_t width, int64_t k, bool last_tie,
-                 int32_t* positions);
+// Ranks many rows at once, as the columns of a matrix that arrives a few rows at a time.
+struct ColumnRanks {
+  // (k + 1) * pitch() may be this much.
+  static constexpr int64_t kCapacity = 4096;
+
+  ColumnRanks(int64_t width, int64_t k, bool last_tie) : width(width), k(k), last_tie(last_tie) {}
+
+  // `keys` is dense (count, width), with a vector's room after its end. Blocks that win ties come
+  // first.
+  void Offer(const int32_t* keys, int64_t count, int64_t first_position);
+  // One for each column. Rank 0 is the best.
+  const int32_t* Positions(int64_t rank) const { return where + rank * pitch(); }
+  int64_t pitch() const { return (width + 15) / 16 * 16; }
+
+  int64_t width;
+  int64_t k;
+  bool last_tie;
+  int64_t seen = 0;
+  alignas(64) int32_t best[kCapacity];
+  alignas(64) int32_t where[kCapacity];
+};
 
 // For one row. A candidate is one integer, made of a key and a position, so that no two are equal.
 class Selector {

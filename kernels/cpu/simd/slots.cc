@@ -1,5 +1,7 @@
 #include "kernels/cpu/simd/slots.h"
 
+#include <array>
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/simd/slots.cc"
 #include "hwy/foreach_target.h"
@@ -49,6 +51,18 @@ bool MakeSlotsOn(const LocatePlan& plan, const Tuples& tuples, void* slots) {
                 : MakeSlotsAs<int64_t, uint64_t>(plan, tuples, slots);
 }
 
+// For each mask of eight lanes, the lanes that are set. Highway 1.0.3's CompressStore rebuilds such
+// a table on the stack for every vector, except on AVX-512.
+[[maybe_unused]] constexpr auto kSetLanes = [] {
+  std::array<std::array<uint8_t, 8>, 256> table{};
+  for (int mask = 0; mask < 256; ++mask) {
+    for (int lane = 0, count = 0; lane < 8; ++lane) {
+      if ((mask >> lane & 1) != 0) table[mask][count++] = lane;
+    }
+  }
+  return table;
+}();
+
 int64_t PickSlotsOn(const void* slots, DType type, int64_t count, int64_t first, int64_t size,
                     uint32_t* rows, uint32_t* picks) {
   const auto* narrow = static_cast<const uint32_t*>(slots);
@@ -57,12 +71,21 @@ int64_t PickSlotsOn(const void* slots, DType type, int64_t count, int64_t first,
   if (type == DType::kUInt32) {
     const Tag<uint32_t> d;
     constexpr int64_t kN = kLanes<uint32_t>;
-    Vec<uint32_t> positions = hn::Iota(d, 0);
-    for (; i + kN <= count; i += kN, positions += Splat<uint32_t>(kN)) {
-      const Vec<uint32_t> row = hn::LoadU(d, narrow + i) - Splat<uint32_t>(first);
-      const auto mine = row < Splat<uint32_t>(size);
-      hn::CompressStore(row, mine, d, rows + picked);
-      picked += hn::CompressStore(positions, mine, d, picks + picked);
+    const Vec<uint32_t> low = Splat<uint32_t>(first);
+    const Vec<uint32_t> limit = Splat<uint32_t>(size);
+    for (; i + kN <= count; i += kN) {
+      Prefetch(narrow + i);
+      const Vec<uint32_t> row = hn::LoadU(d, narrow + i) - low;
+      const auto mine = row < limit;
+#if HWY_TARGET == HWY_AVX3
+      const Vec<uint32_t> lanes = hn::Compress(hn::Iota(d, 0), mine);
+#else
+
+      const Vec<uint32_t> lanes = LoadWidened<uint32_t>(kSetLanes[MaskBits(d, mine)].data());
+#endif
+      hn::StoreU(hn::TableLookupLanes(row, hn::IndicesFromVec(d, lanes)), d, rows + picked);
+      hn::StoreU(lanes + Splat<uint32_t>(i), d, picks + picked);
+      picked += hn::CountTrue(d, mine);
     }
   }
   for (; i < count; ++i) {

@@ -4,7 +4,9 @@
 #include <atomic>
 #include <cstdint>
 
+#include "absl/strings/str_cat.h"
 #include "hwy/cache_control.h"
+#include "hwy/highway.h"
 #include "hwy/targets.h"
 
 namespace tensormill::cpu::simd {
@@ -42,6 +44,8 @@ bool UseTarget(const std::string& name) {
   }
   return false;
 }
+
+std::string HighwayVersion() { return absl::StrCat(HWY_MAJOR, ".", HWY_MINOR, ".", HWY_PATCH); }
 
 void Pause() { hwy::Pause(); }
 

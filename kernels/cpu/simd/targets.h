@@ -13,6 +13,8 @@ std::string CurrentTarget();
 // Returns false if it is not one of Targets().
 bool UseTarget(const std::string& name);
 
+std::string HighwayVersion();
+
 // For the body of a spin loop.
 void Pause();
 

@@ -1,6 +1,7 @@
 // Folds that add or multiply. Lanes are as narrow as a block of terms allows, and blocks are
 // joined in doubles or 64-bit integers.
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <optional>
@@ -141,32 +142,48 @@ struct Exponential : Sum<T, T> {
   Vec<T> stand_in;
 };
 
-void JoinExponentials(double& peak, double& sum, double other_peak, double other_sum) {
-  if (other_peak > peak) {
-    std::swap(peak, other_peak);
-    std::swap(sum, other_sum);
+struct Exponentials {
+  double peak = -std::numeric_limits<double>::infinity();
+  double sum = 0;
+};
+
+Exponentials JoinExponentials(Exponentials a, Exponentials b) {
+  if (b.peak > a.peak) std::swap(a, b);
+  const bool alike = b.peak == a.peak || b.sum == 0;
+  return {a.peak, a.sum + b.sum * (alike ? 1 : std::exp(b.peak - a.peak))};
+}
+
+void StoreExponentials(States states, int64_t i, Exponentials state) {
+  states.As<double>(0)[i] = state.peak;
+  states.As<double>(1)[i] = state.sum;
+}
+
+template <typename T>
+HWY_NOINLINE std::array<Exponentials, 4> ExponentialStreams(const Fold& fold,
+                                                            const Streams& streams) {
+  const auto x = RowsOf<Peak<T>>(streams);
+  std::array<Exponentials, 4> totals;
+  HWY_ALIGN T lanes[4 * kLanes<T>];
+  for (int64_t i = streams.begin; i < streams.end; i += kSpan<Peak<T>>) {
+    const int64_t end = std::min(i + kSpan<Peak<T>>, streams.end);
+    auto peaks = FoldSpans(Peak<T>(fold), x, i, end);
+    for (int j = 0; j < 4; ++j) {
+      peaks[j] = std::max(peaks[j], totals[j].peak);
+      hn::Store(Splat<T>(peaks[j]), Tag<T>(), lanes + j * kLanes<T>);
+    }
+    const auto sums = FoldSpans(Exponential<T>(fold, lanes), x, i, end);
+    for (int j = 0; j < 4; ++j) totals[j] = JoinExponentials(totals[j], {peaks[j], sums[j]});
   }
-  sum += other_sum * (other_peak == peak ? 1 : std::exp(other_peak - peak));
+  return totals;
 }
 
 template <typename T>
 void ExponentialRows(const Fold& fold, const Matrix& matrix, int64_t, States states) {
-  HWY_ALIGN T peaks[kLanes<T>];
-  for (int64_t row = 0; row < matrix.rows; ++row) {
-    const T* x = RowOf<Peak<T>>(matrix, row);
-    for (int64_t i = 0; i < matrix.length; i += kSpan<Peak<T>>) {
-      const int64_t end = std::min(i + kSpan<Peak<T>>, matrix.length);
-      const double peak = FoldSpan(Peak<T>(fold), x, i, end);
-      hn::Store(Splat<T>(peak), Tag<T>(), peaks);
-      const double sum = FoldSpan(Exponential<T>(fold, peaks), x, i, end);
-      if (i > 0) {
-        JoinExponentials(states.As<double>(0)[row], states.As<double>(1)[row], peak, sum);
-      } else {
-        states.As<double>(0)[row] = peak;
-        states.As<double>(1)[row] = sum;
-      }
-    }
-  }
+  ForRows(
+      matrix, sizeof(T),
+      [&](const Streams& streams) HWY_ATTR { return ExponentialStreams<T>(fold, streams); },
+      JoinExponentials,
+      [&](int64_t row, Exponentials state) HWY_ATTR { StoreExponentials(states, row, state); });
 }
 
 template <typename T>
@@ -181,8 +198,9 @@ void ExponentialColumns(const Fold& fold, const Matrix& matrix, int64_t, States 
 
 void MergeExponentials(const Fold&, States states, States later, int64_t count) {
   for (int64_t i = 0; i < count; ++i) {
-    JoinExponentials(states.As<double>(0)[i], states.As<double>(1)[i], later.As<double>(0)[i],
-                     later.As<double>(1)[i]);
+    StoreExponentials(states, i,
+                      JoinExponentials({states.As<double>(0)[i], states.As<double>(1)[i]},
+                                       {later.As<double>(0)[i], later.As<double>(1)[i]}));
   }
 }
 
@@ -210,9 +228,10 @@ Fold FloatFoldAs(DType type, Total total, bool skip_nan) {
 
 Fold FloatFoldOn(Total total, DType input, bool precise, bool skip_nan) {
   if (precise) return FloatFoldAs<double>(DType::kFloat64, total, skip_nan);
-  if constexpr (kHasFloat16) {
-    if (input == DType::kFloat16 && total == Total::kSum && !skip_nan) {
-      return FoldOf<Sum<hwy::float16_t, float>>(input);
+  if (total == Total::kSum && !skip_nan) {
+    if (input == DType::kBFloat16) return FoldOf<Sum<hwy::bfloat16_t, float>>(input);
+    if constexpr (kHasFloat16) {
+      if (input == DType::kFloat16) return FoldOf<Sum<hwy::float16_t, float>>(input);
     }
   }
   return FloatFoldAs<float>(DType::kFloat32, total, skip_nan);

@@ -1,7 +1,7 @@
 // Transposes in registers, in squares of 16 bytes a side, two at a time where vectors are wider.
 // Squares overlap at the edges. Two to four dense channels are split or woven instead.
 #include <algorithm>
-#include <cstring>
+#include <cstdlib>
 
 #include "kernels/cpu/simd/move.h"
 
@@ -74,10 +74,20 @@ void BySquares(D d, const Block block) {
   using T = hn::TFromD<D>;
   constexpr int64_t kRows = hn::MaxLanes(D());
   const hn::Full128<T> d128;
-  for (int64_t next_column = 0; next_column < block.columns; next_column += kSide<T>) {
-    const int64_t column = std::min(next_column, block.columns - kSide<T>);
-    for (int64_t next_row = 0; next_row < block.rows; next_row += kRows) {
-      const int64_t row = std::min(next_row, block.rows - kRows);
+
+  const int64_t rows_ahead = std::max(kRows, kPrefetchBytes / std::abs(block.source_pitch));
+  for (int64_t next_row = 0; next_row < block.rows; next_row += kRows) {
+    const int64_t row = std::min(next_row, block.rows - kRows);
+    for (int64_t next_column = 0; next_column < block.columns; next_column += kSide<T>) {
+      const int64_t column = std::min(next_column, block.columns - kSide<T>);
+
+      // Four steps cross a line, and each asks for a quarter of the lines below.
+      const int64_t step = next_column / kSide<T>;
+      const char* line = block.source + row * block.source_pitch + step / 4 * kLineBytes;
+#pragma GCC unroll 8
+      for (int64_t i = 0; i < (kRows + 3) / 4; ++i) {
+        Prefetch(line, (rows_ahead + step % 4 * kRows / 4 + i) * block.source_pitch);
+      }
       const char* from = block.source + row * block.source_pitch + column * sizeof(T);
       hn::Vec<D> v[kSide<T>];
 #pragma GCC unroll 16
@@ -107,7 +117,9 @@ int64_t ByNarrowSquares(const Block block) {
     hn::Vec128<T> v[kSide<T>];
 #pragma GCC unroll 16
     for (int64_t i = 0; i < kSide<T>; ++i) {
-      v[i] = LoadAt(d, block.source + (row + i) * block.source_pitch);
+      const char* from = block.source + (row + i) * block.source_pitch;
+      if (i % 4 == 0) Prefetch(from);
+      v[i] = LoadAt(d, from);
     }
     TransposeSquares(d, v);
 #pragma GCC unroll 16
@@ -146,6 +158,9 @@ void Split(const Block block) {
   for (int64_t next = 0; next < block.rows; next += kLanes<T>) {
     const int64_t row = std::min(next, block.rows - kLanes<T>);
     const T* from = reinterpret_cast<const T*>(block.source) + row * kChannels;
+#pragma GCC unroll 4
+    for (size_t at = 0; at < kChannels * sizeof(Vec<T>); at += kLineBytes)
+      Prefetch(from + at / sizeof(T));
     Vec<T> v[kChannels];
     if constexpr (kChannels == 2) hn::LoadInterleaved2(d, from, v[0], v[1]);
     if constexpr (kChannels == 3) hn::LoadInterleaved3(d, from, v[0], v[1], v[2]);

@@ -1,0 +1,129 @@
+#include "kernels/cpu/onednn.h"
+
+#include <omp.h>
+
+#include <algorithm>
+#include <dnnl.hpp>
+#include <optional>
+#include <string_view>
+
+#include "absl/strings/str_cat.h"
+#include "kernels/cpu/tile_io.h"
+
+namespace tensormill::cpu {
+namespace {
+
+using enum ReorderPlan::Tensor;
+
+// Generating code for a new shape takes about as long as moving this much.
+constexpr int64_t kMinBytes = 512 << 10;
+constexpr int64_t kPieceBytes = 256 << 10;
+constexpr int64_t kSmallBlockElements = 255;
+constexpr int kCachedPrimitives = 128;
+
+const dnnl::engine& Engine() {
+  static const dnnl::engine engine = [] {
+    dnnl::set_primitive_cache_capacity(kCachedPrimitives);
+    return dnnl::engine(dnnl::engine::kind::cpu, 0);
+  }();
+  return engine;
+}
+
+// Otherwise each thread that calls oneDNN starts an OpenMP team of its own, which spins.
+void StayOnThisThread() { omp_set_num_threads(1); }
+
+// Whether the inner axes permute a small dense block of the source.
+bool HasSmallBlocks(const Loop<3>& loop, int64_t bytes) {
+  if (loop.InnerStride(kSource) == 1 && loop.InnerSize() * bytes >= 16) return false;
+  int64_t elements = 1;
+  int64_t span = 1;
+  for (int axis = loop.rank - 1; axis > 0; --axis) {
+    elements *= loop.sizes[axis];
+    span += (loop.sizes[axis] - 1) * loop.strides[kSource][axis];
+    if (elements > kSmallBlockElements) return false;
+    if (span == elements && axis < loop.rank - 1) return true;
+  }
+  return false;
+}
+
+bool IsBlockedLayout(const Loop<3>& loop, int64_t bytes) {
+  const int across = loop.rank - 2;
+  if (bytes != 4 || across < 0 || loop.strides[kSource][across] != 1) return false;
+  const int64_t block = std::min(loop.sizes[across], loop.InnerSize());
+  return (block == 8 || block == 16) && StoresFor(loop.Count() * bytes) == simd::Stores::kCached;
+}
+
+// The move of tiles of one shape.
+struct Piece {
+  // Fails unless oneDNN has an implementation whose name starts with `wanted`.
+  static std::optional<Piece> For(const ReorderPlan& plan, const Tile& tile,
+                                  std::string_view wanted) {
+    // Generated code moves floats as bits, so it serves every type of their size.
+    using Type = dnnl::memory::data_type;
+    const Type type = ElementBytes(plan.source_type) == 4 ? Type::f32 : Type::u8;
+    const auto describe = [&](Strides strides) {
+      return dnnl::memory::desc({tile.sizes, tile.sizes + tile.rank}, type,
+                                dnnl::memory::dims(strides, strides + tile.rank));
+    };
+    try {
+      const dnnl::memory::desc from = describe(plan.loop.strides[kSource]);
+      const dnnl::memory::desc to = describe(plan.loop.strides[kDestination]);
+      const dnnl::reorder::primitive_desc choice(Engine(), from, Engine(), to);
+      if (!std::string_view(choice.impl_info_str()).starts_with(wanted)) return std::nullopt;
+      return Piece{from, to, dnnl::reorder(choice)};
+    } catch (const dnnl::error&) {
+      return std::nullopt;  // strides that it refuses, or no leave to generate code
+    }
+  }
+
+  dnnl::memory::desc from;
+  dnnl::memory::desc to;
+  dnnl::reorder primitive;
+};
+
+}  // namespace
+
+bool MoveWithOneDnn(const ReorderPlan& plan, const KernelArgs& args, Context& context) {
+  const Loop<3>& loop = plan.loop;
+  const Strides from = loop.strides[kSource];
+  const int64_t bytes = ElementBytes(plan.source_type);
+  if ((bytes != 1 && bytes != 4) || loop.Count() * bytes < kMinBytes ||
+      loop.InnerStride(kDestination) != 1 || *std::min_element(from, from + loop.rank) <= 0) {
+    return false;
+  }
+  const bool small_blocks = HasSmallBlocks(loop, bytes);
+  if (!small_blocks && !IsBlockedLayout(loop, bytes)) return false;
+
+  // Only one axis is cut, so every tile has the shape of the first or of the last.
+  Tiling tiling(loop);
+  if (!small_blocks) tiling.GrowAlong(from, 16, kPieceBytes);
+  tiling.Grow(kPieceBytes / bytes);
+  const Tile first = tiling.At(0);
+  const std::string_view wanted = small_blocks ? "jit" : "jit:blk";
+  StayOnThisThread();
+  const std::optional<Piece> usual = Piece::For(plan, first, wanted);
+  const std::optional<Piece> last = Piece::For(plan, tiling.At(tiling.count() - 1), "jit");
+  if (!usual || !last) return false;
+
+  context.ParallelFor(tiling.count(), 2 * first.count * bytes, [&](int64_t begin, int64_t end) {
+    StayOnThisThread();
+    dnnl::stream stream(Engine());
+    tiling.ForEach(begin, end, [&](const Tile& tile) {
+      const Piece& piece = tile.SameShape(first) ? *usual : *last;
+      const char* in = static_cast<const char*>(args.in[0]) + tile.Offset(from) * bytes;
+      char* out = static_cast<char*>(args.out[0]) + tile.Offset(loop.strides[kDestination]) * bytes;
+      dnnl::memory source(piece.from, Engine(), const_cast<char*>(in));
+      dnnl::memory destination(piece.to, Engine(), out);
+      piece.primitive.execute(stream, source, destination);
+    });
+    stream.wait();
+  });
+  return true;
+}
+
+std::string OneDnnVersion() {
+  const dnnl::version_t* version = dnnl::version();
+  return absl::StrCat(version->major, ".", version->minor, ".", version->patch);
+}
+
+}  // namespace tensormill::cpu
