@@ -108,10 +108,20 @@ def test_a_timeout_ends_a_call_whether_the_server_is_busy_or_hangs(start_server)
         assert client.sum([1, 2]) == 3
 
 
-def test_cancelling_a_task_withdraws_its_request(narrow_server):
+def test_many_large_inline_calls_wait_their_turn(start_server):
+    server, x = start_server("--memory-limit", "128MiB"), np.ones(4 << 20, np.float32)
+    with (
+        tensormill.Client(server.address, shared_memory=False, timeout=120) as client,
+        ThreadPoolExecutor(24) as threads,
+    ):
+        assert list(threads.map(client.sum, [x] * 24)) == [x.size] * 24
+
+
+@pytest.mark.parametrize("make", [Fill, np.zeros], ids=["stream", "unary"])
+def test_cancelling_a_task_withdraws_its_request(narrow_server, make):
     async def main():
-        async with tensormill.AsyncClient(narrow_server.address) as client:
-            task = asyncio.create_task(client.sum(Fill(LARGE, np.float32)))
+        async with tensormill.AsyncClient(narrow_server.address, shared_memory=False) as client:
+            task = asyncio.create_task(client.sum(make(LARGE, np.float32)))
             await asyncio.to_thread(wait_for_queue, narrow_server, 1)
             task.cancel()
             await asyncio.to_thread(wait_for_queue, narrow_server, 0)

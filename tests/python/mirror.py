@@ -50,6 +50,7 @@ class Mirror:
         info.version = "mirror"
         methods = {
             "RunStream": grpc.stream_stream_rpc_method_handler(self._serve, *codec),
+            "Run": grpc.unary_unary_rpc_method_handler(self._serve_one, *codec),
             "GetServerInfo": grpc.unary_unary_rpc_method_handler(
                 lambda *_: info.SerializeToString()
             ),
@@ -67,6 +68,10 @@ class Mirror:
     def close(self):
         self.stop()
         shutil.rmtree(self.directory)
+
+    def _serve_one(self, request, context):
+        self.requests.append(request)
+        return self.hook(request, context) or self._answer(request)
 
     def _serve(self, requests, context):
         self.streams += 1

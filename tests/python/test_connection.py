@@ -19,6 +19,7 @@ from mirror import failure
 from tensormill import _client
 
 X = np.arange(6, dtype=np.int32)
+LARGE = np.arange(1 << 18)
 
 
 def test_calls_share_one_stream_also_past_a_failure(mirror):
@@ -33,10 +34,11 @@ def test_calls_share_one_stream_also_past_a_failure(mirror):
     assert mirror.streams == 1
 
 
-def test_large_messages_pass_both_ways(mirror):
+def test_a_large_message_is_a_unary_call(mirror):
     data = np.random.default_rng(0).integers(0, 256, 20 << 20, np.uint8)
     with tensormill.Client(mirror.tcp_address, shared_memory=False, timeout=60) as client:
         assert np.array_equal(client.reorder(data), data)
+    assert mirror.streams == 0
 
 
 @pytest.mark.parametrize("in_band", [True, False], ids=["reply", "trailers"])
@@ -109,14 +111,24 @@ def lose_first_request(mirror):
     mirror.hook = lambda _, context: context.cancel() if len(mirror.requests) == 1 else None
 
 
-def test_an_interrupted_read_is_sent_again(client, mirror):
+@pytest.mark.parametrize("x", [X, LARGE], ids=["stream", "unary"])
+def test_an_interrupted_read_is_sent_again(client, mirror, x):
+    mirror.shares_memory = False
     lose_first_request(mirror)
-    assert_array_equal(client.reorder(X), X)
+    assert_array_equal(client.reorder(x), x)
     assert len(mirror.requests) == 2
 
 
-@pytest.mark.parametrize("write", [lambda c: c.put_resident("x", X), lambda c: c.run("any", [X])])
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda c: c.put_resident("x", X),
+        lambda c: c.put_resident("x", LARGE),
+        lambda c: c.run("any", [X]),
+    ],
+)
 def test_an_interrupted_write_is_not_sent_again(client, mirror, write):
+    mirror.shares_memory = False
     lose_first_request(mirror)
     with pytest.raises(tensormill.UnavailableError, match="not sent again"):
         write(client)

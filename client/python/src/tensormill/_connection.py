@@ -28,6 +28,8 @@ _CHANNEL_OPTIONS = (
     ("grpc.enable_retries", 0),
 )
 _MAX_MESSAGE_BYTES = (1 << 31) - 1  # Protobuf's limit.
+# The server can make a unary call wait before its bytes come, but not a request on a stream.
+_MAX_STREAM_BYTES = 1 << 20
 _RECONNECT_SECONDS = 0.05
 _TRUST_SECONDS = 0.05
 _PING = _schema.encode(_schema.RunRequest, inputs=[{"dtype": "BOOL"}], plan_only=True)
@@ -54,7 +56,7 @@ def choose_address(given: str | None) -> str:
 class Patience:
     """When one call is given up: at its deadline, by `time.monotonic`, or when it is cancelled."""
 
-    __slots__ = ("cancelled", "deadline", "lock", "slack_seconds", "stream")
+    __slots__ = ("_call", "_lock", "cancelled", "deadline", "slack_seconds")
 
     def __init__(self, timeout: float) -> None:
         self.deadline = time.monotonic() + timeout
@@ -62,20 +64,30 @@ class Patience:
         # when it opens, so it is set this much later and serves the calls that start meanwhile.
         self.slack_seconds = max(timeout / 10, 0.1)
         self.cancelled = False
-        self.stream: Stream | None = None
-        self.lock = threading.Lock()  # Keeps `cancel` from a stream that has gone to another call.
+        self._call: Stream | grpc.Future[bytes] | None = None
+        self._lock = threading.Lock()  # Keeps `cancel` off a stream that another call now has.
 
     def seconds_left(self) -> float:
         if self.cancelled or (left := self.deadline - time.monotonic()) <= 0:
             raise DeadlineExceededError("the timeout passed before the request could be sent")
         return left
 
+    def watch(self, call: "Stream | grpc.Future[bytes]") -> None:
+        """Lets `cancel` reach `call`, until `release`."""
+        self._call = call
+        if self.cancelled:
+            call.cancel()
+
+    def release(self) -> None:
+        with self._lock:
+            self._call = None
+
     def cancel(self) -> None:
         """From any thread."""
-        with self.lock:
+        with self._lock:
             self.cancelled = True
-            if self.stream is not None:
-                self.stream.cancel()
+            if self._call is not None:
+                self._call.cancel()
 
 
 class Connection:
@@ -117,13 +129,19 @@ class Connection:
     def unary(self, method: str, request: bytes, patience: Patience) -> bytes:
         left = patience.seconds_left()
         self.busy = True
+        call: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(method)
+        pending = call.future(request, timeout=left if left < math.inf else None)
         try:
-            call: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(method)
-            reply = call(request, timeout=left if left < math.inf else None)
+            patience.watch(pending)
+            reply = pending.result()
+        except grpc.FutureCancelledError:
+            raise UnavailableError("the call was cancelled") from None
         except grpc.RpcError as error:
             failure = from_status(error.code().value[0], error.details() or "")
             self.busy = isinstance(failure, UnavailableError)
             raise failure from None
+        finally:
+            patience.release()
         self.busy = False
         return reply
 
@@ -147,17 +165,18 @@ class Connection:
             raise ResourceExhaustedError(
                 f"the request has {size} bytes, expected under 2 GiB: use shared memory"
             )
+        if size > _MAX_STREAM_BYTES:
+            return self.unary(_schema.SERVICE + "Run", b"".join(parts), patience)
+        patience.seconds_left()
         if self._stream is None:
             deadline = patience.deadline + patience.slack_seconds
             self._stream = Stream(self._channel, _schema.SERVICE + "RunStream", deadline)
-        patience.stream = self._stream
+        self.busy = True
         try:
-            self.busy = True
-            patience.seconds_left()
+            patience.watch(self._stream)
             reply = self._stream.exchange(b"".join(parts))
         finally:
-            with patience.lock:
-                patience.stream = None
+            patience.release()
         self.busy = patience.cancelled
         self._heard = time.monotonic()
         return reply

@@ -192,8 +192,8 @@ class Engine:
         while True:
             transfer = Transfer(program, planned, pool)
             transfer.parts.append(options)
-            message = _guarded(writes, connection.exchange, transfer.parts, patience)
             try:
+                message = _guarded(writes, connection.exchange, transfer.parts, patience)
                 return transfer.collect(message)
             except InvalidArgumentError:
                 if not (transfer.relies_on_plan and _is_volatile(program)):
