@@ -1,11 +1,18 @@
 #include "server/config.h"
 
 #include <algorithm>
+#include <cmath>
+#include <cstdlib>
 #include <string>
 
 #include "CLI/CLI.hpp"
 #include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
+#include "kernels/core/text.h"
 #include "server/host.h"
 #include "tensormill/version.h"
 
@@ -14,19 +21,43 @@ namespace {
 
 constexpr int64_t kMiB = 1 << 20;
 
-// --shm-read is also TENSORMILL_SHM_READ.
-void AddVariables(CLI::App& app) {
+// --shm-read is also TENSORMILL_SHM_READ. Newer versions of CLI11 would pass over a bad value.
+void ReadVariables(CLI::App& app) {
   for (CLI::Option* option : app.get_options()) {
     if (option == app.get_help_ptr() || option == app.get_version_ptr()) continue;
-    const std::string name = absl::AsciiStrToUpper(option->get_lnames().front());
-    option->envname("TENSORMILL_" + absl::StrReplaceAll(name, {{"-", "_"}}));
+    const std::string flag = absl::AsciiStrToUpper(option->get_lnames().front());
+    const std::string name = "TENSORMILL_" + absl::StrReplaceAll(flag, {{"-", "_"}});
+    const char* value = std::getenv(name.c_str());
+    if (!option->empty() || value == nullptr || *value == '\0') continue;
+    try {
+      option->add_result(std::string(absl::StripAsciiWhitespace(value)))->run_callback();
+    } catch (const CLI::ParseError& error) {
+      throw CLI::ValidationError(name, error.what());
+    }
   }
+}
+
+// Rewrites "1.5 GiB" as a number of bytes, or gives an error. As in Kubernetes, G and GB are
+// 1000^3.
+std::string ExpandSize(std::string& text) {
+  const size_t digits = std::min(text.find_first_not_of("0123456789."), text.size());
+  const std::string unit = absl::AsciiStrToLower(absl::StripAsciiWhitespace(text.substr(digits)));
+  absl::string_view prefix = absl::StripSuffix(unit, "b");
+  const double base = prefix.size() > 1 && absl::ConsumeSuffix(&prefix, "i") ? 1024 : 1000;
+  const size_t power = prefix.empty() ? 0 : absl::string_view(" kmgt").find(prefix[0]);
+  double number = 0;
+  if (prefix.size() > 1 || power == absl::string_view::npos ||
+      !absl::SimpleAtod(text.substr(0, digits), &number)) {
+    return absl::StrCat("is ", Quoted(text), ", expected a size such as 512MiB or 1.5GB");
+  }
+  text = absl::StrFormat("%.0f", number * std::pow(base, power));
+  return "";
 }
 
 CLI::Option* AddSize(CLI::App& app, const char* name, int64_t& bytes, const char* help,
                      int64_t least, int64_t most) {
   return app.add_option(name, bytes, help)
-      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
+      ->transform(CLI::Validator(ExpandSize, ""))
       ->check(CLI::Range(least, most).description(""))
       ->type_name("SIZE");
 }
@@ -44,13 +75,15 @@ std::variant<Config, int> ParseConfig(int argc, const char* const* argv) {
   Config config{.threads = AvailableCores()};
   Engine::Options& engine = config.engine;
   // The rest is for gRPC's buffers, the code, and the page cache of mapped segments.
-  engine.memory_limit_bytes = AvailableMemoryBytes() / 3 * 2;
+  engine.memory_limit_bytes = AvailableMemoryBytes() / 2;
   std::vector<std::string> read_globs;
   std::vector<std::string> write_globs;
 
   CLI::App app("Reduces, scatters and reorders tensors for gRPC clients.", "tensormill-server");
   app.set_version_flag("--version", std::string("tensormill-server ") + kVersion);
-  app.footer("A SIZE is like 512MiB or 2GB. A list takes commas, or its flag again.");
+  app.footer(
+      "A SIZE is like 512MiB or 2GB. A list takes commas, or its flag again.\n"
+      "Each flag is also a variable: --memory-limit is TENSORMILL_MEMORY_LIMIT.");
   AddList(app, "--listen", config.listen, "ADDR",
           "HOST:PORT or unix:PATH [127.0.0.1:50051 and tensormill.sock in the runtime directory]");
   app.add_option("--metrics", config.metrics, "Where /metrics is served, or off")
@@ -61,15 +94,14 @@ std::variant<Config, int> ParseConfig(int argc, const char* const* argv) {
   app.add_option("--threads", config.threads, "CPU threads for one request [the cores it may use]")
       ->check(CLI::Range(1, 1024));
   AddSize(app, "--memory-limit", engine.memory_limit_bytes,
-          "Host memory for tensors [two thirds of the container's or the machine's]", kMiB,
-          kMaxTensorBytes);
+          "Host memory for tensors [half the container's or the machine's]", kMiB, kMaxTensorBytes);
   const CLI::Option* resident_limit =
       AddSize(app, "--resident-limit", engine.resident_limit_bytes,
               "For all resident tensors [half the memory limit]", 0, kMaxTensorBytes);
   const CLI::Option* max_message = AddSize(
       app, "--max-message", config.max_message_bytes,
       "The largest request [1GiB, or half the memory limit if that is less]", 1024, 2047 * kMiB);
-  app.add_option("--max-queue", engine.max_queue, "Requests that may wait, to be read and to run")
+  app.add_option("--max-queue", engine.max_queue, "Requests that may wait in each queue")
       ->check(CLI::Range(1, 1 << 20))
       ->capture_default_str();
   AddList(app, "--shm-read", read_globs, "GLOB", "Segments that may be read, beside tensormill-*");
@@ -95,9 +127,9 @@ std::variant<Config, int> ParseConfig(int argc, const char* const* argv) {
   app.add_option("--log-level", config.log_level, "At debug, each failed request is logged")
       ->check(CLI::IsMember({"debug", "info", "warn", "error"}))
       ->capture_default_str();
-  AddVariables(app);
   try {
     app.parse(argc, argv);
+    ReadVariables(app);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }

@@ -83,7 +83,7 @@ void Tune(grpc::ServerBuilder& builder, const Config& config) {
   grpc::ResourceQuota quota;
   quota.Resize(std::max(config.engine.memory_limit_bytes / 2, config.max_message_bytes) +
                64 * kMiB);
-  quota.SetMaxThreads(256);
+  quota.SetMaxThreads(rpc::kMaxBlockingThreads);
   builder.SetResourceQuota(quota);
 }
 
@@ -96,7 +96,9 @@ class RunningServer final : public Server {
   void Stop() override {
     if (!running_.exchange(false) || grpc_ == nullptr) return;
     const auto grace = std::chrono::duration<double>(config_.grace_seconds);
-    transport_->Drain(Clock::now() + std::chrono::duration_cast<Clock::duration>(grace));
+    const auto deadline = Clock::now() + grace;
+    while (!transport_->Drain(std::chrono::milliseconds(100)) && Clock::now() < deadline)
+      Maintain();
     // gRPC would wait for idle clients to acknowledge, which they may never do.
     grpc_->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(100));
     engine_->WaitUntilIdle();
@@ -127,6 +129,7 @@ class RunningServer final : public Server {
   }
 
   void Maintain() override {
+    transport_->Tick();
     gate_->Tick(Clock::now());
     engine_->Maintain();
     const Devices& devices = engine_->devices();
@@ -146,6 +149,7 @@ class RunningServer final : public Server {
   void StartEngine(std::vector<std::unique_ptr<GpuDevice>> gpus) {
     Engine::Options options = config_.engine;
     options.borrowed_threads = borrowed_threads();
+    options.shared_memory.before_mapping = rpc::Pollers::HandOver;
     engine_.emplace(options, cpu::MakeBackend({.threads = config_.threads}), std::move(gpus));
     for (const std::unique_ptr<Device>& device : engine_->devices()) {
       spdlog::info("{}: {}; {} {}", device->name(), device->backend().description(),

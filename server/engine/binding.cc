@@ -70,10 +70,7 @@ class Binder {
       TM_RETURN_IF_ERROR(CheckResidentName(resident->name));
       source.resident = stores_.residents.Find(resident->name, Clock::now());
       if (source.resident) return BindResident(input, *source.resident, planned);
-      if (!resident->initial) {
-        return absl::NotFoundError(
-            absl::StrCat("resident tensor ", Quoted(resident->name), " does not exist"));
-      }
+      if (!resident->initial) return MissingResident(resident->name);
     }
     if (!input.type) return Invalid("dtype is missing, expected one such as FLOAT32");
     TM_RETURN_IF_ERROR(CheckType(*input.type));
@@ -142,14 +139,11 @@ class Binder {
   }
 
   absl::Status MeasureReply() {
-    constexpr int kMaxVarintBytes = 10;
     for (size_t i = 0; i < binding_.sinks.size(); ++i) {
       if (binding_.sinks[i].view || binding_.sinks[i].destination != nullptr) continue;
       const TensorType& type = binding_.program.outputs[i].type;
-      const int raw_bytes = ElementBytes(type.dtype);
-      const int value_bytes = IsFloat(type.dtype) ? std::max(raw_bytes, 4) : kMaxVarintBytes;
       binding_.reply_bytes +=
-          type.count() * (request_.replies_with_values ? value_bytes : raw_bytes);
+          request_.replies_with_values ? type.count() * MaxValueBytes(type.dtype) : type.bytes();
       if (binding_.reply_bytes > kMaxReplyBytes) {
         return absl::ResourceExhaustedError(absl::StrCat(
             "the reply could take ", binding_.reply_bytes, " bytes and a message holds ",
@@ -242,6 +236,10 @@ absl::Status AdaptToGpu(const Request& request, Binding& binding) {
     TM_ASSIGN_OR_RETURN(binding.program, Compile(binding.inputs, request.steps, binding.outputs));
   }
   return absl::OkStatus();
+}
+
+absl::Status MissingResident(const std::string& name) {
+  return absl::NotFoundError(absl::StrCat("resident tensor ", Quoted(name), " does not exist"));
 }
 
 absl::Status CheckVersion(const std::string& name, const std::optional<Resident>& resident,

@@ -51,6 +51,8 @@ absl::StatusOr<Binding> Bind(const Request& request, const Stores& stores);
 // A GPU cannot update host memory in place. Plans again if the program does.
 absl::Status AdaptToGpu(const Request& request, Binding& binding);
 
+absl::Status MissingResident(const std::string& name);
+
 // ABORTED unless the tensor has the `wanted` version, if there is one.
 absl::Status CheckVersion(const std::string& name, const std::optional<Resident>& resident,
                           std::optional<uint64_t> wanted);

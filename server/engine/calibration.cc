@@ -142,7 +142,7 @@ absl::Status MeasureKernels(Bench& bench, bool on_gpu, Memory memory, Rates& rat
     }
     TM_RETURN_IF_ERROR(bench.ForEachSize([&](int64_t bytes) -> absl::StatusOr<double> {
       TM_ASSIGN_OR_RETURN(const Bench::Timing timing, bench.Time(MakeProbe(kind, bytes), memory));
-      curve.Add(WorkBytes(timing.program.kernels.back()),
+      curve.Add(Effort(timing.program.kernels.back()),
                 on_gpu ? timing.compute_seconds : timing.total_seconds);
       return timing.total_seconds;
     }));

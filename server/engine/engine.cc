@@ -1,10 +1,10 @@
 #include "server/engine/engine.h"
 
+#include <algorithm>
 #include <future>
 #include <utility>
 
 #include "kernels/core/status_macros.h"
-#include "kernels/core/text.h"
 #include "server/engine/calibration.h"
 #include "server/engine/execution.h"
 #include "server/engine/placement.h"
@@ -33,8 +33,23 @@ void ClaimResidents(const Request& request, NameLocks::Claim& claim) {
   }
   for (const Output& output : request.outputs) {
     const auto* written = std::get_if<ResidentDestination>(&output.destination);
-    if (written != nullptr) claim.Add(written->name, true);
+    if (written != nullptr) claim.Add(written->name, !request.plan_only);
   }
+}
+
+// As large as the largest input, if anything goes to the reply.
+int64_t GuessReplyBytes(const Request& request, const ResidentStore& residents) {
+  const auto goes_elsewhere = [](const Output& output) { return output.destination.index() != 0; };
+  if (!request.outputs.empty() && std::ranges::all_of(request.outputs, goes_elsewhere)) return 0;
+  int64_t bytes = 0;
+  for (const Input& input : request.inputs) {
+    if (input.type && CheckType(*input.type).ok()) {
+      bytes = std::max(bytes, input.type->bytes());
+    } else if (const auto* resident = std::get_if<ResidentSource>(&input.source)) {
+      bytes = std::max(bytes, residents.BytesOf(resident->name));
+    }
+  }
+  return bytes;
 }
 
 }  // namespace
@@ -81,32 +96,44 @@ Engine::~Engine() { WaitUntilIdle(); }
 
 void Engine::Submit(Request request, Accepted accepted, Done done) {
   ++requests_;
-  absl::Status refusal = CheckCounts(request);
-  if (waiting_ >= options_.max_queue) {
-    refusal.Update(absl::ResourceExhaustedError(absl::StrCat(
-        "the server is overloaded: ", options_.max_queue, " requests are waiting to run")));
-  }
-  if (!refusal.ok()) return done({.status = std::move(refusal)});
+  if (absl::Status status = CheckCounts(request); !status.ok())
+    return done({.status = std::move(status)});
   {
     const std::lock_guard lock(mutex_);
     ++tasks_;
   }
   auto* task = new Task{.request = std::move(request), .done = std::move(done)};
   ClaimResidents(task->request, task->claim);
-  if (!task->claim.empty()) {
-    task->BeginWaiting(waiting_);
-    const auto resume = [this, task] {
-      resumed_.Submit({.run = [] {},
-                       .then =
-                           [this, task] {
-                             Start(
-                                 task, [](int64_t) {}, false);
-                           }},
-                      false);
-    };
-    if (!locks_.Acquire(task->claim, resume)) return accepted(0);
+  if (task->claim.empty()) return Start(task, accepted, true);
+
+  const int64_t reply_bytes = GuessReplyBytes(task->request, residents_);
+  task->BeginWaiting(waiting_);
+  switch (locks_.Acquire(task->claim,
+                         {.wake = [this, task] { Resume(task); },
+                          .abandoned = [task] { return !task->request.patience.Check().ok(); }})) {
+    case NameLocks::State::kHeld:
+      return Start(task, accepted, true);
+    case NameLocks::State::kWaiting:
+      return accepted(reply_bytes);
+    case NameLocks::State::kRefused:
+      task->claim = {};
+      task->EndWaiting(waiting_);
+      return Finish(task, Overloaded());
   }
-  Start(task, accepted, true);
+}
+
+absl::Status Engine::Overloaded() const {
+  return absl::ResourceExhaustedError(absl::StrCat("the server is overloaded: ", options_.max_queue,
+                                                   " requests are waiting to run"));
+}
+
+// Not on the waking thread, where a chain of requests would nest without bound.
+void Engine::Resume(Task* task) {
+  const auto start = [this, task] {
+    const auto accepted_already = [](int64_t /*reply_bytes*/) {};
+    Start(task, accepted_already, false);
+  };
+  resumed_.Submit({.run = [] {}, .then = start}, false);
 }
 
 void Engine::Start(Task* task, Accepted accepted, bool may_borrow) {
@@ -136,8 +163,10 @@ void Engine::Start(Task* task, Accepted accepted, bool may_borrow) {
 }
 
 void Engine::Enqueue(Task* task, bool may_borrow) {
-  task->BeginWaiting(waiting_);
   const double seconds = task->choice.predicted_seconds;
+  Lane& lane = task->choice.device->LaneFor(seconds);
+  if (std::cmp_greater_equal(lane.waiting(), options_.max_queue)) return Finish(task, Overloaded());
+  task->BeginWaiting(waiting_);
   Lane::Work work{
       .priority = task->request.priority,
       .patience = task->request.patience,
@@ -146,7 +175,7 @@ void Engine::Enqueue(Task* task, bool may_borrow) {
       .then = [this, task] { Conclude(task); },
   };
   const bool borrow = ++borrowed_ <= options_.borrowed_threads && may_borrow;
-  task->choice.device->LaneFor(seconds).Submit(std::move(work), borrow);
+  lane.Submit(std::move(work), borrow);
   --borrowed_;
 }
 
@@ -189,17 +218,22 @@ void Engine::Finish(Task* task, absl::Status status) {
   if (--tasks_ == 0) idle_.notify_all();
 }
 
-absl::Status Engine::DeleteResident(const std::string& name, std::optional<uint64_t> if_version) {
+absl::Status Engine::DeleteResident(const std::string& name, std::optional<uint64_t> if_version,
+                                    const Patience& patience) {
   NameLocks::Claim claim;
   claim.Add(name, true);
-  const auto granted = std::make_shared<std::promise<void>>();
-  if (!locks_.Acquire(claim, [granted] { granted->set_value(); })) granted->get_future().wait();
+  const auto woken = std::make_shared<std::promise<void>>();
+  const NameLocks::State state =
+      locks_.Acquire(claim, {.wake = [woken] { woken->set_value(); },
+                             .abandoned = [&] { return !patience.Check().ok(); }});
+  if (state == NameLocks::State::kRefused) return Overloaded();
+  if (state == NameLocks::State::kWaiting) woken->get_future().wait();
 
-  const std::optional<Resident> resident = residents_.Find(name, Clock::now());
-  absl::Status status =
-      resident
-          ? CheckVersion(name, resident, if_version)
-          : absl::NotFoundError(absl::StrCat("resident tensor ", Quoted(name), " does not exist"));
+  absl::Status status = [&] {
+    TM_RETURN_IF_ERROR(patience.Check());
+    const std::optional<Resident> resident = residents_.Find(name, Clock::now());
+    return resident ? CheckVersion(name, resident, if_version) : MissingResident(name);
+  }();
   if (status.ok()) residents_.Erase(name);
   locks_.Release(claim);
   return status;
@@ -207,6 +241,7 @@ absl::Status Engine::DeleteResident(const std::string& name, std::optional<uint6
 
 void Engine::Maintain() {
   for (const std::unique_ptr<Device>& device : devices_) device->DropAbandoned();
+  locks_.WakeAbandoned();
   const int64_t calls = ++maintenance_calls_;
   if (calls % 10 != 0) return;
   residents_.Expire(Clock::now());
@@ -220,7 +255,7 @@ void Engine::WaitUntilIdle() {
 }
 
 bool Engine::crowded() const {
-  const int64_t resident_bytes = residents_.bytes();
+  const int64_t resident_bytes = residents_.host_bytes();
   return waiting_ > 0 &&
          pool_.usage().used_bytes - resident_bytes > (pool_.limit_bytes() - resident_bytes) / 2;
 }
@@ -229,6 +264,10 @@ void Engine::CalibrateDevices(const std::stop_token& stop) {
   const Clock::time_point start = Clock::now();
   for (const std::unique_ptr<Device>& device : devices_) {
     absl::StatusOr<Rates> rates = Calibrate(device->backend(), device->gpu(), pool_, stop);
+    while (absl::IsResourceExhausted(rates.status()) && !stop.stop_requested()) {
+      std::this_thread::sleep_for(std::chrono::seconds(1));  // requests hold the memory just now
+      rates = Calibrate(device->backend(), device->gpu(), pool_, stop);
+    }
     if (stop.stop_requested()) return;
     if (rates.ok()) {
       device->SetRates(*std::move(rates));

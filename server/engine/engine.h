@@ -1,7 +1,8 @@
 // Takes requests from every door through their stages: order, bind, place, queue, run.
 //
-// Overload: a request is refused at once with RESOURCE_EXHAUSTED if `max_queue` others are waiting,
-// and when its turn comes if the pool has no room for it. Waiting requests hold only their inputs.
+// Overload: a request is refused at once with RESOURCE_EXHAUSTED if it would have to wait where
+// `max_queue` others do, and when its turn comes if the pool has no room for it. Waiting requests
+// hold only their inputs.
 #pragma once
 
 #include <atomic>
@@ -37,7 +38,7 @@ class Engine {
   };
 
   using Done = absl::AnyInvocable<void(Result)>;
-  // Gets the bytes that the reply's tensors will have, or 0 if that is not known yet.
+  // Gets the bytes that the reply's tensors will have, or a guess if it cannot be planned yet.
   using Accepted = absl::FunctionRef<void(int64_t)>;
 
   // If there is a GPU, starts measuring the devices in the background.
@@ -50,8 +51,9 @@ class Engine {
   // order by then, so the caller's next one may be submitted.
   void Submit(Request request, Accepted accepted, Done done);
 
-  // Blocks until earlier requests that use the tensor have ended.
-  absl::Status DeleteResident(const std::string& name, std::optional<uint64_t> if_version);
+  // Blocks until earlier requests that use the tensor have ended, or patience has.
+  absl::Status DeleteResident(const std::string& name, std::optional<uint64_t> if_version,
+                              const Patience& patience);
 
   // To be called about ten times a second: ends abandoned requests and frees what is not needed.
   void Maintain();
@@ -69,6 +71,8 @@ class Engine {
  private:
   struct Task;
 
+  absl::Status Overloaded() const;
+  void Resume(Task* task);
   void Start(Task* task, Accepted accepted, bool may_borrow);
   void Enqueue(Task* task, bool may_borrow);
   void Run(Task& task);
@@ -82,7 +86,7 @@ class Engine {
   SharedMemory shared_memory_;
   ResidentStore residents_;
   const Stores stores_{pool_, shared_memory_, residents_};
-  NameLocks locks_;
+  NameLocks locks_{static_cast<size_t>(options_.max_queue)};
 
   std::atomic<int64_t> requests_ = 0;
   std::atomic<int> waiting_ = 0;

@@ -44,6 +44,7 @@ class Execution {
   // Where an output is computed, unless that is its own segment.
   struct Home {
     Block block;
+    Block room;  // see Result::Output
     std::shared_ptr<ResidentMemory> resident;
   };
 
@@ -103,6 +104,10 @@ class Execution {
     } else {
       TM_ASSIGN_OR_RETURN(home.block, stores_.pool.Take(buffer.bytes));
       buffer.data = home.block.data();
+    }
+    if (request_.replies_with_values && !sink.view && sink.destination == nullptr) {
+      const TensorType& type = program_.outputs[index].type;
+      TM_ASSIGN_OR_RETURN(home.room, stores_.pool.Take(type.count() * MaxValueBytes(type.dtype)));
     }
     return absl::OkStatus();
   }
@@ -201,7 +206,8 @@ class Execution {
       if (sink.destination != nullptr)
         result.residents.push_back(Store(sink, output.type, homes_[i]));
       result.outputs.push_back({std::move(output.name), std::move(output.type),
-                                sink.view ? Block() : std::move(homes_[i].block)});
+                                sink.view ? Block() : std::move(homes_[i].block),
+                                std::move(homes_[i].room)});
     }
     for (const Binding::Source& source : binding_.sources) {
       if (!source.resident) continue;

@@ -43,13 +43,14 @@ void Gate::Tick(Clock::time_point now) {
   std::unique_lock lock(mutex_);
   move_overdue(reading_, options_.turn, slow_);
   move_overdue(slow_, options_.read_timeout, expelled);
-  AdmitNext(lock);
+  AdmitNext(lock, true);
   for (const Entry& entry : expelled) entry.entrant->Expel();
 }
 
-void Gate::AdmitNext(std::unique_lock<std::mutex>& lock) {
+void Gate::AdmitNext(std::unique_lock<std::mutex>& lock, bool at_least_one) {
   absl::InlinedVector<std::shared_ptr<Entrant>, 4> admitted;
-  while (!waiting_.empty() && reading_.size() < options_.readers && options_.has_room()) {
+  while (!waiting_.empty() && reading_.size() < options_.readers &&
+         ((at_least_one && admitted.empty()) || options_.has_room())) {
     reading_.splice(reading_.end(), waiting_, waiting_.begin());
     reading_.back().admitted = Clock::now();
     admitted.push_back(reading_.back().entrant);

@@ -23,7 +23,8 @@ class Gate {
     // A slower reader reads on, but no longer keeps the next one waiting.
     Clock::duration turn = std::chrono::milliseconds(250);
     Clock::duration read_timeout = std::chrono::seconds(30);
-    // While this is false, nobody is let in.
+    // While this is false, only one entrant is let in at each Tick, and a large message may then
+    // be refused. Letting none in would keep out the small ones too.
     std::function<bool()> has_room = [] { return true; };
   };
 
@@ -56,7 +57,7 @@ class Gate {
   };
 
   // Returns with `lock` released.
-  void AdmitNext(std::unique_lock<std::mutex>& lock);
+  void AdmitNext(std::unique_lock<std::mutex>& lock, bool at_least_one = false);
 
   const Options options_;
   mutable std::mutex mutex_;

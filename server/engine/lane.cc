@@ -73,6 +73,11 @@ void Lane::DropAbandoned() {
   for (const Work& work : dropped) work.then();
 }
 
+size_t Lane::waiting() const {
+  const std::lock_guard lock(mutex_);
+  return waiting_.size();
+}
+
 double Lane::backlog_seconds() const {
   const std::lock_guard lock(mutex_);
   return backlog_seconds_;

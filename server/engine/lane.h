@@ -38,6 +38,7 @@ class Lane {
   void DropAbandoned();
 
   int slots() const { return slots_; }
+  size_t waiting() const;
   // Predicted, of the work that waits or runs.
   double backlog_seconds() const;
 

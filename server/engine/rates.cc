@@ -52,6 +52,18 @@ double WorkBytes(const Kernel& kernel) {
          (kLineBytes + Count(plan.gather.inner) * plan.gather.element_bytes);
 }
 
+double Effort(const Kernel& kernel) {
+  double weight = 1;
+  if (kernel.kind == KernelKind::kTopK) {
+    constexpr double kFullSortWeight = 24;
+    const TopKPlan& plan = kernel.plan.top_k;
+    weight += kFullSortWeight * static_cast<double>(plan.k) / static_cast<double>(plan.length);
+  }
+  if (kernel.kind == KernelKind::kReduce && kernel.plan.reduce.kind == ReduceKind::kLogSumExp)
+    weight = 4;
+  return weight * WorkBytes(kernel);
+}
+
 void Curve::Add(double bytes, double seconds) {
   // More never takes less time, whatever the noise says.
   points_.emplace_back(bytes, std::max(seconds, points_.empty() ? 0 : points_.back().second));
@@ -71,7 +83,7 @@ double Curve::Seconds(double bytes) const {
 double Rates::ComputeSeconds(std::span<const Kernel> job) const {
   double seconds = job_seconds;
   for (const Kernel& kernel : job) {
-    seconds += kernels[static_cast<int>(kernel.kind)].Seconds(WorkBytes(kernel));
+    seconds += kernels[static_cast<int>(kernel.kind)].Seconds(Effort(kernel));
   }
   return seconds;
 }

@@ -13,6 +13,8 @@ namespace tensormill {
 
 // What a kernel reads and writes, counting broadcast elements each time they are used.
 double WorkBytes(const Kernel& kernel);
+// The same, weighted up for the forms that take longer per byte than the rest of their kind.
+double Effort(const Kernel& kernel);
 
 class Curve {
  public:

@@ -36,6 +36,12 @@ inline bool Fits(const TensorType& type, const TensorType& expected) {
   return type.dtype == expected.dtype && std::ranges::equal(type.shape, expected.shape, fits);
 }
 
+// What an element can take in a message's list of numbers.
+inline int MaxValueBytes(DType dtype) {
+  if (IsFloat(dtype)) return std::max(ElementBytes(dtype), 4);
+  return ((IsSigned(dtype) ? 64 : 8 * ElementBytes(dtype)) + 6) / 7;
+}
+
 // Dense elements. Shared, so that a named pipeline's constants are not copied.
 using InlineData = std::shared_ptr<const Block>;
 
@@ -118,6 +124,7 @@ struct Result {
     std::string name;
     TensorType type;
     Block data;  // of an output that goes to the reply
+    Block room;  // with `replies_with_values`: MaxValueBytes for each element
   };
 
   // With a failure, only the members from `device` on mean anything.

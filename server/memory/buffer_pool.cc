@@ -45,7 +45,8 @@ absl::StatusOr<Block> BufferPool::Take(int64_t bytes) {
   IdleBlocks evicted;
   {
     const std::lock_guard lock(mutex_);
-    if (capacity > limit_bytes_ - usage_.used_bytes) {
+    const int64_t kept_bytes = capacity > kMaxHeapBytes ? limit_bytes_ / 64 : 0;
+    if (capacity > limit_bytes_ - kept_bytes - usage_.used_bytes) {
       return absl::ResourceExhaustedError(
           absl::StrCat("no room for ", bytes, " bytes: ", usage_.used_bytes,
                        " are in use and the memory limit is ", limit_bytes_));

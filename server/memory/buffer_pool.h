@@ -46,7 +46,8 @@ class BufferPool {
   explicit BufferPool(int64_t limit_bytes) : limit_bytes_(limit_bytes) {}
   ~BufferPool();
 
-  // Never waits: RESOURCE_EXHAUSTED if the blocks in use leave no room.
+  // Never waits: RESOURCE_EXHAUSTED if the blocks in use leave no room. Large blocks leave a 64th
+  // of the limit, so that they cannot keep out small requests.
   absl::StatusOr<Block> Take(int64_t bytes);
 
   // Gives the system every block that has been idle since the call before this one.

@@ -6,17 +6,38 @@
 
 namespace tensormill {
 
-bool NameLocks::Acquire(Claim& claim, std::function<void()> on_granted) {
-  if (claim.empty()) return true;
+NameLocks::State NameLocks::Acquire(Claim& claim, Waiting waiting) {
+  if (claim.empty()) return State::kHeld;
   const std::lock_guard lock(mutex_);
-  claim.on_granted_ = std::move(on_granted);
-  for (const auto& [name, write] : claim.writes_by_name_) {
-    std::list<Waiter>& queue = queues_[name];
-    const bool granted = queue.empty() || (!write && !queue.back().write && queue.back().granted);
-    queue.push_back({&claim, write, granted});
+  const auto is_free = [this](const std::pair<const std::string, bool>& wanted) {
+    const auto queue = queues_.find(wanted.first);
+    if (queue == queues_.end()) return true;
+    return !wanted.second && !queue->second.back().write && queue->second.back().granted;
+  };
+  const bool waits = !std::ranges::all_of(claim.writes_by_name_, is_free);
+  if (waits && waiting_.size() >= max_waiting_) return State::kRefused;
+  for (const auto& wanted : claim.writes_by_name_) {
+    const bool granted = is_free(wanted);
+    queues_[wanted.first].push_back({&claim, wanted.second, granted});
     if (!granted) ++claim.missing_;
   }
-  return claim.missing_ == 0;
+  if (!waits) return State::kHeld;
+  claim.waiting_ = std::move(waiting);
+  waiting_.insert(&claim);
+  return State::kWaiting;
+}
+
+void NameLocks::WakeAbandoned() {
+  std::vector<std::function<void()>> woken;
+  {
+    const std::lock_guard lock(mutex_);
+    std::erase_if(waiting_, [&](Claim* claim) {
+      if (!claim->waiting_.abandoned()) return false;
+      woken.push_back(std::move(claim->waiting_.wake));
+      return true;
+    });
+  }
+  for (const std::function<void()>& wake : woken) wake();
 }
 
 void NameLocks::Release(Claim& claim) {
@@ -30,15 +51,16 @@ void NameLocks::Release(Claim& claim) {
                                [&](const Waiter& waiter) { return waiter.claim == &claim; }));
       for (Waiter& waiter : queue) {
         if (waiter.write && &waiter != &queue.front()) break;
-        if (!std::exchange(waiter.granted, true) && --waiter.claim->missing_ == 0) {
-          granted.push_back(std::move(waiter.claim->on_granted_));
+        if (!std::exchange(waiter.granted, true) && --waiter.claim->missing_ == 0 &&
+            waiting_.erase(waiter.claim) > 0) {
+          granted.push_back(std::move(waiter.claim->waiting_.wake));
         }
         if (waiter.write) break;
       }
       if (queue.empty()) queues_.erase(name);
     }
   }
-  for (const std::function<void()>& on_granted : granted) on_granted();
+  for (const std::function<void()>& wake : granted) wake();
 }
 
 }  // namespace tensormill

@@ -2,10 +2,12 @@
 // in one step, so requests that share a name go in the order they came, and none can deadlock.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <list>
 #include <map>
 #include <mutex>
+#include <set>
 #include <string>
 
 namespace tensormill {
@@ -13,6 +15,11 @@ namespace tensormill {
 // Thread-safe.
 class NameLocks {
  public:
+  struct Waiting {
+    std::function<void()> wake;       // called once: with the names held, unless it has given up
+    std::function<bool()> abandoned;  // once true, stays true
+  };
+
   // Must stay in place from Acquire until Release.
   class Claim {
    public:
@@ -24,13 +31,20 @@ class NameLocks {
 
     std::map<std::string, bool> writes_by_name_;
     int missing_ = 0;
-    std::function<void()> on_granted_;
+    Waiting waiting_;
   };
 
-  // True if the claim holds its names now. Otherwise a later Release calls `on_granted`.
-  bool Acquire(Claim& claim, std::function<void()> on_granted);
-  // Of a claim that holds its names.
+  enum class State : uint8_t { kHeld, kWaiting, kRefused };
+
+  explicit NameLocks(size_t max_waiting) : max_waiting_(max_waiting) {}
+
+  // kRefused if it would have to wait and `max_waiting` others do. The claim is then not queued.
+  State Acquire(Claim& claim, Waiting waiting);
+  // Of a claim that was held or has been woken.
   void Release(Claim& claim);
+
+  // Wakes the claims that have given up, without their names.
+  void WakeAbandoned();
 
  private:
   struct Waiter {
@@ -39,7 +53,9 @@ class NameLocks {
     bool granted;
   };
 
+  const size_t max_waiting_;
   std::mutex mutex_;
+  std::set<Claim*> waiting_;                         // guarded by mutex_
   std::map<std::string, std::list<Waiter>> queues_;  // guarded by mutex_; holders come first
 };
 

@@ -13,8 +13,14 @@ bool ResidentStore::Entry::Expired(Time now) const {
          resident.memory.use_count() == 1;
 }
 
+void ResidentStore::Count(const Resident& resident, int sign) {
+  const int64_t bytes = sign * resident.info.type.bytes();
+  bytes_ += bytes;
+  if (resident.memory->device() == nullptr) host_bytes_ += bytes;
+}
+
 ResidentStore::Entries::iterator ResidentStore::Remove(Entries::iterator entry) {
-  bytes_ -= entry->second.resident.info.type.bytes();
+  Count(entry->second.resident, -1);
   return entries_.erase(entry);
 }
 
@@ -58,7 +64,7 @@ absl::StatusOr<ResidentStore::Reservation> ResidentStore::Reserve(const std::str
 void ResidentStore::Put(Resident resident, Time now) {
   const std::lock_guard lock(mutex_);
   if (const auto old = entries_.find(resident.info.name); old != entries_.end()) Remove(old);
-  bytes_ += resident.info.type.bytes();
+  Count(resident, 1);
   std::string name = resident.info.name;
   entries_.emplace(std::move(name), Entry{std::move(resident), now});
 }
@@ -66,6 +72,12 @@ void ResidentStore::Put(Resident resident, Time now) {
 void ResidentStore::Erase(const std::string& name) {
   const std::lock_guard lock(mutex_);
   if (const auto entry = entries_.find(name); entry != entries_.end()) Remove(entry);
+}
+
+int64_t ResidentStore::BytesOf(const std::string& name) const {
+  const std::lock_guard lock(mutex_);
+  const auto entry = entries_.find(name);
+  return entry == entries_.end() ? 0 : entry->second.resident.info.type.bytes();
 }
 
 std::vector<ResidentInfo> ResidentStore::List(const std::string& prefix, Time now) const {
@@ -92,6 +104,11 @@ void ResidentStore::RemoveExpired(Time now) {
 int64_t ResidentStore::bytes() const {
   const std::lock_guard lock(mutex_);
   return bytes_;
+}
+
+int64_t ResidentStore::host_bytes() const {
+  const std::lock_guard lock(mutex_);
+  return host_bytes_;
 }
 
 size_t ResidentStore::count() const {

@@ -76,6 +76,8 @@ class ResidentStore {
   void Put(Resident resident, Time now);
   void Erase(const std::string& name);
 
+  // 0 if it does not exist.
+  int64_t BytesOf(const std::string& name) const;
   // Sorted by name.
   std::vector<ResidentInfo> List(const std::string& prefix, Time now) const;
   // Frees the tensors whose time is up. They are out of sight already.
@@ -83,6 +85,7 @@ class ResidentStore {
 
   int64_t limit_bytes() const { return limit_bytes_; }
   int64_t bytes() const;
+  int64_t host_bytes() const;
   size_t count() const;
 
  private:
@@ -94,7 +97,8 @@ class ResidentStore {
   };
   using Entries = std::map<std::string, Entry>;
 
-  // These two need mutex_.
+  // These three need mutex_.
+  void Count(const Resident& resident, int sign);
   Entries::iterator Remove(Entries::iterator entry);
   void RemoveExpired(Time now);
 
@@ -102,6 +106,7 @@ class ResidentStore {
   mutable std::mutex mutex_;
   Entries entries_;             // guarded by mutex_
   int64_t bytes_ = 0;           // guarded by mutex_
+  int64_t host_bytes_ = 0;      // guarded by mutex_
   int64_t reserved_bytes_ = 0;  // guarded by mutex_
 };
 

@@ -106,12 +106,12 @@ Segment::Pin Segment::PinFor(GpuDevice& device) {
   if (change_time_ns == pin_change_time_ns_) return runtime == pin_runtime_ ? pin_ : nullptr;
   if (pin_.use_count() > 1) return nullptr;  // a job still uses the stale one
   pin_.reset();
-  if (!HasSettled(change_time_ns) || now.st_size < bytes()) return nullptr;
+  if (!HasSettled(change_time_ns) || now.st_size < bytes() || HasHoles(now)) return nullptr;
 
   pin_change_time_ns_ = change_time_ns;
   pin_runtime_ = runtime;
-  pinnable_ = !HasHoles(now) && device.Register(data(), bytes(), !writable_).ok();
-  if (pinnable_) pin_ = Pin(data(), [&device](void* data) { device.Unregister(data); });
+  pin_refused_ = !device.Register(data(), bytes(), !writable_).ok();
+  if (!pin_refused_) pin_ = Pin(data(), [&device](void* data) { device.Unregister(data); });
   return pin_;
 }
 

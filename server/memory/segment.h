@@ -40,7 +40,7 @@ class Segment {
   bool IsIntact() const;
 
   // Whether PinFor is likely to succeed.
-  bool pinnable() const { return pinnable_; }
+  bool pinnable() const { return !pin_refused_; }
   // Null if `device` cannot transfer the segment directly just now.
   Pin PinFor(GpuDevice& device);
 
@@ -55,7 +55,7 @@ class Segment {
   const struct stat opened_;
   const bool writable_;
   const std::optional<GuardedMapping> mapping_;  // none for an empty file
-  std::atomic<bool> pinnable_ = true;
+  std::atomic<bool> pin_refused_ = false;        // by a runtime
 
   std::mutex pin_mutex_;
   // These three are guarded by pin_mutex_. They describe the last try, which may have failed.

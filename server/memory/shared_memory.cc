@@ -72,6 +72,7 @@ absl::StatusOr<std::shared_ptr<Segment>> SharedMemory::Current(const std::string
   }
   if (known && known->IsCurrent()) return known;
 
+  options_.before_mapping();
   TM_ASSIGN_OR_RETURN(
       std::shared_ptr<Segment> opened,
       Segment::Open(options_.directory / name, Matches(options_.write_globs, name)));

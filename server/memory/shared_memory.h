@@ -30,6 +30,8 @@ class SharedMemory {
     std::vector<std::string> write_globs = {"tensormill-*"};
     bool allow_tcp = false;
     size_t max_kept = 1024;  // past this, the mapping that has waited longest is let go
+    // Called on a thread that is about to map a segment, which can take many milliseconds.
+    std::function<void()> before_mapping = [] {};
   };
 
   explicit SharedMemory(Options options) : options_(std::move(options)) {}

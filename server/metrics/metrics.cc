@@ -69,12 +69,13 @@ std::vector<prometheus::MetricFamily> ReadGauges(const Engine& engine, const Gat
     gpus.device_bytes += usage.device_bytes;
     gpus.pinned_bytes += usage.pinned_bytes;
   }
-  auto& memory = Gauges(registry, "tensormill_memory_bytes",
-                        "Memory for tensors. Resident tensors are also part of host or device.");
+  auto& memory = Gauges(registry, "tensormill_memory_bytes", "Memory for tensors.");
   const BufferPool::Usage host = stores.pool.usage();
   set(memory, {{"kind", "host"}}, host.used_bytes);
   set(memory, {{"kind", "host_idle"}}, host.idle_bytes);
-  set(memory, {{"kind", "resident"}}, stores.residents.bytes());
+  set(Gauges(registry, "tensormill_resident_bytes",
+             "The part of that memory that resident tensors hold."),
+      {}, stores.residents.bytes());
   set(memory, {{"kind", "device"}}, gpus.device_bytes);
   set(memory, {{"kind", "pinned"}}, gpus.pinned_bytes);
   return registry.Collect();

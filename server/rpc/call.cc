@@ -1,6 +1,5 @@
 #include "server/rpc/call.h"
 
-#include <chrono>
 #include <utility>
 
 namespace tensormill::rpc {
@@ -41,14 +40,19 @@ void Call::Complete(void* tag, bool ok) {
 void Call::Start() {
   transport_.AwaitCall(method_);
   peer_ = PeerOf(context_);
-  const auto left = context_.deadline() - std::chrono::system_clock::now();
-  if (left < std::chrono::years(1)) patience_.deadline = Clock::now() + left;
+  patience_.deadline = DeadlineOf(context_);
   enrolment_ = transport_.Enrol(shared_from_this());
   if (!enrolment_) return Call::Fail(absl::UnavailableError("the server is stopping"));
   OnStarted();
 }
 
 void Call::Fail(const absl::Status& status) { stream_.Finish(ToGrpc(status), Tag(kFinished)); }
+
+void Call::Handle(Exchange& exchange) const {
+  constexpr size_t kSlowToDecodeBytes = 256 << 10;
+  if (exchange.message.Length() > kSlowToDecodeBytes) Pollers::HandOver();
+  method_.handle(exchange);
+}
 
 Exchange Call::MakeExchange(Clock::time_point arrival, Clock::time_point admission) {
   Exchange exchange{

@@ -39,7 +39,7 @@ class Call : public Replier, public std::enable_shared_from_this<Call> {
   void Read() { stream_.Read(&message_, Tag(kRead)); }
   // Takes the message that was read.
   Exchange MakeExchange(Clock::time_point arrival, Clock::time_point admission);
-  void Handle(Exchange exchange) const { method_.handle(std::move(exchange)); }
+  void Handle(Exchange& exchange) const;
 
   Gate& gate() const { return transport_.gate_; }
   void ReportRefusal(const absl::Status& status, Clock::time_point arrival) const {

@@ -7,6 +7,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "server/engine/request.h"
+#include "server/rpc/wire.h"
 #include "tensormill/v1/ops.pb.h"
 #include "tensormill/v1/tensor.pb.h"
 
@@ -25,7 +26,8 @@ using RawResolver = absl::FunctionRef<absl::StatusOr<InlineData>(const std::stri
 absl::StatusOr<Input> FromProto(const v1::Tensor& tensor, RawResolver resolve, BufferPool& pool);
 absl::StatusOr<Output> FromProto(const v1::Output& output);
 
-void ToProto(const TensorType& type, const void* data, v1::Values& values);
+// A v1::Values message, written into the output's `room`.
+WireWriter EncodeValues(Result::Output& output);
 void ToProto(const ResidentInfo& info, v1::ResidentInfo& message);
 
 }  // namespace tensormill::rpc

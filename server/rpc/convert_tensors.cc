@@ -1,5 +1,6 @@
 #include <utility>
 
+#include "google/protobuf/io/coded_stream.h"
 #include "kernels/core/convert.h"
 #include "kernels/core/status_macros.h"
 #include "server/rpc/convert.h"
@@ -42,12 +43,11 @@ absl::StatusOr<InlineData> Pack(const v1::Values& values, const TensorType& type
                               : pack(values.uints(), "values.uints");
 }
 
-template <typename Number>
-void Unpack(const TensorType& type, const void* data,
-            google::protobuf::RepeatedField<Number>& numbers) {
-  const auto count = static_cast<int>(type.count());
-  numbers.Reserve(count);
-  for (int i = 0; i < count; ++i) numbers.AddAlreadyReserved(LoadAs<Number>(type.dtype, data, i));
+int ListOf(DType dtype) {
+  if (dtype == DType::kBool) return v1::Values::kBoolsFieldNumber;
+  if (dtype == DType::kFloat64) return v1::Values::kDoublesFieldNumber;
+  if (IsFloat(dtype)) return v1::Values::kFloatsFieldNumber;
+  return IsSigned(dtype) ? v1::Values::kIntsFieldNumber : v1::Values::kUintsFieldNumber;
 }
 
 }  // namespace
@@ -117,12 +117,27 @@ absl::StatusOr<Output> FromProto(const v1::Output& message) {
   return output;
 }
 
-void ToProto(const TensorType& type, const void* data, v1::Values& values) {
-  if (type.dtype == DType::kBool) return Unpack(type, data, *values.mutable_bools());
-  if (type.dtype == DType::kFloat64) return Unpack(type, data, *values.mutable_doubles());
-  if (IsFloat(type.dtype)) return Unpack(type, data, *values.mutable_floats());
-  if (IsSigned(type.dtype)) return Unpack(type, data, *values.mutable_ints());
-  Unpack(type, data, *values.mutable_uints());
+// A packed list is its numbers end to end: floats as they are in memory, and integers as varints.
+WireWriter EncodeValues(Result::Output& output) {
+  using google::protobuf::io::CodedOutputStream;
+  const DType dtype = output.type.dtype;
+  const int64_t count = output.type.count();
+  const void* data = output.data.data();
+  WireWriter values;
+  if (dtype == DType::kFloat32 || dtype == DType::kFloat64) {
+    values.AppendBytesField(ListOf(dtype), std::move(output.data));
+    return values;
+  }
+  auto* const begin = reinterpret_cast<uint8_t*>(output.room.data());
+  uint8_t* end = begin;
+  for (int64_t i = 0; i < count; ++i) {
+    end = IsFloat(dtype)
+              ? CodedOutputStream::WriteLittleEndian32ToArray(
+                    BitCast<uint32_t>(LoadAs<float>(dtype, data, i)), end)
+              : CodedOutputStream::WriteVarint64ToArray(LoadAs<uint64_t>(dtype, data, i), end);
+  }
+  values.AppendBytesField(ListOf(dtype), std::move(output.room), end - begin);
+  return values;
 }
 
 void ToProto(const ResidentInfo& info, v1::ResidentInfo& message) {

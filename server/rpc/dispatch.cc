@@ -4,11 +4,12 @@
 #include <chrono>
 #include <utility>
 
+#include "server/rpc/pollers.h"
 #include "spdlog/spdlog.h"
 
 namespace tensormill::rpc {
 
-void Dispatch(const Core& core, Exchange exchange, absl::StatusOr<Request> request,
+void Dispatch(const Core& core, const Exchange& exchange, absl::StatusOr<Request> request,
               double timeout_seconds, std::string_view op, Encode encode) {
   const double read_seconds = SecondsSince(exchange.admission);
   const double gate_seconds =
@@ -22,7 +23,7 @@ void Dispatch(const Core& core, Exchange exchange, absl::StatusOr<Request> reque
     metrics.Record(op, result, SecondsSince(arrival));
     if (!result.status.ok()) spdlog::debug("{}: {}", op, result.status.ToString());
     if (!result.status.ok() && !on_stream) return replier->Fail(result.status);
-    replier->Reply(ticket, std::move(reply));
+    replier->Reply(ticket, reply);
   };
   if (!request.ok()) return done({.status = request.status()});
 
@@ -36,6 +37,7 @@ void Dispatch(const Core& core, Exchange exchange, absl::StatusOr<Request> reque
   }
   const auto accepted = [&](int64_t reply_bytes) {
     exchange.replier->Accept(exchange.ticket, reply_bytes);
+    Pollers::HandOver();
   };
   core.engine.Submit(*std::move(request), accepted, std::move(done));
 }

@@ -29,7 +29,7 @@ using Encode = absl::AnyInvocable<grpc::ByteBuffer(Result&, double seconds)>;
 
 // Runs `request`, or takes its error as the result; then records it and answers.
 // `timeout_seconds`, unless 0, counts from the exchange's arrival. `op` must outlive the request.
-void Dispatch(const Core& core, Exchange exchange, absl::StatusOr<Request> request,
+void Dispatch(const Core& core, const Exchange& exchange, absl::StatusOr<Request> request,
               double timeout_seconds, std::string_view op, Encode encode);
 
 }  // namespace tensormill::rpc

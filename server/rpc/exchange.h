@@ -25,10 +25,12 @@ class Replier {
 
   // The request has its place, so the next may be read. Optional, and may race with the reply.
   virtual void Accept(Ticket ticket, int64_t reply_bytes) = 0;
-  virtual void Reply(Ticket ticket, grpc::ByteBuffer reply) = 0;
+  // May take `reply`'s contents.
+  virtual void Reply(Ticket ticket, grpc::ByteBuffer& reply) = 0;
   virtual void Fail(const absl::Status& status) = 0;
 };
 
+// Passed by reference: a ByteBuffer cannot be moved, and a copy would keep the message's memory.
 struct Exchange {
   grpc::ByteBuffer message;
   std::shared_ptr<Replier> replier;  // keeps `patience` valid

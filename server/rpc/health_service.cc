@@ -1,9 +1,11 @@
 // gRPC's built-in health service starts polling threads of its own, which would take events from
 // the transport's, and reflection cannot describe it.
+#include <atomic>
 #include <chrono>
 #include <optional>
 #include <thread>
 
+#include "absl/cleanup/cleanup.h"
 #include "grpc/health/v1/health.grpc.pb.h"
 #include "kernels/core/text.h"
 #include "server/rpc/services.h"
@@ -27,6 +29,11 @@ class HealthService final : public grpc::health::v1::Health::Service {
 
   grpc::Status Watch(grpc::ServerContext* context, const HealthCheckRequest* request,
                      grpc::ServerWriter<HealthCheckResponse>* writer) override {
+    // Each watcher holds a thread, and some must be left for Check.
+    const absl::Cleanup leave = [this] { --watchers_; };
+    if (++watchers_ > kMaxBlockingThreads / 2) {
+      return {grpc::StatusCode::RESOURCE_EXHAUSTED, "too many callers are watching; use Check"};
+    }
     std::optional<HealthCheckResponse> sent;
     while (!context->IsCancelled()) {
       const bool running = core_.running;
@@ -53,6 +60,7 @@ class HealthService final : public grpc::health::v1::Health::Service {
   }
 
   const Core core_;
+  std::atomic<int> watchers_ = 0;
 };
 
 }  // namespace

@@ -36,6 +36,9 @@ absl::Status BindInputs(const Pipeline& pipeline, Request& request) {
     if (given[*place])
       return Invalid("input ", Quoted(input.name), " is given twice, expected once");
     given[*place] = true;
+    const auto* usual = std::get_if<ResidentSource>(&input.source);
+    auto* chosen = std::get_if<ResidentSource>(&supplied.source);
+    if (usual != nullptr && chosen != nullptr && !chosen->initial) chosen->initial = usual->initial;
     input.source = std::move(supplied.source);
     input.type = std::move(supplied.type);
     // A resident tensor that is made on first use takes the declared type if that is whole.
@@ -52,23 +55,51 @@ absl::Status BindInputs(const Pipeline& pipeline, Request& request) {
   return absl::OkStatus();
 }
 
+// An output that replaces one of the file's resident inputs follows that input to the tensor that
+// the caller bound it to. Otherwise a caller would read its own state and overwrite another's.
+std::vector<Output> DeclaredOutputs(const Pipeline& pipeline, const std::vector<Input>& bound) {
+  std::vector<Output> outputs = pipeline.outputs;
+  for (Output& output : outputs) {
+    auto* written = std::get_if<ResidentDestination>(&output.destination);
+    for (size_t i = 0; written != nullptr && i < pipeline.inputs.size(); ++i) {
+      const auto* usual = std::get_if<ResidentSource>(&pipeline.inputs[i].source);
+      const auto* actual = std::get_if<ResidentSource>(&bound[i].source);
+      if (usual == nullptr || actual == nullptr || usual->name != written->name) continue;
+      written->name = actual->name;
+      break;
+    }
+  }
+  return outputs;
+}
+
+// What the caller leaves unset stays as the file has it.
+void Inherit(const Output& declared, ResidentDestination& chosen) {
+  const auto* usual = std::get_if<ResidentDestination>(&declared.destination);
+  if (usual == nullptr) return;
+  if (!chosen.ttl_seconds) chosen.ttl_seconds = usual->ttl_seconds;
+  if (chosen.location == ResidentDestination::Location::kDefault) chosen.location = usual->location;
+}
+
 absl::Status BindOutputs(const Pipeline& pipeline, Request& request) {
+  std::vector<Output> declared = DeclaredOutputs(pipeline, request.inputs);
   if (request.outputs.empty()) {
-    request.outputs = pipeline.outputs;
+    request.outputs = std::move(declared);
     return absl::OkStatus();
   }
-  std::vector<bool> redirected(pipeline.outputs.size());
+  std::vector<bool> redirected(declared.size());
   for (size_t i = 0; i < request.outputs.size(); ++i) {
     Output& output = request.outputs[i];
-    const absl::StatusOr<size_t> place = Match(pipeline.outputs, output.name, i);
+    const absl::StatusOr<size_t> place = Match(declared, output.name, i);
     if (!place.ok()) return At(place.status(), "output ", i);
-    output.name = pipeline.outputs[*place].name;
-    if (!output.expected) output.expected = pipeline.outputs[*place].expected;
-    if (std::holds_alternative<ResidentDestination>(output.destination)) redirected[*place] = true;
+    output.name = declared[*place].name;
+    if (!output.expected) output.expected = declared[*place].expected;
+    if (auto* chosen = std::get_if<ResidentDestination>(&output.destination)) {
+      Inherit(declared[*place], *chosen);
+      redirected[*place] = true;
+    }
   }
-  for (size_t i = 0; i < pipeline.outputs.size(); ++i) {
-    const Output& declared = pipeline.outputs[i];
-    if (!redirected[i] && IsSet(declared.destination)) request.outputs.push_back(declared);
+  for (size_t i = 0; i < declared.size(); ++i) {
+    if (!redirected[i] && IsSet(declared[i].destination)) request.outputs.push_back(declared[i]);
   }
   return absl::OkStatus();
 }

@@ -1,6 +1,7 @@
 // A method of a generated service that is served as bytes, by the transport.
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <string>
 #include <utility>
@@ -19,7 +20,7 @@ struct RawMethod {
   bool streaming;
   std::function<void(grpc::ServerContext*, RawStream*, grpc::ServerCompletionQueue*, void* tag)>
       await_call;
-  std::function<void(Exchange)> handle;
+  std::function<void(Exchange&)> handle;
 };
 
 template <typename Generated>
@@ -30,7 +31,7 @@ class WithRawMethods : public Generated::Service {
  protected:
   // A unary method becomes a stream of one message. Callers see no difference, and gRPC then leaves
   // the message unread until it is asked for.
-  void ServeRaw(const char* name, std::function<void(Exchange)> handle) {
+  void ServeRaw(const char* name, std::function<void(Exchange&)> handle) {
     const auto* method = google::protobuf::DescriptorPool::generated_pool()
                              ->FindServiceByName(Generated::service_full_name())
                              ->FindMethodByName(name);
@@ -47,6 +48,11 @@ class WithRawMethods : public Generated::Service {
  private:
   std::vector<RawMethod> raw_methods_;
 };
+
+inline Clock::time_point DeadlineOf(const grpc::ServerContext& context) {
+  const auto left = context.deadline() - std::chrono::system_clock::now();
+  return left < std::chrono::years(1) ? Clock::now() + left : Clock::time_point::max();
+}
 
 inline Peer PeerOf(const grpc::ServerContext& context) {
   return context.peer().starts_with("unix:") ? Peer::kUnixSocket : Peer::kTcp;

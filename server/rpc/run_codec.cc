@@ -47,7 +47,7 @@ class RunCodec {
 
     TM_RETURN_IF_ERROR(pipeline->Bind(request));
     if (message_.outputs().empty()) {
-      for (const Output& output : pipeline->outputs) {
+      for (const Output& output : request.outputs) {
         v1::Output& asked = *message_.add_outputs();
         const auto* resident = std::get_if<ResidentDestination>(&output.destination);
         if (resident != nullptr) asked.mutable_resident()->set_name(resident->name);
@@ -134,12 +134,12 @@ class RunCodec {
     tensor.mutable_shape()->Assign(output.type.shape.begin(), output.type.shape.end());
     if (asked.has_shared_memory()) *tensor.mutable_shared_memory() = asked.shared_memory();
     if (asked.has_resident()) tensor.mutable_resident()->set_name(asked.resident().name());
-    const bool has_data = output.data.data() != nullptr;
-    if (has_data && WantsValues(asked))
-      ToProto(output.type, output.data.data(), *tensor.mutable_values());
     WireWriter writer;
     writer.AppendFields(tensor);
-    if (has_data && !WantsValues(asked)) {
+    if (output.data.data() == nullptr) return writer;
+    if (WantsValues(asked)) {
+      writer.AppendMessageField(v1::Tensor::kValuesFieldNumber, EncodeValues(output));
+    } else {
       writer.AppendBytesField(v1::Tensor::kRawFieldNumber, std::move(output.data));
     }
     return writer;
@@ -163,13 +163,13 @@ class RunCodec {
 
 }  // namespace
 
-void HandleRun(const Core& core, Exchange exchange) {
+void HandleRun(const Core& core, Exchange& exchange) {
   auto owned = std::make_unique<RunCodec>();
   RunCodec& codec = *owned;
   absl::StatusOr<Request> request = codec.Decode(exchange.message, core);
   exchange.ticket.out_of_order = codec.message().reply_out_of_order();
-  Dispatch(core, std::move(exchange), std::move(request), codec.message().timeout_seconds(),
-           codec.op(), [owned = std::move(owned)](Result& result, double /*seconds*/) {
+  Dispatch(core, exchange, std::move(request), codec.message().timeout_seconds(), codec.op(),
+           [owned = std::move(owned)](Result& result, double /*seconds*/) {
              return owned->Encode(result);
            });
 }

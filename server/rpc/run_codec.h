@@ -6,6 +6,6 @@
 
 namespace tensormill::rpc {
 
-void HandleRun(const Core& core, Exchange exchange);
+void HandleRun(const Core& core, Exchange& exchange);
 
 }  // namespace tensormill::rpc

@@ -13,6 +13,8 @@
 
 namespace tensormill::rpc {
 
+inline constexpr int kMaxBlockingThreads = 512;
+
 struct Service {
   std::unique_ptr<grpc::Service> service;
   std::span<const RawMethod> raw_methods;  // owned by `service`

@@ -27,7 +27,7 @@ class StreamCall final : public Call {
     Advance();
   }
 
-  void Reply(Ticket ticket, grpc::ByteBuffer reply) override {
+  void Reply(Ticket ticket, grpc::ByteBuffer& reply) override {
     const std::lock_guard lock(mutex_);
     Slot& slot = *Find(ticket);
     slot.ticket = ticket;
@@ -66,7 +66,7 @@ class StreamCall final : public Call {
     exchange.ticket.sequence = requests_read_++;
     slots_.push_back({exchange.ticket, static_cast<int64_t>(exchange.message.Length())});
     lock.unlock();
-    Handle(std::move(exchange));
+    Handle(exchange);
   }
 
   void OnWritten(bool ok) override {

@@ -13,7 +13,7 @@ namespace {
 class TensorService final : public WithRawMethods<v1::TensorService> {
  public:
   TensorService(const Core& core, ServerFacts facts) : core_(core), facts_(std::move(facts)) {
-    const auto handle = [this](Exchange exchange) { HandleRun(core_, std::move(exchange)); };
+    const auto handle = [this](Exchange& exchange) { HandleRun(core_, exchange); };
     ServeRaw("Run", handle);
     ServeRaw("RunStream", handle);
   }
@@ -60,7 +60,7 @@ class TensorService final : public WithRawMethods<v1::TensorService> {
     return ToGrpc(CheckKnown(*request, Depth::kDeep));
   }
 
-  grpc::Status DeleteResident(grpc::ServerContext* /*context*/,
+  grpc::Status DeleteResident(grpc::ServerContext* context,
                               const v1::DeleteResidentRequest* request,
                               v1::DeleteResidentResponse* /*reply*/) override {
     if (const absl::Status known = CheckKnown(*request, Depth::kDeep); !known.ok()) {
@@ -68,7 +68,8 @@ class TensorService final : public WithRawMethods<v1::TensorService> {
     }
     return ToGrpc(core_.engine.DeleteResident(
         request->name(),
-        request->has_if_version() ? std::optional(request->if_version()) : std::nullopt));
+        request->has_if_version() ? std::optional(request->if_version()) : std::nullopt,
+        {.deadline = DeadlineOf(*context)}));
   }
 
  private:

@@ -4,11 +4,9 @@
 
 namespace tensormill::rpc {
 
-Transport::~Transport() {
-  queue_->Shutdown();
-  if (threads_.empty()) StartThreads(1);  // the queue must be emptied
-  threads_.clear();
-}
+Transport::Transport(std::unique_ptr<grpc::ServerCompletionQueue> queue, Gate& gate,
+                     OnRefusal on_refusal)
+    : queue_(std::move(queue)), gate_(gate), on_refusal_(std::move(on_refusal)) {}
 
 void Transport::Serve(std::span<const RawMethod> methods) {
   // gRPC keeps further callers waiting, unread, until one of these has been replaced.
@@ -18,17 +16,9 @@ void Transport::Serve(std::span<const RawMethod> methods) {
   }
 }
 
-void Transport::StartThreads(int count) {
-  for (int i = 0; i < count; ++i) {
-    threads_.emplace_back([this] {
-      void* tag = nullptr;
-      bool ok = false;
-      while (queue_->Next(&tag, &ok)) Call::Complete(tag, ok);
-    });
-  }
-}
+void Transport::StartThreads(int count) { pollers_.emplace(*queue_, Call::Complete, count); }
 
-void Transport::Drain(Clock::time_point deadline) {
+bool Transport::Drain(Clock::duration patience) {
   std::unique_lock lock(mutex_);
   draining_ = true;
   const Calls open = calls_;
@@ -37,7 +27,7 @@ void Transport::Drain(Clock::time_point deadline) {
     if (const std::shared_ptr<Call> call = weak.lock()) call->Drain();
   }
   lock.lock();
-  emptied_.wait_until(lock, deadline, [this] { return calls_.empty(); });
+  return emptied_.wait_for(lock, patience, [this] { return calls_.empty(); });
 }
 
 void Transport::AwaitCall(const RawMethod& method) {

@@ -1,5 +1,5 @@
 // Serves raw methods from one completion queue. The thread that reads a request may also run it and
-// write its reply, while the others go on polling.
+// write its reply, while another takes over the polling.
 #pragma once
 
 #include <condition_variable>
@@ -9,11 +9,10 @@
 #include <mutex>
 #include <optional>
 #include <span>
-#include <thread>
-#include <vector>
 
 #include "grpcpp/completion_queue.h"
 #include "server/engine/gate.h"
+#include "server/rpc/pollers.h"
 #include "server/rpc/raw_method.h"
 
 namespace tensormill::rpc {
@@ -25,18 +24,18 @@ class Transport {
   // Hears of each unary call that ends before its message reaches a handler.
   using OnRefusal = std::function<void(const absl::Status&, Clock::time_point arrival)>;
 
-  Transport(std::unique_ptr<grpc::ServerCompletionQueue> queue, Gate& gate, OnRefusal on_refusal)
-      : queue_(std::move(queue)), gate_(gate), on_refusal_(std::move(on_refusal)) {}
-  // The gRPC server has been shut down.
-  ~Transport();
+  // The gRPC server must be shut down before this is destroyed.
+  Transport(std::unique_ptr<grpc::ServerCompletionQueue> queue, Gate& gate, OnRefusal on_refusal);
 
   // The gRPC server has started. `methods` outlive this.
   void Serve(std::span<const RawMethod> methods);
   void StartThreads(int count);
+  // To be called about ten times a second after that.
+  void Tick() { pollers_->Tick(); }
 
   // Refuses new calls, ends each stream once it has answered what it has read, and waits for every
-  // call to end or for `deadline`.
-  void Drain(Clock::time_point deadline);
+  // call to end. False if `patience` ran out first.
+  bool Drain(Clock::duration patience);
 
  private:
   friend class Call;
@@ -54,7 +53,7 @@ class Transport {
   std::condition_variable emptied_;
   Calls calls_;            // guarded by mutex_
   bool draining_ = false;  // guarded by mutex_
-  std::vector<std::jthread> threads_;
+  std::optional<Pollers> pollers_;
 };
 
 }  // namespace tensormill::rpc

@@ -21,7 +21,7 @@ class UnaryCall final : public Call, public Gate::Entrant {
 
   void Accept(Ticket /*ticket*/, int64_t /*reply_bytes*/) override { LeaveGate(); }
 
-  void Reply(Ticket /*ticket*/, grpc::ByteBuffer reply) override {
+  void Reply(Ticket /*ticket*/, grpc::ByteBuffer& reply) override {
     stream().WriteAndFinish(reply, {}, grpc::Status::OK, Tag(kFinished));
     LeaveGate();
   }
@@ -40,7 +40,10 @@ class UnaryCall final : public Call, public Gate::Entrant {
 
   void OnRead(bool ok) override {
     has_message_ = ok;
-    if (ok) return Handle(MakeExchange(arrival_, admission_));
+    if (ok) {
+      Exchange exchange = MakeExchange(arrival_, admission_);
+      return Handle(exchange);
+    }
     // gRPC has answered already if the message was too large or the call was cancelled.
     absl::Status status = patience().Check();
     status.Update(absl::CancelledError("the call ended before its request had arrived"));

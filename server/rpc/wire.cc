@@ -20,7 +20,10 @@ using google::protobuf::io::CodedOutputStream;
 // A slice of its own costs more than copying this much.
 constexpr int64_t kMaxCopiedBytes = 1024;
 // Well past any valid request's, so that the engine's own limit is the one that callers meet.
-constexpr int kMaxLiftedFields = 16 * kMaxTensors;
+constexpr int kMaxFields = 64 * kMaxTensors;
+// A number of one byte becomes one of eight, beside the bytes that it was parsed from.
+constexpr int64_t kParsedGrowth = 10;
+constexpr int64_t kMaxUnchargedBytes = 64 << 10;
 
 uint32_t LengthTag(int number) {
   return WireFormatLite::MakeTag(number, WireFormatLite::WIRETYPE_LENGTH_DELIMITED);
@@ -45,6 +48,11 @@ class Lifter {
         continue;
       }
       if (!ReadShortVarint(value) || std::cmp_greater(value, in_.BytesUntilLimit())) return false;
+      if (++fields_ > kMaxFields) {
+        status_ = Invalid("the request has too many parts, expected at most ", kMaxTensors,
+                          " each of inputs, steps and outputs");
+        return false;
+      }
       const auto length = static_cast<int>(value);
       std::string field;
       if (!(number == path.front() ? Follow(path, length, field)
@@ -66,10 +74,6 @@ class Lifter {
   }
 
   bool Follow(std::span<const int> path, int length, std::string& field) {
-    if (++fields_ > kMaxLiftedFields) {
-      status_ = Invalid("the request has too many inputs, expected at most ", kMaxTensors);
-      return false;
-    }
     if (path.size() == 1) return Take(length, field);
     const CodedInputStream::Limit outer = in_.PushLimit(length);
     const bool well_formed = Lift(path.subspan(1), field);
@@ -110,6 +114,12 @@ absl::Status Payloads::Parse(grpc::ByteBuffer& wire, std::span<const int> path, 
     status = lifter.status();
   }
   wire.Clear();
+  if (std::ssize(skeleton) > kMaxUnchargedBytes) {
+    absl::StatusOr<Block> charge = pool.Take(kParsedGrowth * std::ssize(skeleton));
+    if (!charge.ok())
+      return At(charge.status(), "the message's lists of numbers; raw bytes take less");
+    charge_ = *std::move(charge);
+  }
   if (!well_formed || !message.ParseFromString(skeleton)) {
     message.Clear();
     status.Update(Invalid("the message is malformed, expected a ", message.GetTypeName()));
@@ -127,15 +137,15 @@ void WireWriter::AppendFields(const google::protobuf::MessageLite& message) {
   message.AppendToString(&tail_);
 }
 
-void WireWriter::AppendBytesField(int number, Block block) {
-  AppendHeader(number, block.bytes());
-  if (block.bytes() > kMaxCopiedBytes) {
+void WireWriter::AppendBytesField(int number, Block block, std::optional<int64_t> used_bytes) {
+  const int64_t bytes = used_bytes.value_or(block.bytes());
+  AppendHeader(number, bytes);
+  if (bytes > kMaxCopiedBytes) {
     auto* owner = new Block(std::move(block));
-    AppendSlice(grpc::Slice(
-        owner->data(), owner->bytes(), [](void* sent) { delete static_cast<Block*>(sent); },
-        owner));
-  } else if (block.bytes() > 0) {
-    tail_.append(reinterpret_cast<const char*>(block.data()), block.bytes());
+    const auto release = [](void* sent) { delete static_cast<Block*>(sent); };
+    AppendSlice(grpc::Slice(owner->data(), bytes, release, owner));
+  } else if (bytes > 0) {
+    tail_.append(reinterpret_cast<const char*>(block.data()), bytes);
   }
 }
 

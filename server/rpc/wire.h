@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -19,8 +20,8 @@ class Payloads {
  public:
   // Parses `wire` into `message`, and frees it. `path` is the field numbers that lead to a `bytes`
   // field, such as {inputs, raw}. That field's contents are copied once, into `pool`, and in
-  // `message` each is replaced by a token. If the pool has no room, `message` is parsed all the
-  // same, so that the refusal can echo its id.
+  // `message` each is replaced by a token. If the pool has no room for them, `message` is parsed
+  // all the same, so that the refusal can echo its id.
   absl::Status Parse(grpc::ByteBuffer& wire, std::span<const int> path, BufferPool& pool,
                      google::protobuf::MessageLite& message);
 
@@ -29,6 +30,7 @@ class Payloads {
 
  private:
   std::vector<InlineData> blocks_;
+  Block charge_;  // never touched: it stands for what the parsed message takes from the heap
 };
 
 // Builds a message from parts. Protobuf merges what is appended, in any order.
@@ -36,7 +38,7 @@ class WireWriter {
  public:
   void AppendFields(const google::protobuf::MessageLite& message);
   // The message refers to a large block, and gives it back to its pool once it has been sent.
-  void AppendBytesField(int number, Block block);
+  void AppendBytesField(int number, Block block, std::optional<int64_t> used_bytes = {});
   void AppendMessageField(int number, WireWriter message);
 
   grpc::ByteBuffer Finish() &&;

@@ -102,6 +102,9 @@ def test_outputs_take_the_names_that_the_request_gives(stock):
     assert top1("values", "indices") == {"values": [5, 7], "indices": [1, 0]}
     assert top1("best") == {"best": [5, 7]}
     assert top1("output1") == {"output1": [1, 0]}
+    assert top1("Indices", "Values") == {"Indices": [1, 0], "Values": [5, 7]}
+    with refused("INVALID_ARGUMENT", "both outputs"):
+        top1("indices", "scores")
 
 
 @pytest.mark.parametrize("perm", ["1,0", " 1, 0 ", "[1, 0]", "(1, 0)"])

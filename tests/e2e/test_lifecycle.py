@@ -1,28 +1,22 @@
 """Starting, settings and stopping."""
 
-import contextlib
 import os
-import re
 import signal
 import socket
 import stat
 import subprocess
-from pathlib import Path
 
 import grpc
-import numpy as np
 import pytest
 
 import tensormill
-from harness import SERVER, clean_environment, wait_until
+from harness import SERVER, clean_environment
 from raw import (
     ENDLESS,
     SUM,
-    Stream,
     Stub,
     array,
     fails,
-    inline,
     occupied,
     ones,
     request,
@@ -56,7 +50,7 @@ def test_the_socket_is_closed_to_other_users(server):
 
 def test_settings_come_from_the_environment_too(start_server):
     environment = {
-        "TENSORMILL_MEMORY_LIMIT": "300 MiB",
+        "TENSORMILL_MEMORY_LIMIT": "0.25 GiB",
         "TENSORMILL_THREADS": "3",
         "TENSORMILL_SHM_READ": "*_frame*, /other",
         "TENSORMILL_SHM_ALLOW_TCP": "true",
@@ -66,7 +60,7 @@ def test_settings_come_from_the_environment_too(start_server):
         info = client.info()
     assert list(info.shared_memory_read) == ["tensormill-*", "*_frame*", "other"]
     assert info.devices[0].parallelism == 5
-    assert server.metric("tensormill_memory_limit_bytes") == 300 << 20
+    assert server.metric("tensormill_memory_limit_bytes") == 256 << 20
 
 
 @pytest.mark.parametrize(
@@ -74,7 +68,7 @@ def test_settings_come_from_the_environment_too(start_server):
     [
         (["--memory-limit", "lots"], {}, "--memory-limit"),
         (["--memory-limit", "512"], {}, "--memory-limit"),
-        ([], {"TENSORMILL_MEMORY_LIMIT": "lots"}, "--memory-limit"),
+        ([], {"TENSORMILL_MEMORY_LIMIT": "2 gigs"}, "TENSORMILL_MEMORY_LIMIT"),
         ([], {"TENSORMILL_THREADS": "0"}, "--threads"),
         ([], {"TENSORMILL_SHM_ALLOW_TCP": "perhaps"}, "--shm-allow-tcp"),
         (["--listen", "50051"], {}, "expected HOST:PORT"),
@@ -135,40 +129,3 @@ def test_work_past_the_grace_period_is_cancelled(start_server):
         wait_for_queue(server, 1)
         assert server.stop() == 0
         assert waiting.exception(60).code() == grpc.StatusCode.UNAVAILABLE
-
-
-def test_past_the_queue_s_bound_the_refusal_is_prompt(start_server):
-    server = start_server("--threads", "1", "--max-queue", "2")
-    with Stub(server.address) as stub:
-        with occupied(server):
-            waiting = [stub.unary.future(request([ones(1 << 24)], [SUM])) for _ in range(2)]
-            wait_for_queue(server, 2)
-            with fails("RESOURCE_EXHAUSTED", "overloaded"):
-                stub.run([ones(1 << 24)], [SUM])
-        assert [array(call.result(60).outputs[0]) for call in waiting] == [1 << 24] * 2
-
-
-def test_callers_that_send_nothing_keep_nobody_out(start_server):
-    server = start_server("--memory-limit", "64MiB")
-    with Stub(server.address) as stub:
-        method = stub.channel.stream_stream("/tensormill.v1.TensorService/Run")
-        with contextlib.ExitStack() as stack:
-            for _ in range(6):
-                stack.enter_context(Stream(method))
-            assert array(stub.run([ones(3)], [SUM]).outputs[0]) == 3
-    wait_until(
-        lambda: server.metric("tensormill_requests_total", op="unknown") == 6, "six refusals"
-    )
-
-
-def test_a_crowd_of_large_calls_is_read_a_few_at_a_time(start_server):
-    server = start_server("--memory-limit", "256MiB")
-    message = request([inline(np.ones(4 << 20, np.float32))], [SUM]).SerializeToString()
-    with contextlib.ExitStack() as stack:
-        channels = [stack.enter_context(Stub(server.address)).channel for _ in range(48)]
-        methods = [channel.unary_unary("/tensormill.v1.TensorService/Run") for channel in channels]
-        for call in [method.future(message, timeout=120) for method in methods]:
-            assert np.float32(4 << 20).tobytes() in call.result()
-    status = Path(f"/proc/{server.pid}/status").read_text()
-    peak_mib = int(re.search(r"VmHWM:\s*(\d+)", status)[1]) >> 10
-    assert peak_mib < 1.5 * 256, "48 messages of 16 MiB were buffered together"

@@ -24,7 +24,7 @@ steps { outputs: "sum" reduce { op: SUM } }
 steps { inputs: ["sum", "bias"] outputs: "added" map { op: ADD } }
 steps { inputs: ["added", "total"] outputs: "new_total" map { op: ADD } }
 outputs { name: "added" dtype: INT32 }
-outputs { name: "new_total" dtype: INT32 resident { name: "tally" } }
+outputs { name: "new_total" dtype: INT32 resident { name: "tally" ttl_seconds: 600 } }
 """
 COUNTS = inline([1, 2, 3], np.int32)
 
@@ -124,7 +124,14 @@ def test_a_caller_binds_its_own_resident_tensor(serve):
         outputs = [{"name": "new_total", "resident": {"name": "mine"}}, {"name": "new_total"}]
         reply = stub.run([COUNTS, mine], outputs=outputs, pipeline="tally")
         assert array(reply.outputs[1]) == 113
-        assert [info.name for info in reply.residents] == ["mine"]
+        assert [(info.name, info.ttl_seconds) for info in reply.residents] == [("mine", 600)]
+
+        # The output follows the input, and the file's tensor is left alone.
+        for expected in (13, 26):
+            other = {"name": "total", "resident": {"name": "other"}}
+            reply = stub.run([COUNTS, other], outputs=[{"name": "new_total"}], pipeline="tally")
+            assert array(reply.outputs[0]) == expected
+            assert [(info.name, info.ttl_seconds) for info in reply.residents] == [("other", 600)]
 
 
 def test_calls_that_do_not_fit(serve):

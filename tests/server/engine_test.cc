@@ -133,13 +133,16 @@ TEST_F(GateTest, ASlowReaderLosesItsTurnAndThenItsCall) {
   EXPECT_THAT(States(), ElementsAre("expelled", "reading"));
 }
 
-TEST_F(GateTest, StaysShutWhileMemoryIsShort) {
+TEST_F(GateTest, SlowsToOneATickWhileMemoryIsShort) {
   has_room_ = false;
-  ASSERT_TRUE(Enter().ok());
-  EXPECT_THAT(States(), ElementsAre("waiting"));
+  for (int i = 0; i < 2; ++i) ASSERT_TRUE(Enter().ok());
+  EXPECT_THAT(States(), ElementsAre("waiting", "waiting"));
+  gate_.Tick(Clock::now());
+  gate_.Leave(*callers_[0]);
+  EXPECT_THAT(States(), ElementsAre("reading", "waiting"));
   has_room_ = true;
   gate_.Reconsider();
-  EXPECT_THAT(States(), ElementsAre("reading"));
+  EXPECT_THAT(States(), ElementsAre("reading", "reading"));
 }
 
 Curve Line(double fixed_seconds, double bytes_per_second) {
@@ -190,7 +193,7 @@ class PlacementTest : public testing::Test {
   }
 
   static constexpr int64_t kLarge = 1 << 28;
-  BufferPool pool_{kLarge};
+  BufferPool pool_{2 * kLarge};
   SharedMemory shared_memory_{{}};
   ResidentStore residents_{0};
   std::array<FakeGpu*, 2> gpus_{new FakeGpu("fake:0"), new FakeGpu("fake:1")};

@@ -41,7 +41,7 @@ TEST(BufferPool, StaysUnderItsLimitWhateverIsAsked) {
     } else {
       ASSERT_TRUE(absl::IsResourceExhausted(block.status()));
       // Idle blocks are never the reason.
-      ASSERT_GT(pool.usage().used_bytes + bytes + bytes / 8 + 64, 4 * kMiB);
+      ASSERT_GT(pool.usage().used_bytes + bytes + bytes / 8 + 64, 4 * kMiB / 64 * 63);
       held.erase(held.begin(), held.begin() + std::ssize(held) / 2);
       ++refusals;
     }
@@ -50,6 +50,14 @@ TEST(BufferPool, StaysUnderItsLimitWhateverIsAsked) {
   EXPECT_GT(refusals, 10);
   held.clear();
   EXPECT_EQ(pool.usage().used_bytes, 0);
+}
+
+TEST(BufferPool, LargeBlocksLeaveRoomForSmallOnes) {
+  BufferPool pool(8 * kMiB);
+  std::vector<absl::StatusOr<Block>> held;
+  while (held.emplace_back(pool.Take(kMiB / 8)).ok()) {
+  }
+  EXPECT_TRUE(pool.Take(1000).ok());
 }
 
 TEST(BufferPool, TrimsOnlyWhatStayedIdle) {
@@ -70,9 +78,10 @@ TEST(NameLocks, GrantsInOrderAndAsEarlyAsPossible) {
     unsigned reads;
     unsigned writes;
     NameLocks::Claim claim;
-    bool holds = false;
+    bool woken = false;
+    bool gave_up = false;
   };
-  NameLocks locks;
+  NameLocks locks(100);
   std::list<User> users;
   std::mt19937 random(2);
   for (int round = 0; round < 5000; ++round) {
@@ -84,10 +93,14 @@ TEST(NameLocks, GrantsInOrderAndAsEarlyAsPossible) {
         if ((user.writes >> name & 1) != 0) user.claim.Add(std::to_string(name), true);
         if ((user.reads >> name & 1) != 0) user.claim.Add(std::to_string(name), false);
       }
-      user.holds = locks.Acquire(user.claim, [&user] { user.holds = true; });
+      const NameLocks::Waiting waiting{[&user] { user.woken = true; },
+                                       [&user] { return user.gave_up; }};
+      user.woken = locks.Acquire(user.claim, waiting) == NameLocks::State::kHeld;
     } else if (!users.empty()) {
       auto user = std::next(users.begin(), static_cast<int>(random() % users.size()));
-      if (!user->holds) continue;
+      user->gave_up = true;
+      locks.WakeAbandoned();
+      ASSERT_TRUE(user->woken);
       locks.Release(user->claim);
       users.erase(user);
     }
@@ -95,11 +108,24 @@ TEST(NameLocks, GrantsInOrderAndAsEarlyAsPossible) {
     unsigned written = 0;
     for (const User& user : users) {
       const bool blocked = ((user.reads & written) | (user.writes & (read | written))) != 0;
-      ASSERT_EQ(user.holds, !blocked) << "round " << round;
+      ASSERT_EQ(user.woken, !blocked) << "round " << round;
       read |= user.reads;
       written |= user.writes;
     }
   }
+}
+
+TEST(NameLocks, RefusesOnlyWhatWouldWaitPastTheBound) {
+  NameLocks locks(1);
+  std::deque<NameLocks::Claim> claims;
+  const auto acquire = [&](const char* name) {
+    claims.emplace_back().Add(name, true);
+    return locks.Acquire(claims.back(), {});
+  };
+  EXPECT_EQ(acquire("a"), NameLocks::State::kHeld);
+  EXPECT_EQ(acquire("a"), NameLocks::State::kWaiting);
+  EXPECT_EQ(acquire("a"), NameLocks::State::kRefused);
+  EXPECT_EQ(acquire("b"), NameLocks::State::kHeld);
 }
 
 class ResidentStoreTest : public testing::Test {

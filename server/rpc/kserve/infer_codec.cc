@@ -4,6 +4,7 @@
 #include <memory>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "kernels/core/status_macros.h"
 #include "kernels/core/text.h"
 #include "server/rpc/elements.h"
@@ -159,17 +160,24 @@ class InferCodec {
     return absl::OkStatus();
   }
 
-  // A caller's own names count by position. A default name means that output wherever it stands.
+  // A caller's own names count by position. TopK's default names, and ONNX's, mean
+  // their output wherever they stand.
   absl::Status NameOnnxOutputs(Request& request) const {
     const size_t count = model_->onnx->outputs;
     if (request.outputs.size() > count) {
       return Invalid("asked for ", request.outputs.size(), " outputs, expected at most ", count);
     }
     if (request.outputs.empty()) request.outputs.resize(count);
-    const std::vector<std::string>& defaults = request.steps[0].outputs;
     for (size_t i = 0; i < request.outputs.size(); ++i) {
       std::string& name = request.outputs[i].name;
-      if (std::ranges::count(defaults, name) == 0) name = absl::StrCat("output", i);
+      const auto is = [&](const char* known) { return absl::EqualsIgnoreCase(name, known); };
+      size_t meant = i;
+      if (count == 2 && (is("output0") || is("values"))) meant = 0;
+      if (count == 2 && (is("output1") || is("indices"))) meant = 1;
+      name = absl::StrCat("output", meant);
+      if (i > 0 && name == request.outputs[0].name) {
+        return Invalid("both outputs mean ", name, ", expected the values and then the indices");
+      }
     }
     return absl::OkStatus();
   }
@@ -203,11 +211,11 @@ class InferCodec {
 }  // namespace
 
 void HandleInfer(const Core& core, const Models& models, const Regions& regions,
-                 Exchange exchange) {
+                 Exchange& exchange) {
   auto owned = std::make_unique<InferCodec>(regions, exchange);
   InferCodec& codec = *owned;
   absl::StatusOr<Request> request = codec.Decode(exchange.message, core.engine.stores(), models);
-  Dispatch(core, std::move(exchange), std::move(request), codec.timeout_seconds(), codec.op(),
+  Dispatch(core, exchange, std::move(request), codec.timeout_seconds(), codec.op(),
            [owned = std::move(owned)](Result& result, double seconds) {
              return owned->Encode(result, seconds);
            });

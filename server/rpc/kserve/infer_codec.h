@@ -7,6 +7,7 @@
 
 namespace tensormill::rpc::kserve {
 
-void HandleInfer(const Core& core, const Models& models, const Regions& regions, Exchange exchange);
+void HandleInfer(const Core& core, const Models& models, const Regions& regions,
+                 Exchange& exchange);
 
 }  // namespace tensormill::rpc::kserve

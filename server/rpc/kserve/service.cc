@@ -34,8 +34,8 @@ class KServeService final : public WithRawMethods<inference::GRPCInferenceServic
  public:
   explicit KServeService(const Core& core)
       : core_(core), models_(core.pipelines), regions_(core.engine.stores().shared_memory) {
-    const auto handle = [this](Exchange exchange) {
-      HandleInfer(core_, models_, regions_, std::move(exchange));
+    const auto handle = [this](Exchange& exchange) {
+      HandleInfer(core_, models_, regions_, exchange);
     };
     ServeRaw("ModelInfer", handle);
     ServeRaw("ModelStreamInfer", handle);
@@ -64,8 +64,8 @@ class KServeService final : public WithRawMethods<inference::GRPCInferenceServic
                               inference::ServerMetadataResponse* reply) override {
     reply->set_name(kPlatform);
     reply->set_version(kVersion);
-    for (const char* extension : {"model_configuration", "model_repository", "parameters",
-                                  "schedule_policy", "statistics", "system_shared_memory"}) {
+    for (const char* extension : {"model_configuration", "parameters", "schedule_policy",
+                                  "statistics", "system_shared_memory"}) {
       reply->add_extensions(extension);
     }
     return grpc::Status::OK;

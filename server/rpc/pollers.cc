@@ -1,0 +1,98 @@
+#include "server/rpc/pollers.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <ctime>
+#include <utility>
+
+#include "server/engine/request.h"
+
+namespace tensormill::rpc {
+namespace {
+
+constexpr int kEventsPerLook = 128;
+// Of a core. Two threads that share the first load stay above the second.
+constexpr double kOverworked = 0.9;
+constexpr double kUnderworked = 0.4;
+
+thread_local Pollers* duty = nullptr;
+
+class LoadMeter {
+ public:
+  // The share of a core that this thread has used since the last call.
+  double Read() {
+    const LoadMeter earlier = std::exchange(*this, {});
+    return (cpu_seconds_ - earlier.cpu_seconds_) / SecondsSince(earlier.time_);
+  }
+
+ private:
+  static double CpuSeconds() {
+    timespec used{};
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+    return static_cast<double>(used.tv_sec) + static_cast<double>(used.tv_nsec) * 1e-9;
+  }
+
+  Clock::time_point time_ = Clock::now();
+  double cpu_seconds_ = CpuSeconds();
+};
+
+}  // namespace
+
+Pollers::Pollers(grpc::CompletionQueue& queue, Handler handler, int threads)
+    : queue_(queue), handler_(handler), thread_count_(threads) {
+  threads_.reserve(threads);
+  for (int i = 0; i < threads; ++i) threads_.emplace_back([this] { Poll(); });
+}
+
+Pollers::~Pollers() { queue_.Shutdown(); }
+
+void Pollers::Poll() {
+  for (;;) {
+    {
+      std::unique_lock lock(mutex_);
+      vacancy_.wait(lock, [this] { return on_duty_ < wanted_; });
+      ++on_duty_;
+    }
+    duty = this;
+    LoadMeter meter;
+    for (uint64_t events = 1; duty != nullptr; ++events) {
+      void* tag = nullptr;
+      bool ok = false;
+      ++listening_;
+      const bool open = queue_.Next(&tag, &ok);
+      --listening_;
+      if (!open) return HandOver();
+      progressed_ = true;
+      handler_(tag, ok);
+      if (events % kEventsPerLook != 0 || duty == nullptr) continue;
+      const double load = meter.Read();
+      Resize(load > kOverworked ? 1 : load < kUnderworked ? -1 : 0);
+    }
+  }
+}
+
+void Pollers::HandOver() {
+  Pollers* pollers = std::exchange(duty, nullptr);
+  if (pollers == nullptr) return;
+  {
+    const std::lock_guard lock(pollers->mutex_);
+    --pollers->on_duty_;
+  }
+  pollers->vacancy_.notify_one();
+}
+
+void Pollers::Tick() {
+  if (!progressed_.exchange(false) && listening_ == 0) return Resize(1);
+  if (listening_ > 1) Resize(-1);
+}
+
+void Pollers::Resize(int change) {
+  std::unique_lock lock(mutex_);
+  wanted_ = std::clamp(wanted_ + change, 1, thread_count_);
+  const int surplus = on_duty_ - wanted_;
+  lock.unlock();
+  if (surplus > 0) HandOver();
+  if (surplus < 0) vacancy_.notify_one();
+}
+
+}  // namespace tensormill::rpc
