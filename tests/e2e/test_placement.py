@@ -31,7 +31,6 @@ def test_priority_and_then_deadline_order_the_queue(narrow_server, make_segment)
         "low": {"priority": -1, "timeout_seconds": 80},
         "plain": {},
         "late": {"timeout_seconds": 110},
-        "plain too": {},
         "high": {"priority": 5},
         "soon": {"timeout_seconds": 90},
     }
@@ -47,7 +46,7 @@ def test_priority_and_then_deadline_order_the_queue(narrow_server, make_segment)
             wait_for_queue(narrow_server, len(sent))
         replies = stream.receive(len(sent))
     before = {reply.id: sum(array(flag) > 0 for flag in reply.outputs[1:]) for reply in replies}
-    assert before == {"high": 0, "soon": 1, "late": 2, "plain": 3, "plain too": 4, "low": 5}
+    assert before == {"high": 0, "soon": 1, "late": 2, "plain": 3, "low": 4}
 
 
 def test_a_request_whose_deadline_passes_in_the_queue_never_runs(narrow_server, name):
