@@ -46,7 +46,17 @@ struct Stream::State {
   struct InFlight {
     std::unique_ptr<internal::Exchange> exchange;
     absl::Duration timeout;
+    std::optional<absl::Status> status;  // set once the reply has been taken in, or is lost
+    v1::RunResponse reply;
   };
+
+  // Takes in the reply to `request`, whose turn it must be. Fails if the call has ended.
+  absl::Status Collect(InFlight& request) const {
+    if (request.status) return absl::OkStatus();
+    absl::Status read = call->Read(request.reply, DeadlineAfter(request.timeout));
+    request.status = read.ok() ? internal::StatusOf(request.reply) : read;
+    return read;
+  }
 
   std::shared_ptr<Dispatcher> dispatcher;
   std::deque<InFlight> in_flight;
@@ -72,19 +82,27 @@ absl::Status Stream::Send(const Request& request) {
   }
   TM_ASSIGN_OR_RETURN(auto exchange,
                       dispatcher->Prepare(*request.state_, Repeat::kNever, deadline));
-  TM_RETURN_IF_ERROR(call->Write(exchange->pieces(), deadline));
-  in_flight.push_back({std::move(exchange), timeout});
+  State::InFlight sent{.exchange = std::move(exchange), .timeout = timeout};
+  if (sent.exchange->needs_unary_call()) {
+    // Nothing orders it among the stream's requests, so it runs alone.
+    for (State::InFlight& earlier : in_flight) TM_RETURN_IF_ERROR(state_->Collect(earlier));
+    bool lost = false;
+    sent.status =
+        dispatcher->SendUnary(sent.exchange->pieces(), sent.reply, DeadlineAfter(timeout), lost);
+  } else {
+    TM_RETURN_IF_ERROR(call->Write(sent.exchange->pieces(), deadline));
+  }
+  in_flight.push_back(std::move(sent));
   return absl::OkStatus();
 }
 
 absl::StatusOr<Response> Stream::Receive() {
   if (state_->in_flight.empty()) return absl::FailedPreconditionError("no request is pending");
-  const State::InFlight oldest = std::move(state_->in_flight.front());
+  State::InFlight oldest = std::move(state_->in_flight.front());
   state_->in_flight.pop_front();
-  v1::RunResponse reply;
-  TM_RETURN_IF_ERROR(state_->call->Read(reply, DeadlineAfter(oldest.timeout)));
-  TM_RETURN_IF_ERROR(internal::StatusOf(reply));
-  return oldest.exchange->Finish(reply);
+  TM_RETURN_IF_ERROR(state_->Collect(oldest));
+  TM_RETURN_IF_ERROR(*oldest.status);
+  return oldest.exchange->Finish(oldest.reply);
 }
 
 size_t Stream::pending() const { return state_->in_flight.size(); }

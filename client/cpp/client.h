@@ -31,7 +31,8 @@ struct ClientOptions {
   bool use_shared_memory = true;
   // Permissions of the segments that this client makes. 0660 admits a server in the same group.
   uint32_t shared_memory_mode = 0600;
-  // False makes each Run a unary call, which is slower, but which a proxy can balance.
+  // False makes each Run a unary call, which is slower, but which a proxy can balance. One with
+  // over 1 MiB inline always is.
   bool reuse_streams = true;
 };
 
@@ -82,7 +83,8 @@ class Stream {
 
   // Returns once the request is on its way, and waits while the server has no room for it. Ordinary
   // inputs may then change; shared arrays and all destinations are in use until the reply is
-  // received. Each Send that succeeds is owed one Receive.
+  // received. Each Send that succeeds is owed one Receive. A request with over 1 MiB inline runs
+  // alone, within Send, after those before it.
   absl::Status Send(const Request& request);
   // The result of the oldest request. Its failure does not affect the others, but a lost connection
   // fails them all; once those failures have been received, Send connects again.

@@ -63,10 +63,12 @@ Request& Request::Input(const std::string& name, const Operand& operand) {
 
 Request& Request::Step(const Op& op, const std::vector<std::string>& inputs,
                        const std::vector<std::string>& outputs) {
-  v1::Step& step = *state_->message.add_steps();
+  v1::RunRequest fields;
+  v1::Step& step = *fields.add_steps();
   ToWire(op, step);
   for (const std::string& name : inputs) step.add_inputs(name);
   for (const std::string& name : outputs) step.add_outputs(name);
+  fields.AppendToString(&state_->steps);
   return *this;
 }
 

@@ -47,8 +47,8 @@ class Engine {
   ~Engine();
 
   // Calls `done` once, from any thread, perhaps before it returns. If the request has to wait or
-  // takes a while, `accepted` is called first, on this thread: the request has its place in every
-  // order by then, so the caller's next one may be submitted.
+  // takes a while, `accepted` is called first, on this thread: the request has its place among
+  // those that share its resident tensors by then, so the caller's next one may be submitted.
   void Submit(Request request, Accepted accepted, Done done);
 
   // Blocks until earlier requests that use the tensor have ended, or patience has.

@@ -90,7 +90,7 @@ TEST_P(Recovery, ATimeoutEndsTheWaitForAServerThatHangs) {
 TEST_P(Recovery, ATimeoutAlsoEndsAWriteThatFillsTheSocket) {
   const Client plain(ClientOptions{
       .address = server->address(), .use_shared_memory = false, .reuse_streams = GetParam()});
-  const Array large = Counting({4 << 20});
+  const Array large = Counting({GetParam() ? 250000 : 4 << 20});
   Must(plain.ArgMax(large));
   kill(server->pid(), SIGSTOP);
   waitpid(server->pid(), nullptr, WUNTRACED);

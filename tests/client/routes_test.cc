@@ -179,5 +179,38 @@ TEST(Stream, RepliesComeInOrderAndAFailureIsItsOwn) {
   }
 }
 
+TEST(Stream, ALargeInlineRequestKeepsItsPlaceInTheOrder) {
+  const Client client(ClientOptions{.address = SharedAddress(), .use_shared_memory = false});
+  Stream stream = client.OpenStream();
+  const Dims sizes = {3, 200000, 300000, 5, 400000, 400001, 7};
+  for (const int64_t size : sizes) {
+    Must(stream.Send(Request().Input(Counting({size})).Output("", ToResident{"routes/last"})));
+  }
+  Must(stream.Send(Request().Input(Counting({300000})).Step(ReduceOp{.axes = {1}})));
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    const ResidentInfo written = Must(stream.Receive()).residents.at(0);
+    EXPECT_EQ(written.version, i + 1);
+    EXPECT_THAT(written.type.shape, ElementsAre(sizes[i]));
+  }
+  EXPECT_THAT(stream.Receive().status(), Fails(Code::kInvalidArgument, "step 0"));
+}
+
+// On streams, these would all be read at once, and gRPC would end calls to keep within its quota.
+TEST(Routes, ManyLargeInlineRequestsWaitForASmallServer) {
+  const auto server = StartServer({"--memory-limit", "128MiB"});
+  const Array x = Counting({4 << 20});
+  std::vector<absl::Status> results(24);
+  std::vector<std::jthread> threads;
+  threads.reserve(results.size());
+  for (absl::Status& result : results) {
+    threads.emplace_back([&] {
+      const Client client(ClientOptions{.address = server->address(), .use_shared_memory = false});
+      result = client.ArgMax(x).status();
+    });
+  }
+  threads.clear();
+  EXPECT_THAT(results, testing::Each(absl::OkStatus()));
+}
+
 }  // namespace
 }  // namespace tensormill::client

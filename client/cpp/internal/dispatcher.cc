@@ -43,7 +43,7 @@ bool MayReturnMuch(const RequestState& request) {
 }
 
 // The request without what cannot change the types of its outputs, so that it also serves as a key.
-std::string PlanQuestion(v1::RunRequest message) {
+std::string PlanQuestion(v1::RunRequest message, const std::string& steps) {
   message.set_plan_only(true);
   message.clear_id();
   message.clear_priority();
@@ -52,7 +52,7 @@ std::string PlanQuestion(v1::RunRequest message) {
     if (!input.has_resident()) input.clear_source();
   }
   for (v1::Output& output : *message.mutable_outputs()) output.clear_destination();
-  return message.SerializeAsString();
+  return message.SerializeAsString() + steps;
 }
 
 bool Matches(const google::protobuf::RepeatedPtrField<std::string>& globs, const Segment& segment) {
@@ -108,18 +108,22 @@ absl::StatusOr<Response> Dispatcher::Run(const RequestState& request) {
 
   v1::RunResponse reply;
   bool lost = false;
+  const auto attempt = [&](const Exchange& exchange) {
+    return exchange.needs_unary_call() ? SendUnary(exchange.pieces(), reply, deadline, lost)
+                                       : Send(exchange.pieces(), reply, deadline, lost);
+  };
   TM_ASSIGN_OR_RETURN(std::unique_ptr<Exchange> exchange, Prepare(request, repeat, deadline));
-  absl::Status status = Send(exchange->pieces(), reply, deadline, lost);
+  absl::Status status = attempt(*exchange);
   if (lost && repeat == Repeat::kOnce) {
     TM_ASSIGN_OR_RETURN(exchange, Prepare(request, repeat, deadline));
-    status = Send(exchange->pieces(), reply, deadline, lost);
+    status = attempt(*exchange);
   }
   if (exchange->uses_shared_memory() && MayBeStale(status, request.message)) {
     ForgetServer();
     if (repeat == Repeat::kNever) return status;
     TM_ASSIGN_OR_RETURN(v1::RunRequest message, Settle(request));
     TM_ASSIGN_OR_RETURN(exchange, Exchange::Prepare(request, std::move(message), {}));
-    status = Send(exchange->pieces(), reply, deadline, lost);
+    status = attempt(*exchange);
   }
   TM_RETURN_IF_ERROR(status);
   return exchange->Finish(reply);
@@ -127,7 +131,8 @@ absl::StatusOr<Response> Dispatcher::Run(const RequestState& request) {
 
 absl::StatusOr<OutputPlan> Dispatcher::Plan(const RequestState& request) {
   TM_ASSIGN_OR_RETURN(v1::RunRequest message, Settle(request));
-  return FetchPlan(PlanQuestion(std::move(message)), DeadlineAfter(TimeoutOf(request)));
+  return FetchPlan(PlanQuestion(std::move(message), request.steps),
+                   DeadlineAfter(TimeoutOf(request)));
 }
 
 absl::Status Dispatcher::Unary(const std::string& method,
@@ -201,16 +206,19 @@ absl::StatusOr<v1::RunRequest> Dispatcher::Settle(const RequestState& request) c
   return message;
 }
 
+absl::Status Dispatcher::SendUnary(const Pieces& request, v1::RunResponse& reply,
+                                   absl::Time deadline, bool& lost) {
+  const bool established = connection_.established();
+  absl::Status status = connection_.Unary(kRun, request, reply, deadline);
+  lost = established && absl::IsUnavailable(status);
+  if (lost) Disconnect();
+  return status;
+}
+
 absl::Status Dispatcher::Send(const Pieces& request, v1::RunResponse& reply, absl::Time deadline,
                               bool& lost) {
+  if (!options_.reuse_streams) return SendUnary(request, reply, deadline, lost);
   lost = false;
-  if (!options_.reuse_streams) {
-    const bool established = connection_.established();
-    absl::Status status = connection_.Unary(kRun, request, reply, deadline);
-    lost = established && absl::IsUnavailable(status);
-    if (lost) Disconnect();
-    return status;
-  }
   std::unique_ptr<Call> call = TakeIdleCall();
   if (call == nullptr) {
     TM_ASSIGN_OR_RETURN(call, OpenCall(deadline));
@@ -308,7 +316,7 @@ absl::StatusOr<OutputPlan> Dispatcher::FetchPlan(const std::string& question, ab
 // Null if the server refuses the request, which the request itself will then report.
 absl::StatusOr<std::shared_ptr<const OutputPlan>> Dispatcher::CachedPlan(
     const RequestState& request, absl::Time deadline) {
-  std::string question = PlanQuestion(request.message);
+  std::string question = PlanQuestion(request.message, request.steps);
   {
     const std::lock_guard lock(mutex_);
     if (const auto known = plans_.find(question); known != plans_.end()) return known->second;

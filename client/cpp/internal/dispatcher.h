@@ -44,6 +44,9 @@ class Dispatcher {
   absl::StatusOr<std::unique_ptr<Call>> OpenCall(absl::Time deadline);
   absl::StatusOr<std::unique_ptr<Exchange>> Prepare(const RequestState& request, Repeat repeat,
                                                     absl::Time deadline);
+  // One attempt in a unary call. `lost` is as for Send.
+  absl::Status SendUnary(const Pieces& request, v1::RunResponse& reply, absl::Time deadline,
+                         bool& lost);
   // Drops the connection and all that was learned on it: the next server may be another.
   void Disconnect();
 

@@ -11,14 +11,13 @@
 namespace tensormill::client::internal {
 namespace {
 
-using Coded = google::protobuf::io::CodedOutputStream;
-
 // The tag and length that go before the bytes of a field.
 std::string FieldHeader(int number, uint64_t bytes) {
   constexpr uint32_t kLengthDelimited = 2;
   uint8_t buffer[16];
-  uint8_t* end = Coded::WriteTagToArray(number << 3 | kLengthDelimited, buffer);
-  end = Coded::WriteVarint64ToArray(bytes, end);
+  uint8_t* end = google::protobuf::io::CodedOutputStream::WriteTagToArray(
+      number << 3 | kLengthDelimited, buffer);
+  end = google::protobuf::io::CodedOutputStream::WriteVarint64ToArray(bytes, end);
   return {buffer, end};
 }
 
@@ -81,7 +80,7 @@ absl::StatusOr<std::unique_ptr<Exchange>> Exchange::Prepare(const RequestState& 
     }
   }
 
-  TM_RETURN_IF_ERROR(exchange->Serialize(message, payloads));
+  TM_RETURN_IF_ERROR(exchange->Serialize(message, request.steps, payloads));
   return exchange;
 }
 
@@ -176,13 +175,15 @@ void Exchange::RouteOutput(OutputSlot& slot, const TensorType* type, v1::Output&
 
 // Fields may come in any order, so each input goes last, as a header followed by the caller's own
 // bytes, which then reach the socket without a copy.
-absl::Status Exchange::Serialize(v1::RunRequest& message, const Pieces& payloads) {
+absl::Status Exchange::Serialize(v1::RunRequest& message, const std::string& steps,
+                                 const Pieces& payloads) {
   google::protobuf::RepeatedPtrField<v1::Tensor> inputs;
   inputs.Swap(message.mutable_inputs());
   headers_.reserve(inputs.size() + 1);  // pieces point into the strings, which must not move
   std::string header;
   header.reserve(256);
   message.AppendToString(&header);
+  header += steps;
   for (int i = 0; i < inputs.size(); ++i) {
     const std::string_view payload = payloads[i];
     const std::string raw =
@@ -200,11 +201,10 @@ absl::Status Exchange::Serialize(v1::RunRequest& message, const Pieces& payloads
   }
   if (!header.empty()) pieces_.push_back(headers_.emplace_back(std::move(header)));
 
-  size_t bytes = 0;
-  for (const std::string_view piece : pieces_) bytes += piece.size();
-  if (bytes <= std::numeric_limits<int32_t>::max()) return absl::OkStatus();
+  for (const std::string_view piece : pieces_) bytes_ += std::ssize(piece);
+  if (bytes_ <= std::numeric_limits<int32_t>::max()) return absl::OkStatus();
   return absl::ResourceExhaustedError(absl::StrCat(
-      "the request has ", bytes, " bytes inline, expected under 2 GiB; more needs shared memory"));
+      "the request has ", bytes_, " bytes inline, expected under 2 GiB; more needs shared memory"));
 }
 
 absl::StatusOr<Response> Exchange::Finish(v1::RunResponse& reply) {

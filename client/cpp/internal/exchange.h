@@ -15,6 +15,7 @@ namespace tensormill::client::internal {
 
 // Ordinary arrays below this size go inline: it saves no time to stage them.
 inline constexpr int64_t kMinStagedBytes = int64_t{32} << 10;
+inline constexpr int64_t kMaxStreamedBytes = int64_t{1} << 20;
 
 struct PlannedOutput {
   std::string name;
@@ -44,6 +45,8 @@ class Exchange {
 
   // The serialized request. It points into this object and into the caller's inputs.
   const Pieces& pieces() const { return pieces_; }
+  // The server can hold back a unary call until it has memory for it, but not a stream's message.
+  bool needs_unary_call() const { return bytes_ > kMaxStreamedBytes; }
   bool uses_shared_memory() const { return !referenced_.empty() || !staged_.empty(); }
   // Delivers the outputs of a request that succeeded.
   absl::StatusOr<Response> Finish(v1::RunResponse& reply);
@@ -72,7 +75,7 @@ class Exchange {
   absl::StatusOr<Route> RouteInput(const Binding<View>& input, bool shared, v1::Tensor& wire,
                                    std::string_view& payload);
   void RouteOutput(OutputSlot& slot, const TensorType* type, v1::Output& wire);
-  absl::Status Serialize(v1::RunRequest& message, const Pieces& payloads);
+  absl::Status Serialize(v1::RunRequest& message, const std::string& steps, const Pieces& payloads);
   absl::Status Deliver(const OutputSlot& slot, v1::Tensor& wire, Response& response) const;
 
   StagingPool* pool_ = nullptr;
@@ -84,6 +87,7 @@ class Exchange {
   std::vector<Array> packed_;  // row-major copies of strided inputs
   std::vector<std::string> headers_;
   Pieces pieces_;
+  int64_t bytes_ = 0;
   bool finished_ = false;
 };
 

@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "client/cpp/request.h"
@@ -20,6 +21,8 @@ struct Binding {
 // A Request: its message, less what depends on the route that each tensor will take.
 struct RequestState {
   v1::RunRequest message;
+  // More of its fields, serialized once: each run copies the message, but never changes a step.
+  std::string steps;
   // Parallel to the message's inputs and outputs.
   std::vector<std::optional<Binding<View>>> inputs;
   std::vector<std::optional<Binding<MutableView>>> outputs;
