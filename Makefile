@@ -5,9 +5,10 @@ SERVER_FLAGS ?= --models pipelines
 
 VENV := .venv
 BENCH_VENV := $(BUILD)/bench-venv
-SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.cc' '*.h')
+PYTHON_BENCH := TENSORMILL_BUILD=$(BUILD) $(BENCH_VENV)/bin/python bench/python
+SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.cc' '*.cu' '*.h')
 
-.PHONY: build run test test-huge lint lint-proto format bench configure
+.PHONY: build run test test-huge lint lint-proto format bench bench-gpu configure
 
 build: configure
 	cmake --build $(BUILD) --target product
@@ -43,11 +44,26 @@ format: $(VENV)/installed
 	clang-format -i $(SOURCES)
 	$(VENV)/bin/ruff format
 
-bench: configure $(BENCH_VENV)/installed
-	cmake --build $(BUILD) --target product tensormill-bench-kernels tensormill-bench-transport
-	$(BUILD)/bin/tensormill-bench-kernels
+bench: configure $(BENCH_VENV)/installed $(VENV)/installed
+	scripts/install-packages test
+	cmake --build $(BUILD) --target benchmarks
+	$(PYTHON_BENCH)/kernels.py peers --save $(BUILD)/bench/cpu.json
+	$(PYTHON_BENCH)/kernels.py peers --target AVX2
+	$(PYTHON_BENCH)/kernels.py growth
+	$(PYTHON_BENCH)/kernels.py sweep
 	$(BUILD)/bin/tensormill-bench-transport
-	TENSORMILL_BUILD=$(BUILD) $(BENCH_VENV)/bin/python bench/python/round_trip.py
+	$(PYTHON_BENCH)/round_trip.py
+	TENSORMILL_BUILD=$(BUILD) $(VENV)/bin/python bench/python/serving.py
+	$(PYTHON_BENCH)/chart.py $(BUILD)/bench/kernels.png $(BUILD)/bench/*.json
+
+# Needs an NVIDIA GPU with CUDA 13.
+bench-gpu: configure $(BENCH_VENV)/installed
+	cmake --build $(BUILD) --target benchmarks
+	$(BENCH_VENV)/bin/pip install --quiet cupy-cuda13x
+	$(PYTHON_BENCH)/kernels.py peers --gpu --save $(BUILD)/bench/gpu.json
+	$(PYTHON_BENCH)/kernels.py sweep --gpu
+	$(BUILD)/bin/tensormill-bench-transport --parts auto,rate
+	$(PYTHON_BENCH)/chart.py $(BUILD)/bench/kernels.png $(BUILD)/bench/*.json
 
 configure:
 	scripts/install-packages build
@@ -65,4 +81,6 @@ $(BENCH_VENV)/installed: requirements-bench.txt
 	scripts/install-packages python
 	python3 -m venv $(BENCH_VENV)
 	$(BENCH_VENV)/bin/pip install --quiet -r requirements-bench.txt
+	$(BENCH_VENV)/bin/pip install --quiet --no-deps --upgrade --target $(BUILD)/triton \
+	  nvidia-pytriton==0.7.0
 	touch $@

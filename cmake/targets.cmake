@@ -6,6 +6,7 @@ target_include_directories(tensormill_options SYSTEM INTERFACE ${PROJECT_BINARY_
 # Results are fixed to the bit, so the compiler may not fuse a product into a sum.
 target_compile_options(tensormill_options INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;-ffp-contract=off>"
+  "$<$<COMPILE_LANGUAGE:CXX>:-fno-semantic-interposition>"
   "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${TENSORMILL_WERROR}>>:-Werror>")
 
 # tensormill_library(NAME SOURCES ... [PUBLIC libraries...] [PRIVATE libraries...])

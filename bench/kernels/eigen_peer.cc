@@ -45,7 +45,7 @@ Call Bind(const Eigen::array<Eigen::Index, kIn>& in, const Eigen::array<Eigen::I
 
 bool AreNeighbours(const Dims& axes) { return axes.back() - axes[0] + 1 == std::ssize(axes); }
 
-Call Reduce(const ReduceOp& op, const Input& x, int threads) {
+Call Reduce(const ReduceOp& op, const TensorType& x, int threads) {
   if (!AreNeighbours(op.axes)) return {};
   const auto [outer, length, inner] = Split(x.shape, op.axes[0], op.axes.back() + 1);
   const std::array rows{outer, length};
@@ -65,7 +65,7 @@ Call Reduce(const ReduceOp& op, const Input& x, int threads) {
       });
 }
 
-Call ArgMax(const IndexReduceOp& op, const Input& x, int threads) {
+Call ArgMax(const IndexReduceOp& op, const TensorType& x, int threads) {
   if (x.dtype != DType::kFloat32 || !AreNeighbours(op.axes)) return {};
   const Sizes sizes = Split(x.shape, op.axes[0], op.axes.back() + 1);
   return Bind<float, int64_t>(sizes, std::array{sizes[0], sizes[2]}, threads,
@@ -73,7 +73,7 @@ Call ArgMax(const IndexReduceOp& op, const Input& x, int threads) {
 }
 
 // For permutations that swap two groups of axes, after the first few.
-Call Transpose(const ReorderOp& op, const Input& x, int threads) {
+Call Transpose(const ReorderOp& op, const TensorType& x, int threads) {
   const auto* permute = std::get_if<ReorderOp::Permute>(&op.arrange);
   if (permute == nullptr) return {};
   Dims swapped(x.shape.size());
@@ -84,11 +84,14 @@ Call Transpose(const ReorderOp& op, const Input& x, int threads) {
   if (swapped != permute->axes) return {};
 
   const Sizes out{in[0], in[2], in[1]};
-  if (x.dtype == DType::kFloat32 && !op.dtype) {
+  if (x.dtype == DType::kFloat32 && op.dtype.value_or(x.dtype) == x.dtype) {
     return Bind<float, float>(in, out, threads, [](const auto& v) { return v.shuffle(kSwapped); });
   }
   const auto* affine = std::get_if<ReorderOp::Affine>(&op.arithmetic);
-  if (x.dtype != DType::kUInt8 || affine == nullptr || affine->divisor.size() != 1) return {};
+  if (x.dtype != DType::kUInt8 || op.dtype != DType::kFloat32 || affine == nullptr ||
+      affine->divisor.size() != 1) {
+    return {};
+  }
   return Bind<uint8_t, float>(in, out, threads,
                               [divisor = static_cast<float>(affine->divisor[0])](const auto& v) {
                                 return v.shuffle(kSwapped).template cast<float>() / divisor;
@@ -97,12 +100,10 @@ Call Transpose(const ReorderOp& op, const Input& x, int threads) {
 
 }  // namespace
 
-Call EigenCall(const Workload& workload, int threads) {
-  const Input& x = workload.inputs[0];
-  if (!x.steps.empty() || !x.permutation.empty()) return {};
-  if (const auto* op = std::get_if<ReduceOp>(&workload.op)) return Reduce(*op, x, threads);
-  if (const auto* op = std::get_if<IndexReduceOp>(&workload.op)) return ArgMax(*op, x, threads);
-  if (const auto* op = std::get_if<ReorderOp>(&workload.op)) return Transpose(*op, x, threads);
+Call EigenCall(const Op& op, const TensorType& x, int threads) {
+  if (const auto* reduce = std::get_if<ReduceOp>(&op)) return Reduce(*reduce, x, threads);
+  if (const auto* search = std::get_if<IndexReduceOp>(&op)) return ArgMax(*search, x, threads);
+  if (const auto* reorder = std::get_if<ReorderOp>(&op)) return Transpose(*reorder, x, threads);
   return {};
 }
 

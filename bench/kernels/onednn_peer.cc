@@ -22,10 +22,8 @@ dnnl::memory::dims ToDims(const Dims& dims) { return {dims.begin(), dims.end()};
 
 Call Bind(const dnnl::primitive& primitive, const Desc& from, const Desc& to) {
   return [primitive, source = dnnl::memory(from, Engine(), nullptr),
-          destination = dnnl::memory(to, Engine(), nullptr), stream = dnnl::stream(Engine()),
-          threads = omp_get_max_threads()](char* const* inputs, char* const* outputs) mutable {
-    omp_set_num_threads(threads);  // Tensormill sets it to 1
-
+          destination = dnnl::memory(to, Engine(), nullptr), 
+          stream = dnnl::stream(Engine())](char* const* inputs, char* const* outputs) mutable {
     source.set_data_handle(inputs[0]);
     destination.set_data_handle(outputs[0]);
     primitive.execute(stream, {{DNNL_ARG_SRC, source}, {DNNL_ARG_DST, destination}});
@@ -51,7 +49,7 @@ Call Sum(const Dims& shape, const Dims& axes) {
   return Bind(dnnl::reduction(sum), from, to);
 }
 
-Call Permute(const Input& x, dnnl::memory::data_type type, const Dims& axes) {
+Call Permute(const TensorType& x, dnnl::memory::data_type type, const Dims& axes) {
   const Dims strides = DenseStrides(x.shape);
   Dims shape;
   Dims permuted;
@@ -77,17 +75,16 @@ Call ChangeLayout(const Dims& shape, const ReorderOp::LayoutChange& change) {
 
 }  // namespace
 
-Call OneDnnCall(const Workload& workload, int threads) {
+Call OneDnnCall(const Op& op, const TensorType& x, int threads) {
   omp_set_num_threads(threads);
-  const Input& x = workload.inputs[0];
-  if (!x.steps.empty() || !x.permutation.empty()) return {};
   const bool floats = x.dtype == DType::kFloat32;
-  if (const auto* reduce = std::get_if<ReduceOp>(&workload.op)) {
+  if (const auto* reduce = std::get_if<ReduceOp>(&op)) {
     return floats && reduce->kind == ReduceKind::kSum ? Sum(x.shape, reduce->axes) : Call();
   }
   // It cannot divide, and multiplying by a reciprocal gives other results.
-  const auto* reorder = std::get_if<ReorderOp>(&workload.op);
-  if (reorder == nullptr || reorder->dtype || (!floats && x.dtype != DType::kUInt8)) return {};
+  const auto* reorder = std::get_if<ReorderOp>(&op);
+  if (reorder == nullptr || reorder->dtype.value_or(x.dtype) != x.dtype) return {};
+  if (!floats && x.dtype != DType::kUInt8) return {};
   if (const auto* permute = std::get_if<ReorderOp::Permute>(&reorder->arrange)) {
     return Permute(x, floats ? kFloat : dnnl::memory::data_type::u8, permute->axes);
   }

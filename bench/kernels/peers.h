@@ -3,15 +3,16 @@
 
 #include <functional>
 
-#include "bench/kernels/workloads.h"
+#include "kernels/core/ops.h"
+#include "kernels/core/tensor.h"
 
 namespace tensormill::bench {
 
-// Takes the addresses of a workload's inputs, and of its outputs.
+// Takes the addresses of an op's inputs, and of its outputs.
 using Call = std::function<void(char* const* inputs, char* const* outputs)>;
 
-// Each is empty where the library, or this benchmark's use of it, lacks the op.
-Call OneDnnCall(const Workload& workload, int threads);
-Call EigenCall(const Workload& workload, int threads);
+// `op` on a dense `x`. Empty where the library, or this benchmark's use of it, lacks the op.
+Call OneDnnCall(const Op& op, const TensorType& x, int threads);
+Call EigenCall(const Op& op, const TensorType& x, int threads);
 
 }  // namespace tensormill::bench

@@ -2,44 +2,27 @@
 
 import argparse
 import contextlib
-import os
+import itertools
 import queue
 import statistics
-import subprocess
-import tempfile
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import grpc
 import numpy as np
 
+import forms
+import suites
 import tensormill
-import workloads
+from forms import Workload
+from servers import THREADS, own_server
 from tensormill import _schema
-from timing import Array, Contender, take_turns
-from workloads import Workload
+from timing import Array, Call, Contender, heading, rewriting, row, take_turns
 
 PEERS = ("numpy", "PyTorch", "ONNX Runtime", "OpenCV")
 SIZES = {"1 KiB": 10, "16 KiB": 14, "64 KiB": 16, "256 KiB": 18, "1 MiB": 20, "4 MiB": 22}
 SIZES |= {"16 MiB": 24}
-
-
-@contextlib.contextmanager
-def own_server(binary: Path, threads: int) -> Iterator[tensormill.Client]:
-    with tempfile.TemporaryDirectory() as directory:
-        address = f"unix:{directory}/tensormill.sock"
-        command = [str(binary), "--listen", address, "--threads", str(threads)]
-        command += ["--metrics", "127.0.0.1:0", "--gpu-module", "none"]
-        log = Path(directory, "log")
-        with log.open("w") as sink, subprocess.Popen(command, stdout=sink, stderr=sink) as server:
-            try:
-                with tensormill.Client(address, wait_for_server=10) as client:
-                    if not client.is_serving():
-                        raise SystemExit(f"the server did not start:\n{log.read_text()}")
-                    yield client
-            finally:
-                server.terminate()
 
 
 class Trial:
@@ -47,53 +30,35 @@ class Trial:
 
     def __init__(self, workload: Workload) -> None:
         self.workload = workload
-        self.contents = [workload.draw(np.random.default_rng(seed)) for seed in (0, 1)]
-        self.expected = [workload.expected(*content) for content in self.contents]
+        self.contents = [workload.draw(seed) for seed in (0, 1)]
+        self.expected = [workload.expected(content)[0] for content in self.contents]
 
     def _arrays(self, empty: Any) -> list[Array]:
         return [empty(x.shape, x.dtype) for x in (*self.contents[0], self.expected[0])]
 
-    def is_right(self, contender: Contender) -> bool:
-        for content, expected in zip(self.contents, self.expected, strict=True):
-            result = np.asarray(contender.run(content)).reshape(expected.shape)
-            close = self.workload.tolerance and np.allclose(
-                result, expected, rtol=self.workload.tolerance, atol=0
-            )
-            if not (close or np.array_equal(result, expected)):
-                return False
-        return True
+    def _checked(self, name: str, call: Call, arrays: Sequence[Array]) -> Contender:
+        calls = rewriting(call, arrays[:-1], self.contents)
+        if not all(self.workload.agree(next(calls)(), expected) for expected in self.expected):
+            raise RuntimeError(f"{name}'s result is wrong for {self.workload.name}")
+        return Contender(name, calls)
 
     def ours(self, client: tensormill.Client, *, shared: bool = True) -> Contender:
         arrays = self._arrays(client.empty if shared else np.empty)
         if shared and not all(map(tensormill.is_shared, arrays)):
             raise SystemExit("/dev/shm is too small: the benchmark needs 256 MiB")
         call = self.workload.tensormill
-        contender = Contender("Tensormill", arrays[:-1], lambda: call(client, *arrays))
-        if not self.is_right(contender):
-            raise SystemExit(f"Tensormill's result is wrong for {self.workload.name}")
-        return contender
+        return self._checked("Tensormill", lambda: call(client, *arrays), arrays)
 
     def peer(self, name: str) -> Contender | None:
-        """The fastest of a peer's forms that give the right result."""
+        """The fastest of a peer's forms that take the workload and give the right result."""
         arrays = self._arrays(np.empty)  # Its own memory, for which numpy asks for huge pages.
-        forms = [form for peer, form in self.workload.peers if peer == name]
-        right = [c for f in forms if self.is_right(c := Contender(name, arrays[:-1], f(*arrays)))]
-        if len(right) > 1:
-            take_turns(right, self.contents, rounds=1, turn_seconds=0.02)
+        converted = [forms.as_peer_takes_it(name, x) for x in arrays]
+        right = []
+        for form in (form for peer, form in self.workload.peers if peer == name):
+            with contextlib.suppress(Exception):
+                right.append(self._checked(name, form(*converted), arrays))
+        take_turns(right, rounds=1, turn_seconds=0.02)
         return min(right, key=lambda contender: contender.median, default=None)
-
-
-def row(*cells: str) -> None:
-    print("|", " | ".join(cells), "|", flush=True)
-
-
-def heading(*cells: str) -> None:
-    row(*cells)
-    row("---", *["--:"] * (len(cells) - 1))
-
-
-def microseconds(contender: Contender) -> str:
-    return f"{contender.median * 1e6:.0f} ±{contender.spread:.0%}"
 
 
 def against_peers(client: tensormill.Client, chosen: Sequence[Workload], rounds: int) -> None:
@@ -105,20 +70,19 @@ def against_peers(client: tensormill.Client, chosen: Sequence[Workload], rounds:
         trial = Trial(workload)
         ours = trial.ours(client)
         peers = [peer for name in PEERS if (peer := trial.peer(name))]
-        take_turns([ours, *peers], trial.contents, rounds, turn_seconds=0.1)
+        take_turns([ours, *peers], rounds, turn_seconds=0.1)
         ratios.append(min(peer.median for peer in peers) / ours.median)
-        cells = {name: "wrong result" for name, _ in workload.peers}
-        cells |= {peer.name: microseconds(peer) for peer in peers}
+        cells = {peer.name: peer for peer in peers}
         timings = [cells.get(name, "") for name in PEERS]
-        row(workload.name, *timings, microseconds(ours), f"{ratios[-1]:.2f}")
-    print(f"\nGeometric mean: {statistics.geometric_mean(ratios):.2f} (the target is 2).\n")
+        row(workload.name, *timings, ours, f"{ratios[-1]:.2f}")
+    print(f"\nGeometric mean: {statistics.geometric_mean(ratios):.2f}.\n")
 
 
 def break_even(client: tensormill.Client, rounds: int) -> None:
     print("numpy's time over Tensormill's, by the inputs' size: below 1, numpy wins. Tensors are")
     print("from `client.empty`, and in brackets ordinary arrays, which are copied in and out.\n")
     heading("workload", *SIZES, "wins from")
-    by_size = [workloads.of_size(1 << power) for power in SIZES.values()]
+    by_size = [suites.of_size(1 << power) for power in SIZES.values()]
     for name in by_size[0]:
         ratios = []
         for sized in by_size:
@@ -128,7 +92,7 @@ def break_even(client: tensormill.Client, rounds: int) -> None:
                 [trial.ours(client, shared=s) for s in (True, False)],
             )
             assert numpy is not None
-            take_turns([numpy, *routes], trial.contents, rounds, turn_seconds=0.025)
+            take_turns([numpy, *routes], rounds, turn_seconds=0.025)
             ratios.append([numpy.median / route.median for route in routes])
         starts = [wins_from(column) for column in zip(*ratios, strict=True)]
         row(name, *(f"{a:.2f} ({b:.2f})" for a, b in ratios), f"{starts[0]} ({starts[1]})")
@@ -158,38 +122,35 @@ def overhead(client: tensormill.Client, rounds: int) -> None:
             return next(replies)
 
         contenders = [
-            Contender("tensormill.Client", [], lambda: client.sum(x)),
-            Contender("grpcio, on a stream", [], on_stream),
-            Contender("grpcio, unary", [], lambda: unary(request)),
+            Contender("tensormill.Client", itertools.repeat(lambda: client.sum(x))),
+            Contender("grpcio, on a stream", itertools.repeat(on_stream)),
+            Contender("grpcio, unary", itertools.repeat(lambda: unary(request))),
         ]
-        take_turns(contenders, [[]], rounds, turn_seconds=0.1)
+        take_turns(contenders, rounds, turn_seconds=0.1)
         outbox.put(b"")
     heading("client", "round trip")
     for contender in contenders:
-        row(contender.name, microseconds(contender))
+        row(contender.name, contender)
     print()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    build = Path(os.environ.get("TENSORMILL_BUILD", Path(__file__).parents[2] / "build"))
-    parser.add_argument("--server", type=Path, default=build / "bin" / "tensormill-server")
-    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--threads", type=int, default=THREADS)
     parser.add_argument("--rounds", type=int, default=4, help="turns that each contender gets")
     parser.add_argument(
         "--table", choices=["peers", "break-even", "overhead"], help="only this one"
     )
     parser.add_argument("--match", default="", help="only the workloads with this in their name")
     flags = parser.parse_args()
-    if not flags.server.is_file():
-        parser.error(f"{flags.server} does not exist: run `make build`")
-    chosen = [workload for workload in workloads.standard() if flags.match in workload.name]
+    chosen = [workload for workload in suites.on_cpu() if flags.match in workload.name]
     if not chosen:
         parser.error(f"no workload has {flags.match!r} in its name")
 
-    workloads.use_threads(flags.threads)
-    with own_server(flags.server, flags.threads) as client:
-        print(f"CPU: {client.info().devices[0].description}. {workloads.peer_versions()}.\n")
+    warnings.simplefilter("ignore")
+    forms.use_threads(flags.threads)
+    with own_server("--threads", flags.threads) as (client, _):
+        print(f"CPU: {client.info().devices[0].description}. {forms.peer_versions()}.\n")
         if flags.table in (None, "peers"):
             against_peers(client, chosen, flags.rounds)
         if flags.table in (None, "break-even"):

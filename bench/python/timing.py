@@ -1,8 +1,8 @@
-"""Times contenders in turns, each call on inputs that have just been rewritten."""
+"""Times contenders in turns, and prints tables of them."""
 
 import itertools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,61 +10,70 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+Call = Callable[[], Any]
 
 
 @dataclass
 class Contender:
-    """One way to compute a workload. `call` reads `inputs` and returns the result."""
+    """One way to compute a workload. `calls` never ends, and taking a call from it is not timed."""
 
     name: str
-    inputs: Sequence[Array]
-    call: Callable[[], Any]
+    calls: Iterator[Call]
     seconds: list[float] = field(default_factory=list)
 
-    def run(self, contents: Sequence[Array]) -> Any:
-        for target, source in zip(self.inputs, contents, strict=True):
-            np.copyto(target, source)
+    def time_one(self) -> float:
+        call = next(self.calls)
         start = time.perf_counter()
-        result = self.call()
-        self.seconds.append(time.perf_counter() - start)
-        return result
+        call()
+        return time.perf_counter() - start
 
     @property
     def median(self) -> float:
         return float(np.median(self.seconds))
 
-    @property
-    def spread(self) -> float:
-        """Half the interquartile range, as a fraction of the median."""
+    def __str__(self) -> str:
+        """The median in µs, ± half the interquartile range."""
         low, high = np.percentile(self.seconds, [25, 75])
-        return float(high - low) / 2 / self.median
+        return f"{self.median * 1e6:.0f} ±{(high - low) / 2 / self.median:.0%}"
+
+
+def rewriting(
+    call: Call, inputs: Sequence[Array], contents: Sequence[Sequence[Array]]
+) -> Iterator[Call]:
+    """Gives `call` again and again, each time with the next of `contents` in its inputs."""
+    for content in itertools.cycle(contents):
+        for target, source in zip(inputs, content, strict=True):
+            np.copyto(target, source)
+        yield call
 
 
 def wait_for_threads_to_rest() -> None:
     """Peers' thread pools spin for a while after a call, which would slow the next contender."""
-    for _ in range(200):
+    for _ in range(400):
         used = time.process_time()
-        time.sleep(0.012)
-        if time.process_time() - used < 0.001:
+        time.sleep(0.006)
+        if time.process_time() - used < 0.0005:
             return
     raise RuntimeError("a thread of this process keeps spinning")
 
 
-def take_turns(
-    contenders: Sequence[Contender],
-    contents: Sequence[Sequence[Array]],
-    rounds: int,
-    turn_seconds: float,
-) -> None:
+def take_turns(contenders: Sequence[Contender], rounds: int, turn_seconds: float) -> None:
     """Fills in each contender's `seconds`. Turns spread the machine's busy spells over all."""
     for contender in contenders:
         contender.seconds.clear()
     for _, contender in itertools.product(range(rounds), contenders):
         wait_for_threads_to_rest()
-        contender.run(contents[-1])  # Wakes its threads.
-        contender.seconds.pop()
+        contender.time_one()  # Wakes its threads.
         end = time.perf_counter() + turn_seconds
-        for count, content in enumerate(itertools.cycle(contents), 1):
-            contender.run(content)
-            if count >= 2 and time.perf_counter() > end:
-                break
+        contender.seconds.append(contender.time_one())
+        while time.perf_counter() < end:
+            contender.seconds.append(contender.time_one())
+
+
+def row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def heading(*cells: str) -> None:
+    row(*cells)
+    row("---", *["--:"] * (len(cells) - 1))

@@ -7,3 +7,11 @@ add_executable(tensormill-bench-transport idle_server.cc main.cc parts.cc race.c
 add_dependencies(tensormill-bench-transport tensormill_services)
 target_link_libraries(tensormill-bench-transport PRIVATE
   tensormill::client tensormill::client_testing tensormill::proto CLI11::CLI11 gRPC::grpc++)
+
+# The bare transfer calls a runtime itself: CUDA, if both are built.
+if(TENSORMILL_CUDA OR TENSORMILL_HIP)
+  target_sources(tensormill-bench-transport PRIVATE bare_transfer.cc)
+  target_link_libraries(tensormill-bench-transport PRIVATE
+    tensormill_$<IF:$<BOOL:${TENSORMILL_CUDA}>,cuda,hip>_runtime)
+  target_compile_definitions(tensormill-bench-transport PRIVATE TENSORMILL_HAS_RUNTIME)
+endif()

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
+#include "bench/transport/bare_transfer.h"
 #include "bench/transport/idle_server.h"
 #include "bench/transport/race.h"
 #include "client/cpp/client.h"
@@ -164,25 +165,29 @@ absl::Status AutoPlacement(const Setup& setup) {
 }
 
 absl::Status GpuRate(const Setup& setup) {
+  constexpr double kTarget = 0.85;
   const Client client(setup.address);
   if (!StartGpuSection(setup, "Through the GPU")) return absl::OkStatus();
   absl::PrintF(
-      "Round trips with placement GPU, float32, shared memory to shared memory. The rate counts\n"
-      "bytes in and out. Compare it with the pinned transfers of `tensormill-bench-gpu`.\n\n"
-      "| op | in | out | median µs | GB/s |\n|---|--:|--:|--:|--:|\n");
+      "Median µs with placement GPU, float32, shared memory to shared memory. The bare transfer "
+      "moves\nthe same bytes up and then down, from pinned memory, with no kernel, and spins.\n\n"
+      "| op | in | out | bare | round trip | share of the bare rate | target %.0f%% |\n"
+      "|---|--:|--:|--:|--:|--:|---|\n",
+      100 * kTarget);
   for (const int64_t bytes : {20 << 20, 64 << 20, 256 << 20}) {
     if (bytes > setup.max_bytes) break;
     TM_ASSIGN_OR_RETURN(const Array x, SharedMatrix(client, bytes));
     for (const Workload* workload : {&kArgMax, &kTranspose}) {
       TM_ASSIGN_OR_RETURN(const SharedJob job, MakeJob(client, x, workload->op));
+      TM_ASSIGN_OR_RETURN(const Rival bare, BareTransfer(bytes, job.output_bytes));
       std::pair<int, int> ran;
-      TM_ASSIGN_OR_RETURN(
-          const std::vector<double> us,
-          Race({job.On(client, Placement::kGpu, ran)}, absl::Seconds(0.5 * setup.time_scale)));
+      TM_ASSIGN_OR_RETURN(const std::vector<double> us,
+                          Race({bare, job.On(client, Placement::kGpu, ran)},
+                               absl::Seconds(0.7 * setup.time_scale)));
       if (ran.first != ran.second) return absl::InternalError("placement GPU ran on the CPU");
-      absl::PrintF("| %s | %s | %s | %.1f | %.1f |\n", workload->name, FormatBytes(bytes),
-                   FormatBytes(job.output_bytes), us[0],
-                   static_cast<double>(bytes + job.output_bytes) / us[0] / 1e3);
+      absl::PrintF("| %s | %s | %s | %.0f | %.0f | %.0f%% | %s |\n", workload->name,
+                   FormatBytes(bytes), FormatBytes(job.output_bytes), us[0], us[1],
+                   100 * us[0] / us[1], Verdict(us[0] / us[1] >= kTarget));
     }
   }
   return absl::OkStatus();

@@ -30,7 +30,16 @@ const dnnl::engine& Engine() {
 }
 
 // Otherwise each thread that calls oneDNN starts an OpenMP team of its own, which spins.
-void StayOnThisThread() { omp_set_num_threads(1); }
+class StayOnThisThread {
+ public:
+  StayOnThisThread() { omp_set_num_threads(1); }
+  StayOnThisThread(const StayOnThisThread&) = delete;
+  StayOnThisThread& operator=(const StayOnThisThread&) = delete;
+  ~StayOnThisThread() { omp_set_num_threads(callers_setting_); }
+
+ private:
+  const int callers_setting_ = omp_get_max_threads();
+};
 
 // Whether the inner axes permute a small dense block of the source.
 bool HasSmallBlocks(const Loop<3>& loop, int64_t bytes) {
@@ -100,13 +109,13 @@ bool MoveWithOneDnn(const ReorderPlan& plan, const KernelArgs& args, Context& co
   tiling.Grow(kPieceBytes / bytes);
   const Tile first = tiling.At(0);
   const std::string_view wanted = small_blocks ? "jit" : "jit:blk";
-  StayOnThisThread();
+  const StayOnThisThread caller;
   const std::optional<Piece> usual = Piece::For(plan, first, wanted);
   const std::optional<Piece> last = Piece::For(plan, tiling.At(tiling.count() - 1), "jit");
   if (!usual || !last) return false;
 
   context.ParallelFor(tiling.count(), 2 * first.count * bytes, [&](int64_t begin, int64_t end) {
-    StayOnThisThread();
+    const StayOnThisThread helper;
     dnnl::stream stream(Engine());
     tiling.ForEach(begin, end, [&](const Tile& tile) {
       const Piece& piece = tile.SameShape(first) ? *usual : *last;

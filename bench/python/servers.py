@@ -1,0 +1,43 @@
+"""Starts the servers that a benchmark calls."""
+
+import contextlib
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import tensormill
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("TENSORMILL_BUILD", ROOT / "build")).resolve()
+THREADS = len(os.sched_getaffinity(0))
+
+
+@contextlib.contextmanager
+def running(command: Sequence[object], **environment: str) -> Iterator[subprocess.Popen[bytes]]:
+    """Runs a program for the length of the block, and shows its log if the block fails."""
+    with tempfile.TemporaryFile("w+") as log:
+        words = [str(word) for word in command]
+        with subprocess.Popen(words, stdout=log, stderr=log, env=os.environ | environment) as child:
+            try:
+                yield child
+            except Exception:
+                log.seek(0)
+                print(log.read())
+                raise
+            finally:
+                child.terminate()
+
+
+@contextlib.contextmanager
+def own_server(*flags: object) -> Iterator[tuple[tensormill.Client, int]]:
+    """A client of a new server with no GPU, and that server's process id."""
+    with tempfile.TemporaryDirectory() as directory:
+        address = f"unix:{directory}/tensormill.sock"
+        command = [BUILD / "bin" / "tensormill-server", "--listen", address, *flags]
+        command += ["--metrics", "127.0.0.1:0", "--gpu-module", "none"]
+        with running(command) as server, tensormill.Client(address, wait_for_server=10) as client:
+            if not client.is_serving():
+                raise RuntimeError("the server did not start")
+            yield client, server.pid

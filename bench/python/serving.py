@@ -1,0 +1,141 @@
+"""Requests a second through KServe V2, from Tensormill and from NVIDIA Triton.
+
+Both compute an argmax for the same stock client, perf_analyzer. Triton's build on PyPI has only its
+Python back end, so its model is written in numpy, with an instance for each core.
+"""
+
+import argparse
+import contextlib
+import itertools
+import re
+import statistics
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import tritonclient.grpc as triton
+
+from servers import BUILD, ROOT, THREADS, own_server, running
+from timing import heading, row
+
+ANALYZER = ROOT / ".venv" / "perf-analyzer"
+TRITON = BUILD / "triton"
+ADDRESSES = {"Tensormill": "127.0.0.1:50151", "Triton": "127.0.0.1:50152"}
+CASES = {
+    "tiny": ((1, 8, 2), "none"),
+    "2.8 MB inline": ((1, 84, 8400), "none"),
+    "22 MB by shared memory": ((1, 21, 512 * 512), "system"),
+}
+
+PIPELINE = """
+format_version: 1
+inputs { name: "logits" dtype: FLOAT32 shape: [1, -1, -1] }
+steps { outputs: "classes" index_reduce { op: MAX axes: 1 index_dtype: INT32 } }
+outputs { name: "classes" dtype: INT32 shape: [1, -1] }
+"""
+TRITON_CONFIG = f"""
+backend: "python"
+input {{ name: "logits" data_type: TYPE_FP32 dims: [1, -1, -1] }}
+output {{ name: "classes" data_type: TYPE_INT32 dims: [1, -1] }}
+instance_group {{ count: {THREADS} kind: KIND_CPU }}
+"""
+TRITON_MODEL = """
+import numpy as np
+import triton_python_backend_utils as api
+
+def argmax(x):
+    if x.size < 1 << 16:
+        return x.argmax(1).astype(np.int32)
+    # numpy's argmax across memory is slow, so this keeps a running best, plane by plane.
+    best, classes = x[:, 0].copy(), np.zeros(x[:, 0].shape, np.uint8)
+    for index in range(1, x.shape[1]):
+        np.maximum(classes, (x[:, index] > best).view(np.uint8) * np.uint8(index), out=classes)
+        np.maximum(best, x[:, index], out=best)
+    return classes.astype(np.int32)
+
+class TritonPythonModel:
+    def execute(self, requests):
+        inputs = (api.get_input_tensor_by_name(r, "logits").as_numpy() for r in requests)
+        return [api.InferenceResponse([api.Tensor("classes", argmax(x))]) for x in inputs]
+"""
+
+
+@contextlib.contextmanager
+def triton_server(directory: Path) -> Iterator[None]:
+    packages = Path(sysconfig.get_path("platlib"))
+    home, model = TRITON / "pytriton" / "tritonserver", directory / "triton" / "argmax"
+    (model / "1").mkdir(parents=True)
+    (model / "config.pbtxt").write_text(TRITON_CONFIG)
+    (model / "1" / "model.py").write_text(TRITON_MODEL)
+    stub = "triton_python_backend_stub"
+    (model / stub).symlink_to(home / "python_backend_stubs" / sysconfig.get_python_version() / stub)
+    host, port = ADDRESSES["Triton"].split(":")
+    command = [home / "bin" / "tritonserver", "--model-repository", model.parent]
+    command += ["--backend-directory", home / "backends", "--grpc-address", host]
+    command += ["--grpc-port", port, "--allow-http=false", "--allow-metrics=false"]
+    libraries = f"{sysconfig.get_config_var('LIBDIR')}:{TRITON / 'nvidia_pytriton.libs'}"
+    paths = {"PYTHONHOME": sys.base_prefix, "PYTHONPATH": str(packages)}
+    with running(command, LD_LIBRARY_PATH=libraries, **paths):
+        client, deadline = triton.InferenceServerClient(ADDRESSES["Triton"]), time.time() + 60
+        while time.time() < deadline:
+            time.sleep(0.5)
+            with contextlib.suppress(triton.InferenceServerException):
+                if client.is_model_ready("argmax"):
+                    break
+        yield
+
+
+def check(server: str, shape: tuple[int, ...]) -> None:
+    x = np.random.default_rng(0).random(shape, np.float32)
+    given = triton.InferInput("logits", shape, "FP32").set_data_from_numpy(x)
+    reply = triton.InferenceServerClient(ADDRESSES[server]).infer("argmax", [given])
+    if not np.array_equal(reply.as_numpy("classes"), x.argmax(1)):
+        raise SystemExit(f"{server}'s result is wrong for shape {shape}")
+
+
+def requests_a_second(server: str, shape: tuple[int, ...], memory: str, callers: int) -> float:
+    command = [ANALYZER / "bin" / "perf_analyzer", "-i", "grpc", "-u", ADDRESSES[server]]
+    command += ["-m", "argmax", "--shape", f"logits:{','.join(map(str, shape))}"]
+    command += ["--shared-memory", memory, "--output-shared-memory-size", str(4 * shape[2])]
+    command += ["--concurrency-range", str(callers), "--measurement-interval", "400"]
+    command += ["--stability-percentage", "999"]
+    environment = {"LD_LIBRARY_PATH": ANALYZER / "nvidia" / "cuda_runtime" / "lib"}
+    report = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    if found := re.search(r"throughput: ([\d.]+) infer/sec", report.stdout):
+        return float(found[1])
+    raise RuntimeError(report.stdout + report.stderr)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3, help="turns that each server gets")
+    flags = parser.parse_args()
+    with contextlib.ExitStack() as stack:
+        directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        stack.enter_context(triton_server(directory))
+        (models := directory / "pipelines").mkdir()
+        (models / "argmax.txtpb").write_text(PIPELINE)
+        access = ["--shm-allow-tcp", "--shm-read", "*logits*", "--shm-write", "*classes*"]
+        stack.enter_context(
+            own_server("--listen", ADDRESSES["Tensormill"], "--models", models, *access)
+        )
+        version = triton.InferenceServerClient(ADDRESSES["Triton"]).get_server_metadata().version
+        print(f"Triton {version}. Median requests a second, with the least and the most.\n")
+        heading("request", "callers", *ADDRESSES, "ratio")
+        for (name, (shape, memory)), callers in itertools.product(CASES.items(), (1, 4)):
+            rates: dict[str, list[float]] = {server: [] for server in ADDRESSES}
+            for _, server in itertools.product(range(flags.rounds), ADDRESSES):
+                check(server, shape)
+                rates[server].append(requests_a_second(server, shape, memory, callers))
+            ours, theirs = map(statistics.median, rates.values())
+            cells = [f"{statistics.median(r):.0f} ({min(r):.0f}-{max(r):.0f})" for r in rates.values()]
+            row(name, callers, *cells, f"{ours / theirs:.2f}")
+
+
+if __name__ == "__main__":
+    main()
