@@ -1,10 +1,11 @@
 // CUB's device-wide reductions of float32 rows, on the default stream, for bench/python.
-#include <cstdint>
-#include <cub/device/device_reduce.cuh>
-#include <cub/device/device_segmented_reduce.cuh>
 #include <thrust/iterator/counting_iterator.h>
 #include <thrust/iterator/transform_iterator.h>
 #include <thrust/iterator/transform_output_iterator.h>
+
+#include <cstdint>
+#include <cub/device/device_reduce.cuh>
+#include <cub/device/device_segmented_reduce.cuh>
 
 namespace {
 

@@ -22,7 +22,7 @@ dnnl::memory::dims ToDims(const Dims& dims) { return {dims.begin(), dims.end()};
 
 Call Bind(const dnnl::primitive& primitive, const Desc& from, const Desc& to) {
   return [primitive, source = dnnl::memory(from, Engine(), nullptr),
-          destination = dnnl::memory(to, Engine(), nullptr), 
+          destination = dnnl::memory(to, Engine(), nullptr),
           stream = dnnl::stream(Engine())](char* const* inputs, char* const* outputs) mutable {
     source.set_data_handle(inputs[0]);
     destination.set_data_handle(outputs[0]);

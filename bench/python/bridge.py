@@ -52,7 +52,7 @@ class Backend:
         return functools.partial(_function("copy"), self.handle, *ends, to.nbytes)
 
 
-class Library(Ops[Call, Call]):
+class Library(Ops[Call, Call, Call]):
     """Has the client's ops, but each gives the call to be timed. An instance serves one op."""
 
     def __init__(self, backend: Backend, name: str) -> None:
@@ -75,6 +75,9 @@ class Library(Ops[Call, Call]):
 
     def _two(self, op: bytes, x: Any, out: Any) -> Call:
         return self._bind(op, [x], out)
+
+    def _three(self, op: bytes, operands: Sequence[Any], out: Any) -> Call:
+        return self._bind(op, operands, out)
 
     def _bind(self, op: bytes, inputs: Sequence[Array], outputs: Sequence[Array]) -> Call:
         if self._prepared is None:

@@ -10,12 +10,13 @@ target_compile_features(tensormill_client PUBLIC cxx_std_20)
 target_compile_options(tensormill_client PUBLIC $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 
 add_executable(tensormill_cli
-  cli/arguments.cc cli/commands.cc cli/files.cc cli/main.cc cli/npy.cc cli/parse.cc cli/print.cc)
+  cli/arguments.cc cli/commands.cc cli/files.cc cli/main.cc cli/npy.cc cli/op_commands.cc cli/parse.cc
+  cli/print.cc)
 target_link_libraries(tensormill_cli PRIVATE
   tensormill::client tensormill::proto absl::cleanup CLI11::CLI11 Threads::Threads)
 set_target_properties(tensormill_cli PROPERTIES OUTPUT_NAME tensormill)
-# Optimizing CLI11 doubles this file's build time and gains nothing.
-set_source_files_properties(cli/arguments.cc PROPERTIES COMPILE_OPTIONS -O0)
+# Optimizing CLI11 doubles these files' build time and gains nothing.
+set_source_files_properties(cli/arguments.cc cli/op_commands.cc PROPERTIES COMPILE_OPTIONS -O0)
 
 if(TENSORMILL_TESTS OR TENSORMILL_BENCH)
   tensormill_library(client_testing SOURCES testing/server_process.cc

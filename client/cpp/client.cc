@@ -163,6 +163,29 @@ absl::StatusOr<Array> Client::Map(const Operand& a, const Operand& b, const MapO
   return One(Run(Request().Input(a).Input(b).Step(op)));
 }
 
+absl::StatusOr<Array> Client::Image(const Operand& frames, const ImageOp& op,
+                                    const std::optional<Operand>& crops) const {
+  Request request;
+  request.Input(frames);
+  if (crops) request.Input(*crops);
+  return One(Run(request.Step(op)));
+}
+
+absl::StatusOr<Detections> Client::Nms(const Operand& boxes, const Operand& scores,
+                                       float score_threshold, float iou_threshold, const NmsOp& op,
+                                       const std::vector<Operand>& more) const {
+  Request request;
+  request.Input(boxes).Input(scores);
+  for (const double threshold : {score_threshold, iou_threshold}) {
+    request.Input(Fill{DType::kFloat32, {}, threshold});
+  }
+  for (const Operand& operand : more) request.Input(operand);
+  TM_ASSIGN_OR_RETURN(Response response, Run(request.Step(op)));
+  std::vector<Array>& outputs = response.outputs;
+  if (outputs.size() != 3) return absl::InternalError("the reply lacks an output");
+  return Detections{std::move(outputs[0]), std::move(outputs[1]), std::move(outputs[2])};
+}
+
 absl::StatusOr<Response> Client::Run(const Request& request) const {
   return dispatcher_->Run(*request.state_);
 }

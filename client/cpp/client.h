@@ -68,6 +68,13 @@ struct Selection {
   Array values;
 };
 
+// What Nms picks. Each is padded after the first `count`.
+struct Detections {
+  Array indices;
+  Array count;
+  Array rows;
+};
+
 namespace internal {
 class Dispatcher;
 }
@@ -132,6 +139,12 @@ class Client {
   absl::StatusOr<Array> Reorder(const Operand& x, const ReorderOp& op,
                                 const std::vector<Operand>& more = {}) const;
   absl::StatusOr<Array> Map(const Operand& a, const Operand& b, const MapOp& op) const;
+  absl::StatusOr<Array> Image(const Operand& frames, const ImageOp& op,
+                              const std::optional<Operand>& crops = std::nullopt) const;
+  // `more` holds the class ids and the window, for an `op` that takes them.
+  absl::StatusOr<Detections> Nms(const Operand& boxes, const Operand& scores, float score_threshold,
+                                 float iou_threshold, const NmsOp& op,
+                                 const std::vector<Operand>& more = {}) const;
 
   absl::StatusOr<Response> Run(const Request& request) const;
   // Checks a request and gives the type of each output, but sends no elements and runs nothing.

@@ -8,10 +8,10 @@
 
 namespace tensormill {
 
-inline constexpr uint32_t kModuleAbiVersion = 1;
+inline constexpr uint32_t kModuleAbiVersion = 2;
 
-inline constexpr int kMaxKernelInputs = 4;
-inline constexpr int kMaxKernelOutputs = 2;
+inline constexpr int kMaxKernelInputs = 6;
+inline constexpr int kMaxKernelOutputs = 3;
 
 // Where a tensor's element zero is.
 struct Operand {
@@ -28,8 +28,10 @@ enum class KernelKind : uint8_t {
   kLocate,
   kScatter,
   kGather,
+  kImage,
+  kNms,
 };
-inline constexpr int kKernelKindCount = 8;
+inline constexpr int kKernelKindCount = 10;
 
 struct Kernel {
   KernelKind kind;
@@ -44,6 +46,8 @@ struct Kernel {
     LocatePlan locate;
     ScatterPlan scatter;
     GatherPlan gather;
+    ImagePlan image;
+    NmsPlan nms;
 
     Plan() : index_reduce() {}
   } plan;

@@ -42,6 +42,10 @@ enum class MapKind : uint8_t {
   kGreaterEqual,
 };
 
+enum class Filter : uint8_t { kBilinear, kNearest, kArea };
+
+enum class BoxForm : uint8_t { kCorners, kCenters };
+
 TM_PORTABLE constexpr bool IsMatch(IndexReduceKind kind) {
   return kind >= IndexReduceKind::kFirstMatch;
 }

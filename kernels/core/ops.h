@@ -144,7 +144,42 @@ struct MapOp {
   std::optional<DType> dtype;
 };
 
-using Op = std::variant<ReduceOp, IndexReduceOp, TopKOp, ScatterOp, GatherOp, ReorderOp, MapOp>;
+struct ImageOp {
+  static constexpr const char* kName = "image";
+  enum class Format : uint8_t { kRgb, kBgr, kGray, kI420, kNv12 };
+  enum class Matrix : uint8_t { kBt601, kBt709 };
+
+  Format source = Format::kRgb;
+  std::optional<Format> target;
+  int64_t height = 0;
+  int64_t width = 0;
+  Filter filter = Filter::kBilinear;
+  bool letterbox = false;
+  std::vector<double> padding;
+  Matrix matrix = Matrix::kBt601;
+  bool full_range = false;
+  std::optional<ReorderOp::Affine> affine;
+  bool channels_last = false;
+  std::optional<DType> dtype;
+  int64_t frame_height = 0;
+  int64_t frame_width = 0;
+};
+
+struct NmsOp {
+  static constexpr const char* kName = "nms";
+  enum class Classes : uint8_t { kSingle, kIdInput, kScoreAxis };
+
+  int64_t max_total = 0;
+  int64_t max_per_class = 0;
+  BoxForm boxes = BoxForm::kCorners;
+  Classes classes = Classes::kSingle;
+  bool across_classes = false;
+  bool window = false;
+  bool y_first = false;
+};
+
+using Op = std::variant<ReduceOp, IndexReduceOp, TopKOp, ScatterOp, GatherOp, ReorderOp, MapOp,
+                        ImageOp, NmsOp>;
 
 inline const char* OpName(const Op& op) {
   return std::visit([](const auto& held) { return held.kName; }, op);

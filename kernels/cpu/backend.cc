@@ -47,6 +47,10 @@ const char* RunKernel(const Kernel& kernel, const KernelArgs& args, Context& con
       return Run(kernel.plan.scatter, args, context);
     case KernelKind::kGather:
       return Run(kernel.plan.gather, args, context);
+    case KernelKind::kImage:
+      return Run(kernel.plan.image, args, context);
+    case KernelKind::kNms:
+      return Run(kernel.plan.nms, args, context);
   }
   __builtin_unreachable();
 }
@@ -61,6 +65,8 @@ int64_t KernelWorkspaceBytes(const Kernel& kernel, int threads) {
       return WorkspaceBytes(kernel.plan.top_k, threads);
     case KernelKind::kScatter:
       return WorkspaceBytes(kernel.plan.scatter, threads);
+    case KernelKind::kNms:
+      return WorkspaceBytes(kernel.plan.nms, threads);
     default:
       return 0;
   }

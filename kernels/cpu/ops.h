@@ -17,6 +17,8 @@ const char* Run(const TopKPlan& plan, const KernelArgs& args, Context& context);
 const char* Run(const MapPlan& plan, const KernelArgs& args, Context& context);
 const char* Run(const ScatterPlan& plan, const KernelArgs& args, Context& context);
 const char* Run(const GatherPlan& plan, const KernelArgs& args, Context& context);
+const char* Run(const ImagePlan& plan, const KernelArgs& args, Context& context);
+const char* Run(const NmsPlan& plan, const KernelArgs& args, Context& context);
 // Sets the position and value of `fault` if an index is bad.
 const char* Run(const LocatePlan& plan, const KernelArgs& args, Context& context,
                 std::optional<IndexFault>& fault);
@@ -25,5 +27,6 @@ int64_t WorkspaceBytes(const ReducePlan& plan, int threads);
 int64_t WorkspaceBytes(const IndexReducePlan& plan, int threads);
 int64_t WorkspaceBytes(const TopKPlan& plan, int threads);
 int64_t WorkspaceBytes(const ScatterPlan& plan, int threads);
+int64_t WorkspaceBytes(const NmsPlan& plan, int threads);
 
 }  // namespace tensormill::cpu

@@ -54,6 +54,14 @@ Dims ReducedShape(const Dims& shape, AxisSet reduced, bool keep_dims) {
   return result;
 }
 
+Dims WidestShape(const Dims& a, const Dims& b) {
+  Dims shape = a.size() >= b.size() ? a : b;
+  const Dims& shorter = a.size() >= b.size() ? b : a;
+  std::transform(shorter.rbegin(), shorter.rend(), shape.rbegin(), shape.rbegin(),
+                 [](int64_t other, int64_t size) { return size == 1 ? other : size; });
+  return shape;
+}
+
 std::optional<Dims> BroadcastStrides(const Dims& shape, const Dims& strides, const Dims& target) {
   if (shape.size() > target.size()) return std::nullopt;
   const size_t added = target.size() - shape.size();

@@ -30,6 +30,8 @@ int64_t Product(const Dims& sizes);
 // What is left of `shape` once `reduced` are gone, or with `keep_dims` have size 1.
 Dims ReducedShape(const Dims& shape, AxisSet reduced, bool keep_dims);
 
+// The shape that both broadcast to, if they do.
+Dims WidestShape(const Dims& a, const Dims& b);
 // Strides that read a view as if it had shape `target`, if it broadcasts to that.
 std::optional<Dims> BroadcastStrides(const Dims& shape, const Dims& strides, const Dims& target);
 

@@ -1,6 +1,4 @@
 // Map: broadcasts both inputs with zero strides, and picks the type that the op is computed in.
-#include <algorithm>
-
 #include "kernels/core/status_macros.h"
 #include "kernels/plan/axes.h"
 #include "kernels/plan/ops.h"
@@ -27,15 +25,6 @@ DType ComputeType(MapKind kind, DType common, DType output) {
                                                                               : DType::kFloat64;
   }
   return common == DType::kUInt64 ? DType::kUInt64 : DType::kInt64;
-}
-
-// The shape that both broadcast to, if they do.
-Dims WidestShape(const Dims& a, const Dims& b) {
-  Dims shape = a.size() >= b.size() ? a : b;
-  const Dims& shorter = a.size() >= b.size() ? b : a;
-  std::transform(shorter.rbegin(), shorter.rend(), shape.rbegin(), shape.rbegin(),
-                 [](int64_t other, int64_t size) { return size == 1 ? other : size; });
-  return shape;
 }
 
 }  // namespace

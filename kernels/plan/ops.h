@@ -20,6 +20,8 @@ absl::StatusOr<Values> Plan(const ScatterOp& op, Inputs inputs, Builder& builder
 absl::StatusOr<Values> Plan(const GatherOp& op, Inputs inputs, Builder& builder);
 absl::StatusOr<Values> Plan(const ReorderOp& op, Inputs inputs, Builder& builder);
 absl::StatusOr<Values> Plan(const MapOp& op, Inputs inputs, Builder& builder);
+absl::StatusOr<Values> Plan(const ImageOp& op, Inputs inputs, Builder& builder);
+absl::StatusOr<Values> Plan(const NmsOp& op, Inputs inputs, Builder& builder);
 
 // `names` lists the inputs for the error.
 absl::Status ExpectInputs(Inputs inputs, size_t count, const char* names);

@@ -64,7 +64,7 @@ class Scope {
 };
 
 absl::Status PlanStep(const Step& step, int index, Scope& scope, Builder& builder) {
-  absl::InlinedVector<Value, kMaxKernelInputs> inputs;
+  absl::InlinedVector<Value, 4> inputs;
   for (const std::string& name : step.inputs) {
     TM_ASSIGN_OR_RETURN(const Named* input, scope.Find(name));
     inputs.push_back(input->value);

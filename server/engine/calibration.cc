@@ -46,6 +46,17 @@ Probe MakeProbe(KernelKind kind, int64_t bytes) {
       return {{matrix, matrix}, MapOp{}};
     case KernelKind::kScatter:
       return {{table, points, weights}, ScatterOp{.kind = ScatterKind::kAdd}};
+    case KernelKind::kImage:
+      return {{{.type = {DType::kUInt8, {rows / 4, 24, kRowLength}}}},
+              ImageOp{.source = ImageOp::Format::kNv12,
+                      .height = 8,
+                      .width = kRowLength / 2,
+                      .dtype = DType::kFloat32}};
+    case KernelKind::kNms: {
+      const ProgramInput boxes{.type = {DType::kFloat32, {kRowLength, 4}}};
+      const ProgramInput threshold{.type = {DType::kFloat32, {}}};
+      return {{boxes, matrix, threshold, threshold}, NmsOp{.max_total = 4}};
+    }
     case KernelKind::kLocate:
     case KernelKind::kGather:
       break;

@@ -12,6 +12,14 @@ double Count(const Loop<kTensors>& loop) {
   return static_cast<double>(loop.Count());
 }
 
+// Crops are data, so each counts as the whole frame.
+double ImageWorkBytes(const ImagePlan& plan) {
+  const int rows_read = plan.filter == Filter::kArea ? plan.frame_height : 2 * plan.height;
+  const double read = static_cast<double>(plan.frame_width) * rows_read;
+  const double written = static_cast<double>(plan.width) * plan.height * sizeof(float);
+  return static_cast<double>(plan.frames * plan.crops) * (read + written * plan.channel_count);
+}
+
 }  // namespace
 
 double WorkBytes(const Kernel& kernel) {
@@ -38,6 +46,11 @@ double WorkBytes(const Kernel& kernel) {
       return Count(plan.locate.tuples) *
              (plan.locate.components * ElementBytes(plan.locate.index_type) +
               ElementBytes(plan.locate.slot_type));
+    case KernelKind::kImage:
+      return ImageWorkBytes(plan.image);
+    case KernelKind::kNms:
+      return Count(plan.nms.images) *
+             static_cast<double>(plan.nms.boxes * plan.nms.classes * 4 + plan.nms.max_total * 32);
     case KernelKind::kScatter:
     case KernelKind::kGather:
       break;

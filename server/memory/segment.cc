@@ -33,6 +33,8 @@ absl::Status OpenError(int error) {
       return absl::NotFoundError("does not exist; do the client and the server share /dev/shm?");
     case ELOOP:
       return Invalid("is a symbolic link, expected a plain segment");
+    case EISDIR:
+      return Invalid("is not a regular file, expected a plain segment");
     case EACCES:
     case EPERM:
       return absl::PermissionDeniedError(
@@ -54,7 +56,10 @@ absl::StatusOr<std::shared_ptr<Segment>> Segment::Open(const std::filesystem::pa
   constexpr int kFlags = O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC;
   File file(try_writing ? open(path.c_str(), O_RDWR | kFlags) : -1);
   const bool writable = file.is_open();
-  if (!writable) file = File(open(path.c_str(), O_RDONLY | kFlags));
+  // After any other failure a second try could succeed, and the segment would stay read-only.
+  if (!try_writing || (!writable && (errno == EACCES || errno == EPERM || errno == EROFS))) {
+    file = File(open(path.c_str(), O_RDONLY | kFlags));
+  }
   struct stat opened {};
   if (!file.is_open() || fstat(file.descriptor(), &opened) != 0) return OpenError(errno);
   if (!S_ISREG(opened.st_mode)) return Invalid("is not a regular file, expected a plain segment");

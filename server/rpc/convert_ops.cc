@@ -77,6 +77,12 @@ absl::StatusOr<Op> ToOp(const v1::Gather& message) {
   };
 }
 
+ReorderOp::Affine ToAffine(const v1::Reorder::Affine& affine) {
+  return {{affine.scale().begin(), affine.scale().end()},
+          {affine.divisor().begin(), affine.divisor().end()},
+          {affine.shift().begin(), affine.shift().end()}};
+}
+
 absl::Status SetArrangement(const v1::Reorder& message, ReorderOp& op) {
   if (message.has_permute()) op.arrange = ReorderOp::Permute{ToDims(message.permute().axes())};
   if (message.has_layout()) {
@@ -114,12 +120,7 @@ absl::StatusOr<Op> ToOp(const v1::Reorder& message) {
   }
   TM_RETURN_IF_ERROR(SetArrangement(message, op));
   if (message.has_reshape()) op.reshape = ToDims(message.reshape().shape());
-  if (message.has_affine()) {
-    const v1::Reorder::Affine& affine = message.affine();
-    op.arithmetic = ReorderOp::Affine{{affine.scale().begin(), affine.scale().end()},
-                                      {affine.divisor().begin(), affine.divisor().end()},
-                                      {affine.shift().begin(), affine.shift().end()}};
-  }
+  if (message.has_affine()) op.arithmetic = ToAffine(message.affine());
   if (message.has_quantize()) op.arithmetic = ReorderOp::Quantize{};
   if (message.has_dequantize()) op.arithmetic = ReorderOp::Dequantize{};
   if (message.has_channel_axis()) op.channel_axis = message.channel_axis();
@@ -132,6 +133,38 @@ absl::StatusOr<Op> ToOp(const v1::Reorder& message) {
 absl::StatusOr<Op> ToOp(const v1::Map& message) {
   TM_ASSIGN_OR_RETURN(const MapKind kind, Required<MapKind>("op", message.op()));
   return MapOp{.kind = kind, .dtype = FromProto(message.dtype())};
+}
+
+absl::StatusOr<Op> ToOp(const v1::Image& message) {
+  ImageOp op{
+      .height = message.height(),
+      .width = message.width(),
+      .filter = static_cast<Filter>(message.filter()),
+      .letterbox = message.letterbox(),
+      .padding = {message.padding().begin(), message.padding().end()},
+      .matrix = static_cast<ImageOp::Matrix>(message.matrix()),
+      .full_range = message.full_range(),
+      .channels_last = message.channels_last(),
+      .dtype = FromProto(message.dtype()),
+      .frame_height = message.frame_height(),
+      .frame_width = message.frame_width(),
+  };
+  TM_ASSIGN_OR_RETURN(op.source, Required<ImageOp::Format>("source", message.source()));
+  if (message.target() != 0) op.target = static_cast<ImageOp::Format>(message.target() - 1);
+  if (message.has_affine()) op.affine = ToAffine(message.affine());
+  return op;
+}
+
+absl::StatusOr<Op> ToOp(const v1::Nms& message) {
+  return NmsOp{
+      .max_total = message.max_total(),
+      .max_per_class = message.max_per_class(),
+      .boxes = static_cast<BoxForm>(message.boxes()),
+      .classes = static_cast<NmsOp::Classes>(message.classes()),
+      .across_classes = message.across_classes(),
+      .window = message.window(),
+      .y_first = message.y_first(),
+  };
 }
 
 absl::Status MissingOp() {
@@ -173,6 +206,10 @@ absl::StatusOr<Step> FromProto(const v1::Step& step, int index) {
       return convert(step.reorder());
     case v1::Step::kMap:
       return convert(step.map());
+    case v1::Step::kImage:
+      return convert(step.image());
+    case v1::Step::kNms:
+      return convert(step.nms());
     case v1::Step::OP_NOT_SET:
       break;
   }

@@ -224,23 +224,28 @@ def test_a_failure_on_a_stream_echoes_its_id(models):
     assert "is unknown" in reply.error_message
 
 
-def test_priority_one_goes_first_and_a_timeout_drops_a_waiting_request(start_server):
+def test_priority_one_goes_first_and_a_timeout_drops_a_waiting_request(start_server, region):
     server = start_server("--threads", "1")
     replies = queue.SimpleQueue()
-    inputs = [tensor(np.ones(LARGE, np.float32))]
+    x = np.zeros(LARGE, np.float32)
     with connect(server.address) as client:
+        # Each sums a region into the next one's, so the last holds 7 only if they ran in order.
+        names, handles = zip(*(region(client, x.nbytes) for _ in range(4)), strict=True)
+        shm.set_shared_memory_region(handles[0], [np.float32([7])])
         with occupied(server):
             with refused("DEADLINE_EXCEEDED"):
-                client.infer("ReduceSum", inputs, timeout=1000)
-            for depth, priority in enumerate([0, 2, 1], 1):
+                client.infer("ReduceSum", [tensor(x)], timeout=1000)
+            for depth, (priority, turn) in enumerate([(0, 2), (2, 1), (1, 0)], 1):
                 client.async_infer(
                     "ReduceSum",
-                    inputs,
-                    lambda result, error, p=priority: replies.put(error or p),
+                    [shared_input(names[turn], x)],
+                    lambda result, error: replies.put(error),
+                    outputs=[shared_output(names[turn + 1], 4)],
                     priority=priority,
                 )
                 wait_for_queue(server, depth)
-        assert [replies.get(timeout=60) for _ in range(3)] == [1, 2, 0]
+        assert [replies.get(timeout=60) for _ in range(3)] == [None] * 3
+        assert shm.get_contents_as_numpy(handles[3], np.float32, [1]).tolist() == [7]
 
 
 def test_shared_memory_in_and_out(stock, region):

@@ -19,7 +19,7 @@ MODULES = {
     for op in """ReduceSum ReduceMean ReduceProd ReduceMin ReduceMax ReduceL1 ReduceL2
         ReduceSumSquare ReduceLogSum ReduceLogSumExp ArgMax ArgMin TopK ScatterND ScatterElements
         Gather GatherND GatherElements Transpose Slice Cast QuantizeLinear DequantizeLinear
-        DepthToSpace SpaceToDepth""".split()  # noqa: SIM905
+        DepthToSpace SpaceToDepth NonMaxSuppression""".split()  # noqa: SIM905
 }
 UNSUPPORTED_TYPES = {"float8": "FLOAT8", "types under 8 bits": "(U?INT[24]|FLOAT[46].*)$"}
 UNSUPPORTED_TYPES["strings"] = "STRING"

@@ -144,7 +144,7 @@ def test_gpu_never_falls_back(faulty):
 )
 def test_auto_falls_back_to_the_cpu(faulty, kind, reason):
     setup = faulty(*(["--gpu-hang-seconds", "2"] if kind == "hang" else []))
-    count = 1 << 25
+    count = 1 << 28
     total = Resident("total", Fill((), np.int64))
     work = tensormill.Request()
     work.map(work.sum(Fill(count, np.int32, 1)), total, "add", out=total)

@@ -60,6 +60,10 @@ class BoundsCheck {
         return Check(k, k.plan.scatter);
       case KernelKind::kGather:
         return Check(k, k.plan.gather);
+      case KernelKind::kImage:
+        return Check(k, k.plan.image);
+      case KernelKind::kNms:
+        return Check(k, k.plan.nms);
     }
   }
 
@@ -123,6 +127,31 @@ class BoundsCheck {
     Inside(k.out[0], p.element_bytes,
            Reach().Along(p.outer.Count() * p.count * p.inner.Count(), 1));
   }
+  void Check(const Kernel& k, const ImagePlan& p) const {
+    for (const ImagePlan::Plane& plane : std::span(p.planes, p.plane_count)) {
+      Inside(k.in[0], 1,
+             Reach{plane.offset, plane.offset}
+                 .Along(p.frames, p.frame_stride)
+                 .Along(((p.frame_height - 1) >> plane.shift) + 1, plane.row_stride)
+                 .Along(int64_t{((p.frame_width - 1) >> plane.shift) + 1} * plane.samples, 1));
+    }
+    Inside(k.in[1], p.crop_type,
+           Reach().Along(p.frames, p.crop_frame_stride).Along(p.crops * 4, 1));
+    Inside(k.out[0], p.output_type,
+           Reach().Along(p.frames * p.crops * p.channel_count * p.height * p.width, 1));
+  }
+  void Check(const Kernel& k, const NmsPlan& p) const {
+    const auto of = [&](int tensor) { return Reach().Along(p.images, tensor); };
+    Inside(k.in[0], 4, of(0).Along(p.boxes, p.box_stride).Along(4, p.coordinate_stride));
+    Inside(k.in[1], 4, of(1).Along(p.classes, p.class_stride).Along(p.boxes, p.score_stride));
+    Inside(k.in[2], 4, of(2));
+    Inside(k.in[3], 4, of(3));
+    Inside(k.in[4], p.id_type, of(4).Along(p.boxes, p.id_stride));
+    Inside(k.in[5], 4, of(5).Along(4, p.window_stride));
+    Inside(k.out[0], 8, Reach().Along(p.images.Count() * p.max_total, 1));
+    Inside(k.out[1], 8, Reach().Along(p.images.Count(), 1));
+    Inside(k.out[2], 4, Reach().Along(p.images.Count() * p.max_total * 6, 1));
+  }
 
   const Program& program_;
   Reach slots_;  // that the latest Locate can give
@@ -170,6 +199,8 @@ class Bender {
   void Bend(ScatterOp& op) { Bend(op.axis); }
   void Bend(GatherOp& op) { BendAll(op.axis, op.batch_dims); }
   void Bend(MapOp& op) { op.dtype = random_.Type(); }
+  void Bend(ImageOp& op) { BendAll(op.height, op.width, op.frame_height, op.frame_width); }
+  void Bend(NmsOp& op) { BendAll(op.max_total, op.max_per_class); }
   void Bend(ReorderOp& op) {
     for (ReorderOp::Slice& slice : op.slices) {
       if (random_.OneIn(3)) slice = {slice.axis, Extreme(), Extreme(), Extreme()};

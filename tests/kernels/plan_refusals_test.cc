@@ -278,5 +278,47 @@ TEST(Refusals, Map) {
           "of them first");
 }
 
+TEST(Refusals, Image) {
+  using enum ImageOp::Format;
+  const TensorType frame{kUInt8, {6, 8}};
+  Refuses(ImageOp{}, {frame},
+          "the frames are uint8[6, 8], expected uint8[H, W, 3], or a batch of those");
+  Refuses(ImageOp{.source = kI420}, {{kUInt8, {8, 8}}},
+          "the frames are uint8[8, 8], expected uint8[H * 3 / 2, W] with H and W even, or a batch "
+          "of those");
+  Refuses(ImageOp{.source = kGray, .height = 4}, {frame}, "width is 0, outside [1, 16384]");
+  Refuses(ImageOp{.source = kNv12, .frame_height = 5}, {frame},
+          "frame_height is 5, outside [1, 4]");
+  Refuses(ImageOp{.source = kGray, .target = kNv12}, {frame},
+          "target is a YUV format, expected RGB, BGR or GRAY");
+  Refuses(ImageOp{.source = kGray, .full_range = true}, {frame},
+          "full_range is set, expected it only with I420 and NV12");
+  Refuses(ImageOp{.source = kNv12, .padding = {1, 2}}, {frame},
+          "padding has 2 values, expected 1 or one for each of 3 channels");
+  Refuses(ImageOp{.source = kNv12, .padding = {256}}, {frame},
+          "padding is 256, expected a level from 0 to 255");
+  Refuses(ImageOp{.source = kNv12, .affine = {{.divisor = {0}}}}, {frame},
+          "affine scales by inf and shifts by 0, expected results that float32 holds");
+  Refuses(ImageOp{.source = kGray}, {frame, Ints({2, 5})},
+          "the crops are int32[2, 5], expected numbers of shape [4], [M, 4] or [1, M, 4]");
+}
+
+TEST(Refusals, Nms) {
+  const TensorType boxes = Floats({2, 5, 4});
+  const TensorType one = Floats({});
+  Refuses(NmsOp{}, {boxes, Floats({2, 5}), one, one}, "max_total is 0, expected 1 or more");
+  Refuses(NmsOp{.max_total = 1, .window = true}, {boxes, Floats({2, 5}), one, one},
+          "got 4 inputs, expected 5 (boxes, scores, score threshold, IoU threshold, window)");
+  Refuses(NmsOp{.max_total = 1}, {boxes, Floats({2, 6}), one, one},
+          "scores has shape [2, 6], expected one that ends in [5]");
+  Refuses(NmsOp{.max_total = 1}, {boxes, Floats({2, 5}), Floats({3}), one},
+          "score threshold has the leading axes [3], expected ones that broadcast to [2]");
+  Refuses(NmsOp{.max_total = 1, .classes = NmsOp::Classes::kIdInput},
+          {boxes, Floats({5}), one, one, Floats({5})},
+          "class ids is float32[5], expected integers");
+  Refuses(NmsOp{.max_total = 1 << 16}, {Floats({1 << 16, 4}), Floats({1 << 16}), one, one},
+          "picks 65536 of 65536 scores, expected a product of the two under 2^32");
+}
+
 }  // namespace
 }  // namespace tensormill

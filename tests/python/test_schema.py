@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from google.protobuf import descriptor_pb2
 
-from tensormill import _ops, _schema
+from tensormill import _ops, _schema, _video_ops
 
 ROOT = Path(__file__).resolve().parents[2]
 COMPILE = ["protoc", "-Iproto", "--include_imports"]
@@ -35,6 +35,10 @@ def test_the_packaged_schema_is_what_protoc_makes_of_proto(tmp_path):
         (_ops.MapOp, "Map.Op"),
         (_ops.Layout, "Reorder.LayoutChange.Layout"),
         (_ops.BlockOrder, "Reorder.Blocks.Order"),
+        (_video_ops.Format, "Image.Format"),
+        (_video_ops.Filter, "Image.Filter"),
+        (_video_ops.Matrix, "Image.Matrix"),
+        (_video_ops.BoxForm, "Nms.Boxes"),
     ],
 )
 def test_annotations_list_every_value_of_their_enum(names, enum):

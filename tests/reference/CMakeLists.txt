@@ -3,10 +3,11 @@ set(case_sources
   cases/contract.cc cases/conversions.cc cases/families.cc cases/huge.cc cases/indexing.cc
   cases/moves.cc cases/random_elementwise.cc cases/random_indexing.cc cases/random_program.cc
   cases/random_reductions.cc cases/reported.cc cases/searches.cc cases/sums.cc cases/sweep.cc
-  cases/workloads.cc)
+  cases/video.cc cases/workloads.cc)
 tensormill_library(reference
-  SOURCES case.cc describe.cc expected.cc gather.cc index_reduce.cc lines.cc map.cc number.cc
-    places.cc reduce.cc reorder.cc scatter.cc tensor.cc top_k.cc cases/random.cc ${case_sources}
+  SOURCES case.cc describe.cc expected.cc gather.cc image.cc index_reduce.cc lines.cc map.cc nms.cc
+    number.cc places.cc reduce.cc reorder.cc scatter.cc tensor.cc top_k.cc cases/random.cc
+    ${case_sources}
   PUBLIC tensormill::core)
 # These are tables: slow to optimize, and their time is spent in the files above.
 set_source_files_properties(${case_sources} describe.cc PROPERTIES COMPILE_OPTIONS -O0)

@@ -96,6 +96,8 @@ absl::StatusOr<Values> Apply(const Op& op, const std::vector<Tensor>& inputs) {
     return one(Gather(*gather, inputs[0], inputs[1]));
   }
   if (const auto* reorder = std::get_if<ReorderOp>(&op)) return one(Reorder(*reorder, inputs));
+  if (const auto* image = std::get_if<ImageOp>(&op)) return one(Image(*image, inputs));
+  if (const auto* nms = std::get_if<NmsOp>(&op)) return Nms(*nms, inputs);
   return one(Map(std::get<MapOp>(op), inputs[0], inputs[1]));
 }
 

@@ -96,6 +96,24 @@ std::string Options(const MapOp& op) {
   return Word(op.kind, "+ - * / abs_difference min max == != < <= > >=") + To(op.dtype);
 }
 
+std::string Options(const ImageOp& op) {
+  constexpr const char* kFormats = "rgb bgr gray i420 nv12";
+  return absl::StrCat(Word(op.source, kFormats), " of ", op.frame_height, "x", op.frame_width,
+                      Word(op.matrix, "bt601 bt709"), Flag(op.full_range, "full_range"), " ->",
+                      op.target ? Word(*op.target, kFormats) : "", " ", op.height, "x", op.width,
+                      Word(op.filter, "bilinear nearest area"), Flag(op.letterbox, "letterbox"),
+                      Flag(op.affine.has_value(), "affine"),
+                      Flag(op.channels_last, "channels_last"), To(op.dtype));
+}
+
+std::string Options(const NmsOp& op) {
+  return absl::StrCat(" at most ", op.max_total, ", per class ", op.max_per_class,
+                      Word(op.boxes, "corners centers"),
+                      Word(op.classes, "single id_input score_axis"),
+                      Flag(op.across_classes, "across_classes"), Flag(op.window, "window"),
+                      Flag(op.y_first, "y_first"));
+}
+
 }  // namespace
 
 std::string Describe(const Case& test) {

@@ -25,6 +25,8 @@ absl::StatusOr<Expected> Scatter(const ScatterOp& op, const Tensor& data, const 
 absl::StatusOr<Expected> Gather(const GatherOp& op, const Tensor& data, const Tensor& indices);
 Expected Reorder(const ReorderOp& op, const std::vector<Tensor>& inputs);
 Expected Map(const MapOp& op, const Tensor& a, const Tensor& b);
+Expected Image(const ImageOp& op, const std::vector<Tensor>& inputs);
+std::vector<Expected> Nms(const NmsOp& op, const std::vector<Tensor>& inputs);
 
 // The type that Map's inputs meet in, if there is one.
 std::optional<DType> CommonType(DType a, DType b);

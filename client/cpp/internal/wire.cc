@@ -28,6 +28,7 @@ static_assert(Shifted<int>(IndexReduceKind::kLastMatch) == v1::IndexReduce::LAST
 static_assert(Shifted<int>(Condition::Kind::kIsNotFinite) == v1::Condition::IS_NOT_FINITE);
 static_assert(Shifted<int>(MapKind::kGreaterEqual) == v1::Map::GREATER_EQUAL);
 static_assert(Shifted<int>(ReorderOp::Layout::kNchw16c) == Layouts::NCHW16C);
+static_assert(Shifted<int>(ImageOp::Format::kNv12) == v1::Image::NV12);
 static_assert(Same<int>(ScatterKind::kMax) == v1::Scatter::MAX);
 
 // Clamps, so that the server refuses an axis such as 2^32 instead of seeing 0.
@@ -107,12 +108,15 @@ void SetArrangement(const ReorderOp& op, v1::Reorder& wire) {
   }
 }
 
+void SetAffine(const ReorderOp::Affine& affine, v1::Reorder::Affine& wire) {
+  wire.mutable_scale()->Assign(affine.scale.begin(), affine.scale.end());
+  wire.mutable_divisor()->Assign(affine.divisor.begin(), affine.divisor.end());
+  wire.mutable_shift()->Assign(affine.shift.begin(), affine.shift.end());
+}
+
 void SetArithmetic(const ReorderOp& op, v1::Reorder& wire) {
   if (const auto* affine = std::get_if<ReorderOp::Affine>(&op.arithmetic)) {
-    v1::Reorder::Affine& out = *wire.mutable_affine();
-    out.mutable_scale()->Assign(affine->scale.begin(), affine->scale.end());
-    out.mutable_divisor()->Assign(affine->divisor.begin(), affine->divisor.end());
-    out.mutable_shift()->Assign(affine->shift.begin(), affine->shift.end());
+    SetAffine(*affine, *wire.mutable_affine());
   } else if (std::holds_alternative<ReorderOp::Quantize>(op.arithmetic)) {
     wire.mutable_quantize();
   } else if (std::holds_alternative<ReorderOp::Dequantize>(op.arithmetic)) {
@@ -146,6 +150,35 @@ void Set(const MapOp& op, v1::Step& step) {
   v1::Map& wire = *step.mutable_map();
   wire.set_op(Shifted<v1::Map::Op>(op.kind));
   if (op.dtype) wire.set_dtype(ToWire(*op.dtype));
+}
+
+void Set(const ImageOp& op, v1::Step& step) {
+  v1::Image& wire = *step.mutable_image();
+  wire.set_source(Shifted<v1::Image::Format>(op.source));
+  if (op.target) wire.set_target(Shifted<v1::Image::Format>(*op.target));
+  wire.set_height(op.height);
+  wire.set_width(op.width);
+  wire.set_filter(Same<v1::Image::Filter>(op.filter));
+  wire.set_letterbox(op.letterbox);
+  wire.mutable_padding()->Assign(op.padding.begin(), op.padding.end());
+  wire.set_matrix(Same<v1::Image::Matrix>(op.matrix));
+  wire.set_full_range(op.full_range);
+  if (op.affine) SetAffine(*op.affine, *wire.mutable_affine());
+  wire.set_channels_last(op.channels_last);
+  if (op.dtype) wire.set_dtype(ToWire(*op.dtype));
+  wire.set_frame_height(op.frame_height);
+  wire.set_frame_width(op.frame_width);
+}
+
+void Set(const NmsOp& op, v1::Step& step) {
+  v1::Nms& wire = *step.mutable_nms();
+  wire.set_max_total(op.max_total);
+  wire.set_max_per_class(op.max_per_class);
+  wire.set_boxes(Same<v1::Nms::Boxes>(op.boxes));
+  wire.set_classes(Same<v1::Nms::Classes>(op.classes));
+  wire.set_across_classes(op.across_classes);
+  wire.set_window(op.window);
+  wire.set_y_first(op.y_first);
 }
 
 absl::Status WrongSize(const TensorType& type, size_t got, const char* unit) {

@@ -79,8 +79,9 @@ HWY_NOINLINE std::array<Found<Key>, 4> SearchStreams(const Op& op, const Streams
     bool settled = !last;
 #pragma GCC unroll 4
     for (int j = 0; j < 4; ++j) {
-      const int64_t wins =
-          -static_cast<int64_t>((keys[j] > best[j].key) | (last & (keys[j] == best[j].key)));
+      const bool above = keys[j] > best[j].key;
+      const bool level = keys[j] == best[j].key;
+      const int64_t wins = -static_cast<int64_t>(above | (last & level));
       best[j] = {std::max(best[j].key, keys[j]), (i & wins) | (best[j].position & ~wins)};
       settled &= best[j].key == Op::kTop;
     }

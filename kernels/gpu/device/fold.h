@@ -27,7 +27,7 @@ struct FoldKernel {
   using Word = typename Op::Word;
   using Term = typename Op::Term;
   using State = typename Op::State;
-  static constexpr int kLanes = kBytes == 0 ? 1 : kChunkBytes / (kBytes == 0 ? 1 : kBytes);
+  static constexpr int kLanes = kChunkBytes / (kBytes == 0 ? kChunkBytes : kBytes);
   static constexpr int kDepth = FoldDepth(kLanes);
 
   // Calls visit(n, lane, term) for the elements of `count` packs, which are `step` apart in the

@@ -41,6 +41,8 @@ const char* Launch(const TopKPlan& plan, const KernelArgs& args, Launcher& launc
 const char* Launch(const MapPlan& plan, const KernelArgs& args, Launcher& launcher);
 const char* Launch(const ScatterPlan& plan, const KernelArgs& args, Launcher& launcher);
 const char* Launch(const GatherPlan& plan, const KernelArgs& args, Launcher& launcher);
+const char* Launch(const ImagePlan& plan, const KernelArgs& args, Launcher& launcher);
+const char* Launch(const NmsPlan& plan, const KernelArgs& args, Launcher& launcher);
 const char* Launch(const LocatePlan& plan, const KernelArgs& args, const BadIndexSink& sink,
                    Launcher& launcher);
 
@@ -63,6 +65,10 @@ inline const char* Launch(const Kernel& kernel, const KernelArgs& args, const Ba
       return Launch(kernel.plan.scatter, args, launcher);
     case KernelKind::kGather:
       return Launch(kernel.plan.gather, args, launcher);
+    case KernelKind::kImage:
+      return Launch(kernel.plan.image, args, launcher);
+    case KernelKind::kNms:
+      return Launch(kernel.plan.nms, args, launcher);
   }
   __builtin_unreachable();
 }

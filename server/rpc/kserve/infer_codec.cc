@@ -169,6 +169,10 @@ class InferCodec {
     }
     if (request.outputs.empty()) request.outputs.resize(count);
     for (size_t i = 0; i < request.outputs.size(); ++i) {
+      if (model_->onnx->select != nullptr && request.outputs[i].destination.index() != 0) {
+        return absl::UnimplementedError(
+            "the output's size depends on the data, so shared memory is not supported for it");
+      }
       std::string& name = request.outputs[i].name;
       const auto is = [&](const char* known) { return absl::EqualsIgnoreCase(name, known); };
       size_t meant = i;
@@ -194,6 +198,13 @@ class InferCodec {
       tensor.set_datatype(DatatypeName(output.type.dtype));
       tensor.mutable_shape()->Assign(output.type.shape.begin(), output.type.shape.end());
       if (named) *tensor.mutable_parameters() = message_.outputs(i).parameters();
+      if (model_->onnx != nullptr && model_->onnx->select != nullptr) {
+        const std::vector<int64_t> rows = model_->onnx->select(output);
+        tensor.clear_shape();
+        for (const int64_t size : Dims{std::ssize(rows) / 3, 3}) tensor.add_shape(size);
+        reply.add_raw_output_contents(rows.data(), rows.size() * sizeof(int64_t));
+        continue;
+      }
       writer.AppendBytesField(ModelInferResponse::kRawOutputContentsFieldNumber,
                               std::move(output.data));
     }

@@ -1,6 +1,7 @@
 #include "server/rpc/kserve/onnx_models.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "kernels/core/convert.h"
@@ -30,6 +31,14 @@ class Node {
     absl::StatusOr<Dims> values = ReadValues(request_.inputs[input]);
     if (!values.ok()) return At(values.status(), "input ", input, " (", name, ")");
     return values;
+  }
+
+  Input& input(size_t input) { return request_.inputs[input]; }
+  // Makes an input that is left out a float32 scalar.
+  void Default(size_t input, double value) {
+    if (Has(input)) return;
+    request_.inputs.resize(std::max(request_.inputs.size(), input + 1), {.type = {{.shape = {0}}}});
+    request_.inputs[input] = {.type = TensorType{}, .source = Fill{value}};
   }
 
   // The step gets only the first `count` inputs.
@@ -215,6 +224,47 @@ absl::StatusOr<Op> Blocks(Node& node) {
       .arrange = ReorderOp::Blocks{kToSpace, *size, static_cast<ReorderOp::Blocks::Order>(order)}};
 }
 
+// Each class of each batch is an image of its own, with the batch's boxes broadcast to it.
+absl::StatusOr<Op> NonMaxSuppression(Node& node) {
+  NmsOp op{.boxes = node.attributes.Flag("center_point_box").value_or(false) ? BoxForm::kCenters
+                                                                             : BoxForm::kCorners};
+  const Dims boxes = node.type(0).shape;
+  const Dims scores = node.type(1).shape;
+  if (boxes.size() != 3 || scores.size() != 3 || boxes[0] != scores[0]) {
+    return Invalid("boxes and scores have shapes ", ToString(boxes), " and ", ToString(scores),
+                   ", expected [batches, boxes, 4] and [batches, classes, boxes]");
+  }
+  TM_ASSIGN_OR_RETURN(const Dims most, node.Read(2, "max_output_boxes_per_class"));
+  if (most.size() > 1) {
+    return Invalid("max_output_boxes_per_class is ", ToString(most), ", expected one number");
+  }
+  const bool picks_none = most.empty() || most[0] <= 0;
+  op.max_total = picks_none ? 1 : std::clamp<int64_t>(boxes[1], 1, most[0]);
+  node.input(0).type->shape = {boxes[0], 1, boxes[1], boxes[2]};
+  node.Default(3, 0);
+  node.Default(4, -HUGE_VAL);
+  for (const size_t threshold : {3, 4}) {
+    if (node.type(threshold).count() == 1) continue;
+    return Invalid("input ", threshold, " is ", ToString(node.type(threshold)),
+                   ", expected one number");
+  }
+  if (picks_none) node.input(4) = {.type = TensorType{}, .source = Fill{HUGE_VAL}};
+  std::swap(node.input(2), node.input(4));
+  node.Keep(4);
+  return op;
+}
+
+// Rows of batch, class and box.
+std::vector<int64_t> SelectedIndices(const Result::Output& picks) {
+  const Dims& shape = picks.type.shape;
+  std::vector<int64_t> rows;
+  for (int64_t i = 0; i < picks.type.count(); ++i) {
+    const auto box = LoadAs<int64_t>(DType::kInt64, picks.data.data(), i);
+    if (box >= 0) rows.insert(rows.end(), {i / shape[2] / shape[1], i / shape[2] % shape[1], box});
+  }
+  return rows;
+}
+
 constexpr const char* kReduceInputs = "data, [axes]";
 constexpr const char* kScatterInputs = "data, indices, updates";
 
@@ -227,6 +277,9 @@ constexpr OnnxModel kModels[] = {
     {"Gather", "data, indices", 2, 2, 1, Gather<GatherOp::Mode::kAxis>},
     {"GatherElements", "data, indices", 2, 2, 1, Gather<GatherOp::Mode::kElements>},
     {"GatherND", "data, indices", 2, 2, 1, Gather<GatherOp::Mode::kNd>},
+    {"NonMaxSuppression",
+     "boxes, scores, [max_output_boxes_per_class], [iou_threshold], [score_threshold]", 2, 5, 1,
+     NonMaxSuppression, SelectedIndices},
     {"QuantizeLinear", "x, scale, [zero point]", 2, 3, 1, Quantize},
     {"ReduceL1", kReduceInputs, 1, 2, 1, Reduce<ReduceKind::kL1>},
     {"ReduceL2", kReduceInputs, 1, 2, 1, Reduce<ReduceKind::kL2>},

@@ -3,6 +3,7 @@
 
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "server/engine/request.h"
@@ -18,6 +19,8 @@ struct OnnxModel {
   size_t max_inputs;
   size_t outputs;
   absl::StatusOr<Op> (*translate)(Node& node);
+  // If set, the step gives padded picks, and this makes ONNX's output of them.
+  std::vector<int64_t> (*select)(const Result::Output& picks) = nullptr;
 };
 
 std::span<const OnnxModel> OnnxModels();

@@ -48,6 +48,7 @@ std::vector<Family> FixedFamilies() {
           Fixed("casts", CastCases),
           Fixed("quantization", QuantizeCases),
           Fixed("maps", MapCases),
+          Fixed("video", VideoCases),
           Fixed("workloads", WorkloadCases),
           Fixed("huge_reductions", HugeReductionCases, /*huge=*/true),
           Fixed("huge_moves", HugeMoveCases, /*huge=*/true),
@@ -71,7 +72,8 @@ std::vector<Family> RandomFamilies(uint64_t seed, int percent) {
   return {family("reduce", 2000, RandomReduce), family("index_reduce", 1500, RandomIndexReduce),
           family("top_k", 400, RandomTopK),     family("scatter", 1000, RandomScatter),
           family("gather", 500, RandomGather),  family("reorder", 2000, RandomReorder),
-          family("map", 1000, RandomMap),       family("program", 400, RandomProgram)};
+          family("map", 1000, RandomMap),       family("image", 400, RandomImage),
+          family("nms", 300, RandomNms),        family("program", 400, RandomProgram)};
 }
 
 }  // namespace tensormill::reference

@@ -37,6 +37,9 @@ void CastCases(const Sink& cases);
 void QuantizeCases(const Sink& cases);
 void MapCases(const Sink& cases);
 
+// video.cc
+void VideoCases(const Sink& cases);
+
 // workloads.cc
 void WorkloadCases(const Sink& cases);
 

@@ -14,6 +14,8 @@ Case RandomScatter(Random& random);
 Case RandomGather(Random& random);
 Case RandomReorder(Random& random);
 Case RandomMap(Random& random);
+Case RandomImage(Random& random);
+Case RandomNms(Random& random);
 // Several steps, each reading earlier values.
 Case RandomProgram(Random& random);
 

@@ -15,9 +15,10 @@ from tensormill._errors import (
     UnavailableError,
     UnimplementedError,
 )
-from tensormill._operands import Fill, Resident, Value
+from tensormill._operands import Fill, Resident, SharedView, Value
 from tensormill._request import Request
 from tensormill._results import (
+    Detections,
     Device,
     Execution,
     Reply,
@@ -36,6 +37,7 @@ __all__ = [
     "Client",
     "DataLossError",
     "DeadlineExceededError",
+    "Detections",
     "Device",
     "Execution",
     "FailedPreconditionError",
@@ -51,6 +53,7 @@ __all__ = [
     "ResourceExhaustedError",
     "Selection",
     "ServerInfo",
+    "SharedView",
     "TensorType",
     "TensormillError",
     "UnavailableError",

@@ -28,10 +28,11 @@ from tensormill._operands import (
     as_source,
     integers,
 )
-from tensormill._ops import One, Ops, Two
+from tensormill._ops import Ops, Two
 from tensormill._pool import Pool
 from tensormill._request import Inputs, Outputs, Request, bind
 from tensormill._results import (
+    Detections,
     Execution,
     Record,
     Reply,
@@ -42,9 +43,10 @@ from tensormill._results import (
 )
 from tensormill._segments import Segment
 from tensormill._transfer import Program
+from tensormill._video_ops import One, Three
 
 T = TypeVar("T")
-Self = TypeVar("Self", bound="_Base[Any, Any]")
+Self = TypeVar("Self", bound="_Base[Any, Any, Any]")
 Pending: TypeAlias = Coroutine[Any, Any, T]
 Placement: TypeAlias = Literal["auto", "cpu", "gpu"]
 # An op gives an array, but a ResidentInfo if its `out` is a Resident.
@@ -70,7 +72,7 @@ def _resident(given: Resident | str) -> Resident:
     return given if isinstance(given, Resident) else Resident(given)
 
 
-class _Base(Ops[One, Two]):
+class _Base(Ops[One, Two, Three]):
     def __init__(
         self,
         address: str | None = None,
@@ -197,7 +199,7 @@ class _Base(Ops[One, Two]):
         return bool(health.FromString(reply).status == health.SERVING)
 
 
-class Client(_Base[Result, Selection]):
+class Client(_Base[Result, Selection, Detections]):
     """A blocking client. Any number of threads may share one.
 
     A call that a lost connection interrupts is sent once more, unless it might have changed a
@@ -228,6 +230,9 @@ class Client(_Base[Result, Selection]):
 
     def _two(self, op: bytes, x: Operand, out: tuple[Destination, Destination]) -> Selection:
         return Selection(*self._recorded(self._apply, op, (x,), out))
+
+    def _three(self, op: bytes, operands: Sequence[Any], out: Sequence[Destination]) -> Detections:
+        return Detections(*self._recorded(self._apply, op, operands, out))
 
     def run(
         self, request: Request | str, inputs: Inputs = (), *, out: Outputs | None = None
@@ -267,7 +272,7 @@ class Client(_Base[Result, Selection]):
         return self._do(self._is_serving)
 
 
-class AsyncClient(_Base[Pending[Result], Pending[Selection]]):
+class AsyncClient(_Base[Pending[Result], Pending[Selection], Pending[Detections]]):
     """`Client` for asyncio: each call that talks to the server is awaited.
 
     Any number of tasks may share one. Their calls run at the same time, in no fixed order, on
@@ -308,6 +313,9 @@ class AsyncClient(_Base[Pending[Result], Pending[Selection]]):
 
     async def _two(self, op: bytes, x: Operand, out: tuple[Destination, Destination]) -> Selection:
         return Selection(*await self._recorded(self._apply, op, (x,), out))
+
+    async def _three(self, op: bytes, operands: Sequence[Any], out: Sequence[Destination]) -> Detections:
+        return Detections(*await self._recorded(self._apply, op, operands, out))
 
     async def run(
         self, request: Request | str, inputs: Inputs = (), *, out: Outputs | None = None

@@ -12,6 +12,7 @@ from tensormill._errors import InvalidArgumentError
 
 Array: TypeAlias = NDArray[Any]
 Number: TypeAlias = int | float | np.number[Any] | np.bool_
+DType: TypeAlias = DTypeLike | None
 Sizes: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 
 
@@ -36,6 +37,29 @@ class Fill:
 
     def __init__(self, shape: Sizes, dtype: DTypeLike, value: Number = 0) -> None:
         vars(self).update(shape=integers("shape", shape), dtype=np.dtype(dtype), value=value)
+
+
+@dataclass(frozen=True, init=False)
+class SharedView:
+    """An input in another program's POSIX shared memory, which only the server opens.
+
+    The server's --shm-read must allow `name`. `offset` and `strides` are in bytes.
+    """
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    offset: int
+    strides: tuple[int, ...] | None
+
+    def __init__(
+        self, name: str, shape: Sizes, dtype: DTypeLike, offset: int = 0, strides: Sizes | None = None
+    ) -> None:
+        vars(self).update(name=name, shape=integers("shape", shape), dtype=np.dtype(dtype))
+        steps = None if strides is None else integers("strides", strides)
+        vars(self).update(offset=operator.index(offset), strides=steps)
+        if not self.dtype.isnative:
+            raise InvalidArgumentError(f"dtype is {self.dtype}, expected this machine's byte order")
 
 
 @dataclass(frozen=True)
@@ -77,8 +101,8 @@ class Value:
         return f"<tensormill.Value {self._name}>"
 
 
-Operand: TypeAlias = ArrayLike | Fill | Resident | Value
-Source: TypeAlias = Array | Fill | Resident
+Operand: TypeAlias = ArrayLike | Fill | SharedView | Resident | Value
+Source: TypeAlias = Array | Fill | SharedView | Resident
 Destination: TypeAlias = Array | Resident | None
 
 
@@ -90,7 +114,7 @@ class Deferred(NamedTuple):
 
 
 def as_source(operand: Any) -> Source:
-    if type(operand) is np.ndarray or isinstance(operand, Fill | Resident):
+    if type(operand) is np.ndarray or isinstance(operand, Fill | SharedView | Resident):
         return operand
     if isinstance(operand, Value):
         raise InvalidArgumentError(f"{operand!r} is of use only within its own Request")
@@ -107,6 +131,13 @@ def dtype_of(operand: Any) -> np.dtype[Any] | None:
     if isinstance(source, Resident):
         return source.initial.dtype if source.initial else None
     return source.dtype
+
+
+def result_dtype(dtype: DType, out: Any) -> np.dtype[Any] | None:
+    """The one asked for, else that of `out`."""
+    if dtype is not None:
+        return np.dtype(dtype)
+    return getattr(getattr(out, "initial", out), "dtype", None)
 
 
 def given_dtype(tensor: Any, make: Callable[[np.dtype[Any]], Any]) -> Any:

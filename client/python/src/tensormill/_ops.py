@@ -9,22 +9,24 @@ from types import EllipsisType
 from typing import Any, Generic, Literal, TypeAlias, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
 
 from tensormill import _steps
 from tensormill._errors import InvalidArgumentError
 from tensormill._operands import (
     Deferred,
     Destination,
+    DType,
     Number,
     Operand,
     Sizes,
     given_dtype,
     integers,
     like,
+    result_dtype,
 )
+from tensormill._video_ops import One, Three, VideoOps
 
-One = TypeVar("One")  # What an op with one result gives.
 Two = TypeVar("Two")  # What an op with indices and values gives.
 
 ReduceOp: TypeAlias = Literal[
@@ -45,18 +47,10 @@ Layout: TypeAlias = Literal["nchw", "nhwc", "hwnc", "hwcn", "nchw8c", "nchw16c"]
 BlockOrder: TypeAlias = Literal["dcr", "crd"]
 Slices: TypeAlias = slice | EllipsisType | Sequence[slice | EllipsisType]
 Axis: TypeAlias = Sizes | None
-DType: TypeAlias = DTypeLike | None
 
 
 def _axes(axis: Axis) -> tuple[int, ...] | None:
     return None if axis is None else integers("axis", axis)
-
-
-def _dtype(dtype: DType, out: Any) -> np.dtype[Any] | None:
-    """A result's dtype: the one asked for, else that of `out`."""
-    if dtype is not None:
-        return np.dtype(dtype)
-    return getattr(getattr(out, "initial", out), "dtype", None)
 
 
 def _pair(out: Any) -> tuple[Destination, Destination]:
@@ -69,13 +63,10 @@ def _clash(options: str) -> InvalidArgumentError:
     return InvalidArgumentError(f"got several of {options}, expected at most one")
 
 
-class Ops(abc.ABC, Generic[One, Two]):
+class Ops(VideoOps[One, Three], Generic[One, Two, Three]):
     """Every op takes `out`: an array to write and return, or a `Resident`, for which it returns a
     `ResidentInfo`. Where an op takes a `dtype`, that of `out` is its default.
     """
-
-    @abc.abstractmethod
-    def _one(self, op: bytes | Deferred, operands: Sequence[Any], out: Destination) -> One: ...
 
     @abc.abstractmethod
     def _two(self, op: bytes, x: Operand, out: tuple[Destination, Destination]) -> Two: ...
@@ -92,7 +83,7 @@ class Ops(abc.ABC, Generic[One, Two]):
         out: Destination = None,
     ) -> One:
         """Combines elements over `axis`, by default all. The result has x's dtype by default."""
-        step = _steps.reduce(op, _axes(axis), keepdims, skip_nan, _dtype(dtype, out))
+        step = _steps.reduce(op, _axes(axis), keepdims, skip_nan, result_dtype(dtype, out))
         return self._one(step, (x,), out)
 
     def sum(
@@ -131,7 +122,7 @@ class Ops(abc.ABC, Generic[One, Two]):
         dtype: DType,
         out: Destination,
     ) -> One:
-        if (asked := _dtype(dtype, out)) is not None:
+        if (asked := result_dtype(dtype, out)) is not None:
             return self._one(_steps.reduce(op, _axes(axis), keepdims, skip_nan, asked), (x,), out)
 
         def step(given: np.dtype[Any]) -> bytes:
@@ -188,7 +179,7 @@ class Ops(abc.ABC, Generic[One, Two]):
         """
         out = _pair(out)
         test = _steps.condition(condition, value, tolerance)
-        shared = (op, _axes(axis), keepdims, last_tie, skip_nan, _dtype(dtype, out[0]))
+        shared = (op, _axes(axis), keepdims, last_tie, skip_nan, result_dtype(dtype, out[0]))
         return self._two(_steps.index_reduce(*shared, flat, coordinate_axis, test), x, out)
 
     def argmax(
@@ -203,7 +194,7 @@ class Ops(abc.ABC, Generic[One, Two]):
         out: Destination = None,
     ) -> One:
         """As `numpy.argmax`, but over any axes, and to any integer `dtype` that fits."""
-        options = (_axes(axis), keepdims, last_tie, skip_nan, _dtype(dtype, out))
+        options = (_axes(axis), keepdims, last_tie, skip_nan, result_dtype(dtype, out))
         return self._one(_steps.index_reduce("max", *options), (x,), out)
 
     def argmin(
@@ -218,7 +209,7 @@ class Ops(abc.ABC, Generic[One, Two]):
         out: Destination = None,
     ) -> One:
         """As `argmax`, for the least."""
-        options = (_axes(axis), keepdims, last_tie, skip_nan, _dtype(dtype, out))
+        options = (_axes(axis), keepdims, last_tie, skip_nan, result_dtype(dtype, out))
         return self._one(_steps.index_reduce("min", *options), (x,), out)
 
     def top_k(
@@ -234,7 +225,7 @@ class Ops(abc.ABC, Generic[One, Two]):
     ) -> Two:
         """The indices, of `dtype`, and the values of the k largest along `axis`, best first."""
         out = _pair(out)
-        return self._two(_steps.top_k(k, axis, smallest, last_tie, _dtype(dtype, out[0])), x, out)
+        return self._two(_steps.top_k(k, axis, smallest, last_tie, result_dtype(dtype, out[0])), x, out)
 
     def scatter(
         self,
@@ -279,7 +270,7 @@ class Ops(abc.ABC, Generic[One, Two]):
             b = like(a, b)
         elif type(a) in (bool, int, float):
             a = like(b, a)
-        return self._one(_steps.elementwise(op, _dtype(dtype, out)), (a, b), out)
+        return self._one(_steps.elementwise(op, result_dtype(dtype, out)), (a, b), out)
 
     def reorder(
         self,
@@ -318,7 +309,7 @@ class Ops(abc.ABC, Generic[One, Two]):
         5. Adds `accumulate * factor`.
         6. Casts to `dtype`. Floats truncate and integers wrap, unless `round_nearest`, `saturate`.
         """
-        result = _dtype(dtype, out)
+        result = result_dtype(dtype, out)
         pieces, operands = [], [x]
         if slices is not None:
             pieces.append(_steps.slices(slices))
@@ -343,7 +334,7 @@ class Ops(abc.ABC, Generic[One, Two]):
 
         computed = len(pieces)
         if scale is not None or divisor is not None or shift is not None:
-            pieces.append(_steps.affine(scale, divisor, shift))
+            pieces.append(_steps.affine(_steps.coefficients(scale, divisor, shift)))
         if quantize is not None:
             pieces.append(_steps.QUANTIZE)
             operands += _quantization(quantize, x, np.empty(0, result or np.uint8))

@@ -24,7 +24,7 @@ class _Step(NamedTuple):
     constants: dict[str, Deferred]  # Those of its inputs that wait for a dtype.
 
 
-class Request(Ops[Value, tuple[Value, Value]]):
+class Request(Ops[Value, tuple[Value, Value], tuple[Value, Value, Value]]):
     """Several steps that run in one call, with nothing moved between them.
 
     It has the client's ops. They take what the client's take, and each other's results:
@@ -104,6 +104,12 @@ class Request(Ops[Value, tuple[Value, Value]]):
     ) -> tuple[Value, Value]:
         indices, values = self._add(op, [x], out)
         return indices, values
+
+    def _three(
+        self, op: bytes, operands: Sequence[Any], out: Sequence[Destination]
+    ) -> tuple[Value, Value, Value]:
+        indices, count, rows = self._add(op, operands, out)
+        return indices, count, rows
 
     def _arguments(self, inputs: Inputs) -> dict[str, Source]:
         given = _named(inputs)

@@ -19,6 +19,14 @@ class Selection(NamedTuple):
     values: Array
 
 
+class Detections(NamedTuple):
+    """What `nms` picks, best first. After the first `count`, indices are -1 and rows 0."""
+
+    indices: Array
+    count: Array  # type: ignore[assignment]  # It hides tuple.count.
+    rows: Array
+
+
 class TensorType(NamedTuple):
     shape: tuple[int, ...]
     dtype: np.dtype[Any]

@@ -14,6 +14,7 @@ DType = np.dtype[Any] | None
 Slice = tuple[int, int | None, int | None, int | None]  # Axis, start, stop, step.
 
 _Step = message("Step")
+_COEFFICIENTS = ("scale", "divisor", "shift")
 
 
 @remembered
@@ -106,6 +107,32 @@ def elementwise(op: str, dtype: DType) -> bytes:
     return encode(_Step, map={"op": choice("Map.Op", "op", op), "dtype": dtype_code(dtype)})
 
 
+@remembered
+def image(
+    size: tuple[int, ...],
+    frame_size: tuple[int, ...],
+    padding: bytes,
+    packed: tuple[bytes, ...],
+    dtype: DType,
+    **fields: Any,
+) -> bytes:
+    for prefix, pair in (("", size), ("frame_", frame_size)):
+        if len(pair) != 2:
+            raise InvalidArgumentError(f"{prefix}size is {pair}, expected (height, width)")
+        fields |= {f"{prefix}height": pair[0], f"{prefix}width": pair[1]}
+    enums = {"source": "Format", "target": "Format", "filter": "Filter", "matrix": "Matrix"}
+    for name, enum in enums.items():
+        fields[name] = fields[name] and choice(f"Image.{enum}", name, fields[name])
+    fields |= {"padding": np.frombuffer(padding).tolist(), "dtype": dtype_code(dtype)}
+    return encode(_Step, image=fields | {"affine": _affine(packed) if any(packed) else None})
+
+
+@remembered
+def nms(boxes: str, classes: str, **fields: Any) -> bytes:
+    fields["boxes"] = choice("Nms.Boxes", "box_form", boxes)
+    return encode(_Step, nms=fields | {"classes": classes})
+
+
 # A Reorder has many independent options, so it is the concatenation of the pieces below.
 
 
@@ -182,22 +209,27 @@ def reshape(shape: tuple[int, ...]) -> bytes:
     return _reorder(reshape={"shape": shape})
 
 
-def affine(scale: Any, divisor: Any, shift: Any) -> bytes:
-    packed = []
-    for name, given in (("scale", scale), ("divisor", divisor), ("shift", shift)):
-        values = None if given is None else np.asarray(given, np.float64)
-        if values is not None and (values.ndim > 1 or values.size == 0):
-            raise InvalidArgumentError(
-                f"{name} has shape {values.shape}, expected one number or one for each channel"
-            )
-        packed.append(b"" if values is None else values.tobytes())
-    return _affine(*packed)
+def per_channel(name: str, given: Any) -> bytes:
+    """As bytes, which can be remembered and tell -0 from 0."""
+    values = np.asarray(() if given is None else given, np.float64)
+    if given is not None and (values.ndim > 1 or values.size == 0):
+        raise InvalidArgumentError(
+            f"{name} has shape {values.shape}, expected one number or one for each channel"
+        )
+    return values.tobytes()
+
+
+def coefficients(scale: Any, divisor: Any, shift: Any) -> tuple[bytes, ...]:
+    return tuple(map(per_channel, _COEFFICIENTS, (scale, divisor, shift)))
+
+
+def _affine(packed: tuple[bytes, ...]) -> dict[str, Any]:
+    return {n: np.frombuffer(b).tolist() for n, b in zip(_COEFFICIENTS, packed, strict=True)}
 
 
 @remembered
-def _affine(*packed: bytes) -> bytes:
-    scale, divisor, shift = (np.frombuffer(values, np.float64).tolist() for values in packed)
-    return _reorder(affine={"scale": scale, "divisor": divisor, "shift": shift})
+def affine(packed: tuple[bytes, ...]) -> bytes:
+    return _reorder(affine=_affine(packed))
 
 
 QUANTIZE = _reorder(quantize={})

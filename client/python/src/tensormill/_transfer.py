@@ -8,7 +8,7 @@ import numpy as np
 
 from tensormill import _segments, _wire
 from tensormill._errors import InternalError, InvalidArgumentError
-from tensormill._operands import Array, Destination, Resident, Source
+from tensormill._operands import Array, Destination, Resident, SharedView, Source
 from tensormill._pool import Pool
 from tensormill._results import Record, Reply, Route
 from tensormill._segments import Segment
@@ -101,6 +101,10 @@ class Transfer:
         return segment
 
     def _add_input(self, name: str, source: Source) -> Route:
+        if isinstance(source, SharedView):
+            place = (source.name, source.offset, source.strides)
+            self.parts.append(_wire.shared_input(name, source.shape, source.dtype, place))
+            return "shared"
         if not isinstance(source, np.ndarray):
             self.parts.append(_wire.described_input(name, source))
             return "resident" if isinstance(source, Resident) else "inline"

@@ -1,0 +1,190 @@
+// How a command and its options are declared.
+//
+// An option names the field of the protocol that it sets, and takes its type and choices from
+// there. The server judges what the values mean, so its rules are not repeated here.
+#pragma once
+
+#include <CLI/CLI.hpp>
+#include <functional>
+#include <string>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "client/cpp/cli/commands.h"
+#include "client/cpp/cli/parse.h"
+#include "kernels/core/status_macros.h"
+#include "kernels/core/text.h"
+
+namespace tensormill::cli {
+
+using Action = Invocation::Action;
+
+inline constexpr const char* kTensorHelp =
+    "A TENSOR is a .npy file, - for one on standard input, resident:NAME, or a constant such as\n"
+    "float32:0.5 or 'int32[4,4]:0'. A TARGET is a .npy file, - for standard output, or\n"
+    "resident:NAME. A result with no target is printed. A LIST has commas: 0,2,-1.";
+
+// Wraps help at a terminal's width, which CLI11 leaves to the terminal.
+inline std::string Wrap(const std::string& text) {
+  constexpr size_t kColumns = 66;
+  std::string wrapped;
+  size_t line_start = 0;
+  for (const absl::string_view word : absl::StrSplit(text, ' ')) {
+    if (!wrapped.empty()) {
+      const bool fits = wrapped.size() - line_start + word.size() < kColumns;
+      wrapped += fits ? ' ' : '\n';
+      if (!fits) line_start = wrapped.size();
+    }
+    absl::StrAppend(&wrapped, word);
+  }
+  return wrapped;
+}
+
+// "NAME=TEXT" or "TEXT". What has a slash before its first = is a path.
+inline Argument SplitName(const std::string& text) {
+  const size_t end = text.find_first_of("=/");
+  if (end == std::string::npos || text[end] != '=' || text.starts_with(kResidentPrefix)) {
+    return {"", text};
+  }
+  return {text.substr(0, end), text.substr(end + 1)};
+}
+
+// Declares one command. CLI11 runs the handlers in the order of their declaration.
+class Command {
+ public:
+  using FieldDescriptor = google::protobuf::FieldDescriptor;
+  using Handler = std::function<absl::Status(const std::string&)>;
+
+  Command(CLI::App& parent, Invocation& invocation, const char* name, const char* help,
+          Action action = Action::kRun)
+      : app_(*parent.add_subcommand(name, help)), invocation_(invocation) {
+    app_.preparse_callback([&invocation, action](size_t) { invocation.action = action; });
+    Option("-a,--address", "ADDRESS",
+           "HOST:PORT or unix:PATH. By default $TENSORMILL_ADDRESS, else the server's default "
+           "socket if it exists, else 127.0.0.1:50051",
+           [&invocation](const std::string& text) {
+             invocation.options.address = text;
+             return absl::OkStatus();
+           })
+        ->group(kServerGroup);
+    Option("--timeout", "SECONDS", "Give up after this long", [&invocation](const auto& text) {
+      double seconds = 0;
+      if (!absl::SimpleAtod(text, &seconds) || !(seconds > 0)) {
+        return Invalid("got ", Quoted(text), ", expected a number of seconds above 0");
+      }
+      invocation.options.timeout = absl::Seconds(seconds);
+      return absl::OkStatus();
+    })->group(kServerGroup);
+    if (action == Action::kRun) AddRunOptions();
+  }
+
+  CLI::App& app() { return app_; }
+
+  // An empty value is refused: it is more often an unset variable than a wish for the default.
+  CLI::Option* Option(const std::string& name, const char* value_name, const std::string& help,
+                      const Handler& handle) {
+    const auto callback = [name, handle](const CLI::results_t& texts) {
+      for (const std::string& text : texts) {
+        const absl::Status status = text.empty() ? Invalid("is empty") : handle(text);
+        if (status.ok()) continue;
+        const std::string long_name = name.substr(name.find(',') + 1);
+        throw CLI::ValidationError(long_name, absl::StrCat(status.message()));
+      }
+      return true;
+    };
+    CLI::Option* option = app_.add_option(name, callback, Wrap(help));
+    if (option->get_positional()) return option->required()->type_name(value_name);
+    if (*value_name == '\0') return option->expected(0)->default_str("")->disable_flag_override();
+    return option->type_name(value_name);
+  }
+
+  // Sets the field at `path` in `message`.
+  CLI::Option* Field(const std::string& name, google::protobuf::Message& message,
+                     const std::string& path, std::string help) {
+    const FieldDescriptor& field = FindField(*message.GetDescriptor(), path);
+    const char* value_name = field.is_repeated() ? "LIST" : "N";
+    if (field.type() == FieldDescriptor::TYPE_STRING) value_name = "NAME";
+    if (field.type() == FieldDescriptor::TYPE_BOOL) value_name = "";
+    if (const auto* type = field.enum_type()) {
+      value_name = "NAME";
+      absl::StrAppend(&help, ": ", EnumChoices(*type));
+    }
+    return Option(name, value_name, help,
+                  [&message, path](const auto& text) { return SetField(message, path, text); });
+  }
+
+  // Makes this a command for one op, whose fields `Op` then sets.
+  void SetOp(const std::string& op, v1::Step& step) {
+    op_ = op;
+    step_ = &step;
+    app_.preparse_callback([&step, op](size_t) { SetField(step, op, "").IgnoreError(); });
+  }
+  CLI::Option* Op(const std::string& name, const std::string& path, const std::string& help) {
+    return Field(name, *step_, op_ + "." + path, help);
+  }
+
+  // Adds an input, and if there is a `path` makes that field of the op present.
+  CLI::Option* Input(const std::string& name, const std::string& help,
+                     const std::string& path = "") {
+    return Option(name, "TENSOR", help,
+                  [&invocation = invocation_, step = step_, op = op_, path](const auto& text) {
+                    invocation.inputs.push_back({"", text});
+                    return path.empty() ? absl::OkStatus() : SetField(*step, op + "." + path, "");
+                  });
+  }
+
+  CLI::Option* Output(const char* help = "Where the result goes") {
+    return Option("-o,--output", "TARGET", help, [&invocation = invocation_](const auto& text) {
+      invocation.outputs.push_back({"", text});
+      return absl::OkStatus();
+    });
+  }
+
+  // An option that may be repeated, each time with or without NAME=.
+  void Arguments(const char* name, const char* value_name, const char* help,
+                 std::vector<Argument>& arguments) {
+    Option(name, value_name, help, [&arguments](const std::string& text) {
+      arguments.push_back(SplitName(text));
+      return arguments.back().text.empty() ? Invalid("has nothing after =") : absl::OkStatus();
+    })->take_all();
+  }
+
+ private:
+  static constexpr const char* kServerGroup = "Server options";
+
+  void AddRunOptions() {
+    Invocation& invocation = invocation_;
+    const auto place = [&invocation](const std::string& text) {
+      v1::RunRequest parsed;
+      TM_RETURN_IF_ERROR(SetField(parsed, "placement", text));
+      invocation.placement = static_cast<client::Placement>(parsed.placement());
+      return absl::OkStatus();
+    };
+    const auto go_inline = [&invocation](const std::string&) {
+      invocation.options.use_shared_memory = false;
+      return absl::OkStatus();
+    };
+    for (CLI::Option* option : {
+             Option("--placement", "NAME", "Where to run: auto (the default), cpu, gpu", place),
+             Field("--device", invocation.request, "device", "A GPU's name, from `info`"),
+             Field("--plan", invocation.request, "plan_only",
+                   "Only check the request, and print each output's type"),
+             Option("--inline", "", "Never use shared memory", go_inline),
+             app_.add_flag("-v,--verbose", invocation.verbose, "Say where and how it ran"),
+         }) {
+      option->group(kServerGroup);
+    }
+    app_.footer(kTensorHelp);
+  }
+
+  CLI::App& app_;
+  Invocation& invocation_;
+  std::string op_;
+  v1::Step* step_ = nullptr;
+};
+
+// Declares a command for each op. The one that is chosen fills in `step`.
+void AddOps(CLI::App& app, Invocation& invocation, v1::Step& step);
+
+}  // namespace tensormill::cli

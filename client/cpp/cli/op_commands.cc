@@ -1,0 +1,184 @@
+// The options of each op's command.
+#include "client/cpp/cli/declaration.h"
+
+namespace tensormill::cli {
+namespace {
+
+void AddReduce(Command& command) {
+  command.Op("OP", "op", "How to combine elements");
+  command.Input("X", "The input");
+  command.Op("--axis,--axes", "axes", "The axes to reduce. By default all");
+  command.Op("--keep-dims", "keep_dims", "Keep reduced axes, with size 1");
+  command.Op("--noop-with-empty-axes", "noop_with_empty_axes", "With no --axes, reduce none");
+  command.Op("--skip-nan", "skip_nan", "Leave NaN out instead of propagating it");
+  command.Op("--dtype", "dtype", "The result's type, by default the input's");
+  command.Output();
+}
+
+constexpr const char* kTwoOutputsHelp = "Where the indices go. A second one takes the values";
+
+void AddIndexReduce(Command& command, v1::Step& step, v1::IndexReduce::Op usual) {
+  command.app().preparse_callback(
+      [&step, usual](size_t) { step.mutable_index_reduce()->set_op(usual); });
+  command.Input("X", "The input");
+  command.Op("--axis,--axes", "axes", "The axes to search. By default all");
+  command.Op("--op", "op", "What to find instead");
+  command.Op("--condition", "condition.op", "What a match is, by default not zero");
+  command.Op("--value", "condition.value", "What the condition compares with");
+  command.Op("--tolerance", "condition.tolerance", "For within and not-within");
+  command.Op("--keep-dims", "keep_dims", "Keep reduced axes, with size 1");
+  command.Op("--last-tie", "last_tie", "Of equal elements, take the last");
+  command.Op("--skip-nan", "skip_nan", "Pass over NaN, which otherwise wins");
+  command.Op("--index-dtype", "index_dtype", "An integer type, by default int64");
+  command.Op("--index-form", "index_form", "How indices count, by default within-axes");
+  command.Op("--coordinate-axis", "coordinate_axis", "The axis for --index-form coordinate");
+  command.Output(kTwoOutputsHelp)->take_all();
+}
+
+void AddTopK(Command& command) {
+  command.Input("X", "The input");
+  command.Op("-k", "k", "How many")->required();
+  command.Op("--axis", "axis", "By default the last");
+  command.Op("--smallest", "smallest", "Take the smallest instead of the largest");
+  command.Op("--last-tie", "last_tie", "Of equal elements, take the last first");
+  command.Op("--index-dtype", "index_dtype", "An integer type, by default int64");
+  command.Output(kTwoOutputsHelp)->take_all();
+}
+
+void AddScatter(Command& command) {
+  command.Input("DATA", "The values before the updates");
+  command.Input("INDICES", "Where the updates go");
+  command.Input("UPDATES", "Of DATA's type. They broadcast, so a constant will do");
+  command.Op("--mode", "mode", "As ONNX's ScatterND (the default) or ScatterElements");
+  command.Op("--reduction", "reduction", "How updates combine, by default none");
+  command.Op("--axis", "axis", "For --mode elements");
+  command.Op("--unordered", "unordered", "Let floats combine in any order, for speed");
+  command.Output();
+}
+
+void AddGather(Command& command) {
+  command.Input("DATA", "What to pick from");
+  command.Input("INDICES", "What to pick");
+  command.Op("--mode", "mode", "As ONNX's Gather (the default), GatherND or GatherElements");
+  command.Op("--axis", "axis", "For --mode axis and elements. By default 0");
+  command.Op("--batch-dims", "batch_dims", "For --mode nd: how many leading axes both share");
+  command.Output();
+}
+
+void AddMap(Command& command) {
+  command.Op("OP", "op", "What to compute");
+  command.Input("A", "The left operand");
+  command.Input("B", "The right operand");
+  command.Op("--dtype", "dtype", "The result's type, by default one that holds both inputs");
+  command.Output();
+}
+
+void AddReorder(Command& command, v1::Step& step) {
+  command.Input("X", "The input");
+  command.Option("--slice", "SLICES", "Ranges of the leading axes, as in Python: ':,1:3,::-1'",
+                 [&step](const auto& text) { return SetSlices(*step.mutable_reorder(), text); });
+  command.Op("--flip", "flip", "Axes to reverse");
+  command.Op("--permute", "permute.axes", "The input axis for each axis of the result");
+  command
+      .Option("--transpose", "", "Reverse the order of the axes",
+              [&step](const auto&) { return SetField(step, "reorder.permute", ""); })
+      ->excludes("--permute");
+  auto* from = command.Op("--from", "layout.source", "The input's layout");
+  auto* to = command.Op("--to", "layout.target", "The result's layout");
+  from->needs(to);
+  to->needs(from);
+  command.Op("--channels", "layout.channels", "C, of a blocked input")->needs(from);
+  command.Op("--depth-to-space", "depth_to_space.size", "Turn channels into NxN blocks of pixels");
+  command.Op("--space-to-depth", "space_to_depth.size", "Turn NxN blocks of pixels into channels");
+  command.Option("--block-order", "NAME", "For those two: dcr (the default) or crd",
+                 [&step](const std::string& text) {
+                   v1::Reorder& op = *step.mutable_reorder();
+                   if (op.has_depth_to_space()) return SetField(op, "depth_to_space.order", text);
+                   if (op.has_space_to_depth()) return SetField(op, "space_to_depth.order", text);
+                   return Invalid("needs --depth-to-space or --space-to-depth");
+                 });
+  command.Op("--reshape", "reshape.shape", "The new shape. One size may be -1");
+  command.Op("--scale", "affine.scale", "Multiply by one value, or one per channel");
+  command.Op("--divisor", "affine.divisor", "Or divide");
+  command.Op("--shift", "affine.shift", "Then add");
+  command.Input("--quantize", "Quantize with this scale", "quantize");
+  command.Input("--dequantize", "Dequantize with this scale", "dequantize");
+  auto* zero_point = command.Input("--zero-point", "For those two");
+  command.Op("--channel-axis", "channel_axis", "The axis of X that per-channel values run along");
+  auto* old =
+      command.Input("--accumulate", "Add this, times --factor, to the result", "accumulate");
+  command.Op("--factor", "accumulate.factor", "By default 1")->needs(old);
+  command.Op("--dtype", "dtype", "The result's type");
+  command.Op("--round-nearest", "round_nearest", "Round floats to integers instead of truncating");
+  command.Op("--saturate", "saturate", "Clamp integers instead of wrapping");
+  command.Output();
+  command.app().callback([&step, zero_point] {
+    if (!zero_point->empty() && !step.reorder().has_quantize() &&
+        !step.reorder().has_dequantize()) {
+      throw CLI::RequiresError("--zero-point", "--quantize or --dequantize");
+    }
+  });
+}
+
+void AddImage(Command& command) {
+  command.Op("FORMAT", "source", "The frames' format");
+  command.Input("FRAMES", "uint8, one or a batch");
+  command.Input("--crops", "Rows of x0, y0, x1, y1");
+  command.Op("--height", "height", "The result's, by default the frame's");
+  command.Op("--width", "width", "Likewise");
+  command.Op("--filter", "filter", "How to resize, by default bilinear");
+  command.Op("--letterbox", "letterbox", "Keep proportions instead of stretching");
+  command.Op("--padding", "padding", "The level of bars, and of what is outside the frame");
+  command.Op("--to", "target", "The result's colours");
+  command.Op("--matrix", "matrix", "By default bt601");
+  command.Op("--full-range", "full_range", "YUV levels span 0 to 255");
+  command.Op("--scale", "affine.scale", "Multiply by one value, or one per channel");
+  command.Op("--divisor", "affine.divisor", "Or divide");
+  command.Op("--shift", "affine.shift", "Then add");
+  command.Op("--channels-last", "channels_last", "Give nhwc instead of nchw");
+  command.Op("--dtype", "dtype", "The result's type");
+  command.Op("--frame-height", "frame_height", "The picture's, in a padded frame");
+  command.Op("--frame-width", "frame_width", "Likewise");
+  command.Output();
+}
+
+void AddNms(Command& command) {
+  command.Input("BOXES", "Of shape (..., N, 4)");
+  command.Input("SCORES", "Of shape (..., N)");
+  command.Input("SCORE_THRESHOLD", "What a score must exceed, such as float32:0.25");
+  command.Input("IOU_THRESHOLD", "The overlap above which the lesser box is dropped");
+  command.Input("--class-ids", "For --classes id-input");
+  command.Input("--window", "x0, y0, x1, y1 of what becomes 0 to 1", "window");
+  command.Op("--max-total", "max_total", "The most boxes to pick")->required();
+  command.Op("--max-per-class", "max_per_class", "By default no limit");
+  command.Op("--boxes", "boxes", "By default corners");
+  command.Op("--classes", "classes", "Where classes come from, by default single");
+  command.Op("--across-classes", "across_classes", "Let classes suppress each other");
+  command.Op("--y-first", "y_first", "Give boxes as y0, x0, y1, x1");
+  command.Output("Where the indices go, then the count, then the rows")->take_all();
+}
+
+}  // namespace
+
+void AddOps(CLI::App& app, Invocation& invocation, v1::Step& step) {
+  const auto add = [&](const char* name, const char* op, const char* help, const auto& declare) {
+    Command command(app, invocation, name, help);
+    command.SetOp(op, step);
+    declare(command);
+  };
+  add("reduce", "reduce", "Sum, mean, min, max, norms and more, over any axes", AddReduce);
+  add("argmax", "index_reduce", "The index of the largest element, or of a match",
+      [&](Command& command) { AddIndexReduce(command, step, v1::IndexReduce::MAX); });
+  add("argmin", "index_reduce", "The index of the smallest element",
+      [&](Command& command) { AddIndexReduce(command, step, v1::IndexReduce::MIN); });
+  add("topk", "top_k", "The k largest or smallest along an axis", AddTopK);
+  add("scatter", "scatter", "Write or add updates at indices", AddScatter);
+  add("gather", "gather", "Pick elements at indices", AddGather);
+  add("reorder", "reorder", "Slice, permute, change layout, scale, quantize and cast, in one pass",
+      [&](Command& command) { AddReorder(command, step); });
+  add("map", "map", "Arithmetic and comparisons on two tensors, with broadcasting", AddMap);
+  add("image", "image", "Crop, resize, convert and normalize video frames", AddImage);
+  add("nms", "nms", "Pick the best boxes that do not overlap", AddNms);
+}
+
+}  // namespace tensormill::cli

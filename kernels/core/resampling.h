@@ -1,0 +1,116 @@
+// Which pixels of a frame make each pixel of a resized crop, for every back end.
+//
+// A pixel whose centre lies outside the frame or the letterbox is padding. The others use only
+// pixels that are in both the crop and the frame. Crops are data, so any numbers must be safe.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "kernels/core/plans.h"
+
+namespace tensormill {
+
+// The frame's pixels from `first` to `last` along one axis. Their weights add up to 1.
+struct Taps {
+  int first;
+  int last;
+  float first_weight;
+  float middle_weight;  // of each pixel between the two
+  float last_weight;
+};
+
+// One axis of one crop.
+class Resampler {
+ public:
+  Resampler() = default;
+  // Frame pixels [start, start + length) become `size` pixels, from `margin` on.
+  TM_PORTABLE Resampler(int64_t start, int64_t length, int frame_size, int size, int margin)
+      : start_(static_cast<double>(start)),
+        length_(static_cast<double>(length)),
+        size_(size),
+        low_(start < 0 ? 0 : start_),
+        high_(start + length < frame_size ? start_ + length_ : frame_size),
+        margin_(margin) {
+    if (low_ >= high_) return;
+    const auto first_from = [&](double edge) {
+      return margin +
+             static_cast<int>(std::ceil((2 * size_ * (edge - start_) - length_) / (2 * length_)));
+    };
+    begin_ = first_from(low_);
+    end_ = first_from(high_);
+  }
+
+  // The pixels that are not padding.
+  TM_PORTABLE int begin() const { return begin_; }
+  TM_PORTABLE int end() const { return end_; }
+  TM_PORTABLE bool Covers(int pixel) const { return begin_ <= pixel && pixel < end_; }
+
+  // The products are exact and only the quotients round, so no pixel falls on an edge's wrong side.
+  TM_PORTABLE Taps At(int pixel, Filter filter) const {
+    const double i = pixel - margin_;
+    if (filter == Filter::kArea) {
+      const double from = Clamped(start_ + i * length_ / size_, high_);
+      const double to = Clamped(start_ + (i + 1) * length_ / size_, high_);
+      const auto first = static_cast<int>(from);
+      const int last = static_cast<int>(std::ceil(to)) - 1;
+      if (last <= first) return {first, first, 1, 0, 0};
+      const double share = 1 / (to - from);
+      return {first, last, static_cast<float>((first + 1 - from) * share),
+              static_cast<float>(share), static_cast<float>((to - last) * share)};
+    }
+    const double along = (i + 0.5) * length_ / size_;
+    if (filter == Filter::kNearest) {
+      const auto nearest = static_cast<int>(start_ + std::floor(along));
+      return {nearest, nearest, 1, 0, 0};
+    }
+    const double place = Clamped(start_ + along - 0.5, high_ - 1);
+    const auto first = static_cast<int>(place);
+    const auto rest = static_cast<float>(place - first);
+    return {first, rest > 0 ? first + 1 : first, 1 - rest, 0, rest};
+  }
+
+ private:
+  TM_PORTABLE double Clamped(double place, double highest) const {
+    return place < low_ ? low_ : place > highest ? highest : place;
+  }
+
+  double start_ = 0;
+  double length_ = 0;
+  double size_ = 0;
+  double low_ = 0;  // the crop's part of the frame is [low_, high_)
+  double high_ = 0;
+  int margin_ = 0;
+  int begin_ = 0;
+  int end_ = 0;
+};
+
+struct Resampling {
+  // A crop that is empty, or has a corner that is NaN or beyond 2^30, is all padding.
+  TM_PORTABLE static Resampling Of(const ImagePlan& plan, const void* crops, int64_t image) {
+    int64_t corners[4] = {0, 0, plan.frame_width, plan.frame_height};
+    const int64_t crop = image / plan.crops * plan.crop_frame_stride + image % plan.crops * 4;
+    for (int i = 0; crops != nullptr && i < 4; ++i) {
+      const double corner = std::rint(LoadAs<double>(plan.crop_type, crops, crop + i));
+      if (!(std::fabs(corner) <= 0x1p30)) return {};
+      corners[i] = static_cast<int64_t>(corner);
+    }
+    const int64_t across = corners[2] - corners[0];
+    const int64_t down = corners[3] - corners[1];
+    if (across <= 0 || down <= 0) return {};
+
+    const auto rounded = [](int64_t a, int64_t b) {
+      return 2 * a < b ? 1 : static_cast<int>((2 * a + b) / (2 * b));
+    };
+    const bool wide = plan.width * down <= plan.height * across;
+    const int width = plan.letterbox && !wide ? rounded(across * plan.height, down) : plan.width;
+    const int height = plan.letterbox && wide ? rounded(down * plan.width, across) : plan.height;
+    return {{corners[0], across, plan.frame_width, width, (plan.width - width) / 2},
+            {corners[1], down, plan.frame_height, height, (plan.height - height) / 2}};
+  }
+
+  Resampler columns;
+  Resampler rows;
+};
+
+}  // namespace tensormill

@@ -1,0 +1,182 @@
+// Image: every format becomes planes of bytes, and every colour conversion one matrix.
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "kernels/core/status_macros.h"
+#include "kernels/plan/axes.h"
+#include "kernels/plan/ops.h"
+
+namespace tensormill::plan {
+namespace {
+
+using Format = ImageOp::Format;
+// Weights of three samples, and a bias.
+using Mix = std::array<double, 4>;
+
+bool IsYuv(Format format) { return format >= Format::kI420; }
+
+absl::StatusOr<int> CheckSide(const char* name, int64_t size, int64_t largest) {
+  if (size >= 1 && size <= largest) return static_cast<int>(size);
+  return Invalid(name, " is ", size, ", outside [1, ", largest, "]");
+}
+
+// The frames as (N, rows, W) or (N, H, W, 3), with no gaps in a row, nor in an I420 frame.
+absl::StatusOr<Value> BatchOfFrames(Value x, Format format, Builder& builder) {
+  const bool packed = format <= Format::kBgr;
+  const int rank = packed ? 4 : 3;
+  const TensorType given = x.type;
+  if (x.rank() == rank - 1) {
+    x.type.shape = Joined({1}, x.shape());
+    x.strides = Joined({0}, x.strides);
+  }
+  if (x.dtype() != DType::kUInt8 || x.rank() != rank || (packed && x.shape()[3] != 3) ||
+      (IsYuv(format) && (x.shape()[1] % 3 != 0 || x.shape()[2] % 2 != 0))) {
+    return Invalid("the frames are ", ToString(given), ", expected uint8",
+                   packed          ? "[H, W, 3]"
+                   : IsYuv(format) ? "[H * 3 / 2, W] with H and W even"
+                                   : "[H, W]",
+                   ", or a batch of those");
+  }
+  const int inner = format == Format::kI420 ? 1 : 2;
+  if (IsDense(Part(x.shape(), inner, rank), Part(x.strides, inner, rank))) return x;
+  return builder.Copy(x, x.dtype());
+}
+
+absl::Status SetFrames(const ImageOp& op, const Value& frames, Format target, ImagePlan& plan) {
+  const int64_t rows = IsYuv(op.source) ? frames.shape()[1] / 3 * 2 : frames.shape()[1];
+  const int64_t columns = frames.shape()[2];
+  TM_RETURN_IF_ERROR(CheckSide("the frames' height", rows, kMaxImageSide).status());
+  TM_RETURN_IF_ERROR(CheckSide("the frames' width", columns, kMaxImageSide).status());
+  const auto or_else = [](int64_t size, int64_t usual) { return size != 0 ? size : usual; };
+  TM_ASSIGN_OR_RETURN(plan.frame_height,
+                      CheckSide("frame_height", or_else(op.frame_height, rows), rows));
+  TM_ASSIGN_OR_RETURN(plan.frame_width,
+                      CheckSide("frame_width", or_else(op.frame_width, columns), columns));
+  plan.frames = frames.shape()[0];
+  plan.frame_stride = frames.strides[0];
+
+  const int64_t pitch = rows == 1 ? 0 : frames.strides[1];
+  plan.planes[plan.plane_count++] = {0, pitch, op.source <= Format::kBgr ? 3 : 1, 0};
+  if (!IsYuv(op.source) || target == Format::kGray) return absl::OkStatus();
+  if (op.source == Format::kNv12) {
+    plan.planes[plan.plane_count++] = {rows * pitch, pitch, 2, 1};
+  } else {
+    plan.planes[plan.plane_count++] = {rows * pitch, pitch / 2, 1, 1};
+    plan.planes[plan.plane_count++] = {rows * pitch / 4 * 5, pitch / 2, 1, 1};
+  }
+  return absl::OkStatus();
+}
+
+// Red, green, blue and grey, from the source's samples.
+std::array<Mix, 4> Mixes(const ImageOp& op) {
+  const double red = op.matrix == ImageOp::Matrix::kBt709 ? 0.2126 : 0.299;
+  const double blue = op.matrix == ImageOp::Matrix::kBt709 ? 0.0722 : 0.114;
+  const double green = 1 - red - blue;
+  if (op.source == Format::kRgb) return {{{1, 0, 0}, {0, 1, 0}, {0, 0, 1}, {red, green, blue}}};
+  if (op.source == Format::kBgr) return {{{0, 0, 1}, {0, 1, 0}, {1, 0, 0}, {blue, green, red}}};
+  if (op.source == Format::kGray) return {{{1}, {1}, {1}, {1}}};
+  const double luma = op.full_range ? 1 : 255.0 / 219;
+  const double chroma = op.full_range ? 1 : 255.0 / 224;
+  const auto mix = [&](double u, double v) {
+    return Mix{luma, u, v, (op.full_range ? 0 : -16 * luma) - 128 * (u + v)};
+  };
+  const double to_blue = 2 * (1 - blue) * chroma;
+  const double to_red = 2 * (1 - red) * chroma;
+  return {mix(0, to_red), mix(-to_blue * blue / green, -to_red * red / green), mix(to_blue, 0),
+          mix(0, 0)};
+}
+
+absl::Status SetChannels(const ImageOp& op, Format target, ImagePlan& plan) {
+  plan.channel_count = target == Format::kGray ? 1 : 3;
+  const ReorderOp::Affine affine = op.affine.value_or(ReorderOp::Affine{});
+  if (!affine.scale.empty() && !affine.divisor.empty()) {
+    return Invalid("scale and divisor are both set, expected at most one of them");
+  }
+  const std::array<Mix, 4> mixes = Mixes(op);
+  for (int c = 0; c < plan.channel_count; ++c) {
+    const auto pick = [&](const char* name, const std::vector<double>& values,
+                          double usual) -> absl::StatusOr<double> {
+      if (values.size() <= 1) return values.empty() ? usual : values[0];
+      if (std::ssize(values) == plan.channel_count) return values[c];
+      return Invalid(name, " has ", values.size(), " values, expected 1 or one for each of ",
+                     plan.channel_count, " channels");
+    };
+    TM_ASSIGN_OR_RETURN(const double factor, pick("scale", affine.scale, 1));
+    TM_ASSIGN_OR_RETURN(const double divisor, pick("divisor", affine.divisor, 1));
+    TM_ASSIGN_OR_RETURN(const double shift, pick("shift", affine.shift, 0));
+    TM_ASSIGN_OR_RETURN(const double padding, pick("padding", op.padding, 0));
+    if (!(padding >= 0 && padding <= 255)) {
+      return Invalid("padding is ", padding, ", expected a level from 0 to 255");
+    }
+    const double scale = factor / divisor;
+    if (!(std::abs(scale) * 255 + std::abs(shift) < 1e38)) {
+      return Invalid("affine scales by ", scale, " and shifts by ", shift,
+                     ", expected results that float32 holds");
+    }
+    const Mix& mix = mixes[target == Format::kGray ? 3 : target == Format::kBgr ? 2 - c : c];
+    ImagePlan::Channel& channel = plan.channels[c];
+    std::copy_n(mix.begin(), 3, channel.mix);
+    channel.bias = static_cast<float>(mix[3]);
+    channel.scale = static_cast<float>(scale);
+    channel.shift = static_cast<float>(shift);
+    channel.padding = static_cast<float>(padding / divisor * factor + shift);
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Operand> SetCrops(const Value& given, ImagePlan& plan, Builder& builder) {
+  const int rank = given.rank();
+  if (given.dtype() == DType::kBool || rank < 1 || rank > 3 || given.shape().back() != 4 ||
+      (rank == 3 && given.shape()[0] != plan.frames)) {
+    return Invalid("the crops are ", ToString(given.type),
+                   ", expected numbers of shape [4], [M, 4] or [", plan.frames, ", M, 4]");
+  }
+  plan.crops = rank == 1 ? 1 : given.shape()[rank - 2];
+  plan.crop_frame_stride = rank == 3 ? plan.crops * 4 : 0;
+  plan.crop_type = given.dtype();
+  TM_ASSIGN_OR_RETURN(const Value crops, builder.Dense(given, given.dtype()));
+  return crops.start;
+}
+
+}  // namespace
+
+absl::StatusOr<Values> Plan(const ImageOp& op, Inputs inputs, Builder& builder) {
+  if (inputs.size() != 2) TM_RETURN_IF_ERROR(ExpectInputs(inputs, 1, "frames; crops may follow"));
+  const Format target = op.target.value_or(IsYuv(op.source) ? Format::kRgb : op.source);
+  if (IsYuv(target)) return Invalid("target is a YUV format, expected RGB, BGR or GRAY");
+  if (op.full_range && !IsYuv(op.source)) {
+    return Invalid("full_range is set, expected it only with I420 and NV12");
+  }
+  ImagePlan plan{
+      .crops = 1,
+      .filter = op.filter,
+      .letterbox = op.letterbox,
+      .channels_last = op.channels_last,
+      .output_type = op.dtype.value_or(op.affine ? DType::kFloat32 : DType::kUInt8),
+  };
+  if (plan.output_type == DType::kBool) return Invalid("dtype is bool, expected a number type");
+  TM_ASSIGN_OR_RETURN(const Value frames, BatchOfFrames(inputs[0], op.source, builder));
+  TM_RETURN_IF_ERROR(SetFrames(op, frames, target, plan));
+  TM_RETURN_IF_ERROR(SetChannels(op, target, plan));
+  Operand crops;
+  if (inputs.size() == 2) {
+    TM_ASSIGN_OR_RETURN(crops, SetCrops(inputs[1], plan, builder));
+  }
+  const bool sized = op.height != 0 || op.width != 0 || inputs.size() == 2;
+  TM_ASSIGN_OR_RETURN(plan.height,
+                      CheckSide("height", sized ? op.height : plan.frame_height, kMaxImageSide));
+  TM_ASSIGN_OR_RETURN(plan.width,
+                      CheckSide("width", sized ? op.width : plan.frame_width, kMaxImageSide));
+
+  TM_RETURN_IF_ERROR(CheckType({DType::kUInt8, {plan.frames, plan.crops}}));
+  Dims shape{plan.frames * plan.crops, plan.height, plan.width};
+  shape.insert(op.channels_last ? shape.end() : shape.begin() + 1, plan.channel_count);
+  TM_ASSIGN_OR_RETURN(const Value images, builder.NewTensor({plan.output_type, shape}));
+  if (!images.empty()) {
+    builder.Emit(KernelKind::kImage, {frames.start, crops}, {images.start}).image = plan;
+  }
+  return Values{images};
+}
+
+}  // namespace tensormill::plan

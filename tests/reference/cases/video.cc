@@ -1,0 +1,180 @@
+// Image and Nms: answers written out, extreme sizes, and random requests.
+#include <utility>
+
+#include "tests/reference/cases/fixed_cases.h"
+#include "tests/reference/cases/random_cases.h"
+
+namespace tensormill::reference {
+namespace {
+
+using enum DType;
+using Format = ImageOp::Format;
+using Classes = NmsOp::Classes;
+
+Case WithAnswer(const char* id, Op op, std::vector<Tensor> inputs, std::vector<Tensor> answer) {
+  Case test = MakeCase(id, std::move(op), std::move(inputs));
+  test.literal = std::move(answer);
+  return test;
+}
+
+Tensor RandomCrops(Random& random, const Dims& shape, int64_t height, int64_t width) {
+  Tensor crops(random.Pick({kInt16, kInt32, kInt64, kFloat32, kFloat64}), shape);
+  for (int64_t i = 0; i < crops.count(); ++i) {
+    const double side = static_cast<double>(i % 2 == 0 ? width : height);
+    crops.Set(i, i % 4 < 2 ? random.Uniform(-0.3, 0.7) * side
+                           : crops.Get(i - 2) + random.Uniform(-0.05, 1.3) * side);
+    if (random.OneIn(60)) crops.Set(i, random.Pick(EdgeValues(crops.dtype())));
+  }
+  return random.Restride(crops);
+}
+
+std::vector<double> PerChannel(Random& random, int channels, double low, double high) {
+  std::vector<double> values(random.Pick({0, 1, channels}));
+  for (double& value : values) value = random.Uniform(low, high);
+  return values;
+}
+
+// On a grid, so that overlaps are common and often exactly at the threshold.
+Tensor RandomBoxes(Random& random, const Dims& shape, BoxForm form) {
+  Tensor boxes(random.OneIn(4) ? random.Pick({kInt16, kFloat16, kFloat64}) : kFloat32, shape);
+  const int64_t grid = random.Pick({4, 20, 300});
+  for (int64_t i = 0; i < boxes.count(); ++i) {
+    const Real from = i % 4 >= 2 && form == BoxForm::kCorners ? boxes.Get(i - 2) : 0;
+    boxes.Set(i, i % 4 < 2 ? random.Between(0, grid) : from + random.Between(-2, 12));
+  }
+  if (IsFloat(boxes.dtype()) && random.OneIn(4)) random.AddSpecials(boxes, 6);
+  return random.Restride(boxes);
+}
+
+}  // namespace
+
+void VideoCases(const Sink& cases) {
+  const auto bytes = [](const Dims& shape, const std::vector<Real>& values) {
+    return Tensor(kUInt8, shape, values);
+  };
+  // The colour bars' yellow, as each standard lists it.
+  cases(WithAnswer("bt601", ImageOp{.source = Format::kI420, .height = 1, .width = 1},
+                   {bytes({3, 2}, {162, 162, 162, 162, 44, 142})},
+                   {bytes({1, 3, 1, 1}, {192, 192, 1})}));
+  cases(WithAnswer("bt709",
+                   ImageOp{.source = Format::kNv12,
+                           .target = Format::kBgr,
+                           .height = 1,
+                           .width = 1,
+                           .matrix = ImageOp::Matrix::kBt709},
+                   {bytes({3, 2}, {168, 168, 168, 168, 44, 136})},
+                   {bytes({1, 3, 1, 1}, {0, 191, 191})}));
+  const Tensor ramp = bytes({1, 4}, {0, 40, 80, 200});
+  const auto resize = [](int64_t height, int64_t width, Filter filter) {
+    return ImageOp{Format::kGray, {}, height, width, filter, height > 1, {7}};
+  };
+  cases(WithAnswer("bilinear", resize(1, 8, Filter::kBilinear), {ramp},
+                   {bytes({1, 1, 1, 8}, {0, 10, 30, 50, 70, 110, 170, 200})}));
+  cases(WithAnswer("nearest", resize(1, 2, Filter::kNearest), {ramp},
+                   {bytes({1, 1, 1, 2}, {40, 200})}));
+  cases(WithAnswer("area", resize(1, 3, Filter::kArea), {ramp},
+                   {bytes({1, 1, 1, 3}, {10, 60, 170})}));
+  cases(WithAnswer("letterbox", resize(3, 2, Filter::kArea), {ramp},
+                   {bytes({1, 1, 3, 2}, {7, 7, 20, 140, 7, 7})}));
+  cases(WithAnswer("outside", resize(1, 3, Filter::kBilinear),
+                   {ramp, Tensor(kFloat32, {3, 4}, {2, 0, 5, 1, 0, 0, 0, 0, kNan, 0, 3, 1})},
+                   {bytes({3, 1, 1, 3}, {80, 200, 7, 7, 7, 7, 7, 7, 7})}));
+
+  Random random("video");
+  for (const Filter filter : {Filter::kBilinear, Filter::kArea}) {
+    for (const auto& [shape, height, width] :
+         {std::tuple(Dims{3, 16384, 3}, 2, 1030), std::tuple(Dims{3, 16384, 3}, 1, 1),
+          std::tuple(Dims{16384, 2, 3}, 1, 1), std::tuple(Dims{2, 3, 3}, 1, 16384),
+          std::tuple(Dims{360, 640, 3}, 200, 200)}) {
+      const ImageOp op{.height = height, .width = width, .filter = filter, .dtype = kFloat32};
+      cases(MakeCase("", op, {random.Values(kUInt8, shape, Flavor::kBits)}));
+    }
+  }
+
+  // The second box overlaps the first by exactly 1/3, and the third by more.
+  const Tensor boxes(kFloat32, {4, 4}, {0, 0, 2, 2, 1, 0, 3, 2, 2, 2, 0, 0.5, 8, 0, 10, 2});
+  cases(WithAnswer(
+      "nms", NmsOp{.max_total = 3, .window = true, .y_first = true},
+      {boxes, Tensor(kFloat32, {4}, {0.75, 0.5, 0.5, 0.25}), Tensor(kFloat32, {}, {0.25}),
+       Tensor(kFloat32, {}, {1.0F / 3}), Tensor(kInt32, {4}, {0, 0, 2, 8})},
+      {Tensor(kInt64, {3}, {0, 1, -1}), Tensor(kInt64, {}, {2}),
+       Tensor(kFloat32, {3, 6},
+              {0, 0.75, 0, 0, 0.25, 1, 0, 0.5, 0, 0.5, 0.25, 1, 0, 0, 0, 0, 0, 0})}));
+}
+
+Case RandomImage(Random& random) {
+  const auto side = [&](int64_t usual) { return random.Between(1, random.OneIn(8) ? 300 : usual); };
+  ImageOp op{.source = random.UpTo(Format::kNv12),
+             .height = random.Between(1, 12),
+             .width = side(40),
+             .filter = random.UpTo(Filter::kArea),
+             .letterbox = random.OneIn(2),
+             .matrix = random.UpTo(ImageOp::Matrix::kBt709),
+             .channels_last = random.OneIn(2)};
+  const bool yuv = op.source >= Format::kI420;
+  op.full_range = yuv && random.OneIn(2);
+  if (random.OneIn(2)) op.target = random.UpTo(Format::kGray);
+  const int channels = op.target.value_or(op.source) == Format::kGray ? 1 : 3;
+  op.padding = PerChannel(random, channels, 0, 255);
+  if (random.OneIn(2)) {
+    op.affine = {.shift = PerChannel(random, channels, -130, 3)};
+    (random.OneIn(2) ? op.affine->scale : op.affine->divisor) =
+        PerChannel(random, channels, 0.1, 9);
+  }
+  if (random.OneIn(2))
+    op.dtype = random.Pick({kFloat32, kFloat32, kFloat16, kInt8, kFloat64, kUInt16});
+
+  const int64_t height = side(12) * (yuv ? 2 : 1);
+  const int64_t width = side(50) * (yuv ? 2 : 1);
+  if (random.OneIn(4)) op.frame_height = random.Between(1, height);
+  if (random.OneIn(4)) op.frame_width = random.Between(1, width);
+  const int64_t frames = random.Pick({1, 1, 1, 2, 3, 0});
+  Dims shape{yuv ? height * 3 / 2 : height, width};
+  if (op.source <= Format::kBgr) shape.push_back(3);
+  if (frames != 1 || random.OneIn(2)) shape = Join({frames}, shape);
+  std::vector<Tensor> inputs = {random.Restride(random.Values(kUInt8, shape, Flavor::kBits))};
+  if (const int64_t crops = random.Between(0, 3); random.OneIn(2)) {
+    const Dims of_crops = random.Pick({Dims{4}, Dims{crops, 4}, Dims{frames, crops, 4}});
+    inputs.push_back(RandomCrops(random, of_crops, height, width));
+  } else if (height * width < 2000 && random.OneIn(4)) {
+    op.height = op.width = 0;
+  }
+  return MakeCase("", op, inputs);
+}
+
+Case RandomNms(Random& random) {
+  const NmsOp op{.max_total = random.Pick({1, 3, 20, 20, 70}),
+                 .max_per_class = random.Pick({0, 0, 1, 5}),
+                 .boxes = random.UpTo(BoxForm::kCenters),
+                 .classes = random.UpTo(Classes::kScoreAxis),
+                 .across_classes = random.OneIn(3),
+                 .window = random.OneIn(2),
+                 .y_first = random.OneIn(2)};
+  const Dims leading =
+      random.Pick({Dims{}, Dims{}, Dims{1}, Dims{3}, Dims{2, 2}, Dims{11}, Dims{0}});
+  const auto some = [&](const Dims& own) {
+    return Join(Part(leading, random.Between(0, std::ssize(leading)), std::ssize(leading)), own);
+  };
+  const int64_t count = random.Between(0, random.OneIn(6) ? 900 : 40);
+  const Dims of_scores =
+      op.classes == Classes::kScoreAxis ? Dims{random.Between(1, 4), count} : Dims{count};
+  Tensor scores =
+      random.Values(random.Pick({kFloat32, kFloat32, kFloat16}), Join(leading, of_scores),
+                    random.Pick({Flavor::kTies, Flavor::kModerate}));
+  if (random.OneIn(3)) random.AddSpecials(scores, 6);
+  std::vector<Tensor> inputs = {
+      RandomBoxes(random, some({count, 4}), op.boxes), random.Restride(scores),
+      Tensor(kFloat32, some({}), {random.Pick<Real>({-kInf, 0, 1}), -1}),
+      Tensor(kFloat64, some({}), {random.Pick<Real>({0, 0.25, 0.5, 1, -1}), 0.1})};
+  if (op.classes == Classes::kIdInput) {
+    const Flavor flavor = random.Pick({Flavor::kTies, Flavor::kTies, Flavor::kEdges});
+    inputs.push_back(
+        random.Restride(random.Values(random.Pick(kIntegerTypes), some({count}), flavor)));
+  }
+  if (op.window) inputs.push_back(random.Restride(Tensor(kFloat32, some({4}), {1, 2, 19, 33, 0})));
+  Case test = MakeCase("", op, inputs);
+  if (random.OneIn(3)) test.steps[0].outputs = {random.OneIn(2) ? "indices" : "", "", "rows"};
+  return test;
+}
+
+}  // namespace tensormill::reference
