@@ -126,7 +126,9 @@ def by_onnx(*nodes: onnx.NodeProto, threads: int = 0, **constants: Any) -> Peer:
 
     @functools.cache
     def session_for(*types: tuple[int, Shape]) -> Any:
-        ends = [onnx.helper.make_tensor_value_info(n, *t) for n, t in zip(names, types, strict=True)]
+        ends = [
+            onnx.helper.make_tensor_value_info(n, *t) for n, t in zip(names, types, strict=True)
+        ]
         inputs, outputs = ([end for end in ends if end.name[0] == side] for side in "xy")
         weights = [onnx.numpy_helper.from_array(np.array(x), n) for n, x in constants.items()]
         graph = onnx.helper.make_graph(nodes, "workload", inputs, outputs, weights)

@@ -10,7 +10,9 @@ from forms import Input, Shape, Workload, assign, by_numpy, by_onnx, by_torch, n
 from timing import Array
 
 
-def scatter(op: str, data: Input, count: int, bounds: Shape, *, unordered: bool = False) -> Workload:
+def scatter(
+    op: str, data: Input, count: int, bounds: Shape, *, unordered: bool = False
+) -> Workload:
     """Combines `count` updates with a copy of `data`, at coordinates below `bounds`."""
     combine: Any = np.add if op == "add" else np.maximum
     rest = data.shape[len(bounds) :]
@@ -58,7 +60,9 @@ def scatter(op: str, data: Input, count: int, bounds: Shape, *, unordered: bool 
             by_torch(expanded),
             by_torch(lambda x, i, u, out: out.copy_(x).index_put_(tuple(i.T), u, accumulate=True)),
             by_onnx(scatter_nd),
-            by_onnx(scatter_nd, threads=1),  # With more, updates to one place can race and get lost.
+            by_onnx(
+                scatter_nd, threads=1
+            ),  # With more, updates to one place can race and get lost.
         ],
         tolerance=1e-4,
     )

@@ -8,7 +8,18 @@ import cv2
 import numpy as np
 import torch
 
-from forms import Input, Peer, Shape, Workload, by_numpy, by_onnx, by_opencv, by_torch, node, onnx_type
+from forms import (
+    Input,
+    Peer,
+    Shape,
+    Workload,
+    by_numpy,
+    by_onnx,
+    by_opencv,
+    by_torch,
+    node,
+    onnx_type,
+)
 from timing import Array
 
 
@@ -136,7 +147,9 @@ def channel_mean(shape: Shape) -> Workload:
 
 
 def argmax(x: Input, axis: int) -> Workload:
-    spare = functools.cache(lambda shape, dtype, device: torch.empty(shape, dtype=dtype, device=device))
+    spare = functools.cache(
+        lambda shape, dtype, device: torch.empty(shape, dtype=dtype, device=device)
+    )
     narrow = functools.cache(lambda size, axis: np.expand_dims(np.empty(size, np.int32), axis))
 
     def with_values(x: Any, out: Any) -> Any:

@@ -39,7 +39,10 @@ class Rig(abc.ABC):
         self._copies, self._halves = [], []
         for copy in range(count):
             starts = ends[:-1] + copy * ends[-1]
-            arrays = [np.ndarray(x.shape, x.dtype, self.arena, at) for x, at in zip(like, starts, strict=True)]
+            arrays = [
+                np.ndarray(x.shape, x.dtype, self.arena, at)
+                for x, at in zip(like, starts, strict=True)
+            ]
             for target, source in zip(arrays, dense, strict=False):
                 np.copyto(target, source)
             self._copies.append(workload.views(arrays[: len(dense)]) + arrays[len(dense) : -2])

@@ -133,7 +133,9 @@ def main() -> None:
                 check(server, shape)
                 rates[server].append(requests_a_second(server, shape, memory, callers))
             ours, theirs = map(statistics.median, rates.values())
-            cells = [f"{statistics.median(r):.0f} ({min(r):.0f}-{max(r):.0f})" for r in rates.values()]
+            cells = [
+                f"{statistics.median(r):.0f} ({min(r):.0f}-{max(r):.0f})" for r in rates.values()
+            ]
             row(name, callers, *cells, f"{ours / theirs:.2f}")
 
 

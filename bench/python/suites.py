@@ -58,5 +58,7 @@ def of_size(size: int) -> dict[str, Workload]:
         "mean u8 NxNx3, per channel": channel_mean((image, image, 3)),
         "transpose f32 NxN": permute(square, 1, 0),
         "nhwc u8 to nchw f32 / 255": to_planes((1, image, image, 3)),
-        "scatter add, points": scatter("add", floats((points, points)), points**2, (points, points)),
+        "scatter add, points": scatter(
+            "add", floats((points, points)), points**2, (points, points)
+        ),
     }

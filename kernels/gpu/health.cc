@@ -14,11 +14,9 @@
 namespace tensormill::gpu {
 namespace {
 
-using std::chrono_literals::operator""us;
-
-constexpr auto kSpinTime = 50us;
-constexpr auto kShortestSleep = 20us;
-constexpr auto kLongestSleep = 2000us;
+constexpr std::chrono::microseconds kSpinTime{50};
+constexpr std::chrono::microseconds kShortestSleep{20};
+constexpr std::chrono::microseconds kLongestSleep{2000};
 constexpr int kWaitPerSleep = 24;  // so a long wait ends about 2% late
 
 // Linux lets a sleep run 50 µs over, which is as long as a 2 MB transfer.

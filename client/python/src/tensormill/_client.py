@@ -314,7 +314,9 @@ class AsyncClient(_Base[Pending[Result], Pending[Selection], Pending[Detections]
     async def _two(self, op: bytes, x: Operand, out: tuple[Destination, Destination]) -> Selection:
         return Selection(*await self._recorded(self._apply, op, (x,), out))
 
-    async def _three(self, op: bytes, operands: Sequence[Any], out: Sequence[Destination]) -> Detections:
+    async def _three(
+        self, op: bytes, operands: Sequence[Any], out: Sequence[Destination]
+    ) -> Detections:
         return Detections(*await self._recorded(self._apply, op, operands, out))
 
     async def run(

@@ -53,7 +53,12 @@ class SharedView:
     strides: tuple[int, ...] | None
 
     def __init__(
-        self, name: str, shape: Sizes, dtype: DTypeLike, offset: int = 0, strides: Sizes | None = None
+        self,
+        name: str,
+        shape: Sizes,
+        dtype: DTypeLike,
+        offset: int = 0,
+        strides: Sizes | None = None,
     ) -> None:
         vars(self).update(name=name, shape=integers("shape", shape), dtype=np.dtype(dtype))
         steps = None if strides is None else integers("strides", strides)

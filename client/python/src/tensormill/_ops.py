@@ -14,7 +14,6 @@ from numpy.typing import ArrayLike
 from tensormill import _steps
 from tensormill._errors import InvalidArgumentError
 from tensormill._operands import (
-    Deferred,
     Destination,
     DType,
     Number,
@@ -225,7 +224,9 @@ class Ops(VideoOps[One, Three], Generic[One, Two, Three]):
     ) -> Two:
         """The indices, of `dtype`, and the values of the k largest along `axis`, best first."""
         out = _pair(out)
-        return self._two(_steps.top_k(k, axis, smallest, last_tie, result_dtype(dtype, out[0])), x, out)
+        return self._two(
+            _steps.top_k(k, axis, smallest, last_tie, result_dtype(dtype, out[0])), x, out
+        )
 
     def scatter(
         self,

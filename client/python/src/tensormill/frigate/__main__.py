@@ -1,0 +1,106 @@
+"""Camera health and motion heatmaps, from the frames of an unmodified Frigate."""
+
+import argparse
+import dataclasses
+import logging
+import os
+import re
+import signal
+import sys
+import tempfile
+import threading
+from pathlib import Path
+
+import tensormill
+
+try:
+    import zmq
+
+    from tensormill.frigate.feed import Feed
+    from tensormill.frigate.health import Thresholds
+    from tensormill.frigate.monitor import Monitor, Settings
+    from tensormill.frigate.web import make_server
+except ModuleNotFoundError as error:
+    sys.exit(f"tensormill-frigate: {error}; install the package as tensormill[frigate]")
+
+
+def _number(text: str) -> float:
+    if not (number := float(text)) >= 0:
+        raise ValueError
+    return number
+
+
+def _positive(text: str) -> float:
+    if (number := _number(text)) == 0:
+        raise ValueError
+    return number
+
+
+def _host_and_port(text: str) -> tuple[str, int]:
+    if not (parts := re.fullmatch(r"([^:]+):(\d+)", text)) or int(parts[2]) > 65535:
+        raise argparse.ArgumentTypeError(f"got {text!r}, expected HOST:PORT")
+    return parts[1], int(parts[2])
+
+
+def _url(text: str) -> str:
+    if not text.startswith(("http://", "https://")):
+        raise argparse.ArgumentTypeError("expected a URL that starts with http:// or https://")
+    return text
+
+
+_number.__name__, _positive.__name__ = "non-negative number", "positive number"  # For argparse.
+
+
+def _parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        "tensormill-frigate",
+        description=__doc__,
+        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
+    )
+    add = parser.add_argument
+    add("--version", action="version", version=f"%(prog)s {tensormill.__version__}")
+    add("--address", help="Tensormill's, as unix:PATH; by default as for every client")
+    add("--frigate-url", type=_url, default="http://127.0.0.1:5000", help="of its internal API")
+    add("--frigate-socket", default="ipc:///tmp/cache/proxy_sub", help="where it announces frames")
+    add("--listen", type=_host_and_port, default="127.0.0.1:9465", help="for metrics and heatmaps")
+    add("--heatmaps", type=Path, default="heatmaps", help="the directory that they are saved in")
+    add("--save-seconds", type=_positive, default=60, help="between savings, besides that at exit")
+    add("--half-life-hours", type=_positive, default=24, help="of heat; inf keeps it for good")
+    for field in dataclasses.fields(Thresholds):
+        flag = "--" + field.name.replace("_", "-")
+        add(flag, type=_number, default=field.default, metavar="N", help="see docs/frigate.md")
+    return parser.parse_args()
+
+
+def main() -> None:
+    flags = _parse()
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    thresholds = Thresholds(*(getattr(flags, f.name) for f in dataclasses.fields(Thresholds)))
+    settings = Settings(
+        flags.heatmaps, flags.save_seconds, flags.half_life_hours * 3600, thresholds
+    )
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    doing = f"write to {flags.heatmaps}"
+    try:
+        os.makedirs(flags.heatmaps, exist_ok=True)
+        tempfile.TemporaryFile(dir=flags.heatmaps).close()
+        doing = f"use {flags.frigate_socket}"
+        feed = Feed(flags.frigate_socket, flags.frigate_url)
+        # With no segments of its own, it takes nothing from the /dev/shm that Frigate depends on.
+        doing = "use the server's address"
+        client = tensormill.Client(flags.address, timeout=5, shared_memory=False)
+        monitor = Monitor(client, feed, settings)
+        doing = "listen on {}:{}".format(*flags.listen)
+        pages = make_server(flags.listen[0], flags.listen[1], monitor)
+        threading.Thread(target=pages.serve_forever, daemon=True).start()
+        logging.info("serving on http://%s:%d", *pages.server_address[:2])
+        doing = "read a heatmap"
+        monitor.run(stop)
+    except (OSError, zmq.ZMQError, tensormill.TensormillError) as error:
+        sys.exit(f"tensormill-frigate: cannot {doing}: {error}")
+
+
+if __name__ == "__main__":
+    main()
