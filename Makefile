@@ -8,7 +8,7 @@ BENCH_VENV := $(BUILD)/bench-venv
 PYTHON_BENCH := TENSORMILL_BUILD=$(BUILD) $(BENCH_VENV)/bin/python bench/python
 SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.cc' '*.cu' '*.h')
 
-.PHONY: build run test test-huge lint lint-proto format bench bench-gpu configure
+.PHONY: build run demo test test-huge lint lint-proto format bench bench-gpu configure
 
 build: configure
 	cmake --build $(BUILD) --target product
@@ -21,6 +21,11 @@ test: configure $(VENV)/installed
 	cmake --build $(BUILD)
 	ctest --test-dir $(BUILD) --output-on-failure --parallel $$(nproc)
 	TENSORMILL_BUILD=$(BUILD) $(VENV)/bin/pytest
+
+demo: build $(VENV)/installed
+	scripts/install-packages video
+	$(VENV)/bin/python client/examples/demo.py --server $(BUILD)/bin/tensormill-server \
+	  --picture $(BUILD)/heatmap.png $${VIDEO:+"$$VIDEO"}
 
 # Adds the tensors past 2^31 elements, which need about 10 GiB.
 test-huge: configure
@@ -53,6 +58,7 @@ bench: configure $(BENCH_VENV)/installed $(VENV)/installed
 	$(PYTHON_BENCH)/kernels.py sweep
 	$(BUILD)/bin/tensormill-bench-transport
 	$(PYTHON_BENCH)/round_trip.py
+	$(PYTHON_BENCH)/video.py
 	TENSORMILL_BUILD=$(BUILD) $(VENV)/bin/python bench/python/serving.py
 	$(PYTHON_BENCH)/chart.py $(BUILD)/bench/kernels.png $(BUILD)/bench/*.json
 

@@ -31,8 +31,14 @@ struct ImageKernel {
     const bool covered = resampling.columns.Covers(x) && resampling.rows.Covers(y);
     Samples samples{};
     if (covered) {
-      samples = Blend(frames + image / plan.crops * plan.frame_stride,
-                      resampling.columns.At(x, plan.filter), resampling.rows.At(y, plan.filter));
+      const uint8_t* frame = frames + image / plan.crops * plan.frame_stride;
+      const Taps columns = resampling.columns.At(x, plan.filter);
+      const Taps rows = resampling.rows.At(y, plan.filter);
+      samples.values[0] = Blend(frame, sources[0], columns, rows);
+      if (sample_count == 3) {
+        samples.values[1] = Blend(frame, sources[1], columns, rows);
+        samples.values[2] = Blend(frame, sources[2], columns, rows);
+      }
     }
     samples = MergeTeam(samples, team, [](Samples a, const Samples& b) {
       for (int s = 0; s < 3; ++s) a.values[s] += b.values[s];
@@ -52,30 +58,24 @@ struct ImageKernel {
   }
 
   // This thread's share. A long sum would drift in float32, so rows add up in float64.
-  TM_DEVICE Samples Blend(const uint8_t* frame, const Taps& columns, const Taps& rows) const {
-    Samples samples{};
-    TM_UNROLL
-    for (int s = 0; s < 3; ++s) {
-      if (s >= sample_count) break;
-      const ImagePlan::Plane& plane = sources[s];
-      double total = 0;
-      for (int y = rows.first; y <= rows.last; ++y) {
-        const uint8_t* row = frame + plane.offset + (y >> plane.shift) * plane.row_stride;
-        float ends = 0;
-        int middle = 0;
-        for (int x = columns.first + ThreadIndex() % team; x <= columns.last; x += team) {
-          const int level = row[int64_t{x >> plane.shift} * plane.samples];
-          if (x == columns.first || x == columns.last) {
-            ends += static_cast<float>(level) * WeightOf(columns, x);
-          } else {
-            middle += level;
-          }
+  TM_DEVICE float Blend(const uint8_t* frame, const ImagePlan::Plane& plane, const Taps& columns,
+                        const Taps& rows) const {
+    double total = 0;
+    for (int y = rows.first; y <= rows.last; ++y) {
+      const uint8_t* row = frame + plane.offset + (y >> plane.shift) * plane.row_stride;
+      float ends = 0;
+      int middle = 0;
+      for (int x = columns.first + ThreadIndex() % team; x <= columns.last; x += team) {
+        const int level = row[int64_t{x >> plane.shift} * plane.samples];
+        if (x == columns.first || x == columns.last) {
+          ends += static_cast<float>(level) * WeightOf(columns, x);
+        } else {
+          middle += level;
         }
-        total += (ends + static_cast<float>(middle) * columns.middle_weight) * WeightOf(rows, y);
       }
-      samples.values[s] = static_cast<float>(total);
+      total += (ends + static_cast<float>(middle) * columns.middle_weight) * WeightOf(rows, y);
     }
-    return samples;
+    return static_cast<float>(total);
   }
 
   ImagePlan plan;

@@ -38,15 +38,14 @@ def _enabled_sizes(config: bytes) -> dict[str, tuple[int, int]]:
 
 
 class Feed:
-    """Gives each announced frame whose size is certain. It opens no segment itself."""
+    """Gives each announced frame that has its camera's size. It opens no segment itself."""
 
     def __init__(self, socket_address: str, api_url: str) -> None:
         self.cameras: dict[str, tuple[int, int]] = {}  # Height and width.
         self.reachable: bool | None = None
         self._config_url = api_url.rstrip("/") + "/api/config"
         self._asked_at = -math.inf
-        self._read_at = -math.inf
-        self._slots: dict[str, tuple[int, float]] = {}  # Each one's inode, and when that was seen.
+        self._inodes: dict[str, dict[str, int]] = {}  # Of each camera's slots.
         self._complaints: set[str] = set()
         self._socket = zmq.Context.instance().socket(zmq.SUB)
         self._socket.subscribe(_TOPIC)
@@ -69,12 +68,13 @@ class Feed:
 
     def _frame(self, camera: str, slot: str, frame_time: float) -> Frame | None:
         file = Path("/dev/shm", slot).stat()
-        # A slot is made anew when its camera restarts, perhaps at another size with as many bytes.
-        if self._slots.get(slot, (None,))[0] != file.st_ino:
-            self._slots[slot] = (file.st_ino, time.monotonic() - (time.time() - file.st_ctime))
-        if self._read_at < self._slots[slot][1] or camera not in self.cameras:
+        # Slots are made anew when their camera restarts, perhaps turned, with as many bytes.
+        if self._inodes.setdefault(camera, {}).setdefault(slot, file.st_ino) != file.st_ino:
+            self._inodes[camera] = {slot: file.st_ino}
+            self._read_config(unless_within=0)
+        elif math.prod(self.cameras.get(camera, (0,))) * 3 // 2 != file.st_size:
             self._read_config(unless_within=_RETRY_SECONDS)
-        if self._read_at < self._slots[slot][1] or camera not in self.cameras:
+        if camera not in self.cameras:
             return None
         height, width = self.cameras[camera]
         if file.st_size != height * width * 3 // 2:
@@ -106,7 +106,7 @@ class Feed:
             return
         if not self.reachable:
             log.info("Frigate has %d enabled cameras", len(self.cameras))
-        self.reachable, self._read_at = True, now
+        self.reachable = True
 
     def _complain(self, text: str) -> None:
         if text not in self._complaints:
