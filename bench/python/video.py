@@ -190,9 +190,7 @@ def companion_load(client: tensormill.Client, server_pid: int, seconds: int) -> 
     print(
         f"\n8 cameras at 720p and 5 frames a second: {measured:.0f} of {turn} frames measured, in"
     )
-    print(
-        f"{shares.sum():.1%} of one core: the companion {shares[0]:.1%}, the server {shares[1]:.1%}."
-    )
+    print(f"{shares.sum():.1%} of one core: companion {shares[0]:.1%}, server {shares[1]:.1%}.")
 
 
 def main() -> None:

@@ -148,7 +148,7 @@ def test_the_commands(server, tmp_path):
     np.save(tmp_path / "scores.npy", np.float32([0.5, 0.75]))
     for words in (
         "image gray frame.npy --height 1 --width 2 --filter area --divisor 10 -o image.npy",
-        "nms boxes.npy scores.npy float32:0 float32:0.5 --max-total 2 -o i.npy -o n.npy -o rows.npy",
+        "nms boxes.npy scores.npy float32:0 float32:0.5 --max-total 2 -o i -o n -o rows.npy",
     ):
         subprocess.run([CLI, "-a", server.address, *words.split()], cwd=tmp_path, check=True)
     assert_allclose(np.load(tmp_path / "image.npy"), [[[[2, 14]]]], rtol=1e-6)
