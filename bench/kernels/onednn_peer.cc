@@ -79,7 +79,9 @@ Call OneDnnCall(const Op& op, const TensorType& x, int threads) {
   omp_set_num_threads(threads);
   const bool floats = x.dtype == DType::kFloat32;
   if (const auto* reduce = std::get_if<ReduceOp>(&op)) {
-    return floats && reduce->kind == ReduceKind::kSum ? Sum(x.shape, reduce->axes) : Call();
+    // It refuses to reduce axes of size 1.
+    const bool takes = floats && reduce->kind == ReduceKind::kSum && x.shape[reduce->axes[0]] > 1;
+    return takes ? Sum(x.shape, reduce->axes) : Call();
   }
   // It cannot divide, and multiplying by a reciprocal gives other results.
   const auto* reorder = std::get_if<ReorderOp>(&op);

@@ -95,7 +95,7 @@ def peer_versions() -> str:
 
 
 def as_peer_takes_it(peer: str, x: Array) -> Any:
-    if not peer.startswith("PyTorch"):
+    if peer != "PyTorch":
         return x
     if x.dtype == ml_dtypes.bfloat16:
         return torch.from_numpy(x.view(np.int16)).view(torch.bfloat16)
@@ -107,8 +107,16 @@ def _direct(peer: str, call: Callable[..., Any]) -> Peer:
 
 
 by_numpy = functools.partial(_direct, "numpy")
-by_opencv = functools.partial(_direct, "OpenCV")
 by_torch = functools.partial(_direct, "PyTorch")
+
+
+def by_opencv(call: Callable[..., Any]) -> Peer:
+    def prepare(*arrays: Array) -> Call:
+        if arrays[0].dtype == np.int64:
+            raise NotImplementedError("OpenCV's bindings take these for int32 at times")
+        return functools.partial(call, *arrays)
+
+    return "OpenCV", prepare
 
 
 def node(op: str, inputs: str, outputs: str = "y0", **attributes: Any) -> onnx.NodeProto:

@@ -123,5 +123,5 @@ class CpuRig(Rig):
         return self.backend.copier(to, source)
 
     def race(self, contenders: Sequence[Contender], seconds: float) -> None:
-        rounds = 1 + int(seconds / 0.03) if seconds < 0.2 else 7
+        rounds = 1 + int(seconds / 0.025)
         take_turns(contenders, rounds, seconds / rounds)

@@ -1,5 +1,6 @@
 """Awkward shapes, views and types of every op, drawn from a seed, to show where speed falls off."""
 
+import functools
 import math
 import random
 from collections.abc import Iterator
@@ -114,6 +115,7 @@ def _maps(draw: Draw) -> Iterator[Workload]:
 
 
 def _indexing(draw: Draw) -> Iterator[Workload]:
+    unordered = functools.partial(scatter, unordered=True)  # As the peers' are.
     for x in (draw(F32, ANY), draw(F32, ANY, 3), draw("float16", ANY, 256), draw("int64", ANY, 7)):
         yield gather(x, 0, x.shape[0])
     yield gather(Input("uint8", (256,)), 0, draw("int64", ANY).shape[0])
@@ -122,12 +124,12 @@ def _indexing(draw: Draw) -> Iterator[Workload]:
     yield from (gather_elements(draw(F32, ANY, ANY), axis) for axis in (0, 1))
     for dtype in (F32, "float16", "int64"):
         (count,), rows = draw("int64", ANY).shape, draw(dtype, ANY, 5)
-        yield scatter("add", Input(dtype, (count // 100,)), count, (count // 100,))
-        yield scatter("add", Input(dtype, (count,)), count, (1,))
-        yield scatter("max", rows, 3 * rows.shape[0], rows.shape[:1])
+        yield unordered("add", Input(dtype, (count // 100,)), count, (count // 100,))
+        yield unordered("add", Input(dtype, (count,)), count, (1,))
+        yield unordered("max", rows, 3 * rows.shape[0], rows.shape[:1])
     (count,), rows = draw("int64", ANY).shape, draw(F32, ANY, 64)
-    yield scatter("add", Input("int64", (256,)), count, (256,))
-    yield scatter("add", rows, 3 * rows.shape[0], (1,))
+    yield unordered("add", Input("int64", (256,)), count, (256,))
+    yield unordered("add", rows, 3 * rows.shape[0], (1,))
 
 
 def sweep(seed: int, least_bytes: int) -> Iterator[Workload]:

@@ -18,17 +18,24 @@ using simd::States;
 constexpr int64_t kPackedBytes = 16 << 10;
 // A shorter row is cheaper to transpose than to fold across a vector's lanes.
 constexpr int64_t kLongRowElements = 32;
+// Unless it fills most of a vector, and no position has to be found.
+constexpr int64_t kFullRowBytes = 48;
 // The least that is worth reading in place: in a row, and in a tile.
-constexpr int64_t kDirectRowBytes = 2 * kMaxVectorBytes;
+constexpr int64_t kDirectRowBytes = kMaxVectorBytes;
 constexpr int64_t kDirectTileBytes = 2 << 10;
 constexpr int64_t kColumnRunBytes = 4 << 10;
-constexpr int64_t kRowTileBytes = 128 << 10;
-// Narrow columns are laid side by side up to this width.
-constexpr int64_t kWidenedElements = 512;
+// Each tile is read as four streams, which the hardware follows better the longer they are.
+constexpr int64_t kMinRowTileBytes = 128 << 10;
+constexpr int64_t kMaxRowTileBytes = 1 << 20;
 constexpr int64_t kItemsPerThread = 8;
 constexpr int64_t kPollBytes = 1 << 20;
 
 int64_t Distance(int64_t stride) { return stride == 0 ? INT64_MAX : std::abs(stride); }
+
+// Narrow columns are laid side by side up to this width.
+int64_t WidenedElements(const simd::Fold& fold) {
+  return ElementBytes(fold.type) == 1 ? 2048 : 512;
+}
 
 struct StateBuffer {
   States states() { return {{planes[0], planes[1]}}; }
@@ -52,14 +59,16 @@ void Sweep::ChooseTiles(const Side& kept, int threads) {
   const bool kept_inside =
       kept.count > 1 && Distance(kept.inner_stride) < Distance(reduced.inner_stride);
   const bool wide = kept.inner_size >= kLongRowElements;
-  const bool short_rows = reduced.count < (kept_inside ? 4 : 1) * kLongRowElements;
-  if (kept_inside && kept.inner_size <= kWidenedElements / 4 && !fold_.has_positions &&
+  const bool full_rows = !fold_.has_positions && reduced.inner_stride == 1 && bytes >= 4 &&
+                         reduced.inner_size * bytes >= kFullRowBytes;
+  const bool short_rows = reduced.count < (kept_inside ? 4 : 1) * kLongRowElements && !full_rows;
+  if (kept_inside && kept.inner_size <= 4 * kLongRowElements && !fold_.has_positions &&
       input_type_ == fold_.type && kept.inner_stride == 1 &&
       reduced.inner_stride == kept.inner_size &&
-      reduced.inner_size * kept.inner_size >= 16 * kWidenedElements) {
+      reduced.inner_size * kept.inner_size >= 4 * WidenedElements(fold_)) {
     form_ = Form::kNarrowColumns;
     kept_tiles_.Grow(kept.inner_size);
-    const int64_t side_by_side = std::bit_floor<uint64_t>(kWidenedElements / kept.inner_size);
+    const int64_t side_by_side = std::bit_floor<uint64_t>(WidenedElements(fold_) / kept.inner_size);
     reduced_tiles_.Grow(std::min(reduced.inner_size, side_by_side * kMaxFoldRows));
   } else if ((kept_inside && wide) || (short_rows && kept.count > reduced.count)) {
     form_ = Form::kColumns;
@@ -70,13 +79,16 @@ void Sweep::ChooseTiles(const Side& kept, int threads) {
           std::min({kept.inner_size, kMaxFoldStates, std::max(share, kColumnRunBytes / bytes)}));
       reduced_tiles_.Grow(std::min(reduced.inner_size, kMaxFoldRows));
     } else {
-      kept_tiles_.Grow(
-          std::min(packed / std::min(reduced.count, kLongRowElements), kMaxFoldStates));
+      const int64_t rows = std::min(reduced.count, kept_inside && wide ? 8 : kLongRowElements);
+      kept_tiles_.Grow(std::min(packed / rows, kMaxFoldStates));
       reduced_tiles_.Grow(std::min(packed / kept_tiles_.tile_elements(), kMaxFoldRows));
     }
   } else if (in_place(reduced, kept)) {
-    reduced_tiles_.Grow(std::min(reduced.inner_size, kRowTileBytes / bytes));
-    const int64_t rows = kRowTileBytes / bytes / reduced_tiles_.tile_elements();
+    const int64_t elements = std::clamp(kept.count * reduced.count / items * 2,
+                                        kMinRowTileBytes / bytes, kMaxRowTileBytes / bytes);
+    reduced_tiles_.Grow(std::min(reduced.inner_size, elements));
+    // A row that is left over from the fours is cut into streams of its own, which are short.
+    const int64_t rows = std::max<int64_t>(elements / reduced_tiles_.tile_elements() / 4 * 4, 1);
     kept_tiles_.Grow(std::min({kept.inner_size, rows, kMaxFoldStates}));
   } else {
     // Neighbours that share cache lines are packed together.
@@ -148,7 +160,7 @@ class Sweep::Worker {
 
   void FoldNarrowColumns(const char* data, const Tile& kept, Tile reduced, States states) {
     const int64_t width = kept.count;
-    const int64_t side_by_side = std::bit_floor<uint64_t>(kWidenedElements / width);
+    const int64_t side_by_side = std::bit_floor<uint64_t>(WidenedElements(fold_) / width);
     const int64_t rows = reduced.count / side_by_side;
     if (rows == 0) return FoldTile(Form::kRows, data, kept, reduced, 0, states);
 
@@ -202,7 +214,7 @@ class Sweep::Worker {
 
 int64_t Sweep::PlaneBytes(int plane) const {
   const int64_t states =
-      form_ == Form::kNarrowColumns ? kWidenedElements : kept_tiles_.tile_elements();
+      form_ == Form::kNarrowColumns ? WidenedElements(fold_) : kept_tiles_.tile_elements();
   return RoundUp(states * fold_.state_bytes[plane], 64);
 }
 

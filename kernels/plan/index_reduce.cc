@@ -69,7 +69,12 @@ absl::StatusOr<Values> Plan(const IndexReduceOp& op, Inputs inputs, Builder& bui
   const Dims shape = ReducedShape(x.shape(), axes, op.keep_dims);
   TM_ASSIGN_OR_RETURN(const Value index, builder.NewTensor({op.index_dtype, shape}));
   TM_ASSIGN_OR_RETURN(const Value value, builder.NewTensor({x.dtype(), shape}));
-  if (Product(ReducedShape(x.shape(), ~axes, false)) == 0) {
+  const int64_t length = Product(ReducedShape(x.shape(), ~axes, false));
+  if (length == 1 && largest == 0 && !IsMatch(op.kind)) {
+    TM_ASSIGN_OR_RETURN(const Value copy, builder.Copy(x, x.dtype()));
+    return Values{builder.Filled(index.type, 0.0), {value.type, value.strides, copy.start}};
+  }
+  if (length == 0) {
     if (!IsMatch(op.kind)) {
       return Invalid("the axes of ", ToString(x.type), " hold 0 elements, expected at least 1");
     }

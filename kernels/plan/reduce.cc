@@ -69,7 +69,12 @@ absl::StatusOr<Values> Plan(const ReduceOp& op, Inputs inputs, Builder& builder)
 
   const TensorType type{dtype, ReducedShape(x.shape(), axes, op.keep_dims)};
   TM_RETURN_IF_ERROR(CheckType(type));
-  if (Product(ReducedShape(x.shape(), ~axes, false)) == 0) {
+  const int64_t length = Product(ReducedShape(x.shape(), ~axes, false));
+  if (length == 1 && op.kind <= ReduceKind::kMax && !op.skip_nan && x.dtype() != DType::kBool) {
+    TM_ASSIGN_OR_RETURN(const Value copy, builder.Copy(x, dtype));
+    return Values{{type, DenseStrides(type.shape), copy.start}};
+  }
+  if (length == 0) {
     TM_ASSIGN_OR_RETURN(const Scalar result, ResultOfNothing(op.kind, x.dtype(), dtype));
     return Values{builder.Filled(type, result)};
   }

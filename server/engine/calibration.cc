@@ -47,7 +47,7 @@ Probe MakeProbe(KernelKind kind, int64_t bytes) {
     case KernelKind::kScatter:
       return {{table, points, weights}, ScatterOp{.kind = ScatterKind::kAdd}};
     case KernelKind::kImage:
-      return {{{.type = {DType::kUInt8, {rows / 4, 24, kRowLength}}}},
+      return {{{.type = {DType::kUInt8, {(rows + 15) / 16, 24, kRowLength}}}},
               ImageOp{.source = ImageOp::Format::kNv12,
                       .height = 8,
                       .width = kRowLength / 2,
@@ -103,6 +103,12 @@ class Bench {
     const ProgramOutput first_output;
     TM_ASSIGN_OR_RETURN(timing.program, Compile(probe.inputs, {&step, 1}, {&first_output, 1}));
     Program& program = timing.program;
+    const auto overflows = [&](const Buffer& buffer) {
+      return buffer.use != BufferUse::kScratch && buffer.bytes > part_bytes();
+    };
+    if (std::ranges::any_of(program.buffers, overflows)) {
+      return absl::InternalError("a probe is larger than its memory");
+    }
     for (size_t i = 0; i < probe.inputs.size(); ++i) {
       program.buffers[i].data = part(IsFloat(probe.inputs[i].type.dtype) ? 0 : 1);
     }

@@ -186,6 +186,11 @@ HWY_INLINE const typename Op::Lane* FoldColumnsInto(const Op& op, const Matrix m
   constexpr int64_t kN = kLanes<typename Op::Lane>;
   const int64_t last = lanes.ColumnOf(matrix.length);
   const int64_t quarter = matrix.rows / 4;
+  // The hardware follows long runs better without help. Fetching a line that is in use costs
+  // little.
+  const int64_t row_bytes = matrix.length * sizeof(typename Op::In);
+  const bool long_runs = row_bytes >= 4096 || row_bytes == matrix.stride_bytes;
+  const int64_t ahead_bytes = long_runs ? 0 : matrix.stride_bytes;
 
   for (int64_t row = 0; row < quarter; ++row) {
     const auto *a = RowOf<Op>(matrix, row), *b = RowOf<Op>(matrix, row + quarter);
@@ -193,7 +198,7 @@ HWY_INLINE const typename Op::Lane* FoldColumnsInto(const Op& op, const Matrix m
     for (int64_t slot = 0; slot < matrix.length; slot += kN) {
       const int64_t at = std::min(slot, last);
 #pragma GCC unroll 4
-      for (const auto* x : {a, b, c, e}) Prefetch(x + at, matrix.stride_bytes);
+      for (const auto* x : {a, b, c, e}) Prefetch(x + at, ahead_bytes);
       const auto four = Op::Combine(Op::Combine(op.Term(a + at, at), op.Term(b + at, at)),
                                     Op::Combine(op.Term(c + at, at), op.Term(e + at, at)));
       lanes.Set(slot, Op::Combine(lanes.Get(slot), four));

@@ -1,6 +1,7 @@
 #include "kernels/cpu/simd/move.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstdlib>
 #include <cstring>
 
@@ -157,6 +158,21 @@ void FillOn(Axis inner, Axis outer, const char* source, char* destination) {
   });
 }
 
+// Copies from the start of a row of `count`, and returns how many.
+template <typename T>
+int64_t EveryOther(const char* source, char* destination, int64_t count) {
+  const Tag<T> d;
+  int64_t i = 0;
+  // The element after a row's last may not exist.
+  for (; i + kLanes<T> < count; i += kLanes<T>) {
+    Vec<T> even;
+    Vec<T> odd;
+    hn::LoadInterleaved2(d, reinterpret_cast<const T*>(source) + 2 * i, even, odd);
+    hn::StoreU(even, d, reinterpret_cast<T*>(destination) + i);
+  }
+  return i;
+}
+
 void ShuffleOn(int64_t run_bytes, Axis group, Axis along, Axis outer, const char* source,
                char* destination) {
   // A group's bytes lie in [low, low + window) from its first run.
@@ -176,11 +192,22 @@ void ShuffleOn(int64_t run_bytes, Axis group, Axis along, Axis outer, const char
       for (int64_t byte = 0; byte < run_bytes; ++byte) *next++ = first + byte;
     }
   }
+  const bool halves =
+      group.size == 1 && along.from == 2 * run_bytes && std::has_single_bit<uint64_t>(run_bytes);
+  const auto every_other = !halves ? nullptr : WithWidth(run_bytes, [](auto zero) HWY_ATTR {
+    return &EveryOther<std::make_unsigned_t<decltype(zero)>>;
+  });
 
   for (int64_t row = 0; row < outer.size; ++row) {
     const char* from = source + row * outer.from;
     char* to = destination + row * outer.to;
     int64_t left = along.size;
+    if (every_other != nullptr) {
+      const int64_t done = every_other(from, to, left);
+      left -= done;
+      from += done * along.from;
+      to += done * along.to;
+    }
 #if HWY_TARGET != HWY_SCALAR
     const hn::Full128<uint8_t> d;
     const auto indices = hn::Load(d, order);

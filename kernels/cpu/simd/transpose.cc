@@ -195,7 +195,7 @@ void TransposeAs(const Block& block) {
   const bool dense_source = block.source_pitch == block.columns * kBytes;
   const bool dense_destination = block.destination_pitch == block.rows * kBytes;
   // From a square's side on, squares do as well.
-  constexpr bool kFourIsFew = kSide < T >> 4;
+  constexpr bool kFourIsFew = (kSide<T>) > 4;
   if (dense_source && block.rows >= kLanes<T>) {
     if (block.columns == 2) return Split<T, 2>(block);
     if (block.columns == 3) return Split<T, 3>(block);
@@ -213,7 +213,7 @@ void TransposeAs(const Block& block) {
   if (block.columns < kSide<T>) {
     return ByElements<T>(block, block.source_pitch > 0 ? ByNarrowSquares<T>(block) : 0);
   }
-  if constexpr (kLanes < T >> kSide<T>) {
+  if constexpr ((kLanes<T>) > kSide<T>) {
     if (block.rows >= 2 * kSide<T>) return BySquares(hn::CappedTag<T, 2 * kSide<T>>(), block);
   }
   if (block.rows >= kSide<T>) return BySquares(hn::Full128<T>(), block);

@@ -207,6 +207,39 @@ struct FoldColumns : FoldKernel<Op, kBytes> {
 };
 
 template <typename Op>
+struct FoldShort : FoldKernel<Op, 0> {
+  using FoldKernel<Op, 0>::op;
+  using FoldKernel<Op, 0>::shape;
+
+  TM_DEVICE void operator()(int64_t block) const {
+    const int64_t first = block * kShortOutputs * kBlockThreads + ThreadIndex();
+    const FirstFew valid = ItemsInBlock<kShortOutputs>(block, shape.outputs);
+    int64_t offsets[kShortOutputs];
+    shape.kept.Offsets(first, kBlockThreads, offsets);
+    typename Op::Lane lanes[kShortOutputs];
+    TM_UNROLL
+    for (int i = 0; i < kShortOutputs; ++i) lanes[i] = op.Start();
+    TM_NO_UNROLL
+    for (int step = 0; step < shape.length; ++step) {
+      typename Op::Word words[kShortOutputs];
+      typename Op::Term terms[kShortOutputs];
+      const char* start = this->data + shape.reduced.Offset(step) * this->element_bytes;
+      LoadEach(start, this->element_bytes, offsets, valid, words);
+      op.template Prepare<0>(words, terms);
+      TM_UNROLL
+      for (int i = 0; i < kShortOutputs; ++i) op.Add(lanes[i], terms[i], step);
+    }
+    // Finish is long, so the lanes pass by one copy of it.
+    TM_NO_UNROLL
+    for (int done = 0; valid(done); ++done) {
+      op.Finish(op.Close(lanes[0], 0, 1), first + done * kBlockThreads);
+      TM_UNROLL
+      for (int i = 0; i + 1 < kShortOutputs; ++i) lanes[i] = lanes[i + 1];
+    }
+  }
+};
+
+template <typename Op>
 struct MergeParts {
   using State = typename Op::State;
   static constexpr int kDepth = 4;
@@ -276,6 +309,11 @@ const char* Fold(const Op& op, const FoldInput& input, Launcher& launcher) {
   const FoldShape shape = ShapeFold(
       {input.data, input.element_bytes, input.kept, input.reduced, Op::kMaxSteps, may_pack},
       launcher.resident_blocks());
+  if (shape.is_short) {
+    LaunchBlocks(launcher, DivideUp(shape.outputs, kShortOutputs * kBlockThreads),
+                 FoldShort<Op>{{op, shape, input.data, input.element_bytes, nullptr}});
+    return "gpu.fold.short";
+  }
   auto* partials =
       shape.parts == 1 ? nullptr : launcher.Take<typename Op::State>(shape.parts * shape.outputs);
   LaunchFoldKernel<0>(op, shape, input, partials, launcher);

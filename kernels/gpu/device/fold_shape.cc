@@ -11,6 +11,7 @@ namespace {
 // Shorter walks gain less from packs than their edges or their extra parts cost.
 constexpr int kMinRaggedPacks = 4;
 constexpr int kMinFoldedRows = 64;
+constexpr int kMaxShortLength = 6;
 
 bool StridesAlign(const Loop<1>& loop, int lanes) {
   const Walk walk(loop, 0);
@@ -48,8 +49,9 @@ FoldShape ShapeRows(const FoldProblem& problem, int lanes, int64_t resident_bloc
   shape.team = static_cast<int>(
       std::min<int64_t>(PowerOfTwoAtLeast(DivideUp(packs, FoldDepth(shape.lanes))), kBlockThreads));
   // With rows to spare, smaller teams spend less of their time on merging.
-  if (shape.team >= 8 && shape.outputs * shape.team >= 8 * resident_blocks * kBlockThreads &&
-      shape.length <= int64_t{problem.max_steps} * shape.team / 2) {
+  const int64_t most_packs = std::min(4 * FoldDepth(shape.lanes), problem.max_steps / shape.lanes);
+  while (shape.team >= 8 && shape.outputs * shape.team >= 3 * resident_blocks * kBlockThreads &&
+         packs <= most_packs * shape.team / 2) {
     shape.team /= 2;
   }
   Slice(shape, packs, problem.max_steps / shape.lanes,
@@ -119,7 +121,10 @@ FoldShape ShapeFold(const FoldProblem& problem, int64_t resident_blocks) {
       problem.kept.Count() > 1 &&
       (problem.reduced.Count() == 1 ||
        std::abs(problem.kept.InnerStride(0)) < std::abs(problem.reduced.InnerStride(0)));
-  return (by_columns ? ShapeColumns : ShapeRows)(problem, lanes, resident_blocks);
+  FoldShape shape = (by_columns ? ShapeColumns : ShapeRows)(problem, lanes, resident_blocks);
+  shape.is_short = shape.lanes == 1 && shape.parts == 1 && shape.length <= kMaxShortLength &&
+                   shape.outputs >= kShortOutputs * kBlockThreads;
+  return shape;
 }
 
 }  // namespace tensormill::gpu

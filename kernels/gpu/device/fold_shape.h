@@ -12,6 +12,9 @@ namespace tensormill::gpu {
 // many loads in flight.
 TM_PORTABLE constexpr int FoldDepth(int lanes) { return lanes == 1 ? 8 : 4; }
 
+// What a thread takes of a short fold.
+inline constexpr int kShortOutputs = 4;
+
 struct FoldProblem {
   const char* data;
   int element_bytes;
@@ -25,6 +28,8 @@ struct FoldShape {
   // Rows: a team of threads reads along each output's elements.
   // Columns: neighbouring threads serve neighbouring outputs, and a team stands across them.
   bool by_columns;
+  // Instead of either: so few elements for an output that a thread takes several outputs whole.
+  bool is_short;
   int lanes;
   int team;  // threads of a block that share an output; for rows, a power of two
 
