@@ -32,6 +32,7 @@ add_subdirectory(kernels/core)
 add_subdirectory(kernels/plan)
 add_subdirectory(kernels/cpu)
 add_subdirectory(kernels/gpu)
+add_subdirectory(access)
 add_subdirectory(server)
 add_subdirectory(client/cpp)
 

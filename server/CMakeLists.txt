@@ -12,7 +12,7 @@ tensormill_library(host SOURCES host.cc PUBLIC absl::strings)
 
 add_executable(tensormill-server config.cc listeners.cc main.cc server.cc)
 target_link_libraries(tensormill-server PRIVATE
-  tensormill::cpu tensormill::gpu_loader tensormill::host tensormill::rpc
+  tensormill::access tensormill::cpu tensormill::gpu_loader tensormill::host tensormill::rpc
   absl::synchronization CLI11::CLI11 gRPC::grpc++_reflection spdlog::spdlog)
 # Runs once, and is slow to optimize.
 set_source_files_properties(config.cc PROPERTIES COMPILE_OPTIONS -O0)

@@ -69,6 +69,13 @@ CLI::Option* AddList(CLI::App& app, const char* name, std::vector<std::string>& 
   return app.add_option(name, list, help)->delimiter(',')->transform(trim)->type_name(type);
 }
 
+// An empty path is more often an unset variable than a wish for no protection.
+void AddFile(CLI::App& app, const char* name, std::string& path, const char* help) {
+  app.add_option(name, path, help)
+      ->check([](const std::string& text) { return text.empty() ? "is empty" : ""; })
+      ->type_name("FILE");
+}
+
 }  // namespace
 
 std::variant<Config, int> ParseConfig(int argc, const char* const* argv) {
@@ -104,6 +111,13 @@ std::variant<Config, int> ParseConfig(int argc, const char* const* argv) {
   app.add_option("--max-queue", engine.max_queue, "Requests that may wait in each queue")
       ->check(CLI::Range(1, 1 << 20))
       ->capture_default_str();
+  app.add_option("--max-streams", config.max_streams, "Streams that may be open at once")
+      ->check(CLI::Range(1, 1 << 20))
+      ->capture_default_str();
+  AddFile(app, "--tls-cert", config.tls.cert, "Serves TCP with TLS and this PEM certificate chain");
+  AddFile(app, "--tls-key", config.tls.key, "Its private key");
+  AddFile(app, "--tls-client-ca", config.tls.ca, "Asks callers for a certificate signed by this");
+  AddFile(app, "--token-file", config.token_file, "Asks callers for the bearer token in this file");
   AddList(app, "--shm-read", read_globs, "GLOB", "Segments that may be read, beside tensormill-*");
   AddList(app, "--shm-write", write_globs, "GLOB", "Segments that may be written, likewise");
   app.add_flag("--shm-allow-tcp", engine.shared_memory.allow_tcp,

@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include "access/credentials.h"
 #include "kernels/gpu/loader.h"
 #include "server/engine/engine.h"
 
@@ -15,12 +16,15 @@ struct Config {
   std::vector<std::string> listen;  // none means the defaults
   std::string metrics = "127.0.0.1:9464";
   std::string models;
+  access::Tls tls;  // paths
+  std::string token_file;
   int threads = 1;
   std::string gpu_module;  // empty means those that are installed with the server
   bool require_gpu = false;
   gpu::Options gpu;
   Engine::Options engine;
   int64_t max_message_bytes = 0;
+  int max_streams = 4096;
   bool bdp_probe = false;
   double grace_seconds = 10;
   std::string log_level = "info";

@@ -87,6 +87,21 @@ void Tune(grpc::ServerBuilder& builder, const Config& config) {
   builder.SetResourceQuota(quota);
 }
 
+// Null for no TLS.
+absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> TlsCredentials(const access::Tls& paths) {
+  TM_ASSIGN_OR_RETURN(const access::Tls tls, access::ReadTls(paths));
+  if (paths.cert.empty()) {
+    if (paths.ca.empty()) return nullptr;
+    return Invalid("--tls-client-ca is set, expected --tls-cert and --tls-key beside it");
+  }
+  grpc::SslServerCredentialsOptions options(
+      paths.ca.empty() ? GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE
+                       : GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
+  options.pem_root_certs = tls.ca;
+  options.pem_key_cert_pairs = {{tls.key, tls.cert}};
+  return grpc::SslServerCredentials(options);
+}
+
 class RunningServer final : public Server {
  public:
   explicit RunningServer(Config config) : config_(std::move(config)) {}
@@ -94,6 +109,7 @@ class RunningServer final : public Server {
   ~RunningServer() override { Stop(); }
 
   void Stop() override {
+    ready_ = false;
     if (!running_.exchange(false) || grpc_ == nullptr) return;
     const auto grace = std::chrono::duration<double>(config_.grace_seconds);
     const auto deadline = Clock::now() + grace;
@@ -108,6 +124,11 @@ class RunningServer final : public Server {
     TM_ASSIGN_OR_RETURN(std::vector<Listener> listeners, PrepareListeners(config_.listen));
     if (config_.metrics != "off")
       TM_RETURN_IF_ERROR(CheckHostAndPort(config_.metrics, "--metrics"));
+    TM_ASSIGN_OR_RETURN(tls_, TlsCredentials(config_.tls));
+    if (!config_.token_file.empty()) {
+      TM_ASSIGN_OR_RETURN(std::string token, access::ReadToken(config_.token_file));
+      guard_ = rpc::Guard(std::move(token));
+    }
     TM_ASSIGN_OR_RETURN(Gpus gpus, LoadGpus(config_));
     StartEngine(std::move(gpus.devices));
     if (!config_.models.empty()) {
@@ -136,7 +157,15 @@ class RunningServer final : public Server {
     const auto is_working_gpu = [](const auto& device) {
       return device->gpu() != nullptr && device->gpu()->health().ok();
     };
-    has_devices_ = !config_.require_gpu || std::ranges::any_of(devices, is_working_gpu);
+    ready_ = running_ && (!config_.require_gpu || std::ranges::any_of(devices, is_working_gpu));
+
+    // A reply that is not being read harms nobody until its memory is needed.
+    const int64_t crowded_out = engine_->stores().pool.usage().crowded_out;
+    if (std::exchange(crowded_out_seen_, crowded_out) != crowded_out) {
+      if (const int count = transport_->CancelStalled(); count > 0) {
+        spdlog::warn("memory is short, so {} calls that left replies unread are cancelled", count);
+      }
+    }
 
     // Trimming under load would bring back the page faults that the heap's settings avoid.
     constexpr int kTicksUntilTrim = 20;
@@ -167,7 +196,7 @@ class RunningServer final : public Server {
 
   absl::Status Listen(std::vector<Listener>& listeners,
                       std::vector<rpc::ServerFacts::UnusedBackend> unused_backends) {
-    const rpc::Core core{*engine_, *metrics_, pipelines_, running_, has_devices_};
+    const rpc::Core core{*engine_, *metrics_, pipelines_, guard_, running_, ready_};
     services_.push_back(
         rpc::MakeTensorService(core, {std::move(unused_backends), config_.max_message_bytes}));
     services_.push_back(rpc::MakeKServeService(core));
@@ -178,9 +207,11 @@ class RunningServer final : public Server {
     Tune(builder, config_);
     for (const rpc::Service& service : services_) builder.RegisterService(service.service.get());
     for (Listener& listener : listeners) {
-      builder.AddListeningPort(listener.address, grpc::InsecureServerCredentials(), &listener.port);
+      const bool plain = tls_ == nullptr || listener.is_unix();
+      builder.AddListeningPort(listener.address, plain ? grpc::InsecureServerCredentials() : tls_,
+                               &listener.port);
     }
-    transport_.emplace(builder.AddCompletionQueue(), *gate_,
+    transport_.emplace(builder.AddCompletionQueue(), *gate_, guard_, config_.max_streams,
                        [this](const absl::Status& status, Clock::time_point arrival) {
                          metrics_->Record(kUnknownOp, {.status = status}, SecondsSince(arrival));
                        });
@@ -198,7 +229,13 @@ class RunningServer final : public Server {
     for (const Listener& listener : listeners) {
       spdlog::info("listening on {}", listener.BoundAddress());
       if (listener.is_unix() || listener.is_loopback()) continue;
-      spdlog::warn("anyone who can reach {} can use this server", listener.BoundAddress());
+      if (config_.token_file.empty() && config_.tls.ca.empty()) {
+        spdlog::warn(
+            "anyone who can reach {} can use this server; see --token-file and --tls-client-ca",
+            listener.BoundAddress());
+      } else if (tls_ == nullptr) {
+        spdlog::warn("the token comes to {} unencrypted; see --tls-cert", listener.BoundAddress());
+      }
     }
     return absl::OkStatus();
   }
@@ -207,7 +244,10 @@ class RunningServer final : public Server {
 
   const Config config_;
   std::atomic<bool> running_ = true;
-  std::atomic<bool> has_devices_ = true;
+  std::atomic<bool> ready_ = true;
+  std::shared_ptr<grpc::ServerCredentials> tls_;
+  rpc::Guard guard_{""};
+  int64_t crowded_out_seen_ = 0;
   int64_t requests_seen_ = 0;
   int64_t quiet_ticks_ = 0;
   // Each of these uses the ones before it.

@@ -4,7 +4,7 @@ tensormill_library(client
     internal/connection.cc internal/dispatcher.cc internal/exchange.cc internal/segment.cc
     internal/wire.cc
   PUBLIC tensormill::core absl::time
-  PRIVATE tensormill::proto absl::cleanup gRPC::grpc++ Threads::Threads)
+  PRIVATE tensormill::access tensormill::proto absl::cleanup gRPC::grpc++ Threads::Threads)
 target_compile_features(tensormill_client PUBLIC cxx_std_20)
 # GCC takes the spare room of an empty Dims for a value that was never set, in callers' code too.
 target_compile_options(tensormill_client PUBLIC $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
@@ -13,7 +13,7 @@ add_executable(tensormill_cli
   cli/arguments.cc cli/commands.cc cli/files.cc cli/main.cc cli/npy.cc cli/op_commands.cc cli/parse.cc
   cli/print.cc)
 target_link_libraries(tensormill_cli PRIVATE
-  tensormill::client tensormill::proto absl::cleanup CLI11::CLI11 Threads::Threads)
+  tensormill::access tensormill::client tensormill::proto absl::cleanup CLI11::CLI11 Threads::Threads)
 set_target_properties(tensormill_cli PROPERTIES OUTPUT_NAME tensormill)
 # Optimizing CLI11 doubles these files' build time and gains nothing.
 set_source_files_properties(cli/arguments.cc cli/op_commands.cc PROPERTIES COMPILE_OPTIONS -O0)

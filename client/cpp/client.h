@@ -21,6 +21,13 @@ namespace tensormill::client {
 // $TENSORMILL_ADDRESS, else the server's default Unix socket if it exists, else 127.0.0.1:50051.
 std::string DefaultAddress();
 
+// Paths of PEM files.
+struct Tls {
+  std::string ca;    // that signed the server's certificate; empty means the system's
+  std::string cert;  // with `key`, for a server that asks who calls
+  std::string key;
+};
+
 struct ClientOptions {
   // "HOST:PORT" or "unix:PATH". Empty means DefaultAddress().
   std::string address;
@@ -34,6 +41,10 @@ struct ClientOptions {
   // False makes each Run a unary call, which is slower, but which a proxy can balance. One with
   // over 1 MiB inline always is.
   bool reuse_streams = true;
+  // Set it, even to {}, for a server with --tls-cert.
+  std::optional<Tls> tls;
+  // For a server with --token-file.
+  std::string token;
 };
 
 struct ServerInfo {

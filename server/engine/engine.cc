@@ -190,7 +190,12 @@ void Engine::Run(Task& task) {
 
 void Engine::Conclude(Task* task) {
   task->EndWaiting(waiting_);
-  if (!task->attempt) return Finish(task, task->request.patience.Check());
+  if (!task->attempt) {
+    absl::Status cause = task->request.patience.Check();
+    cause.Update(absl::ResourceExhaustedError(
+        "the server is overloaded: the request's turn came too near its deadline"));
+    return Finish(task, std::move(cause));
+  }
   Attempt attempt = *std::exchange(task->attempt, std::nullopt);
   if (attempt.status.code() == absl::StatusCode::kUnavailable) {
     spdlog::warn("{}", std::string(attempt.status.message()));

@@ -1,5 +1,6 @@
 #include "server/engine/lane.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace tensormill {
@@ -41,15 +42,30 @@ void Lane::Serve() {
 
 void Lane::RunInSlot(const Work& work, std::unique_lock<std::mutex>& lock) {
   ++running_;
+  const bool runs = !GivesWay(work) && work.patience.Check().ok();
   lock.unlock();
-  if (work.patience.Check().ok()) work.run();
+  const Clock::time_point start = Clock::now();
+  if (runs) work.run();
+  const double slowness = SecondsSince(start) / std::max(work.predicted_seconds, 1e-6);
   lock.lock();
+  // Work that was cut short only shows how long it takes at least.
+  if (runs && (slowness > slowness_ || work.patience.Check().ok())) {
+    slowness_ += (slowness - slowness_) / 4;
+  }
   --running_;
   Retire(work);
   const bool more = !waiting_.empty();
   lock.unlock();
   if (more) changed_.notify_one();
   work.then();
+}
+
+bool Lane::GivesWay(const Work& work) const {
+  if (waiting_.empty() || work.patience.deadline == Clock::time_point::max()) return false;
+  constexpr double kMargin = 3;
+  const double seconds_left = -SecondsSince(work.patience.deadline);
+  return seconds_left <
+         std::min(SecondsSince(work.submitted), kMargin * slowness_ * work.predicted_seconds);
 }
 
 void Lane::Retire(const Work& work) {

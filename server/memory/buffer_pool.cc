@@ -47,6 +47,7 @@ absl::StatusOr<Block> BufferPool::Take(int64_t bytes) {
     const std::lock_guard lock(mutex_);
     const int64_t kept_bytes = capacity > kMaxHeapBytes ? limit_bytes_ / 64 : 0;
     if (capacity > limit_bytes_ - kept_bytes - usage_.used_bytes) {
+      usage_.crowded_out += capacity <= limit_bytes_ - kept_bytes ? 1 : 0;
       return absl::ResourceExhaustedError(
           absl::StrCat("no room for ", bytes, " bytes: ", usage_.used_bytes,
                        " are in use and the memory limit is ", limit_bytes_));

@@ -41,6 +41,7 @@ class BufferPool {
   struct Usage {
     int64_t used_bytes;
     int64_t idle_bytes;
+    int64_t crowded_out;  // how often blocks in use have left no room for one that would fit alone
   };
 
   explicit BufferPool(int64_t limit_bytes) : limit_bytes_(limit_bytes) {}

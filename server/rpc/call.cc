@@ -2,10 +2,12 @@
 
 #include <utility>
 
+#include "kernels/core/status_macros.h"
+
 namespace tensormill::rpc {
 
 Call::~Call() {
-  if (enrolment_) transport_.Withdraw(*enrolment_);
+  if (enrolment_) transport_.Withdraw(*enrolment_, method_.streaming);
 }
 
 void Call::Await() {
@@ -14,6 +16,7 @@ void Call::Await() {
 }
 
 void* Call::Tag(Event event) {
+  if (event == kWritten || event == kFinished) writing_since_ = Clock::now();
   pending_[event] = {shared_from_this(), event};
   return &pending_[event];
 }
@@ -27,6 +30,7 @@ void Call::Complete(void* tag, bool ok) {
     case kRead:
       return call->OnRead(ok);
     case kWritten:
+      call->writing_since_ = Clock::time_point::max();
       return call->OnWritten(ok);
     case kDone:
       if (!call->context_.IsCancelled()) return;
@@ -41,9 +45,20 @@ void Call::Start() {
   transport_.AwaitCall(method_);
   peer_ = PeerOf(context_);
   patience_.deadline = DeadlineOf(context_);
-  enrolment_ = transport_.Enrol(shared_from_this());
-  if (!enrolment_) return Call::Fail(absl::UnavailableError("the server is stopping"));
-  OnStarted();
+  const absl::Status status = [&] {
+    TM_RETURN_IF_ERROR(transport_.guard_.Check(context_));
+    TM_ASSIGN_OR_RETURN(enrolment_, transport_.Enrol(shared_from_this(), method_.streaming));
+    return absl::OkStatus();
+  }();
+  if (status.ok()) return OnStarted();
+  ReportRefusal(status, Clock::now());
+  Call::Fail(status);
+}
+
+bool Call::CancelIfWritingSince(Clock::time_point then) {
+  if (writing_since_.load() > then || cancelled_.exchange(true)) return false;
+  context_.TryCancel();
+  return true;
 }
 
 void Call::Fail(const absl::Status& status) { stream_.Finish(ToGrpc(status), Tag(kFinished)); }

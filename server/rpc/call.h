@@ -24,6 +24,8 @@ class Call : public Replier, public std::enable_shared_from_this<Call> {
   // The server is stopping.
   virtual void Drain() {}
   void Fail(const absl::Status& status) override;
+  // If a write that began before then has not ended. True once at most.
+  bool CancelIfWritingSince(Clock::time_point then);
 
  protected:
   enum Event { kStarted, kRead, kWritten, kFinished, kDone, kEventCount };
@@ -64,6 +66,7 @@ class Call : public Replier, public std::enable_shared_from_this<Call> {
   RawStream stream_{&context_};
   grpc::ByteBuffer message_;
   std::array<Pending, kEventCount> pending_;
+  std::atomic<Clock::time_point> writing_since_ = Clock::time_point::max();
   std::atomic<bool> cancelled_ = false;
   Patience patience_{.cancelled = &cancelled_};
   Peer peer_ = Peer::kTcp;

@@ -9,6 +9,7 @@
 #include "server/engine/engine.h"
 #include "server/metrics/metrics.h"
 #include "server/rpc/exchange.h"
+#include "server/rpc/guard.h"
 #include "server/rpc/pipeline.h"
 
 namespace tensormill::rpc {
@@ -18,10 +19,9 @@ struct Core {
   Engine& engine;
   Metrics& metrics;
   const Pipelines& pipelines;
-  const std::atomic<bool>& running;      // false once the server is stopping
-  const std::atomic<bool>& has_devices;  // false if a GPU is required and none is left
-
-  bool IsReady() const { return running && has_devices; }
+  const Guard& guard;
+  const std::atomic<bool>& running;  // false once new calls are refused
+  const std::atomic<bool>& ready;    // false before that, and if a required GPU has gone
 };
 
 // Gets every result, failures too. What it makes of a failure is sent only on a stream.

@@ -22,7 +22,7 @@ class HealthService final : public grpc::health::v1::Health::Service {
 
   grpc::Status Check(grpc::ServerContext* /*context*/, const HealthCheckRequest* request,
                      HealthCheckResponse* reply) override {
-    reply->set_status(StatusOf(request->service(), core_.IsReady()));
+    reply->set_status(StatusOf(request->service(), core_.ready));
     if (reply->status() != HealthCheckResponse::SERVICE_UNKNOWN) return grpc::Status::OK;
     return {grpc::StatusCode::NOT_FOUND, "service " + Quoted(request->service()) + " is unknown"};
   }
@@ -37,8 +37,7 @@ class HealthService final : public grpc::health::v1::Health::Service {
     std::optional<HealthCheckResponse> sent;
     while (!context->IsCancelled()) {
       const bool running = core_.running;
-      const HealthCheckResponse::ServingStatus status =
-          StatusOf(request->service(), core_.IsReady());
+      const HealthCheckResponse::ServingStatus status = StatusOf(request->service(), core_.ready);
       if (!sent || sent->status() != status) {
         sent.emplace().set_status(status);
         writer->Write(*sent);

@@ -15,6 +15,11 @@ namespace tensormill::rpc {
 
 inline constexpr int kMaxBlockingThreads = 512;
 
+// The first line of each blocking method that needs the token.
+#define TM_REQUIRE_TOKEN(core, context)                                               \
+  if (const absl::Status tm_status = (core).guard.Check(*(context)); !tm_status.ok()) \
+  return ToGrpc(tm_status)
+
 struct Service {
   std::unique_ptr<grpc::Service> service;
   std::span<const RawMethod> raw_methods;  // owned by `service`

@@ -20,6 +20,7 @@ class TensorService final : public WithRawMethods<v1::TensorService> {
 
   grpc::Status GetServerInfo(grpc::ServerContext* context, const v1::GetServerInfoRequest* request,
                              v1::GetServerInfoResponse* reply) override {
+    TM_REQUIRE_TOKEN(core_, context);
     reply->set_version(kVersion);
     for (const std::unique_ptr<Device>& device : core_.engine.devices()) {
       auto& listed = *reply->add_devices();
@@ -50,9 +51,9 @@ class TensorService final : public WithRawMethods<v1::TensorService> {
     return ToGrpc(CheckKnown(*request, Depth::kDeep));
   }
 
-  grpc::Status ListResidents(grpc::ServerContext* /*context*/,
-                             const v1::ListResidentsRequest* request,
+  grpc::Status ListResidents(grpc::ServerContext* context, const v1::ListResidentsRequest* request,
                              v1::ListResidentsResponse* reply) override {
+    TM_REQUIRE_TOKEN(core_, context);
     for (const ResidentInfo& info :
          core_.engine.stores().residents.List(request->prefix(), Clock::now())) {
       ToProto(info, *reply->add_residents());
@@ -63,6 +64,7 @@ class TensorService final : public WithRawMethods<v1::TensorService> {
   grpc::Status DeleteResident(grpc::ServerContext* context,
                               const v1::DeleteResidentRequest* request,
                               v1::DeleteResidentResponse* /*reply*/) override {
+    TM_REQUIRE_TOKEN(core_, context);
     if (const absl::Status known = CheckKnown(*request, Depth::kDeep); !known.ok()) {
       return ToGrpc(known);
     }

@@ -10,8 +10,10 @@
 #include <optional>
 #include <span>
 
+#include "absl/status/statusor.h"
 #include "grpcpp/completion_queue.h"
 #include "server/engine/gate.h"
+#include "server/rpc/guard.h"
 #include "server/rpc/pollers.h"
 #include "server/rpc/raw_method.h"
 
@@ -21,17 +23,21 @@ class Call;
 
 class Transport {
  public:
-  // Hears of each unary call that ends before its message reaches a handler.
+  // Hears of each call that ends before any message of it reaches a handler.
   using OnRefusal = std::function<void(const absl::Status&, Clock::time_point arrival)>;
 
   // The gRPC server must be shut down before this is destroyed.
-  Transport(std::unique_ptr<grpc::ServerCompletionQueue> queue, Gate& gate, OnRefusal on_refusal);
+  Transport(std::unique_ptr<grpc::ServerCompletionQueue> queue, Gate& gate, const Guard& guard,
+            int max_streams, OnRefusal on_refusal);
 
   // The gRPC server has started. `methods` outlive this.
   void Serve(std::span<const RawMethod> methods);
   void StartThreads(int count);
   // To be called about ten times a second after that.
   void Tick() { pollers_->Tick(); }
+
+  // Cancels the calls whose caller has long left a reply unread, and says how many.
+  int CancelStalled();
 
   // Refuses new calls, ends each stream once it has answered what it has read, and waits for every
   // call to end. False if `patience` ran out first.
@@ -42,16 +48,20 @@ class Transport {
   using Calls = std::list<std::weak_ptr<Call>>;
 
   void AwaitCall(const RawMethod& method);
-  // Nothing once draining has begun.
-  std::optional<Calls::iterator> Enrol(const std::shared_ptr<Call>& call);
-  void Withdraw(Calls::iterator call);
+  absl::StatusOr<Calls::iterator> Enrol(const std::shared_ptr<Call>& call, bool streaming);
+  void Withdraw(Calls::iterator call, bool streaming);
+  // Not under the lock, since the last reference to a call withdraws it.
+  void ForEachCall(const std::function<void(Call&)>& visit);
 
   const std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   Gate& gate_;
+  const Guard& guard_;
+  const int max_streams_;
   const OnRefusal on_refusal_;
   std::mutex mutex_;
   std::condition_variable emptied_;
   Calls calls_;            // guarded by mutex_
+  int streams_ = 0;        // guarded by mutex_
   bool draining_ = false;  // guarded by mutex_
   std::optional<Pollers> pollers_;
 };

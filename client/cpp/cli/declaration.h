@@ -11,6 +11,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "access/credentials.h"
 #include "client/cpp/cli/commands.h"
 #include "client/cpp/cli/parse.h"
 #include "kernels/core/status_macros.h"
@@ -76,6 +77,7 @@ class Command {
       invocation.options.timeout = absl::Seconds(seconds);
       return absl::OkStatus();
     })->group(kServerGroup);
+    AddAccessOptions();
     if (action == Action::kRun) AddRunOptions();
   }
 
@@ -152,6 +154,30 @@ class Command {
 
  private:
   static constexpr const char* kServerGroup = "Server options";
+
+  void AddAccessOptions() {
+    client::ClientOptions& options = invocation_.options;
+    const auto tls = [&options](std::string client::Tls::*file) {
+      return [&options, file](const std::string& path) {
+        client::Tls& files = options.tls ? *options.tls : options.tls.emplace();
+        if (file != nullptr) files.*file = path;
+        return absl::OkStatus();
+      };
+    };
+    const auto token = [&options](const std::string& path) {
+      TM_ASSIGN_OR_RETURN(options.token, access::ReadToken(path));
+      return absl::OkStatus();
+    };
+    for (CLI::Option* option : {
+             Option("--token-file", "FILE", "Holds the server's token", token),
+             Option("--tls", "", "Use TLS, trusting the system's authorities", tls(nullptr)),
+             Option("--tls-ca", "FILE", "Use TLS, trusting this one", tls(&client::Tls::ca)),
+             Option("--tls-cert", "FILE", "This caller's certificate", tls(&client::Tls::cert)),
+             Option("--tls-key", "FILE", "Its key", tls(&client::Tls::key)),
+         }) {
+      option->group(kServerGroup);
+    }
+  }
 
   void AddRunOptions() {
     Invocation& invocation = invocation_;

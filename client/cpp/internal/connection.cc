@@ -11,6 +11,7 @@
 
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
+#include "access/credentials.h"
 #include "kernels/core/status_macros.h"
 #include "kernels/core/text.h"
 
@@ -85,6 +86,25 @@ struct CallState {
   std::unique_ptr<grpc::GenericClientAsyncResponseReader> unary;
 };
 
+absl::StatusOr<std::unique_ptr<CallState>> NewCall(const std::string& token) {
+  auto state = std::make_unique<CallState>();
+  if (token.empty()) return state;
+  TM_ASSIGN_OR_RETURN(const std::string clean, access::CleanToken(token));
+  state->context.AddMetadata("authorization", "Bearer " + clean);
+  return state;
+}
+
+absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> Credentials(
+    const ClientOptions& options) {
+  if (!options.tls) return grpc::InsecureChannelCredentials();
+  if (options.address.starts_with("unix:")) {
+    return Invalid("address is ", Quoted(options.address), ", expected HOST:PORT with TLS");
+  }
+  TM_ASSIGN_OR_RETURN(const access::Tls tls,
+                      access::ReadTls({options.tls->ca, options.tls->cert, options.tls->key}));
+  return grpc::SslCredentials({tls.ca, tls.key, tls.cert});
+}
+
 // Cancels a call that has `pending` operations under way. gRPC finishes a cancelled write only once
 // the socket has taken what it was given, so if the server has frozen, a thread waits in our place.
 void Abandon(std::unique_ptr<CallState> state, int pending) {
@@ -107,8 +127,9 @@ absl::Status TooLate(const std::string& address) {
 
 class GrpcCall final : public Call {
  public:
-  GrpcCall(std::shared_ptr<grpc::Channel> channel, const std::string& method, std::string address)
-      : address_(std::move(address)) {
+  GrpcCall(std::shared_ptr<grpc::Channel> channel, const std::string& method, std::string address,
+           std::unique_ptr<CallState> state)
+      : address_(std::move(address)), state_(std::move(state)) {
     state_->stream =
         grpc::GenericStub(std::move(channel)).PrepareCall(&state_->context, method, &state_->queue);
   }
@@ -216,7 +237,7 @@ class GrpcCall final : public Call {
   }
 
   const std::string address_;
-  std::unique_ptr<CallState> state_ = std::make_unique<CallState>();  // null once cancelled
+  std::unique_ptr<CallState> state_;  // null once cancelled
   std::deque<grpc::ByteBuffer> replies_;
   // Whether an operation is under way. Their addresses are the operations' tags.
   bool reading_ = false;
@@ -233,7 +254,7 @@ absl::Status Connection::Unary(const std::string& method, const Pieces& message,
                                google::protobuf::MessageLite& reply, absl::Time deadline) {
   TM_ASSIGN_OR_RETURN(auto channel, Channel());
   grpc::GenericStub stub(std::move(channel));
-  auto state = std::make_unique<CallState>();
+  TM_ASSIGN_OR_RETURN(auto state, NewCall(options_.token));
   bool ok = false;
   for (int i = 0; i < kCatchUpPolls; ++i) state->queue.Poll(ok);
 
@@ -244,16 +265,18 @@ absl::Status Connection::Unary(const std::string& method, const Pieces& message,
   state->unary->Finish(&state->incoming, &state->status, state.get());
   if (state->queue.Wait(deadline, ok) == nullptr) {
     Abandon(std::move(state), 1);
-    return Note(TooLate(address_));
+    return Note(TooLate(options_.address));
   }
-  TM_RETURN_IF_ERROR(Note(ToStatus(state->status, address_)));
+  TM_RETURN_IF_ERROR(Note(ToStatus(state->status, options_.address)));
   return Parse(state->incoming, reply);
 }
 
 absl::StatusOr<std::unique_ptr<Call>> Connection::Open(const std::string& method,
                                                        absl::Time deadline) {
   TM_ASSIGN_OR_RETURN(auto channel, Channel());
-  auto call = std::make_unique<GrpcCall>(std::move(channel), method, address_);
+  TM_ASSIGN_OR_RETURN(auto state, NewCall(options_.token));
+  auto call =
+      std::make_unique<GrpcCall>(std::move(channel), method, options_.address, std::move(state));
   TM_RETURN_IF_ERROR(Note(call->Start(deadline)));
   return call;
 }
@@ -277,9 +300,9 @@ absl::StatusOr<std::shared_ptr<grpc::Channel>> Connection::Channel() {
   const std::lock_guard lock(mutex_);
   if (channel_ != nullptr) return channel_;
   // gRPC would take the first for a host with port 443, and the second for one called "http".
-  if (address_.find(':') == std::string::npos || address_.starts_with("http://") ||
-      address_.starts_with("https://")) {
-    return Invalid("address is ", Quoted(address_), ", expected HOST:PORT or unix:PATH");
+  if (options_.address.find(':') == std::string::npos || options_.address.starts_with("http://") ||
+      options_.address.starts_with("https://")) {
+    return Invalid("address is ", Quoted(options_.address), ", expected HOST:PORT or unix:PATH");
   }
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(-1);
@@ -291,7 +314,8 @@ absl::StatusOr<std::shared_ptr<grpc::Channel>> Connection::Channel() {
   arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, kConnectTimeoutMs);
   // $http_proxy is for the internet, and gRPC would apply it even to 127.0.0.1.
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  channel_ = grpc::CreateCustomChannel(address_, grpc::InsecureChannelCredentials(), arguments);
+  TM_ASSIGN_OR_RETURN(const auto credentials, Credentials(options_));
+  channel_ = grpc::CreateCustomChannel(options_.address, credentials, arguments);
   return channel_;
 }
 

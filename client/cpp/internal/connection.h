@@ -12,6 +12,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "client/cpp/client.h"
 
 namespace google::protobuf {
 class MessageLite;
@@ -43,7 +44,8 @@ class Call {
 // Thread-safe.
 class Connection {
  public:
-  explicit Connection(std::string address) : address_(std::move(address)) {}
+  // `options` outlive this.
+  explicit Connection(const ClientOptions& options) : options_(options) {}
 
   // Whether a call has reached the server since the last Reset. If not, a failure to reach it is
   // not worth a second try.
@@ -60,7 +62,7 @@ class Connection {
   // Notes how a call's attempt to reach the server ended.
   absl::Status Note(absl::Status status);
 
-  const std::string address_;
+  const ClientOptions& options_;
   std::mutex mutex_;
   std::shared_ptr<grpc::Channel> channel_;
   std::atomic<bool> established_ = false;

@@ -92,7 +92,7 @@ absl::Time DeadlineAfter(absl::Duration timeout) {
 
 Dispatcher::Dispatcher(const ClientOptions& options)
     : options_(WithAddress(options)),
-      connection_(options_.address),
+      connection_(options_),
       pool_(std::make_shared<StagingPool>(options_.shared_memory_mode)) {}
 
 absl::Duration Dispatcher::TimeoutOf(const RequestState& request) const {

@@ -49,19 +49,20 @@ class KServeService final : public WithRawMethods<inference::GRPCInferenceServic
 
   grpc::Status ServerReady(Context* /*context*/, const inference::ServerReadyRequest* /*request*/,
                            inference::ServerReadyResponse* reply) override {
-    reply->set_ready(core_.IsReady());
+    reply->set_ready(core_.ready);
     return grpc::Status::OK;
   }
 
-  grpc::Status ModelReady(Context* /*context*/, const inference::ModelReadyRequest* request,
+  grpc::Status ModelReady(Context* context, const inference::ModelReadyRequest* request,
                           inference::ModelReadyResponse* reply) override {
-    reply->set_ready(core_.IsReady() && models_.Find(request->name(), request->version()).ok());
+    TM_REQUIRE_TOKEN(core_, context);
+    reply->set_ready(core_.ready && models_.Find(request->name(), request->version()).ok());
     return grpc::Status::OK;
   }
 
-  grpc::Status ServerMetadata(Context* /*context*/,
-                              const inference::ServerMetadataRequest* /*request*/,
+  grpc::Status ServerMetadata(Context* context, const inference::ServerMetadataRequest* /*request*/,
                               inference::ServerMetadataResponse* reply) override {
+    TM_REQUIRE_TOKEN(core_, context);
     reply->set_name(kPlatform);
     reply->set_version(kVersion);
     for (const char* extension : {"model_configuration", "parameters", "schedule_policy",
@@ -71,8 +72,9 @@ class KServeService final : public WithRawMethods<inference::GRPCInferenceServic
     return grpc::Status::OK;
   }
 
-  grpc::Status ModelMetadata(Context* /*context*/, const inference::ModelMetadataRequest* request,
+  grpc::Status ModelMetadata(Context* context, const inference::ModelMetadataRequest* request,
                              inference::ModelMetadataResponse* reply) override {
+    TM_REQUIRE_TOKEN(core_, context);
     const absl::StatusOr<const Model*> model = models_.Find(request->name(), request->version());
     if (!model.ok()) return ToGrpc(model.status());
     reply->set_name(request->name());
@@ -91,8 +93,9 @@ class KServeService final : public WithRawMethods<inference::GRPCInferenceServic
     return grpc::Status::OK;
   }
 
-  grpc::Status ModelConfig(Context* /*context*/, const inference::ModelConfigRequest* request,
+  grpc::Status ModelConfig(Context* context, const inference::ModelConfigRequest* request,
                            inference::ModelConfigResponse* reply) override {
+    TM_REQUIRE_TOKEN(core_, context);
     const absl::StatusOr<const Model*> model = models_.Find(request->name(), request->version());
     if (!model.ok()) return ToGrpc(model.status());
     auto& config = *reply->mutable_config();
@@ -115,9 +118,9 @@ class KServeService final : public WithRawMethods<inference::GRPCInferenceServic
     return grpc::Status::OK;
   }
 
-  grpc::Status ModelStatistics(Context* /*context*/,
-                               const inference::ModelStatisticsRequest* request,
+  grpc::Status ModelStatistics(Context* context, const inference::ModelStatisticsRequest* request,
                                inference::ModelStatisticsResponse* reply) override {
+    TM_REQUIRE_TOKEN(core_, context);
     const std::string& wanted = request->name();
     for (const auto& [name, model] : models_.by_name()) {
       if (wanted.empty() || wanted == name) *reply->add_model_stats() = model.statistics();
@@ -126,9 +129,10 @@ class KServeService final : public WithRawMethods<inference::GRPCInferenceServic
                           : ToGrpc(models_.Find(wanted, request->version()).status());
   }
 
-  grpc::Status RepositoryIndex(Context* /*context*/,
+  grpc::Status RepositoryIndex(Context* context,
                                const inference::RepositoryIndexRequest* /*request*/,
                                inference::RepositoryIndexResponse* reply) override {
+    TM_REQUIRE_TOKEN(core_, context);
     for (const auto& [name, model] : models_.by_name()) {
       auto& listed = *reply->add_models();
       listed.set_name(name);
@@ -141,6 +145,7 @@ class KServeService final : public WithRawMethods<inference::GRPCInferenceServic
   grpc::Status SystemSharedMemoryRegister(
       Context* context, const inference::SystemSharedMemoryRegisterRequest* request,
       inference::SystemSharedMemoryRegisterResponse* /*reply*/) override {
+    TM_REQUIRE_TOKEN(core_, context);
     return ToGrpc(regions_.Register(request->name(),
                                     {request->key(), request->offset(), request->byte_size()},
                                     PeerOf(*context)));
@@ -149,6 +154,7 @@ class KServeService final : public WithRawMethods<inference::GRPCInferenceServic
   grpc::Status SystemSharedMemoryStatus(
       Context* context, const inference::SystemSharedMemoryStatusRequest* request,
       inference::SystemSharedMemoryStatusResponse* reply) override {
+    TM_REQUIRE_TOKEN(core_, context);
     const auto regions = regions_.List(request->name(), PeerOf(*context));
     if (!regions.ok()) return ToGrpc(regions.status());
     for (const auto& [name, region] : *regions) {
@@ -164,13 +170,15 @@ class KServeService final : public WithRawMethods<inference::GRPCInferenceServic
   grpc::Status SystemSharedMemoryUnregister(
       Context* context, const inference::SystemSharedMemoryUnregisterRequest* request,
       inference::SystemSharedMemoryUnregisterResponse* /*reply*/) override {
+    TM_REQUIRE_TOKEN(core_, context);
     regions_.Unregister(request->name(), PeerOf(*context));
     return grpc::Status::OK;
   }
 
   grpc::Status CudaSharedMemoryUnregister(
-      Context* /*context*/, const inference::CudaSharedMemoryUnregisterRequest* /*request*/,
+      Context* context, const inference::CudaSharedMemoryUnregisterRequest* /*request*/,
       inference::CudaSharedMemoryUnregisterResponse* /*reply*/) override {
+    TM_REQUIRE_TOKEN(core_, context);
     return grpc::Status::OK;
   }
 

@@ -1,5 +1,6 @@
 """The client of Tensormill, a gRPC service that reduces, scatters and reorders tensors."""
 
+from tensormill._access import Tls
 from tensormill._client import AsyncClient, Client, last_execution
 from tensormill._errors import (
     AbortedError,
@@ -12,6 +13,7 @@ from tensormill._errors import (
     PermissionDeniedError,
     ResourceExhaustedError,
     TensormillError,
+    UnauthenticatedError,
     UnavailableError,
     UnimplementedError,
 )
@@ -56,6 +58,8 @@ __all__ = [
     "SharedView",
     "TensorType",
     "TensormillError",
+    "Tls",
+    "UnauthenticatedError",
     "UnavailableError",
     "UnimplementedError",
     "Value",

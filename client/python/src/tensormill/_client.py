@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tensormill import _results, _schema, _steps
+from tensormill._access import Target, Tls
 from tensormill._connection import Patience, choose_address
 from tensormill._engine import Engine, Options
 from tensormill._errors import DeadlineExceededError, UnavailableError
@@ -84,6 +85,8 @@ class _Base(Ops[One, Two, Three]):
         wait_for_server: float = 0,
         shared_memory: bool = True,
         shared_memory_mode: int = 0o600,
+        tls: Tls | None = None,
+        token: str | None = None,
     ) -> None:
         """Connects at the first call, and again whenever the connection has been lost.
 
@@ -92,15 +95,16 @@ class _Base(Ops[One, Two, Three]):
         wait_for_server: for how many seconds a call keeps trying to connect.
         shared_memory: False sends every tensor inline.
         shared_memory_mode: the segments' permissions. 0o660 admits a server in the same group.
+        tls, token: for a server with --tls-cert, and for one with --token-file.
         """
         self._options = Options(placement, device, priority, timeout)
         self._encoded_options = self._options.encode()
         pool = Pool(shared_memory_mode) if shared_memory else None
-        self._engine = Engine(choose_address(address), pool, wait_for_server)
+        self._engine = Engine(Target.of(choose_address(address), tls, token), pool, wait_for_server)
 
     @property
     def address(self) -> str:
-        return self._engine.address
+        return self._engine.target.address
 
     def __repr__(self) -> str:
         return f"<tensormill.{type(self).__name__} {self.address}>"

@@ -10,6 +10,7 @@ from pathlib import Path
 import grpc
 
 from tensormill import _schema, _stream
+from tensormill._access import Target
 from tensormill._errors import (
     DeadlineExceededError,
     InvalidArgumentError,
@@ -93,13 +94,14 @@ class Patience:
 class Connection:
     """A channel to one run of one server, and what has been learnt of it. Not thread-safe."""
 
-    def __init__(self, address: str, patience: Patience, wait_seconds: float) -> None:
+    def __init__(self, target: Target, patience: Patience, wait_seconds: float) -> None:
         self.busy = False  # Whether a request was cut short, which makes this unfit for another.
         self.pipelines: dict[bytes, list[Header]] = {}  # The outputs of those called so far.
         self._stream: Stream | None = None
+        self._metadata = target.metadata
         give_up = min(time.monotonic() + wait_seconds, patience.deadline)
         while True:
-            self._channel = grpc.insecure_channel(address, _CHANNEL_OPTIONS)
+            self._channel = target.channel(_CHANNEL_OPTIONS)
             try:
                 reply = self.unary(_schema.SERVICE + "GetServerInfo", b"", patience)
                 break
@@ -109,7 +111,8 @@ class Connection:
                     raise
                 if time.monotonic() + _RECONNECT_SECONDS > give_up:
                     raise UnavailableError(
-                        f"cannot connect to {address}. Is tensormill-server running? ({error})"
+                        f"cannot connect to {target.address}. "
+                        f"Is tensormill-server running? ({error})"
                     ) from None
             time.sleep(_RECONNECT_SECONDS)
         self._heard = time.monotonic()
@@ -130,7 +133,7 @@ class Connection:
         left = patience.seconds_left()
         self.busy = True
         call: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(method)
-        pending = call.future(request, timeout=left if left < math.inf else None)
+        pending = call.future(request, left if left < math.inf else None, self._metadata)
         try:
             patience.watch(pending)
             reply = pending.result()
@@ -170,7 +173,9 @@ class Connection:
         patience.seconds_left()
         if self._stream is None:
             deadline = patience.deadline + patience.slack_seconds
-            self._stream = Stream(self._channel, _schema.SERVICE + "RunStream", deadline)
+            self._stream = Stream(
+                self._channel, _schema.SERVICE + "RunStream", deadline, self._metadata
+            )
         self.busy = True
         try:
             patience.watch(self._stream)

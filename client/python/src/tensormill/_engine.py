@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from tensormill import _fork, _schema, _wire
+from tensormill._access import Target
 from tensormill._connection import Connection, Patience
 from tensormill._errors import (
     InvalidArgumentError,
@@ -86,8 +87,8 @@ class _InDoubtError(Exception):
 class Engine:
     """Thread-safe: each call has a connection to itself while it runs."""
 
-    def __init__(self, address: str, pool: Pool | None, wait_for_server: float) -> None:
-        self.address = address
+    def __init__(self, target: Target, pool: Pool | None, wait_for_server: float) -> None:
+        self.target = target
         self.pool = pool
         self._wait_for_server = wait_for_server
         self._idle: collections.deque[Connection] = collections.deque()
@@ -135,7 +136,7 @@ class Engine:
             connection.close()
         if self._closed:
             raise InvalidArgumentError("the client is closed")
-        return Connection(self.address, patience, self._wait_for_server)
+        return Connection(self.target, patience, self._wait_for_server)
 
     def _connected(self, work: Callable[[Connection], T], patience: Patience) -> T:
         try:

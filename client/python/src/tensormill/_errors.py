@@ -31,6 +31,12 @@ class PermissionDeniedError(TensormillError):
     code = "PERMISSION_DENIED"
 
 
+class UnauthenticatedError(TensormillError):
+    """The token is missing, or not the server's."""
+
+    code = "UNAUTHENTICATED"
+
+
 class ResourceExhaustedError(TensormillError):
     """The request is past a limit, or the server is overloaded."""
 
@@ -86,6 +92,7 @@ _BY_STATUS: dict[int, type[TensormillError]] = {
     13: InternalError,
     14: UnavailableError,
     15: DataLossError,
+    16: UnauthenticatedError,
 }
 
 

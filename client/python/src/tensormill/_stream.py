@@ -25,11 +25,11 @@ def is_connected(channel: Any) -> bool:
 class Stream:
     """Not thread-safe, but for `cancel`. It must be closed. `deadline` is by `time.monotonic`."""
 
-    def __init__(self, channel: Any, method: str, deadline: float) -> None:
+    def __init__(self, channel: Any, method: str, deadline: float, metadata: Any) -> None:
         self.deadline = deadline
         self._failure: TensormillError | None = None
         batches = [
-            ([cygrpc.SendInitialMetadataOperation(None, 0)], None),
+            ([cygrpc.SendInitialMetadataOperation(metadata, 0)], None),
             ([cygrpc.ReceiveInitialMetadataOperation(0)], None),
             ([cygrpc.ReceiveStatusOnClientOperation(0)], _STATUS),
         ]

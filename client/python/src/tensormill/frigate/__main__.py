@@ -60,6 +60,7 @@ def _parse() -> argparse.Namespace:
     add = parser.add_argument
     add("--version", action="version", version=f"%(prog)s {tensormill.__version__}")
     add("--address", help="Tensormill's, as unix:PATH; by default as for every client")
+    add("--token-file", type=Path, help="for a server that has one")
     add("--frigate-url", type=_url, default="http://127.0.0.1:5000", help="of its internal API")
     add("--frigate-socket", default="ipc:///tmp/cache/proxy_sub", help="where it announces frames")
     add("--listen", type=_host_and_port, default="127.0.0.1:9465", help="for metrics and heatmaps")
@@ -88,9 +89,10 @@ def main() -> None:
         tempfile.TemporaryFile(dir=flags.heatmaps).close()
         doing = f"use {flags.frigate_socket}"
         feed = Feed(flags.frigate_socket, flags.frigate_url)
+        doing = "use the server's address and token"
+        token = flags.token_file and flags.token_file.read_text("utf-8", "replace")
         # With no segments of its own, it takes nothing from the /dev/shm that Frigate depends on.
-        doing = "use the server's address"
-        client = tensormill.Client(flags.address, timeout=5, shared_memory=False)
+        client = tensormill.Client(flags.address, timeout=5, shared_memory=False, token=token)
         monitor = Monitor(client, feed, settings)
         doing = "listen on {}:{}".format(*flags.listen)
         pages = make_server(flags.listen[0], flags.listen[1], monitor)
