@@ -4,6 +4,7 @@ project(Tensormill VERSION 0.1.0 LANGUAGES C CXX)
 option(TENSORMILL_TESTS "Build the tests" ON)
 option(TENSORMILL_BENCH "Build the benchmarks" ON)
 option(TENSORMILL_WERROR "Treat warnings as errors" OFF)
+set(TENSORMILL_SANITIZE "" CACHE STRING "thread, or with Clang address, which adds UBSan and fuzzers")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -24,6 +25,7 @@ find_package(Protobuf MODULE REQUIRED)
 find_package(gRPC CONFIG REQUIRED)
 find_package(CLI11 CONFIG REQUIRED)
 
+include(cmake/sanitizers.cmake)
 include(cmake/targets.cmake)
 configure_file(cmake/version.h.in generated/tensormill/version.h)
 

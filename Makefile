@@ -6,9 +6,11 @@ SERVER_FLAGS ?= --models pipelines
 VENV := .venv
 BENCH_VENV := $(BUILD)/bench-venv
 PYTHON_BENCH := TENSORMILL_BUILD=$(BUILD) $(BENCH_VENV)/bin/python bench/python
+SANITIZED := -DTENSORMILL_HIP=OFF -DTENSORMILL_CUDA=OFF -DTENSORMILL_BENCH=OFF
 SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.cc' '*.cu' '*.h')
 
-.PHONY: build run demo test test-huge lint lint-proto format bench bench-gpu configure
+.PHONY: build run demo test test-huge test-asan test-tsan soak \
+  lint lint-proto format bench bench-gpu configure
 
 build: configure
 	cmake --build $(BUILD) --target product
@@ -31,6 +33,22 @@ demo: build $(VENV)/installed
 test-huge: configure
 	cmake --build $(BUILD) --target conformance_test
 	TENSORMILL_TEST_HUGE=1 $(BUILD)/test/conformance_test --gtest_brief=1
+
+# The whole suite under ASan and UBSan, and a short, seeded run of each fuzzer.
+test-asan: $(VENV)/installed
+	scripts/install-packages sanitize
+	TENSORMILL_SANITIZED=1 $(MAKE) test BUILD=$(BUILD)/asan \
+	  CMAKE_FLAGS="$(SANITIZED) -DTENSORMILL_SANITIZE=address -DCMAKE_CXX_COMPILER=clang++"
+	$(VENV)/bin/python tests/fuzz/run.py $(BUILD)/asan $(FUZZ_FLAGS)
+
+# gRPC's packaged build makes TSan report falsely, so this leaves it out.
+test-tsan:
+	$(MAKE) configure BUILD=$(BUILD)/tsan CMAKE_FLAGS="$(SANITIZED) -DTENSORMILL_SANITIZE=thread"
+	cmake --build $(BUILD)/tsan --target cpu_test engine_test gpu_test memory_test
+	ctest --test-dir $(BUILD)/tsan --output-on-failure -R '^(cpu|engine|gpu|memory)_test$$'
+
+soak: build $(VENV)/installed
+	TENSORMILL_BUILD=$(BUILD) $(VENV)/bin/python tests/e2e/soak.py $(SOAK_FLAGS)
 
 lint: configure $(VENV)/installed
 	scripts/install-packages lint
@@ -59,6 +77,7 @@ bench: configure $(BENCH_VENV)/installed $(VENV)/installed
 	$(BUILD)/bin/tensormill-bench-transport
 	$(PYTHON_BENCH)/round_trip.py
 	$(PYTHON_BENCH)/video.py
+	$(PYTHON_BENCH)/load.py
 	TENSORMILL_BUILD=$(BUILD) $(VENV)/bin/python bench/python/serving.py
 	$(PYTHON_BENCH)/chart.py $(BUILD)/bench/kernels.png $(BUILD)/bench/*.json
 

@@ -4,6 +4,7 @@ import contextlib
 import os
 import subprocess
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -12,6 +13,11 @@ import tensormill
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("TENSORMILL_BUILD", ROOT / "build")).resolve()
 THREADS = len(os.sched_getaffinity(0))
+
+
+def cpu_seconds(pid: int) -> float:
+    """All of a process's, to the nanosecond. Linux numbers a process's clock this way."""
+    return time.clock_gettime(~pid << 3 | 2)
 
 
 @contextlib.contextmanager

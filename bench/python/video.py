@@ -7,14 +7,13 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
 
 import tensormill
-from servers import ROOT, THREADS, own_server
+from servers import ROOT, THREADS, cpu_seconds, own_server
 from timing import Array, Call, Contender, heading, rewriting, row, take_turns
 
 sys.path.append(str(ROOT / "tests" / "e2e"))
@@ -160,11 +159,6 @@ def against_opencv(client: tensormill.Client) -> None:
         )
 
 
-def _cpu_seconds(pid: int) -> float:
-    tasks = Path(f"/proc/{pid}/task").iterdir()
-    return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
-
-
 def companion_load(client: tensormill.Client, server_pid: int, seconds: int) -> None:
     frames = list(stand_in.footage(seconds))
     cameras = [f"bench-{os.getpid()}-{i}" for i in range(8)]
@@ -178,11 +172,11 @@ def companion_load(client: tensormill.Client, server_pid: int, seconds: int) -> 
             frigate.wait_for_subscriber()
             time.sleep(2)
             pids, start = (companion.process.pid, server_pid), time.monotonic()
-            before = np.array([*map(_cpu_seconds, pids)])
+            before = np.array([*map(cpu_seconds, pids)])
             for turn, (frame, camera) in enumerate(itertools.product(frames, cameras), 1):
                 frigate.publish(camera, frame)
                 time.sleep(max(0, start + turn / len(cameras) / stand_in.FPS - time.monotonic()))
-            shares = ([*map(_cpu_seconds, pids)] - before) / (time.monotonic() - start)
+            shares = ([*map(cpu_seconds, pids)] - before) / (time.monotonic() - start)
             measured = sum(companion.metrics(camera)["frames_total"] for camera in cameras)
         finally:
             companion.stop()

@@ -14,8 +14,9 @@ function(tensormill_gpu_module name runtime)
   set(exports ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/module.map)
   add_library(tensormill_${name} MODULE ${ARGN})
   target_link_libraries(tensormill_${name} PRIVATE tensormill_gpu_host ${runtime})
-  target_link_options(tensormill_${name} PRIVATE
-    LINKER:--no-undefined LINKER:--version-script=${exports})
+  # A sanitizer's functions come from the program that loads the module.
+  target_link_options(tensormill_${name} PRIVATE LINKER:--version-script=${exports}
+    $<$<NOT:$<BOOL:${TENSORMILL_SANITIZE}>>:LINKER:--no-undefined>)
   set_target_properties(tensormill_${name} PROPERTIES
     LINKER_LANGUAGE CXX LINK_DEPENDS ${exports} CXX_VISIBILITY_PRESET hidden)
 endfunction()

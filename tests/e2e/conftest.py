@@ -7,6 +7,7 @@ TENSORMILL_TEST_FRAMES: in its place, RGB frames as a .npy file of shape (N, H, 
 """
 
 import contextlib
+import functools
 import os
 import secrets
 import shutil
@@ -17,6 +18,7 @@ import numpy as np
 import pytest
 
 import tensormill
+from doors import KServe, Native, write_pipelines
 from harness import TEST_GPU_MODULE, Placement, Server
 from raw import Segment, Stub
 
@@ -65,6 +67,18 @@ def start_server():
     """start_server(*flags, env=None, gpu_module="none") gives a server for this test alone."""
     with contextlib.ExitStack() as stack:
         yield lambda *flags, **options: stack.enter_context(Server(*flags, **options))
+
+
+@pytest.fixture(params=[Native(), KServe()], ids=["native", "kserve"])
+def door(request):
+    """Runs a test once through each service."""
+    return request.param
+
+
+@pytest.fixture
+def serve(start_server, tmp_path):
+    """As `start_server`, with the pipelines that a `door` calls."""
+    return functools.partial(start_server, "--models", write_pipelines(tmp_path / "models"))
 
 
 @pytest.fixture(scope="session")

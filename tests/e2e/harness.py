@@ -15,6 +15,8 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("TENSORMILL_BUILD", ROOT / "build")).resolve()
 SERVER = BUILD / "bin" / "tensormill-server"
 CLI = BUILD / "bin" / "tensormill"
+# Under ASan, which keeps freed memory aside, a process's size means nothing.
+SANITIZED = bool(os.environ.get("TENSORMILL_SANITIZED"))
 TEST_GPU_MODULE = BUILD / "test" / "libtensormill_testgpu.so"
 
 
@@ -108,6 +110,10 @@ class Server:
     def log(self):
         """What the server has written since its last start."""
         return self._log_path.read_text(errors="replace")
+
+    def memory_mib(self, field="VmRSS"):
+        status = Path(f"/proc/{self.pid}/status").read_text()
+        return int(re.search(rf"{field}:\s*(\d+)", status)[1]) / 1024
 
     def metrics(self):
         """The text of /metrics."""

@@ -7,19 +7,21 @@ import stat
 import subprocess
 
 import grpc
+import numpy as np
 import pytest
 
 import tensormill
+from doors import LONG, is_serving
 from harness import SERVER, clean_environment
 from raw import (
     ENDLESS,
     SUM,
+    Stream,
     Stub,
     array,
     fails,
     occupied,
     ones,
-    request,
     wait_for_queue,
 )
 
@@ -102,23 +104,24 @@ def test_a_killed_server_leaves_no_obstacle(start_server):
         assert array(stub.run([ones(3)], [SUM]).outputs[0]) == 3
 
 
-def test_sigterm_finishes_accepted_work_and_ends_streams(start_server):
-    server = start_server("--threads", "1", "--grace-seconds", "600")
-    with Stub(server.address) as stub, stub.stream() as idle, socket.socket(socket.AF_UNIX) as mute:
+def test_sigterm_finishes_accepted_work_and_ends_streams(serve, door):
+    server = serve("--threads", "1", "--grace-seconds", "600")
+    long, short = (door.encode(name, np.ones(1, np.float32)) for name in ("long", "sum"))
+    with Stub(server.address) as stub, socket.socket(socket.AF_UNIX) as mute:
         mute.connect(str(server.socket_path))
-        idle.send(request([ones(1)]))
-        idle.receive(1)
-        with occupied(server):
-            accepted = stub.unary.future(request([ones(1 << 24)], [SUM]))
+        call = stub.channel.unary_unary(door.unary)
+        with Stream(stub.channel.stream_stream(door.stream)) as idle, occupied(server):
+            idle.send(short)
+            idle.receive(1)
+            accepted = call.future(long)
             wait_for_queue(server, 1)
             os.kill(server.pid, signal.SIGTERM)
             with fails("UNAVAILABLE", "stopping"):
                 idle.receive(1)
             with fails("UNAVAILABLE", "stopping"):
-                stub.run([ones(1)])
-            check = stub.channel.unary_unary("/grpc.health.v1.Health/Check")
-            assert check(b"") == b"\x08\x02"  # NOT_SERVING
-        assert array(accepted.result(60).outputs[0]) == 1 << 24
+                call(short)
+            assert not is_serving(stub)
+        assert door.decode(accepted.result(60))[0] == LONG + 1
         assert server.process.wait(60) == 0
 
 

@@ -1,15 +1,15 @@
 """One caller's excess stays its own problem."""
 
 import contextlib
-import re
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import grpc
 import numpy as np
 import pytest
 
 import tensormill
-from harness import wait_until
+from doors import LONG, is_serving
+from harness import SANITIZED, wait_until
 from raw import (
     LARGE,
     SUM,
@@ -24,25 +24,29 @@ from raw import (
     typed,
     wait_for_queue,
 )
+from relay import StallingRelay
+from soak import soak
 
 KEPT = {"resident": {"name": "kept"}}
 
 
-def peak_mib(server):
-    status = Path(f"/proc/{server.pid}/status").read_text()
-    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) >> 10
+def check_peak(server, limit_mib):
+    if SANITIZED:
+        pytest.skip("all but the peak memory was checked")
+    assert server.memory_mib("VmHWM") < 1.5 * limit_mib
 
 
-def test_past_the_queue_s_bound_the_refusal_is_prompt(start_server):
-    server = start_server("--threads", "1", "--max-queue", "2")
-    with Stub(server.address) as stub:
+def test_past_the_queue_s_bound_the_refusal_is_prompt(serve, door):
+    server = serve("--threads", "1", "--max-queue", "2")
+    long, short = (door.encode(name, np.ones(1, np.float32)) for name in ("long", "sum"))
+    with Stub(server.address) as stub, ThreadPoolExecutor() as threads:
         with occupied(server):
-            waiting = [stub.unary.future(request([ones(1 << 24)], [SUM])) for _ in range(2)]
+            waiting = [threads.submit(door.outcome, stub, long) for _ in range(2)]
             wait_for_queue(server, 2)
             with fails("RESOURCE_EXHAUSTED", "overloaded"):
-                stub.run([ones(1 << 24)], [SUM])
-            assert array(stub.run([ones(3)], [SUM]).outputs[0]) == 3
-        assert [array(call.result(60).outputs[0]) for call in waiting] == [1 << 24] * 2
+                stub.channel.unary_unary(door.unary)(long)
+            assert door.outcome(stub, short) == 1
+        assert [call.result() for call in waiting] == [LONG + 1] * 2
 
 
 def test_callers_that_send_nothing_keep_nobody_out(start_server):
@@ -58,15 +62,103 @@ def test_callers_that_send_nothing_keep_nobody_out(start_server):
     )
 
 
-def test_a_crowd_of_large_calls_is_read_a_few_at_a_time(start_server):
-    server = start_server("--memory-limit", "256MiB")
-    message = request([inline(np.ones(4 << 20, np.float32))], [SUM]).SerializeToString()
+@pytest.mark.parametrize("streaming", [False, True], ids=["unary", "streams"])
+def test_a_crowd_of_large_calls_stays_within_the_limit(serve, door, streaming):
+    server = serve("--memory-limit", "512MiB")
+    count = 8_000_000
+    message = door.encode("sum", np.ones(count, np.float32))
     with contextlib.ExitStack() as stack:
-        channels = [stack.enter_context(Stub(server.address)).channel for _ in range(48)]
-        methods = [channel.unary_unary("/tensormill.v1.TensorService/Run") for channel in channels]
-        for call in [method.future(message, timeout=120) for method in methods]:
-            assert np.float32(4 << 20).tobytes() in call.result()
-    assert peak_mib(server) < 1.5 * 256, "48 messages of 16 MiB were buffered together"
+        stubs = [stack.enter_context(Stub(server.address)) for _ in range(65)]
+        threads = stack.enter_context(ThreadPoolExecutor(64))
+        calls = [threads.submit(door.outcome, stub, message, streaming) for stub in stubs[1:]]
+        while not all(call.done() for call in calls):
+            assert is_serving(stubs[0])
+            wait(calls, 0.02)
+    outcomes = [call.result() for call in calls]
+    assert set(outcomes) <= {count, "RESOURCE_EXHAUSTED"}
+    assert outcomes.count(count) >= (1 if streaming else 64)
+    check_peak(server, 512)
+    wait_until(lambda: server.memory_mib() < 100, "memory to fall back")
+
+
+def test_callers_that_stall_in_mid_message_keep_nobody_out(serve, door):
+    server = serve("--memory-limit", "64MiB")
+    message = door.encode("sum", np.ones(1 << 20, np.float32))
+    with contextlib.ExitStack() as stack:
+        relay = stack.enter_context(StallingRelay(server, after_bytes=1 << 14))
+        stalled = []
+        for _ in range(8):
+            channel = stack.enter_context(Stub(relay.address)).channel
+            stalled.append(channel.unary_unary(door.unary).future(message))
+            stalled.append(channel.stream_stream(door.stream)(iter([message])))
+        wait_until(lambda: relay.stalled == 8, "every caller to stall")
+        assert door.outcome(stack.enter_context(Stub(server.address)), message) == 1 << 20
+        assert not any(call.done() for call in stalled)
+
+
+def test_callers_that_never_read_lose_their_replies_once_memory_is_short(serve, door):
+    server = serve("--memory-limit", "64MiB")
+    x = np.ones(3 << 20, np.float32)
+    with contextlib.ExitStack() as stack:
+        for count in range(1, 5):
+            stub = stack.enter_context(Stub(server.address, [("grpc.http2.bdp_probe", 0)]))
+            stream = stack.enter_context(Stream(stub.channel.stream_stream(door.stream)))
+            stream.send(door.encode("echo", x))
+            wait_until(
+                lambda n=count: server.metric("tensormill_requests_total", status="OK") == n,
+                "a reply",
+            )
+        stub, message = stack.enter_context(Stub(server.address)), door.encode("sum", np.tile(x, 2))
+        assert door.outcome(stub, message) == "RESOURCE_EXHAUSTED"
+        wait_until(lambda: door.outcome(stub, message) == 2 * x.size, "room to be made")
+    assert "left replies unread" in server.log
+
+
+def test_streams_are_limited(serve, door):
+    server = serve("--max-streams", "2")
+    message = door.encode("sum", np.ones(3, np.float32))
+    with Stub(server.address) as stub:
+        with contextlib.ExitStack() as stack:
+            for _ in range(2):
+                stream = stack.enter_context(Stream(stub.channel.stream_stream(door.stream)))
+                stream.send(message)
+                stream.receive(1)
+            with fails("RESOURCE_EXHAUSTED", "--max-streams"):
+                next(stub.channel.stream_stream(door.stream)(iter([message])))
+            assert door.outcome(stub, message) == 3
+        wait_until(lambda: door.outcome(stub, message, True) == 3, "the streams to be let go")
+
+
+def test_past_a_limit_the_refusal_names_it(serve, door):
+    server = serve("--max-message", "1MiB", "--memory-limit", "64MiB")
+    with Stub(server.address) as stub:
+        call = stub.channel.unary_unary(door.unary)
+        with fails("RESOURCE_EXHAUSTED", "1048576"):
+            call(door.encode("sum", np.ones(1 << 19, np.float32)))
+        with fails("INVALID_ARGUMENT", "8"):
+            call(door.encode("sum", np.ones([1] * 9, np.float32)))
+        with fails("RESOURCE_EXHAUSTED", "memory limit is 67108864"):
+            call(door.encode("outer", np.ones(1 << 13, np.float32)))
+        with fails("INVALID_ARGUMENT", str(256 << 30)):
+            call(door.encode("outer", np.ones(255 << 10, np.float32)))
+
+
+def test_a_deadline_or_a_cancellation_stops_long_work_and_drops_waiting_work(serve, door):
+    server = serve("--threads", "1")
+    endless, long = (door.encode(name, np.ones(1, np.float32)) for name in ("endless", "long"))
+    with Stub(server.address) as stub:
+        call = stub.channel.unary_unary(door.unary)
+        with fails("DEADLINE_EXCEEDED"):
+            call(endless, timeout=0.3)
+        wait_until(lambda: server.metric("tensormill_requests_total", op="endless"), "it to stop")
+        with occupied(server):
+            waiting = call.future(endless)
+            wait_for_queue(server, 1)
+            waiting.cancel()
+            wait_for_queue(server, 0)
+        assert door.outcome(stub, long) == LONG + 1
+    assert server.metric("tensormill_requests_total", op="endless", status="OK") == 0
+    assert server.metric("tensormill_requests_total", op="endless", backend="none") == 1
 
 
 def test_large_waiting_requests_do_not_shut_out_a_small_call(start_server):
@@ -91,7 +183,7 @@ def test_messages_count_as_large_as_they_become(start_server, inputs, outputs, c
     server = start_server("--memory-limit", "64MiB")
     with Stub(server.address) as stub, fails(code):
         stub.run(inputs, outputs=outputs)
-    assert peak_mib(server) < 1.5 * 64
+    check_peak(server, 64)
 
 
 def test_waiting_for_a_resident_tensor_ends_with_the_caller_s_patience(start_server):
@@ -138,3 +230,7 @@ def test_health_is_checked_however_many_watch_it(start_server):
                 watchers.append(watch(b""))
                 next(watchers[-1])
         assert stub.channel.unary_unary("/grpc.health.v1.Health/Check")(b"") == b"\x08\x01"
+
+
+def test_a_short_soak():
+    soak(6000)

@@ -1,16 +1,13 @@
-"""Where a request runs, when, and what happens when a GPU fails."""
+"""Where a request runs, and when."""
 
-import contextlib
-from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import numpy as np
 import pytest
 
 import tensormill
-from harness import TEST_GPU_MODULE, wait_until
-from raw import ENDLESS, LARGE, SUM, Stub, array, fails, occupied, ones, request, wait_for_queue
-from tensormill import Fill, Resident
+from harness import wait_until
+from raw import LARGE, SUM, Stub, array, fails, occupied, ones, request, wait_for_queue
 
 X = np.arange(64, dtype=np.float32)
 
@@ -86,86 +83,3 @@ def test_a_request_may_name_its_gpu(gpu):
         assert tensormill.last_execution().device == device
         with pytest.raises(tensormill.InvalidArgumentError, match=device):
             client.with_options(device="hip:99").sum(X)
-
-
-class Faulty:
-    """A server whose emulated GPU has been measured, and fails on request."""
-
-    def __init__(self, start_server, directory, *flags, **settings):
-        self._file = directory / "fault"
-        settings = {f"TENSORMILL_TESTGPU_{key}": value for key, value in settings.items()}
-        settings["TENSORMILL_TESTGPU_FAULT_FILE"] = str(self._file)
-        flags = ("--threads", "1", "--memory-limit", "64MiB", *flags)
-        self.server = start_server(*flags, env=settings, gpu_module=TEST_GPU_MODULE)
-        self.auto = tensormill.Client(self.server.address, timeout=120)
-        self.gpu = self.auto.with_options(placement="gpu")
-        wait_until(lambda: self.auto.info().calibrated, "the devices to be measured", 120)
-
-    @contextlib.contextmanager
-    def fault(self, kind):
-        self._file.write_text(kind)
-        yield
-        self._file.unlink()
-
-    def fallbacks(self, **labels):
-        return self.server.metric("tensormill_fallbacks_total", **labels)
-
-
-@pytest.fixture
-def faulty(start_server, tmp_path, gpu):
-    if not gpu.emulated:
-        pytest.skip("only the emulated GPU fails on request")
-    return lambda *flags, **settings: Faulty(start_server, tmp_path, *flags, **settings)
-
-
-def test_gpu_never_falls_back(faulty):
-    setup = faulty()
-    with setup.fault("launch"), pytest.raises(tensormill.UnavailableError, match="launch"):
-        setup.gpu.sum(X)
-    assert setup.gpu.sum(X) == X.sum()
-    assert tensormill.last_execution().device == "testgpu:0"
-
-    setup.gpu.put_resident(Resident("kept", location="gpu"), X)
-    with setup.fault("sticky"), pytest.raises(tensormill.UnavailableError, match="testgpu:0"):
-        setup.gpu.sum(X)
-    for call in (lambda: setup.gpu.sum(X), lambda: setup.auto.get_resident("kept")):
-        with pytest.raises((tensormill.UnavailableError, tensormill.DataLossError)):
-            call()
-    assert setup.fallbacks() == 0
-
-    assert setup.auto.info().devices[1].failure
-    assert setup.auto.sum(X) == X.sum()
-    assert tensormill.last_execution().device == "cpu"
-
-
-@pytest.mark.parametrize(
-    ("kind", "reason"),
-    [("launch", "launch_failed"), ("sticky", "device_lost"), ("hang", "device_lost")],
-)
-def test_auto_falls_back_to_the_cpu(faulty, kind, reason):
-    setup = faulty(*(["--gpu-hang-seconds", "2"] if kind == "hang" else []))
-    count = 1 << 28
-    total = Resident("total", Fill((), np.int64))
-    work = tensormill.Request()
-    work.map(work.sum(Fill(count, np.int32, 1)), total, "add", out=total)
-
-    with setup.fault(kind), Stub(setup.server.address) as stub, ThreadPoolExecutor() as threads:
-        # The emulated GPU is slow, so it is chosen only while the CPU has a long queue.
-        with stub.stream() as stream:
-            stream.send(*[ENDLESS] * 20)
-            wait_for_queue(setup.server, 19)
-            pending = threads.submit(setup.auto.run, work)
-            wait_for_queue(setup.server, 20)
-        reply = pending.result()
-    assert reply.execution.device == "cpu"
-    assert "testgpu:0" in reply.execution.reason
-    assert setup.fallbacks(reason=reason) == setup.fallbacks() == 1
-    assert (reply[0].version, setup.auto.get_resident(total)) == (1, count)
-
-
-def test_a_second_gpu_takes_over_from_one_that_is_lost(faulty):
-    setup = faulty(DEVICES="2")
-    with setup.fault("sticky 0"), pytest.raises(tensormill.UnavailableError):
-        setup.gpu.with_options(device="testgpu:0").sum(X)
-    assert setup.gpu.sum(X) == X.sum()
-    assert tensormill.last_execution().device == "testgpu:1"

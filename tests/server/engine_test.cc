@@ -58,6 +58,28 @@ TEST(Lane, OrdersByPriorityThenDeadlineThenArrival) {
   EXPECT_EQ(order, "abcdef");
 }
 
+TEST(Lane, WorkThatWaitedLongAndCannotEndInTimeGivesWayToTheNext) {
+  std::string ran;
+  {
+    Lane lane(1);
+    const Blocker blocker(lane, 1000);
+    const auto submit = [&](char name, int waited, int left, double predicted_seconds) {
+      lane.Submit({0,
+                   {Clock::now() + seconds(left)},
+                   predicted_seconds,
+                   [&ran, name] { ran += name; },
+                   [] {},
+                   Clock::now() - seconds(waited)},
+                  false);
+    };
+    submit('x', 900, 100, 1000);
+    submit('a', 900, 200, 1);
+    submit('b', 0, 300, 1e6);
+    submit('c', 900, 400, 1e6);
+  }
+  EXPECT_EQ(ran, "abc");
+}
+
 TEST(Lane, RunsOnTheCallerWhenItCanAndFreesTheSlotFirst) {
   Lane lane(1);
   std::thread::id runner;

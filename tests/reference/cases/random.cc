@@ -39,15 +39,18 @@ const std::vector<Real>& EdgeValues(DType type) {
   return lists[static_cast<int>(type)];
 }
 
-Random::Random(std::string_view seed) {
+Random::Random(std::string_view seed, std::string_view tape) {
   for (const char letter : seed) state_ = Next() + letter;
+  tape_ = tape;
 }
 
 // A counter, scrambled by multiplying and folding.
 uint64_t Random::Next() {
   state_ += 0x9E3779B97F4A7C15;
   const __uint128_t product = __uint128_t{state_} * (state_ ^ 0xD1B54A32D192ED03);
-  return static_cast<uint64_t>(product >> 64) ^ static_cast<uint64_t>(product);
+  const uint64_t shift = tape_.empty() ? 0 : static_cast<uint8_t>(tape_.front());
+  tape_.remove_prefix(tape_.empty() ? 0 : 1);
+  return (static_cast<uint64_t>(product >> 64) ^ static_cast<uint64_t>(product)) + shift;
 }
 
 int64_t Random::Between(int64_t low, int64_t high) {

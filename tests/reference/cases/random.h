@@ -25,8 +25,9 @@ const std::vector<Real>& EdgeValues(DType type);
 
 class Random {
  public:
-  // The same text gives the same sequence.
-  explicit Random(std::string_view seed);
+  // The same text gives the same sequence. Each byte of `tape`, which must outlive this, shifts one
+  // of its numbers, so that a fuzzer can steer.
+  explicit Random(std::string_view seed, std::string_view tape = {});
 
   uint64_t Next();
   int64_t Between(int64_t low, int64_t high);  // both included
@@ -74,6 +75,7 @@ class Random {
 
  private:
   uint64_t state_ = 0;
+  std::string_view tape_;
 };
 
 }  // namespace tensormill::reference

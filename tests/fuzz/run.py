@@ -1,0 +1,123 @@
+"""Runs each fuzzer of an ASan build from seeds that are made here. A finding is left in fuzz/."""
+
+import argparse
+import io
+import os
+import random
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from google.protobuf import text_format
+from tritonclient.grpc import service_pb2
+
+from tensormill import _schema
+
+MATRIX = 'inputs { name: "x" dtype: FLOAT32 shape: [2, 3] raw: "abcdefghijklmnopqrstuvwx" }'
+FILLED = "inputs { dtype: UINT8 shape: [1, 6, 4, 4] fill { int_value: 3 } }"
+INDICES = "inputs { dtype: INT64 shape: [2, 1] values { ints: [1, -1] } }"
+ONE = "inputs { dtype: FLOAT32 fill { double_value: 0.5 } }"
+REQUESTS = [
+    MATRIX + "steps { reduce { op: MEAN axes: 1 keep_dims: true } } id: 'a' priority: 2",
+    MATRIX + "steps { index_reduce { op: FIRST_MATCH condition { op: LESS value { int_value: 2 } } } }",
+    MATRIX + "steps { top_k { k: 2 axis: 0 } } outputs { encoding: VALUES } timeout_seconds: 1",
+    MATRIX + INDICES + ONE + "steps { scatter { reduction: ADD } } outputs { resident { name: 'r' } }",
+    MATRIX + INDICES + "steps { gather { mode: ND } } steps { reorder { flip: 0 dtype: INT8 } }",
+    MATRIX + ONE + "steps { reorder { quantize {} slices { axis: 1 start: 2 step: -1 } } }",
+    MATRIX + ONE + "steps { map { op: GREATER } } plan_only: true",
+    FILLED + "steps { reorder { layout { source: NCHW target: NCHW8C } affine { scale: 2 } } }",
+    FILLED + "steps { reorder { space_to_depth { size: 2 } reshape { shape: [-1, 2] } } }",
+    "inputs { dtype: UINT8 shape: [6, 4] fill {} }"
+    "inputs { dtype: INT32 shape: 4 values { ints: [0, -1, 3, 5] } }"
+    "steps { image { source: NV12 height: 3 width: 5 filter: AREA letterbox: true padding: 9 } }",
+    "inputs { dtype: FLOAT32 shape: [3, 4] fill { int_value: 1 } }"
+    + MATRIX + ONE + ONE + "steps { nms { max_total: 2 classes: SCORE_AXIS boxes: CENTERS } }",
+    "inputs { dtype: INT32 shape: 2 resident { name: 'r' initial {} } } outputs { dtype: INT32 shape: -1 }",
+]  # fmt: skip
+X = np.ones((1, 4, 2, 2), np.float32)
+MODELS = [
+    ("ReduceSum", [X], {"axes": "[0, -1]", "keepdims": 0, "placement": "cpu", "priority": 1}),
+    ("ArgMax", [X], {"axis": "1", "select_last_index": True, "timeout": 9999}),
+    ("TopK", [X, np.int64([1])], {"largest": "false"}),
+    ("ScatterND", [X, np.int64([[0, 1]]), X[:, 0]], {"reduction": "add"}),
+    ("GatherElements", [X, np.int64([[[[1]]]])], {"axis": -1}),
+    ("Transpose", [X], {"perm": "3,2,1,0"}),
+    ("Slice", [X, *np.int64([[3], [-9], [1], [-2]])], {}),
+    ("Cast", [X], {"to": 10, "round_mode": "up"}),
+    ("QuantizeLinear", [X, np.float32([1, 2, 3, 4])], {"axis": 1, "output_dtype": 3}),
+    ("DepthToSpace", [X], {"blocksize": 2, "mode": "CRD"}),
+    ("NonMaxSuppression", [X.reshape(1, 4, 4)] * 2 + [np.int64([2]), np.float32([0.5])], {}),
+]
+
+
+def wire_seeds():
+    return [text_format.Parse(text, _schema.RunRequest()).SerializeToString() for text in REQUESTS]
+
+
+def kserve_seeds():
+    for model, inputs, parameters in MODELS:
+        for raw in (True, False):
+            request = service_pb2.ModelInferRequest(model_name=model, outputs=[{"name": "y"}] * raw)
+            for x in inputs:
+                kind = "fp32" if x.dtype == np.float32 else "int64"
+                contents = None if raw else {f"{kind}_contents": x.ravel().tolist()}
+                request.inputs.add(datatype=kind.upper(), shape=x.shape, contents=contents)
+                request.raw_input_contents.extend([x.tobytes()] * raw)
+            for name, value in parameters.items():
+                field = {bool: "bool_param", int: "int64_param", str: "string_param"}[type(value)]
+                setattr(request.parameters[name], field, value)
+            yield request.SerializeToString(deterministic=True)
+
+
+def npy_seeds():
+    arrays = [X, X.T, X.astype(">i2"), np.array(True), np.zeros((0, 2)), np.zeros(1, "i1,f4")]
+    for x in arrays:
+        for version in ((1, 0), (2, 0), (3, 0)):
+            np.lib.format.write_array(file := io.BytesIO(), x, version)
+            yield file.getvalue()
+
+
+def request_seeds():
+    return [random.Random(seed).randbytes(64) for seed in range(50)]
+
+
+# With each, the inputs of a quick run.
+FUZZERS = {
+    "wire": (wire_seeds, 30_000),
+    "kserve": (kserve_seeds, 30_000),
+    "npy": (npy_seeds, 30_000),
+    "request": (request_seeds, 1000),
+}
+
+
+def fuzz(directory, name, seconds):
+    seeds, runs = FUZZERS[name]
+    length = f"-max_total_time={seconds}" if seconds else f"-runs={runs}"
+    with tempfile.TemporaryDirectory() as corpus:
+        for number, seed in enumerate(seeds()):
+            Path(corpus, str(number)).write_bytes(seed)
+        command = [f"./{name}_fuzzer", corpus, length, "-seed=1", "-timeout=120", "-max_len=2048"]
+        done = subprocess.run(command, cwd=directory, stderr=subprocess.PIPE, errors="replace")
+    print(
+        f"{name}:",
+        *done.stderr.splitlines()[-60 if done.returncode else -2 :],
+        sep="\n  ",
+        flush=True,
+    )
+    return done.returncode
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("build", type=Path)
+    parser.add_argument("--seconds", type=int, default=0, help="for each; by default a quick run")
+    parser.add_argument("--only", choices=FUZZERS, nargs="+", default=list(FUZZERS))
+    flags = parser.parse_args()
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        codes = list(
+            threads.map(lambda name: fuzz(flags.build / "fuzz", name, flags.seconds), flags.only)
+        )
+    sys.exit(any(codes))
