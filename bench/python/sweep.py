@@ -126,7 +126,7 @@ def _indexing(draw: Draw) -> Iterator[Workload]:
         (count,), rows = draw("int64", ANY).shape, draw(dtype, ANY, 5)
         yield unordered("add", Input(dtype, (count // 100,)), count, (count // 100,))
         yield unordered("add", Input(dtype, (count,)), count, (1,))
-        yield unordered("max", rows, 3 * rows.shape[0], rows.shape[:1])
+        yield scatter("max", rows, 3 * rows.shape[0], rows.shape[:1])
     (count,), rows = draw("int64", ANY).shape, draw(F32, ANY, 64)
     yield unordered("add", Input("int64", (256,)), count, (256,))
     yield unordered("add", rows, 3 * rows.shape[0], (1,))

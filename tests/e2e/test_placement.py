@@ -1,6 +1,5 @@
 """Where a request runs, and when."""
 
-
 import grpc
 import numpy as np
 import pytest

@@ -22,9 +22,9 @@ INDICES = "inputs { dtype: INT64 shape: [2, 1] values { ints: [1, -1] } }"
 ONE = "inputs { dtype: FLOAT32 fill { double_value: 0.5 } }"
 REQUESTS = [
     MATRIX + "steps { reduce { op: MEAN axes: 1 keep_dims: true } } id: 'a' priority: 2",
-    MATRIX + "steps { index_reduce { op: FIRST_MATCH condition { op: LESS value { int_value: 2 } } } }",
+    MATRIX + "steps { index_reduce { op: FIRST_MATCH condition { op: LESS value {} } } }",
     MATRIX + "steps { top_k { k: 2 axis: 0 } } outputs { encoding: VALUES } timeout_seconds: 1",
-    MATRIX + INDICES + ONE + "steps { scatter { reduction: ADD } } outputs { resident { name: 'r' } }",
+    MATRIX + INDICES + ONE + "steps { scatter {} } outputs { resident { name: 'r' } }",
     MATRIX + INDICES + "steps { gather { mode: ND } } steps { reorder { flip: 0 dtype: INT8 } }",
     MATRIX + ONE + "steps { reorder { quantize {} slices { axis: 1 start: 2 step: -1 } } }",
     MATRIX + ONE + "steps { map { op: GREATER } } plan_only: true",
@@ -35,7 +35,7 @@ REQUESTS = [
     "steps { image { source: NV12 height: 3 width: 5 filter: AREA letterbox: true padding: 9 } }",
     "inputs { dtype: FLOAT32 shape: [3, 4] fill { int_value: 1 } }"
     + MATRIX + ONE + ONE + "steps { nms { max_total: 2 classes: SCORE_AXIS boxes: CENTERS } }",
-    "inputs { dtype: INT32 shape: 2 resident { name: 'r' initial {} } } outputs { dtype: INT32 shape: -1 }",
+    "inputs { dtype: INT32 shape: 2 resident { name: 'r' initial {} } } outputs { dtype: INT32 }",
 ]  # fmt: skip
 X = np.ones((1, 4, 2, 2), np.float32)
 MODELS = [
