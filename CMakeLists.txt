@@ -1,5 +1,10 @@
 cmake_minimum_required(VERSION 3.25)
-project(Tensormill VERSION 0.1.0 LANGUAGES C CXX)
+# The version is written once, where a Python sdist has it too.
+set(version_file ${CMAKE_CURRENT_SOURCE_DIR}/client/python/src/tensormill/__init__.py)
+file(STRINGS ${version_file} version REGEX "^__version__")
+string(REGEX MATCH "[0-9.]+" version "${version}")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${version_file})
+project(Tensormill VERSION ${version} LANGUAGES C CXX)
 
 option(TENSORMILL_TESTS "Build the tests" ON)
 option(TENSORMILL_BENCH "Build the benchmarks" ON)
@@ -41,6 +46,7 @@ add_subdirectory(client/cpp)
 # What users run, without the tests and benchmarks.
 add_custom_target(product DEPENDS tensormill-server tensormill_cli
   $<TARGET_NAME_IF_EXISTS:tensormill_hip> $<TARGET_NAME_IF_EXISTS:tensormill_cuda>)
+include(cmake/install.cmake)
 
 if(TENSORMILL_TESTS)
   enable_testing()

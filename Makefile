@@ -9,8 +9,8 @@ PYTHON_BENCH := TENSORMILL_BUILD=$(BUILD) $(BENCH_VENV)/bin/python bench/python
 SANITIZED := -DTENSORMILL_HIP=OFF -DTENSORMILL_CUDA=OFF -DTENSORMILL_BENCH=OFF
 SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.cc' '*.cu' '*.h')
 
-.PHONY: build run demo test test-huge test-asan test-tsan soak \
-  lint lint-proto format bench bench-gpu configure
+.PHONY: build run demo test test-huge test-asan test-tsan test-images soak \
+  package lint lint-proto format bench bench-gpu configure
 
 build: configure
 	cmake --build $(BUILD) --target product
@@ -47,6 +47,15 @@ test-tsan:
 	cmake --build $(BUILD)/tsan --target cpu_test engine_test gpu_test memory_test
 	ctest --test-dir $(BUILD)/tsan --output-on-failure -R '^(cpu|engine|gpu|memory)_test$$'
 
+# Builds the images with buildah, which needs root and no registry, and calls the server in each.
+test-images: $(VENV)/installed
+	scripts/install-packages images
+	TENSORMILL_BUILD=$(BUILD) $(VENV)/bin/pytest -m slow tests/e2e/test_images.py $(IMAGE_FLAGS)
+
+package: build
+	cmake --build $(BUILD) --target tensormill_client
+	cd $(BUILD) && cpack
+
 soak: build $(VENV)/installed
 	TENSORMILL_BUILD=$(BUILD) $(VENV)/bin/python tests/e2e/soak.py $(SOAK_FLAGS)
 
@@ -62,6 +71,7 @@ lint: configure $(VENV)/installed
 # Needs buf, which Debian lacks.
 lint-proto:
 	buf lint proto
+	buf breaking proto --against proto/released.binpb
 
 format: $(VENV)/installed
 	clang-format -i $(SOURCES)

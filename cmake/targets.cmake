@@ -1,13 +1,16 @@
 # How every target of the project is declared.
 
 add_library(tensormill_options INTERFACE)
-target_include_directories(tensormill_options INTERFACE ${PROJECT_SOURCE_DIR})
-target_include_directories(tensormill_options SYSTEM INTERFACE ${PROJECT_BINARY_DIR}/generated)
+target_include_directories(tensormill_options INTERFACE
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}> $<INSTALL_INTERFACE:include/tensormill>)
+target_include_directories(tensormill_options SYSTEM INTERFACE
+  $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/generated>)
+target_compile_features(tensormill_options INTERFACE cxx_std_20)
 # Results are fixed to the bit, so the compiler may not fuse a product into a sum.
 target_compile_options(tensormill_options INTERFACE
-  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;-ffp-contract=off>"
-  "$<$<COMPILE_LANGUAGE:CXX>:-fno-semantic-interposition>"
-  "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${TENSORMILL_WERROR}>>:-Werror>")
+  "$<BUILD_INTERFACE:-Wall;-Wextra;-Wno-missing-field-initializers;-ffp-contract=off>"
+  $<BUILD_INTERFACE:-fno-semantic-interposition>
+  $<BUILD_INTERFACE:$<$<BOOL:${TENSORMILL_WERROR}>:-Werror>>)
 
 # tensormill_library(NAME SOURCES ... [PUBLIC libraries...] [PRIVATE libraries...])
 # makes the static library tensormill::NAME.

@@ -10,9 +10,9 @@ add_subdirectory(rpc)
 
 tensormill_library(host SOURCES host.cc PUBLIC absl::strings)
 
-add_executable(tensormill-server config.cc listeners.cc main.cc server.cc)
+add_executable(tensormill-server config.cc gpus.cc listeners.cc main.cc self_test.cc server.cc)
 target_link_libraries(tensormill-server PRIVATE
   tensormill::access tensormill::cpu tensormill::gpu_loader tensormill::host tensormill::rpc
   absl::synchronization CLI11::CLI11 gRPC::grpc++_reflection spdlog::spdlog)
-# Runs once, and is slow to optimize.
-set_source_files_properties(config.cc PROPERTIES COMPILE_OPTIONS -O0)
+# These run once, and are slow to optimize.
+set_source_files_properties(config.cc self_test.cc PROPERTIES COMPILE_OPTIONS -O0)

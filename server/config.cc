@@ -96,7 +96,8 @@ std::variant<Config, int> ParseConfig(int argc, const char* const* argv) {
   app.add_option("--metrics", config.metrics, "Where /metrics is served, or off")
       ->type_name("HOST:PORT")
       ->capture_default_str();
-  app.add_option("--models", config.models, "Serves each .txtpb file as a named pipeline")
+  app.add_option("--models", config.models,
+                 "Serves each .txtpb file as a named pipeline [those installed]")
       ->type_name("DIR");
   app.add_option("--threads", config.threads, "CPU threads for one request [the cores it may use]")
       ->check(CLI::Range(1, 1024));
@@ -135,6 +136,15 @@ std::variant<Config, int> ParseConfig(int argc, const char* const* argv) {
       ->capture_default_str();
   app.add_flag("--bdp-probe", config.bdp_probe,
                "Grows HTTP/2 windows for distant callers; waiting calls then take memory");
+  app.add_option("--max-connection-seconds", config.max_connection_seconds,
+                 "Then callers connect anew, and so find new replicas [no limit]")
+      ->check(CLI::Range(0.0, 86400.0));
+  app.add_option("--drain-seconds", config.drain_seconds,
+                 "After SIGTERM, serves on for this long while health says NOT_SERVING")
+      ->check(CLI::Range(0.0, 86400.0))
+      ->capture_default_str();
+  app.add_flag("--self-test", config.self_test,
+               "Checks every op on each GPU against the CPU, and exits");
   app.add_option("--grace-seconds", config.grace_seconds, "For accepted work, after SIGTERM")
       ->check(CLI::Range(0.0, 86400.0))
       ->capture_default_str();

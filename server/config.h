@@ -15,8 +15,8 @@ namespace tensormill {
 struct Config {
   std::vector<std::string> listen;  // none means the defaults
   std::string metrics = "127.0.0.1:9464";
-  std::string models;
-  access::Tls tls;  // paths
+  std::string models;  // empty means those that are installed with the server
+  access::Tls tls;     // paths
   std::string token_file;
   int threads = 1;
   std::string gpu_module;  // empty means those that are installed with the server
@@ -26,7 +26,10 @@ struct Config {
   int64_t max_message_bytes = 0;
   int max_streams = 4096;
   bool bdp_probe = false;
+  double max_connection_seconds = 0;  // 0 is no limit
+  double drain_seconds = 0;
   double grace_seconds = 10;
+  bool self_test = false;
   std::string log_level = "info";
 };
 

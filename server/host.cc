@@ -64,6 +64,10 @@ int AvailableCores() {
   return std::clamp(static_cast<int>(ReadCgroupLimits().cores.value_or(cores)), 1, cores);
 }
 
+std::filesystem::path InstallPrefix() {
+  return std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();
+}
+
 int64_t AvailableMemoryBytes() {
   const int64_t machine_bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
   return std::min(machine_bytes, ReadCgroupLimits().memory_bytes.value_or(machine_bytes));

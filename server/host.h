@@ -19,4 +19,7 @@ CgroupLimits ReadCgroupLimits(const std::filesystem::path& root = "/");
 int AvailableCores();
 int64_t AvailableMemoryBytes();
 
+// The directory above this program's own.
+std::filesystem::path InstallPrefix();
+
 }  // namespace tensormill

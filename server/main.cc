@@ -8,6 +8,7 @@
 
 #include "absl/synchronization/mutex.h"
 #include "server/config.h"
+#include "server/self_test.h"
 #include "server/server.h"
 #include "spdlog/sinks/stdout_color_sinks.h"
 #include "spdlog/spdlog.h"
@@ -45,13 +46,14 @@ int main(int argc, char** argv) {
   sigemptyset(&stop_signals);
   sigaddset(&stop_signals, SIGINT);
   sigaddset(&stop_signals, SIGTERM);
-  pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
+  if (!config.self_test) pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
   PrepareProcess();
   spdlog::set_default_logger(spdlog::stderr_color_mt("tensormill"));
   spdlog::set_pattern("%Y-%m-%d %H:%M:%S.%e %^%l%$ %v");
   spdlog::set_level(spdlog::level::from_str(config.log_level));
 
   spdlog::info("tensormill-server {}", tensormill::kVersion);
+  if (config.self_test) return tensormill::SelfTest(config) ? 0 : 1;
   auto server = tensormill::Server::Start(config);
   if (!server.ok()) {
     spdlog::error("{}", std::string(server.status().message()));

@@ -7,6 +7,7 @@
 #include <chrono>
 #include <filesystem>
 #include <optional>
+#include <thread>
 #include <utility>
 
 #include "absl/strings/str_join.h"
@@ -17,6 +18,8 @@
 #include "grpcpp/server_builder.h"
 #include "kernels/core/status_macros.h"
 #include "kernels/cpu/backend.h"
+#include "server/gpus.h"
+#include "server/host.h"
 #include "server/listeners.h"
 #include "server/rpc/kserve/onnx_models.h"
 #include "server/rpc/services.h"
@@ -30,47 +33,6 @@ constexpr int64_t kMiB = 1 << 20;
 // Threads that never run a long request, so that calls are accepted and health is answered.
 constexpr int kFreePollers = 2;
 
-struct Gpus {
-  std::vector<std::unique_ptr<GpuDevice>> devices;
-  std::vector<rpc::ServerFacts::UnusedBackend> unused;
-
-  absl::Status Load(const std::string& name, const std::filesystem::path& path,
-                    const gpu::Options& options) {
-    absl::StatusOr<gpu::LoadedModule> module = gpu::LoadModule(path, options);
-    std::vector<std::string> reasons =
-        module.ok() ? module->skipped : std::vector{std::string(module.status().message())};
-    for (std::string& reason : reasons) {
-      spdlog::info("{} is not used: {}", name, reason);
-      unused.push_back({name, std::move(reason)});
-    }
-    if (module.ok()) std::ranges::move(module->devices, std::back_inserter(devices));
-    return module.status();
-  }
-};
-
-absl::StatusOr<Gpus> LoadGpus(const Config& config) {
-  Gpus gpus;
-  if (config.gpu_module.empty()) {
-    const auto directory =
-        std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() /
-        "lib/tensormill";
-    for (const std::string name : {"hip", "cuda"}) {
-      gpus.Load(name, directory / ("libtensormill_" + name + ".so"), config.gpu).IgnoreError();
-    }
-  } else if (config.gpu_module != "none") {
-    const std::string stem = std::filesystem::path(config.gpu_module).stem().string();
-    const absl::Status status =
-        gpus.Load(stem.substr(stem.rfind('_') + 1), config.gpu_module, config.gpu);
-    // A module that finds no device is an ordinary day; a wrong path is a mistake.
-    if (!status.ok() && !absl::IsUnavailable(status)) return At(status, "--gpu-module");
-  }
-  if (!gpus.devices.empty()) return gpus;
-  if (config.require_gpu)
-    return absl::UnavailableError("--require-gpu is set, and no GPU is usable");
-  spdlog::info("no usable GPU, so every request runs on the CPU");
-  return gpus;
-}
-
 // docs/architecture.md gives the reason for each of these.
 void Tune(grpc::ServerBuilder& builder, const Config& config) {
   builder.SetMaxReceiveMessageSize(static_cast<int>(config.max_message_bytes));
@@ -78,6 +40,10 @@ void Tune(grpc::ServerBuilder& builder, const Config& config) {
   builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, config.bdp_probe ? 1 : 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 4 * kMiB);
   builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
+  if (config.max_connection_seconds > 0) {
+    builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_MS,
+                               std::max(static_cast<int>(config.max_connection_seconds * 1000), 1));
+  }
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
   grpc::ResourceQuota quota;
@@ -109,8 +75,13 @@ class RunningServer final : public Server {
   ~RunningServer() override { Stop(); }
 
   void Stop() override {
+    if (std::exchange(stopping_, true) || grpc_ == nullptr) return;
     ready_ = false;
-    if (!running_.exchange(false) || grpc_ == nullptr) return;
+    // A balancer needs a while to notice, and sends callers meanwhile.
+    for (const auto start = Clock::now(); SecondsSince(start) < config_.drain_seconds; Maintain()) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    }
+    running_ = false;
     const auto grace = std::chrono::duration<double>(config_.grace_seconds);
     const auto deadline = Clock::now() + grace;
     while (!transport_->Drain(std::chrono::milliseconds(100)) && Clock::now() < deadline)
@@ -130,13 +101,16 @@ class RunningServer final : public Server {
       guard_ = rpc::Guard(std::move(token));
     }
     TM_ASSIGN_OR_RETURN(Gpus gpus, LoadGpus(config_));
+    if (gpus.devices.empty()) spdlog::info("no usable GPU, so every request runs on the CPU");
     StartEngine(std::move(gpus.devices));
-    if (!config_.models.empty()) {
+    const std::filesystem::path installed = InstallPrefix() / "share/tensormill/pipelines";
+    if (!config_.models.empty() || std::filesystem::exists(installed)) {
+      const std::string directory = config_.models.empty() ? installed.string() : config_.models;
       const auto is_taken = [](const std::string& name) {
         return IsOpLabel(name) || rpc::kserve::FindOnnxModel(name) != nullptr;
       };
       TM_ASSIGN_OR_RETURN(pipelines_,
-                          rpc::LoadPipelines(config_.models, engine_->stores().pool, is_taken));
+                          rpc::LoadPipelines(directory, engine_->stores().pool, is_taken));
       const auto add_name = [](std::string* out, const auto& entry) { *out += entry.first; };
       spdlog::info("{} named pipelines: {}", pipelines_.size(),
                    absl::StrJoin(pipelines_, ", ", add_name));
@@ -157,7 +131,7 @@ class RunningServer final : public Server {
     const auto is_working_gpu = [](const auto& device) {
       return device->gpu() != nullptr && device->gpu()->health().ok();
     };
-    ready_ = running_ && (!config_.require_gpu || std::ranges::any_of(devices, is_working_gpu));
+    ready_ = !stopping_ && (!config_.require_gpu || std::ranges::any_of(devices, is_working_gpu));
 
     // A reply that is not being read harms nobody until its memory is needed.
     const int64_t crowded_out = engine_->stores().pool.usage().crowded_out;
@@ -243,6 +217,7 @@ class RunningServer final : public Server {
   int borrowed_threads() const { return std::min(config_.threads, 8); }
 
   const Config config_;
+  bool stopping_ = false;
   std::atomic<bool> running_ = true;
   std::atomic<bool> ready_ = true;
   std::shared_ptr<grpc::ServerCredentials> tls_;

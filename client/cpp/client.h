@@ -41,6 +41,8 @@ struct ClientOptions {
   // False makes each Run a unary call, which is slower, but which a proxy can balance. One with
   // over 1 MiB inline always is.
   bool reuse_streams = true;
+  // Sends calls in turn to every host that the address names, as unary calls with inline tensors.
+  bool balance = false;
   // Set it, even to {}, for a server with --tls-cert.
   std::optional<Tls> tls;
   // For a server with --token-file.

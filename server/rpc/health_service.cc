@@ -13,18 +13,27 @@
 namespace tensormill::rpc {
 namespace {
 
+using grpc::health::v1::Health;
 using grpc::health::v1::HealthCheckRequest;
 using grpc::health::v1::HealthCheckResponse;
 
-class HealthService final : public grpc::health::v1::Health::Service {
+class HealthService final : public Health::WithStreamedUnaryMethod_Check<Health::Service> {
  public:
   explicit HealthService(const Core& core) : core_(core) {}
 
-  grpc::Status Check(grpc::ServerContext* /*context*/, const HealthCheckRequest* request,
-                     HealthCheckResponse* reply) override {
-    reply->set_status(StatusOf(request->service(), core_.ready));
-    if (reply->status() != HealthCheckResponse::SERVICE_UNKNOWN) return grpc::Status::OK;
-    return {grpc::StatusCode::NOT_FOUND, "service " + Quoted(request->service()) + " is unknown"};
+  // A call with no message asks about the whole server, since HAProxy's checks can send none.
+  grpc::Status StreamedCheck(
+      grpc::ServerContext* /*context*/,
+      grpc::ServerUnaryStreamer<HealthCheckRequest, HealthCheckResponse>* call) override {
+    HealthCheckRequest request;
+    call->Read(&request);
+    HealthCheckResponse reply;
+    reply.set_status(StatusOf(request.service(), core_.ready));
+    if (reply.status() == HealthCheckResponse::SERVICE_UNKNOWN) {
+      return {grpc::StatusCode::NOT_FOUND, "service " + Quoted(request.service()) + " is unknown"};
+    }
+    call->Write(reply);
+    return grpc::Status::OK;
   }
 
   grpc::Status Watch(grpc::ServerContext* context, const HealthCheckRequest* request,

@@ -1,9 +1,11 @@
 """Runs the real server for a test, on a private Unix socket and free loopback ports."""
 
+import contextlib
 import os
 import re
 import shutil
 import signal
+import socket
 import subprocess
 import tempfile
 import time
@@ -30,6 +32,35 @@ def wait_until(condition, what, seconds=30):
     return value
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def fetch(url):
+    """The body of a page on this machine."""
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(url, timeout=30) as reply:
+        return reply.read()
+
+
+def accepts(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextlib.contextmanager
+def running(command, port):
+    """Runs another program, from when it listens on `port` until the block ends."""
+    with subprocess.Popen(command) as process:
+        try:
+            wait_until(lambda: process.poll() is not None or accepts(port), command[0])
+            assert process.poll() is None, f"{command[0]} has exited"
+            yield
+        finally:
+            process.terminate()
+
+
 def clean_environment(**extra):
     """This process's environment, less the settings that would steer a server or a client."""
     return {k: v for k, v in os.environ.items() if not k.startswith("TENSORMILL_")} | extra
@@ -42,14 +73,14 @@ class Server:
     tcp_address, metrics_address: `127.0.0.1:PORT`. They change with each start.
     """
 
-    def __init__(self, *flags, env=None, gpu_module="none"):
+    def __init__(self, *flags, env=None, gpu_module="none", program=SERVER):
         # Not pytest's tmp_path: a socket's path has at most 107 bytes.
         self.directory = Path(tempfile.mkdtemp(prefix="tensormill-test-"))
         self.socket_path = self.directory / "tensormill.sock"
         self.address = f"unix:{self.socket_path}"
         self._log_path = self.directory / "server.log"
         self._environment = clean_environment(XDG_RUNTIME_DIR=str(self.directory), **(env or {}))
-        self._command = [SERVER, "--listen", self.address, "--listen", "127.0.0.1:0"]
+        self._command = [program, "--listen", self.address, "--listen", "127.0.0.1:0"]
         self._command += ["--metrics", "127.0.0.1:0", "--gpu-module", gpu_module, *flags]
         self.process = None
         try:
@@ -117,9 +148,7 @@ class Server:
 
     def metrics(self):
         """The text of /metrics."""
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(f"http://{self.metrics_address}/metrics", timeout=30) as reply:
-            return reply.read().decode()
+        return fetch(f"http://{self.metrics_address}/metrics").decode()
 
     def metric(self, name, **labels):
         """The sum of the samples called `name` that have these labels."""

@@ -8,11 +8,12 @@ import subprocess
 import sys
 import tempfile
 import threading
-import urllib.request
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import zmq
+
+from harness import fetch
 
 VIDEO = "/usr/share/doc/opencv-doc/examples/data/vtest.avi"
 FPS = 5
@@ -136,9 +137,7 @@ class Companion:
         return found and found[1]
 
     def get(self, path):
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(self.url + path, timeout=30) as reply:
-            return reply.read()
+        return fetch(self.url + path)
 
     def metrics(self, camera):
         """By name, less the prefix; a state's name is the state."""

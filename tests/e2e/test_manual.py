@@ -27,6 +27,12 @@ def test_grpcurl_runs_the_readme_s_example(server, program):
     assert reply["outputs"][0]["values"]["floats"] == [6, 15]
 
 
+def test_the_go_example(server, program):
+    program("go")
+    script = ROOT / "client/examples/go/run.sh"
+    assert subprocess.check_output([script, server.tcp_address], timeout=600) == b"[6 15]\n"
+
+
 @pytest.mark.parametrize(
     ("page", "more", "printed"),
     [

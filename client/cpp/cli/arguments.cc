@@ -11,8 +11,7 @@ namespace {
 
 constexpr int kUsageError = 2;
 
-void AddRun(CLI::App& app, Invocation& invocation) {
-  Command command(app, invocation, "run", "Run a request from a JSON file, or a named pipeline");
+void AddRequest(Command& command, Invocation& invocation) {
   const auto set_file = [&invocation](const std::string& text) {
     invocation.request_file = text;
     return absl::OkStatus();
@@ -22,6 +21,27 @@ void AddRun(CLI::App& app, Invocation& invocation) {
   command.Field("-p,--pipeline", invocation.request, "pipeline", "A pipeline's name, from `info`");
   command.Arguments("-i,--input", "[NAME=]TENSOR", "Add an input, or replace the one of this name",
                     invocation.inputs);
+}
+
+void AddBench(CLI::App& app, Invocation& invocation) {
+  Command command(app, invocation, "bench",
+                  "Load the server with a request, by default an argmax of 22 MB", Action::kBench);
+  AddRequest(command, invocation);
+  command.app()
+      .add_option("--callers", invocation.callers, "Each waits for its reply")
+      ->check(CLI::Range(1, 1024))
+      ->capture_default_str();
+  command.app()
+      .add_option("--seconds", invocation.seconds, "How long to measure")
+      ->check(CLI::Range(0.01, 3600.0))
+      ->capture_default_str();
+  command.app().add_flag("--balance", invocation.options.balance,
+                         "Call in turn every host that the address names");
+}
+
+void AddRun(CLI::App& app, Invocation& invocation) {
+  Command command(app, invocation, "run", "Run a request from a JSON file, or a named pipeline");
+  AddRequest(command, invocation);
   command.Arguments("-o,--output", "[NAME=]TARGET", "Where this output goes, or else the next one",
                     invocation.outputs);
   command.app().callback([&invocation] {
@@ -89,6 +109,7 @@ std::optional<int> ParseArguments(int argc, const char* const* argv, Invocation&
   v1::Step step;
   AddOps(app, invocation, step);
   AddRun(app, invocation);
+  AddBench(app, invocation);
   AddResident(app, invocation);
   const Command info(app, invocation, "info", "Print the server's devices and limits",
                      Action::kInfo);

@@ -6,6 +6,7 @@
 #include <optional>
 #include <utility>
 
+#include "client/cpp/cli/bench.h"
 #include "client/cpp/cli/files.h"
 #include "client/cpp/cli/npy.h"
 #include "client/cpp/cli/parse.h"
@@ -158,10 +159,24 @@ absl::Status Run(const Client& client, const Invocation& invocation) {
     request.Input(name, operand);
   }
 
+  const bool benches = invocation.action == Invocation::Action::kBench;
+  if (benches && invocation.request_file.empty() && invocation.request.pipeline().empty()) {
+    if (invocation.inputs.empty()) {
+      TM_ASSIGN_OR_RETURN(arrays.emplace_back(), RandomLogits(shared));
+      request.Input(arrays.back());
+    }
+    request.Step(IndexReduceOp{.axes = {0}, .index_dtype = DType::kInt32}).Output();
+  }
+
   if (plan_only) {
     TM_ASSIGN_OR_RETURN(const std::vector<TensorType> types, client.Plan(request));
     for (const TensorType& type : types) TM_RETURN_IF_ERROR(Print(ToString(type) + "\n"));
     return absl::OkStatus();
+  }
+  if (benches) {
+    TM_ASSIGN_OR_RETURN(const std::string report,
+                        Bench(client, request, invocation.callers, invocation.seconds));
+    return Print(report);
   }
   TM_ASSIGN_OR_RETURN(const client::Response response, client.Run(request));
   if (invocation.verbose) {
@@ -192,6 +207,7 @@ absl::Status Execute(const Invocation& invocation) {
       if (!resident.has_if_version()) return client.DeleteResident(resident.name());
       return client.DeleteResident(resident.name(), resident.if_version());
     case Invocation::Action::kRun:
+    case Invocation::Action::kBench:
       break;
   }
   return Run(client, invocation);

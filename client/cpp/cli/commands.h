@@ -20,7 +20,7 @@ struct Argument {
 };
 
 struct Invocation {
-  enum class Action : uint8_t { kRun, kInfo, kHealth, kListResidents, kDeleteResident };
+  enum class Action : uint8_t { kRun, kBench, kInfo, kHealth, kListResidents, kDeleteResident };
 
   Action action = Action::kRun;
   client::ClientOptions options;
@@ -32,6 +32,10 @@ struct Invocation {
   std::optional<client::Placement> placement;
   std::vector<Argument> inputs;
   std::vector<Argument> outputs;
+
+  // For `bench`.
+  int callers = 1;
+  double seconds = 3;
 
   // The name, or prefix, and options of the `resident` commands. Outputs use the options too.
   v1::ResidentDestination resident;

@@ -78,7 +78,7 @@ class Command {
       return absl::OkStatus();
     })->group(kServerGroup);
     AddAccessOptions();
-    if (action == Action::kRun) AddRunOptions();
+    if (action == Action::kRun || action == Action::kBench) AddRunOptions();
   }
 
   CLI::App& app() { return app_; }

@@ -314,6 +314,7 @@ absl::StatusOr<std::shared_ptr<grpc::Channel>> Connection::Channel() {
   arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, kConnectTimeoutMs);
   // $http_proxy is for the internet, and gRPC would apply it even to 127.0.0.1.
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  if (options_.balance) arguments.SetLoadBalancingPolicyName("round_robin");
   TM_ASSIGN_OR_RETURN(const auto credentials, Credentials(options_));
   channel_ = grpc::CreateCustomChannel(options_.address, credentials, arguments);
   return channel_;

@@ -11,7 +11,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "absl/time/time.h"
+#include "absl/time/clock.h"
 #include "client/cpp/client.h"
 
 namespace google::protobuf {
@@ -39,6 +39,11 @@ class Call {
   virtual absl::Status Read(google::protobuf::MessageLite& reply, absl::Time deadline) = 0;
   // Whether the call is open, as far as the socket tells without waiting.
   virtual bool IsOpen() = 0;
+
+  absl::Time opened() const { return opened_; }
+
+ private:
+  const absl::Time opened_ = absl::Now();
 };
 
 // Thread-safe.

@@ -77,6 +77,7 @@ bool MayBeStale(const absl::Status& refusal, const v1::RunRequest& message) {
 ClientOptions WithAddress(const ClientOptions& given) {
   ClientOptions options = given;
   if (options.address.empty()) options.address = DefaultAddress();
+  if (options.balance) options.reuse_streams = options.use_shared_memory = false;
   // gRPC would look a bare path up in DNS.
   if (options.address.find_first_of("/.") == 0) options.address.insert(0, "unix:");
   return options;
@@ -231,7 +232,9 @@ absl::Status Dispatcher::Send(const Pieces& request, v1::RunResponse& reply, abs
     return status;
   }
   const std::lock_guard lock(mutex_);
-  if (idle_calls_.size() < kMaxIdleCalls) idle_calls_.push_back(std::move(call));
+  // A connection that the server wants to end lasts as long as its streams.
+  const bool is_young = absl::Now() - call->opened() < absl::Seconds(10);
+  if (is_young && idle_calls_.size() < kMaxIdleCalls) idle_calls_.push_back(std::move(call));
   return StatusOf(reply);
 }
 

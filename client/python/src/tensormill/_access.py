@@ -47,19 +47,22 @@ class Tls:
 class Target:
     address: str
     tls: Tls | None
+    balance: bool
     metadata: tuple[tuple[str, str], ...] = field(repr=False)
 
     @staticmethod
-    def of(address: str, tls: Tls | None, token: str | None) -> "Target":
+    def of(address: str, tls: Tls | None, token: str | None, balance: bool) -> "Target":
         if tls is not None and address.startswith("unix:"):
             raise InvalidArgumentError(f"the address is {address!r}, expected HOST:PORT with TLS")
         if token is None:
-            return Target(address, tls, ())
+            return Target(address, tls, balance, ())
         if not re.fullmatch(r"[!-~]{1,4096}", token := token.removeprefix("\ufeff").strip()):
             raise InvalidArgumentError("the token is not one word of up to 4096 ASCII characters")
-        return Target(address, tls, (("authorization", f"Bearer {token}"),))
+        return Target(address, tls, balance, (("authorization", f"Bearer {token}"),))
 
     def channel(self, options: Any) -> grpc.Channel:
+        if self.balance:
+            options = (*options, ("grpc.lb_policy_name", "round_robin"))
         if self.tls is None:
             return grpc.insecure_channel(self.address, options)
         return grpc.secure_channel(self.address, self.tls._credentials(), options)

@@ -87,6 +87,7 @@ class _Base(Ops[One, Two, Three]):
         shared_memory_mode: int = 0o600,
         tls: Tls | None = None,
         token: str | None = None,
+        balance: bool = False,
     ) -> None:
         """Connects at the first call, and again whenever the connection has been lost.
 
@@ -96,11 +97,15 @@ class _Base(Ops[One, Two, Three]):
         shared_memory: False sends every tensor inline.
         shared_memory_mode: the segments' permissions. 0o660 admits a server in the same group.
         tls, token: for a server with --tls-cert, and for one with --token-file.
+        balance: calls in turn every host that the address names, with unary calls and no shared
+            memory. A proxy can spread such calls too.
         """
         self._options = Options(placement, device, priority, timeout)
         self._encoded_options = self._options.encode()
-        pool = Pool(shared_memory_mode) if shared_memory else None
-        self._engine = Engine(Target.of(choose_address(address), tls, token), pool, wait_for_server)
+        pool = Pool(shared_memory_mode) if shared_memory and not balance else None
+        self._engine = Engine(
+            Target.of(choose_address(address), tls, token, balance), pool, wait_for_server
+        )
 
     @property
     def address(self) -> str:

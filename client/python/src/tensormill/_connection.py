@@ -98,7 +98,7 @@ class Connection:
         self.busy = False  # Whether a request was cut short, which makes this unfit for another.
         self.pipelines: dict[bytes, list[Header]] = {}  # The outputs of those called so far.
         self._stream: Stream | None = None
-        self._metadata = target.metadata
+        self._metadata, self._balances = target.metadata, target.balance
         give_up = min(time.monotonic() + wait_seconds, patience.deadline)
         while True:
             self._channel = target.channel(_CHANNEL_OPTIONS)
@@ -168,7 +168,7 @@ class Connection:
             raise ResourceExhaustedError(
                 f"the request has {size} bytes, expected under 2 GiB: use shared memory"
             )
-        if size > _MAX_STREAM_BYTES:
+        if size > _MAX_STREAM_BYTES or self._balances:
             return self.unary(_schema.SERVICE + "Run", b"".join(parts), patience)
         patience.seconds_left()
         if self._stream is None:

@@ -11,6 +11,7 @@
 //     sticky          the next kernel faults, and every later call fails until the device is opened
 //     hang            a stream stalls at its next kernel, and goes on once the file says otherwise
 //     register        host memory cannot be registered
+//     corrupt         a transfer to the host of over 1 KiB has a wrong byte
 #include "kernels/gpu/vendor/runtime.h"
 
 #include <sys/mman.h>
@@ -310,8 +311,13 @@ Status Copy(Stream stream, Direction direction, void* to, const void* from, int6
   }
   // A pinned page outlives the truncation of its file, so a device's transfer raises no signal.
   // Here a truncated segment does, and the process must be ready for it in this thread too.
-  return Queue(
-      stream, [=] { std::memcpy(to, from, bytes); }, direction == Direction::kWithinDevice);
+  const bool corrupts =
+      direction == Direction::kToHost && bytes > 1024 && HasFault(current_device, "corrupt");
+  const auto copy = [=] {
+    std::memcpy(to, from, bytes);
+    if (corrupts) static_cast<uint8_t*>(to)[7] ^= 0x40;
+  };
+  return Queue(stream, copy, direction == Direction::kWithinDevice);
 }
 
 Status Fill(Stream stream, void* data, uint8_t byte, int64_t bytes) {

@@ -1,0 +1,62 @@
+# Targets: cpu (the default), rocm, cuda, and frigate for the companion. See docs/deployment.md.
+ARG BASE=debian:trixie-slim
+ARG CUDA_TOOLKIT=nvidia/cuda:13.0.0-devel-ubuntu24.04
+
+FROM ${BASE} AS build
+WORKDIR /src
+COPY scripts scripts
+RUN scripts/install-packages build
+COPY . .
+RUN cmake -B /build -G Ninja -DTENSORMILL_TESTS=OFF -DTENSORMILL_BENCH=OFF -DTENSORMILL_HIP=OFF \
+ && scripts/stage-image /build /stage
+
+FROM build AS build-rocm
+ARG HIP_TARGETS="gfx900;gfx90a;gfx90c;gfx1030;gfx1035;gfx1036;gfx1100;gfx1103;gfx1150"
+# AMD's own images bring their compiler.
+RUN { [ -d /opt/rocm ] || scripts/install-packages hip; } \
+ && cmake -B /build -DTENSORMILL_HIP=ON "-DTENSORMILL_HIP_TARGETS=${HIP_TARGETS}" \
+ && scripts/stage-image /build /stage
+
+FROM ${CUDA_TOOLKIT} AS cuda-toolkit
+FROM build AS build-cuda
+ARG CUDA_ARCHS="75;80;86;89;90"
+COPY --from=cuda-toolkit /usr/local/cuda/ /usr/local/cuda/
+RUN cmake -B /build -DTENSORMILL_CUDA=ON "-DTENSORMILL_CUDA_ARCHS=${CUDA_ARCHS}" \
+ && scripts/stage-image /build /stage
+
+FROM ${BASE} AS runtime
+# A named volume takes its directory's owner from the image.
+RUN install -d -o 10001 -g 10001 -m 0770 /run/tensormill
+ENV TENSORMILL_LISTEN=0.0.0.0:50051,unix:/run/tensormill/tensormill.sock \
+    TENSORMILL_METRICS=0.0.0.0:9464 \
+    TENSORMILL_ADDRESS=unix:/run/tensormill/tensormill.sock
+VOLUME /run/tensormill
+EXPOSE 50051 9464
+HEALTHCHECK --interval=10s --timeout=3s CMD ["tensormill", "health"]
+ENTRYPOINT ["tensormill-server"]
+COPY scripts/install-packages /usr/local/sbin/
+
+FROM runtime AS rocm
+COPY --from=build-rocm /stage /usr/local
+RUN install-packages $(cat /usr/local/packages) && apt-get clean && rm -r /var/lib/apt/lists/*
+USER 10001:10001
+
+FROM runtime AS cuda
+COPY --from=build-cuda /stage /usr/local
+RUN install-packages $(cat /usr/local/packages) && apt-get clean && rm -r /var/lib/apt/lists/*
+ENV NVIDIA_DRIVER_CAPABILITIES=compute
+USER 10001:10001
+
+FROM ${BASE} AS frigate
+COPY scripts/install-packages /usr/local/sbin/
+COPY client/python /src
+RUN install-packages python && apt-get clean && rm -r /var/lib/apt/lists/* \
+ && python3 -m venv /opt/venv && /opt/venv/bin/pip install --no-cache-dir '/src[frigate]'
+EXPOSE 9465
+USER 10001:10001
+ENTRYPOINT ["/opt/venv/bin/tensormill-frigate"]
+
+FROM runtime AS cpu
+COPY --from=build /stage /usr/local
+RUN install-packages $(cat /usr/local/packages) && apt-get clean && rm -r /var/lib/apt/lists/*
+USER 10001:10001

@@ -1,0 +1,2 @@
+# For clusters with the Prometheus Operator.
+resources: [../base, service-monitor.yaml]

@@ -1,0 +1,32 @@
+# The fast way to deploy: beside the caller, with its /dev/shm and a Unix socket.
+apiVersion: v1
+kind: Pod
+metadata: {name: pipeline-with-tensormill}
+spec:
+  enableServiceLinks: false
+  # One user for both, since the caller's segments have mode 0600.
+  securityContext: {runAsUser: 10001, runAsGroup: 10001, runAsNonRoot: true}
+  initContainers:
+    - name: tensormill
+      image: tensormill:cpu
+      restartPolicy: Always
+      args: [--listen, "unix:/run/tensormill/tensormill.sock"]
+      startupProbe: {exec: {command: [tensormill, health]}, periodSeconds: 1, failureThreshold: 60}
+      resources:
+        limits: {cpu: "2", memory: 2Gi}
+      securityContext: {readOnlyRootFilesystem: true}
+      volumeMounts:
+        - {name: socket, mountPath: /run/tensormill}
+        - {name: shm, mountPath: /dev/shm}
+  containers:
+    # Your pipeline goes here.
+    - name: caller
+      image: tensormill:cpu
+      command: [tensormill, bench, --seconds, "60"]
+      env: [{name: TENSORMILL_ADDRESS, value: "unix:/run/tensormill/tensormill.sock"}]
+      volumeMounts:
+        - {name: socket, mountPath: /run/tensormill}
+        - {name: shm, mountPath: /dev/shm}
+  volumes:
+    - {name: socket, emptyDir: {}}
+    - {name: shm, emptyDir: {medium: Memory, sizeLimit: 1Gi}}

@@ -1,0 +1,5 @@
+global: {scrape_interval: 5s, evaluation_interval: 15s}
+rule_files: [alerts.yml]
+scrape_configs:
+  - job_name: tensormill
+    static_configs: [{targets: ["tensormill:9464"]}]

@@ -1,0 +1,36 @@
+# Tensormill on the CPU, with Prometheus and Grafana. deploy/compose.*.yml add a GPU.
+name: tensormill
+
+services:
+  tensormill:
+    build: {context: ., target: cpu}
+    image: tensormill:cpu
+    restart: unless-stopped
+    read_only: true
+    cap_drop: [ALL]
+    security_opt: ["no-new-privileges:true"]
+    # A neighbour shares memory with `ipc: service:tensormill` and the `socket` volume.
+    ipc: shareable
+    shm_size: 2gb
+    volumes: ["socket:/run/tensormill"]
+    ports: ["127.0.0.1:50051:50051"]
+    stop_grace_period: 15s
+
+  prometheus:
+    image: prom/prometheus:v3.5.0
+    restart: unless-stopped
+    volumes: ["./deploy/prometheus:/etc/prometheus:ro", "prometheus:/prometheus"]
+    ports: ["127.0.0.1:9090:9090"]
+
+  grafana:
+    image: grafana/grafana:12.1.0
+    restart: unless-stopped
+    environment:
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/provisioning/dashboards/tensormill.json
+    volumes: ["./deploy/grafana:/etc/grafana/provisioning:ro"]
+    ports: ["127.0.0.1:3000:3000"]
+
+volumes:
+  socket:
+  prometheus:

@@ -1,0 +1,20 @@
+// Finds the GPUs that the settings ask for, and logs why any is not used.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "server/config.h"
+#include "server/rpc/services.h"
+
+namespace tensormill {
+
+struct Gpus {
+  std::vector<std::unique_ptr<GpuDevice>> devices;
+  std::vector<rpc::ServerFacts::UnusedBackend> unused;
+};
+
+absl::StatusOr<Gpus> LoadGpus(const Config& config);
+
+}  // namespace tensormill

@@ -1,0 +1,99 @@
+"""The container images, built and run with buildah on a Debian 13 root from debootstrap."""
+
+import contextlib
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tensormill
+from harness import ROOT, fetch, free_port, running
+
+pytestmark = pytest.mark.slow
+
+BASE = "localhost/tensormill-test-base"
+
+
+def buildah(*words):
+    return subprocess.check_output(["buildah", *words], text=True).strip()
+
+
+@contextlib.contextmanager
+def container(image):
+    name = buildah("from", "--pull-never", image)
+    try:
+        yield name
+    finally:
+        buildah("rm", name)
+
+
+@pytest.fixture(scope="module")
+def build():
+    """build(target) gives an image's name. Layers are kept until the last test has ended."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in {"ISOLATION": "chroot", "FORMAT": "docker"}.items():
+            patch.setenv(f"BUILDAH_{name}", value)
+        patch.setenv("STORAGE_DRIVER", "vfs")
+        with container("scratch") as root:
+            directory = buildah("mount", root)
+            subprocess.run(["debootstrap", "--variant=minbase", "trixie", directory], check=True)
+            # What Debian's own slim image leaves out.
+            slim = "var/cache/apt/*/*.deb var/lib/apt/lists/* usr/share/doc usr/share/locale"
+            subprocess.run(f"rm -r {slim} usr/share/man", shell=True, cwd=directory, check=True)
+            # So that pip trusts what it does on this host.
+            shutil.copy("/etc/ssl/certs/ca-certificates.crt", f"{directory}/etc/host.crt")
+            buildah("config", "--env=PIP_CERT=/etc/host.crt", root)
+            buildah("commit", root, BASE)
+
+        def build_target(target):
+            command = ["buildah", "bud", "--layers", "--pull-never", f"--build-arg=BASE={BASE}"]
+            command += [f"--build-arg=CUDA_TOOLKIT={BASE}", f"--target={target}"]
+            subprocess.run([*command, f"--tag=tensormill-test:{target}", ROOT], check=True)
+            return f"tensormill-test:{target}"
+
+        yield build_target
+
+
+def files(directory):
+    return {path: path.lstat().st_size for path in directory.rglob("*") if not path.is_dir()}
+
+
+@pytest.mark.parametrize("target", ["cpu", "rocm"])
+def test_the_server_in_an_image_answers(build, target):
+    image = build(target)
+    config = json.loads(buildah("inspect", "--type=image", image))["Docker"]["config"]
+    assert config["User"] == "10001:10001"
+    port, metrics_port = free_port(), free_port()
+    with container(image) as name:
+        root = Path(buildah("mount", name))
+        megabytes = int(subprocess.check_output(["du", "-sb", root]).split()[0]) / 1e6
+        print(f"{image} has {megabytes:.0f} MB")
+        assert target == "rocm" or megabytes < 200
+        assert not list(root.glob("usr/bin/*cc"))
+
+        before = files(root / "usr") | files(root / "var") | files(root / "tmp")
+        run = ["buildah", "run", f"--env=TENSORMILL_ADDRESS=127.0.0.1:{port}", name]
+        flags = [f"--listen=127.0.0.1:{port}", f"--metrics=127.0.0.1:{metrics_port}"]
+        with (
+            running([*run, *config["Entrypoint"], *flags], port),
+            tensormill.Client(f"127.0.0.1:{port}") as client,
+        ):
+            logits = np.random.default_rng(0).random((21, 128, 128), np.float32)
+            np.testing.assert_array_equal(client.argmax(logits, axis=0), logits.argmax(0))
+            info = client.info()
+            assert "detector_input" in info.pipelines
+            # With no AMD card here, a module that has loaded says that it found none.
+            reasons = " ".join(map(str, info.unused_backends))
+            assert ("libtensormill_hip.so" in reasons) == (target == "cpu"), reasons
+            assert b"tensormill_requests_total" in fetch(f"http://127.0.0.1:{metrics_port}/metrics")
+            subprocess.run([*run, *config["Healthcheck"]["Test"][1:]], check=True)
+        assert files(root / "usr") | files(root / "var") | files(root / "tmp") == before
+
+
+def test_the_companion_in_its_image_starts(build):
+    with container(build("frigate")) as name:
+        printed = buildah("run", name, "/opt/venv/bin/tensormill-frigate", "--version")
+    assert printed.split()[-1] == tensormill.__version__

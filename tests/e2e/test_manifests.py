@@ -1,0 +1,88 @@
+"""The Kubernetes manifests and compose files, against their schemas and the programs' flags."""
+
+import json
+import os
+import re
+import subprocess
+
+import kubernetes_validate
+import pytest
+import yaml
+from cloudcoil.models.prometheus_operator.v1 import ServiceMonitor
+
+from harness import ROOT
+
+
+def kustomize(program, overlay):
+    command = [program("kubectl"), "kustomize", ROOT / "deploy/kubernetes" / overlay]
+    return {item["kind"]: item for item in yaml.safe_load_all(subprocess.check_output(command))}
+
+
+def compose(program, *files):
+    command = [program("docker-compose"), *(f"--file={ROOT / file}" for file in files)]
+    environment = os.environ | {"RENDER_GROUP": "105"}
+    text = subprocess.check_output([*command, "config", "--format=json"], env=environment)
+    services = json.loads(text)["services"]
+    targets = re.findall(r" AS (\S+)", (ROOT / "Dockerfile").read_text())
+    for service in services.values():
+        assert {port["host_ip"] for port in service.get("ports", [])} <= {"127.0.0.1"}
+        if "build" in service:
+            assert service["build"]["context"] == str(ROOT)
+            assert service["build"]["target"] in targets
+            assert service["read_only"]
+        for volume in service.get("volumes", []):
+            assert volume["type"] == "volume" or os.path.exists(volume["source"])
+    return services
+
+
+@pytest.mark.parametrize("overlay", ["base", "amd", "nvidia", "monitored", "sidecar"])
+def test_manifests_fit_their_schemas(program, overlay):
+    items = kustomize(program, overlay)
+    assert items
+    for kind, item in items.items():
+        if kind == "ServiceMonitor":
+            kept = ServiceMonitor.model_validate(item).model_dump(by_alias=True, exclude_unset=True)
+            assert kept == item
+        else:
+            kubernetes_validate.validate(item, "1.34", strict=True)
+
+
+def test_the_monitor_and_the_budget_select_the_replicas(program):
+    items = kustomize(program, "monitored")
+    pod_labels = items["Deployment"]["spec"]["template"]["metadata"]["labels"]
+    service, monitor = items["Service"], items["ServiceMonitor"]["spec"]
+    assert service["spec"]["selector"] == pod_labels
+    assert items["PodDisruptionBudget"]["spec"]["selector"]["matchLabels"] == pod_labels
+    assert monitor["selector"]["matchLabels"] == service["metadata"]["labels"]
+    assert monitor["endpoints"][0]["port"] in [port["name"] for port in service["spec"]["ports"]]
+
+
+def test_the_server_takes_the_deployment_s_flags(program, start_server):
+    [container] = kustomize(program, "base")["Deployment"]["spec"]["template"]["spec"]["containers"]
+    flags = [word.replace("0.0.0.0:50051", "127.0.0.1:0") for word in container["args"]]
+    server = start_server(*flags)
+    assert server.log.count("listening on 127.0.0.1") == 2
+    server.process.kill()
+    server.process.wait()
+
+
+@pytest.mark.parametrize(
+    ("overrides", "target"),
+    [([], "cpu"), (["deploy/compose.amd.yml"], "rocm"), (["deploy/compose.nvidia.yml"], "cuda")],
+)
+def test_compose_files(program, overrides, target):
+    services = compose(program, "docker-compose.yml", *overrides)
+    assert set(services) == {"tensormill", "prometheus", "grafana"}
+    assert services["tensormill"]["build"]["target"] == target
+
+
+def test_the_frigate_page_s_compose_file(program, tmp_path):
+    page = (ROOT / "docs/frigate.md").read_text()
+    own = yaml.safe_load(re.search(r"```yaml\n(.*?) *```", page, re.DOTALL)[1])
+    own["services"]["frigate"]["image"] = "frigate"
+    own["include"] = [own["include"][0].replace("tensormill", str(ROOT), 1)]
+    (tmp_path / "compose.yml").write_text(yaml.safe_dump(own))
+    services = compose(program, tmp_path / "compose.yml")
+    assert services["tensormill"]["ipc"] == "service:frigate"
+    [cache] = services["frigate"]["volumes"]
+    assert cache["source"] in [v["source"] for v in services["tensormill-frigate"]["volumes"]]
