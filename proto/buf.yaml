@@ -14,3 +14,6 @@ lint:
     # Names in these protocols are fixed by their specifications.
     - grpc
     - inference
+breaking:
+  use:
+    - FILE

@@ -174,6 +174,8 @@ absl::Status GpuRate(const Setup& setup) {
       "| op | in | out | bare | round trip | share of the bare rate | target %.0f%% |\n"
       "|---|--:|--:|--:|--:|--:|---|\n",
       100 * kTarget);
+  // A GPU is slow to change from one process to another, so turns are long.
+  const absl::Duration turn = absl::Milliseconds(80);
   for (const int64_t bytes : {20 << 20, 64 << 20, 256 << 20}) {
     if (bytes > setup.max_bytes) break;
     TM_ASSIGN_OR_RETURN(const Array x, SharedMatrix(client, bytes));
@@ -183,7 +185,7 @@ absl::Status GpuRate(const Setup& setup) {
       std::pair<int, int> ran;
       TM_ASSIGN_OR_RETURN(const std::vector<double> us,
                           Race({bare, job.On(client, Placement::kGpu, ran)},
-                               absl::Seconds(0.7 * setup.time_scale)));
+                               absl::Seconds(0.7 * setup.time_scale), turn));
       if (ran.first != ran.second) return absl::InternalError("placement GPU ran on the CPU");
       absl::PrintF("| %s | %s | %s | %.0f | %.0f | %.0f%% | %s |\n", workload->name,
                    FormatBytes(bytes), FormatBytes(job.output_bytes), us[0], us[1],

@@ -9,9 +9,9 @@
 
 namespace tensormill::bench {
 
-absl::StatusOr<std::vector<double>> Race(const std::vector<Rival>& rivals, absl::Duration budget) {
+absl::StatusOr<std::vector<double>> Race(const std::vector<Rival>& rivals, absl::Duration budget,
+                                         absl::Duration turn) {
   using Clock = std::chrono::steady_clock;
-  constexpr auto kTurn = std::chrono::milliseconds(5);
   constexpr int kWarmUpCalls = 2;
   constexpr int kMinRounds = 5;
 
@@ -26,8 +26,9 @@ absl::StatusOr<std::vector<double>> Race(const std::vector<Rival>& rivals, absl:
   for (int round = 0; round < kMinRounds || Clock::now() < end; ++round) {
     std::shuffle(order.begin(), order.end(), random);
     for (const size_t i : order) {
-      const auto turn_end = Clock::now() + kTurn;
-      for (auto start = turn_end - kTurn; start < turn_end; start = Clock::now()) {
+      auto start = Clock::now();
+      for (const auto turn_end = start + absl::ToChronoNanoseconds(turn); start < turn_end;
+           start = Clock::now()) {
         TM_RETURN_IF_ERROR(rivals[i]());
         samples_us[i].push_back(
             std::chrono::duration<double, std::micro>(Clock::now() - start).count());

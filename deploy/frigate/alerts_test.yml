@@ -1,6 +1,7 @@
 rule_files: [alerts.yml]
 tests:
-  - input_series:
+  - interval: 1m
+    input_series:
       - {series: 'tensormill_camera_state{camera="door", state="covered"}', values: 0 1 0 1 1 1 1 1 1 1}
       - {series: 'tensormill_camera_state{camera="yard", state="stale"}', values: 1x9}
       - {series: tensormill_frigate_up, values: 1x4 0x4}

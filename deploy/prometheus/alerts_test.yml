@@ -1,6 +1,7 @@
 rule_files: [alerts.yml]
 tests:
   - name: a healthy server whose callers make mistakes
+    interval: 1m
     input_series:
       - {series: 'up{job="tensormill"}', values: 1x20}
       - {series: 'tensormill_requests_total{status="OK"}', values: 0+1000x20}
@@ -15,6 +16,7 @@ tests:
       - {expr: ALERTS, eval_time: 20m, exp_samples: []}
 
   - name: everything goes wrong
+    interval: 1m
     input_series:
       - {series: 'up{job="tensormill", instance="a"}', values: 0x20}
       - {series: 'tensormill_requests_total{status="OK"}', values: 0+900x20}

@@ -11,6 +11,8 @@ namespace {
 
 // About what it costs to wake a thread. It bridges the gap between one kernel and the next.
 constexpr std::chrono::microseconds kSpinTime{40};
+// A batch with fewer tasks than this for each thread is small.
+constexpr int64_t kManyTasksEach = 3;
 
 bool SpinUntil(absl::FunctionRef<bool()> ready) {
   const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
@@ -64,12 +66,12 @@ void Pool::Run(int64_t count, Task task) {
   batch.link = batches_;
   batches_ = &batch;
   ++news_;
-  const int sleepers = sleepers_;
   lock.unlock();
-  if (count > sleepers) {
+  // A small batch could be over before this thread had woken many, so helpers wake each other.
+  if (count >= kManyTasksEach * threads()) {
     work_arrived_.notify_all();
   } else {
-    for (int64_t i = 1; i < count; ++i) work_arrived_.notify_one();
+    work_arrived_.notify_one();
   }
 
   while (batch.RunOne()) continue;
@@ -105,7 +107,9 @@ void Pool::Work() {
     const auto has_news = [&] { return news_.load(std::memory_order_relaxed) != seen; };
     if (Batch* batch = Neediest()) {
       ++batch->helpers;
+      const bool wakes = batch->count - batch->next > 1;
       lock.unlock();
+      if (wakes) work_arrived_.notify_one();
       while (batch->RunOne() && !has_news()) continue;
       relock();
       if (--batch->helpers == 0) helpers_left_.notify_all();
@@ -113,9 +117,7 @@ void Pool::Work() {
       lock.unlock();
       SpinUntil(has_news);
       relock();
-      ++sleepers_;
       work_arrived_.wait(lock, has_news);
-      --sleepers_;
     }
   }
 }

@@ -39,7 +39,6 @@ class Pool {
   std::condition_variable work_arrived_;
   std::condition_variable helpers_left_;
   Batch* batches_ = nullptr;  // a list through callers' stacks; guarded by mutex_
-  int sleepers_ = 0;          // guarded by mutex_
   bool closing_ = false;      // guarded by mutex_
   // Rises, under mutex_, whenever workers should look at the list again.
   alignas(64) std::atomic<uint64_t> news_ = 0;

@@ -17,7 +17,7 @@ namespace {
 constexpr std::chrono::microseconds kSpinTime{50};
 constexpr std::chrono::microseconds kShortestSleep{20};
 constexpr std::chrono::microseconds kLongestSleep{2000};
-constexpr int kWaitPerSleep = 24;  // so a long wait ends about 2% late
+constexpr int kWaitPerSleep = 48;  // so a long wait ends about 1% late
 
 // Linux lets a sleep run 50 µs over, which is as long as a 2 MB transfer.
 class PunctualSleeps {

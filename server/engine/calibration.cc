@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <limits>
+#include <chrono>
 #include <random>
+#include <thread>
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
@@ -19,7 +20,9 @@ constexpr int64_t kSmallestBytes = 4 << 10;
 constexpr int64_t kLargestBytes = 64 << 20;
 // A device that takes this long is at its steady rate, and larger probes would only cost time.
 constexpr double kLongEnoughSeconds = 0.005;
-constexpr int kRepeats = 4;  // the fastest counts, since requests may be running too
+constexpr int kRepeats = 5;  // the median counts
+// Between requests the CPU's threads fall asleep, and waking them can cost more than a small job.
+constexpr std::chrono::microseconds kPause{200};
 
 struct Probe {
   std::vector<ProgramInput> inputs;
@@ -67,8 +70,8 @@ Probe MakeProbe(KernelKind kind, int64_t bytes) {
 class Bench {
  public:
   struct Timing {
-    double total_seconds = std::numeric_limits<double>::infinity();
-    double compute_seconds = total_seconds;
+    double total_seconds = 0;
+    double compute_seconds = 0;
     Program program;
   };
 
@@ -126,14 +129,17 @@ class Bench {
     Job job = program.MakeJob(names.data());
     job.workspace = workspace.data();
 
-    for (int repeat = 0; repeat < kRepeats; ++repeat) {
+    std::array<std::pair<double, double>, kRepeats> runs;
+    for (auto& run : runs) {
       if (stop_.stop_requested()) return absl::CancelledError("the server is stopping");
+      std::this_thread::sleep_for(kPause);
       const Clock::time_point start = Clock::now();
       const JobReport report = backend_.Run(job);
       if (report.outcome != Outcome::kDone) return absl::UnavailableError(report.message);
-      timing.total_seconds = std::min(timing.total_seconds, SecondsSince(start));
-      timing.compute_seconds = std::min(timing.compute_seconds, report.compute_seconds);
+      run = {SecondsSince(start), report.compute_seconds};
     }
+    std::ranges::sort(runs);
+    std::tie(timing.total_seconds, timing.compute_seconds) = runs[kRepeats / 2];
     return timing;
   }
 

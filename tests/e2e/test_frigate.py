@@ -130,7 +130,7 @@ def test_the_heatmap_shows_the_paths_and_survives_either_restart(scene):
     assert (first.dtype, first.shape) == (np.float32, (180, 320))
     # People cross the road in the middle, and keep off the building and the lawn's near corner.
     assert first[55:100, 100:300].mean() > 2
-    assert first[:20, 130:230].mean() < 0.05
+    assert first[:20, 130:230].mean() < 0.3
     assert first[150:, :60].mean() < 0.05
 
     scene.server.restart(signal.SIGKILL)

@@ -63,7 +63,7 @@ def faulty(serve, tmp_path, gpu_module):
 @pytest.mark.parametrize("kind", REASONS)
 def test_gpu_never_falls_back(faulty, door, kind):
     setup = faulty(hangs=kind == "hang")
-    large = np.ones(3 << 20, np.float32)  # More than any block that the device has pooled.
+    large = np.ones(7 << 18, np.float32)  # More than any block that the device has pooled.
     with setup.fault(kind), fails("UNAVAILABLE", "testgpu:0"):
         setup.stub.channel.unary_unary(door.unary)(door.encode("sum", large, "gpu"))
     recovers = REASONS[kind] != "device_lost"

@@ -75,7 +75,10 @@ def test_a_crowd_of_large_calls_stays_within_the_limit(serve, door, streaming):
             assert is_serving(stubs[0])
             wait(calls, 0.02)
     outcomes = [call.result() for call in calls]
-    assert set(outcomes) <= {count, "RESOURCE_EXHAUSTED"}
+    # While streams overfill gRPC's quota, it also closes connections that have no call yet.
+    assert set(outcomes) <= {count, "RESOURCE_EXHAUSTED"} | (
+        {"UNAVAILABLE"} if streaming else set()
+    )
     assert outcomes.count(count) >= (1 if streaming else 64)
     check_peak(server, 512)
     wait_until(lambda: server.memory_mib() < 100, "memory to fall back")
@@ -84,8 +87,8 @@ def test_a_crowd_of_large_calls_stays_within_the_limit(serve, door, streaming):
 def test_callers_that_stall_in_mid_message_keep_nobody_out(serve, door):
     server = serve("--memory-limit", "64MiB")
     message = door.encode("sum", np.ones(1 << 20, np.float32))
-    with contextlib.ExitStack() as stack:
-        relay = stack.enter_context(StallingRelay(server, after_bytes=1 << 14))
+    # The relay ends first, since a channel does not close in mid-write.
+    with contextlib.ExitStack() as stack, StallingRelay(server, after_bytes=1 << 14) as relay:
         stalled = []
         for _ in range(8):
             channel = stack.enter_context(Stub(relay.address)).channel
@@ -139,7 +142,7 @@ def test_past_a_limit_the_refusal_names_it(serve, door):
             call(door.encode("sum", np.ones([1] * 9, np.float32)))
         with fails("RESOURCE_EXHAUSTED", "memory limit is 67108864"):
             call(door.encode("outer", np.ones(1 << 13, np.float32)))
-        with fails("INVALID_ARGUMENT", str(256 << 30)):
+        with fails("INVALID_ARGUMENT", "1017 GiB, expected at most 256"):
             call(door.encode("outer", np.ones(255 << 10, np.float32)))
 
 

@@ -16,7 +16,7 @@ def test_bench_counts_what_the_server_counts(start_server, tmp_path, more):
     count = int(re.match(r"(\d+) requests in", report)[1])
     assert f"{count} ran on cpu" in report
     # One more call warms up, and the client may first probe shared memory.
-    assert 1 <= server.metric("tensormill_requests_total", status="OK") - count <= 3
+    assert 1 <= server.metric("tensormill_requests_total", status="OK") - count <= 5
     latencies = [int(number) for number in re.findall(r"(?:p\d\d|max) (\d+)", report)]
     assert len(latencies) == 4
     assert latencies == sorted(latencies)

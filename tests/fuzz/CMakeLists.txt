@@ -13,6 +13,7 @@ endfunction()
 
 tensormill_fuzzer(wire_fuzzer LIBRARIES tensormill::cpu tensormill::rpc)
 tensormill_fuzzer(kserve_fuzzer LIBRARIES tensormill::cpu tensormill::rpc)
-tensormill_fuzzer(npy_fuzzer SOURCES ${PROJECT_SOURCE_DIR}/client/cpp/cli/npy.cc
+tensormill_fuzzer(npy_fuzzer
+  SOURCES ${PROJECT_SOURCE_DIR}/client/cpp/cli/files.cc ${PROJECT_SOURCE_DIR}/client/cpp/cli/npy.cc
   LIBRARIES tensormill::client absl::cleanup)
 tensormill_fuzzer(request_fuzzer LIBRARIES tensormill::conformance tensormill::cpu)

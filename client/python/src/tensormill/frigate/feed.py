@@ -45,7 +45,7 @@ class Feed:
         self.reachable: bool | None = None
         self._config_url = api_url.rstrip("/") + "/api/config"
         self._asked_at = -math.inf
-        self._inodes: dict[str, dict[str, int]] = {}  # Of each camera's slots.
+        self._inodes: dict[str, int] = {}  # Of each camera's first slot.
         self._complaints: set[str] = set()
         self._socket = zmq.Context.instance().socket(zmq.SUB)
         self._socket.subscribe(_TOPIC)
@@ -69,8 +69,9 @@ class Feed:
     def _frame(self, camera: str, slot: str, frame_time: float) -> Frame | None:
         file = Path("/dev/shm", slot).stat()
         # Slots are made anew when their camera restarts, perhaps turned, with as many bytes.
-        if self._inodes.setdefault(camera, {}).setdefault(slot, file.st_ino) != file.st_ino:
-            self._inodes[camera] = {slot: file.st_ino}
+        inode = Path("/dev/shm", f"{camera}_frame0").stat().st_ino
+        if self._inodes.get(camera) != inode:
+            self._inodes[camera] = inode
             self._read_config(unless_within=0)
         elif math.prod(self.cameras.get(camera, (0,))) * 3 // 2 != file.st_size:
             self._read_config(unless_within=_RETRY_SECONDS)

@@ -13,7 +13,7 @@ class Thresholds:
 
     black_brightness: float = 0.04
     covered_contrast: float = 0.03
-    blurred_sharpness: float = 0.6
+    blurred_sharpness: float = 0.9
     frozen_change: float = 0.005
     hold_seconds: float = 6
     stale_seconds: float = 8
