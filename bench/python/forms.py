@@ -14,6 +14,7 @@ import ml_dtypes
 import numpy as np
 import onnx
 import onnxruntime
+import threadpoolctl
 import torch
 
 from timing import Array, Call
@@ -79,7 +80,7 @@ class Workload:
             return True
         if not self.tolerance or expected.dtype.kind in "iub":
             return False
-        step = float(ml_dtypes.finfo(expected.dtype).eps)
+        step = float(ml_dtypes.finfo(expected.dtype).eps)  # type: ignore[no-untyped-call]
         wide = (result.astype(np.float32), expected.astype(np.float32))
         return np.allclose(*wide, rtol=max(self.tolerance, step), atol=self.tolerance)
 
@@ -87,6 +88,7 @@ class Workload:
 def use_threads(count: int) -> None:
     torch.set_num_threads(count)
     cv2.setNumThreads(count)
+    threadpoolctl.threadpool_limits(count, "blas")
 
 
 def peer_versions() -> str:

@@ -99,7 +99,7 @@ def check(server: str, shape: tuple[int, ...]) -> None:
 
 
 def requests_a_second(server: str, shape: tuple[int, ...], memory: str, callers: int) -> float:
-    command = [ANALYZER / "bin" / "perf_analyzer", "-i", "grpc", "-u", ADDRESSES[server]]
+    command = [f"{ANALYZER}/bin/perf_analyzer", "-i", "grpc", "-u", ADDRESSES[server]]
     command += ["-m", "argmax", "--shape", f"logits:{','.join(map(str, shape))}"]
     command += ["--shared-memory", memory, "--output-shared-memory-size", str(4 * shape[2])]
     command += ["--concurrency-range", str(callers), "--measurement-interval", "400"]

@@ -22,10 +22,8 @@ stand_in: Any = __import__("stand_in")
 Form = Callable[[Array, Array], Any]  # Takes the input and the output.
 HD = (1080, 1920)
 # Frigate's regions are squares, on even pixels.
-CROPS = np.int32(
-    [[200 * i, 60 * i, 200 * i + side, 60 * i + side]
-     for i, side in enumerate((320, 320, 400, 400, 480, 640, 560, 480))]
-)  # fmt: skip
+SIDES = (320, 320, 400, 400, 480, 640, 560, 480)
+CROPS = np.array([[200 * i, 60 * i, 200 * i + s, 60 * i + s] for i, s in enumerate(SIDES)])
 
 
 def _planes(frame: Array) -> list[Array]:
@@ -96,7 +94,8 @@ def _detect(heads: Array, out: Array) -> Array:
         kept = np.flatnonzero(scores > 0.4)
         few, scores = head[:, kept], scores[kept]
         classes, low, size = few[4:].argmax(0), (few[:2] - few[2:4] / 2).T, few[2:4].T
-        picks = cv2.dnn.NMSBoxesBatched(np.hstack([low, size]), scores, classes, 0.4, 0.4)[:20]
+        boxes: Any = np.hstack([low, size])
+        picks = cv2.dnn.NMSBoxesBatched(boxes, scores, classes, 0.4, 0.4)[:20]
         corners = np.hstack([low, low + size])[picks][:, [1, 0, 3, 2]] / 640
         rows[: len(picks)] = np.column_stack([classes[picks], scores[picks], corners.clip(0, 1)])
     return out

@@ -17,7 +17,7 @@ heads = client.empty((1, 84, 8400), np.float32)
 heads[:] = 0
 heads[0, :4, :2] = np.transpose([[320, 320, 160, 180], [322, 318, 160, 180]])
 heads[0, 4 + 2, :2] = [0.9, 0.8]
-picture = np.float32([0, 140, 640, 500])  # Where the frame is, between the bars.
+picture = np.array([0, 140, 640, 500], np.float32)  # Where the frame is, between the bars.
 detections, count = client.run("yolo_detections", {"heads": heads, "window": picture})
 print("detections:", detections[0, : count[0]].astype(float).round(3).tolist())
 

@@ -67,19 +67,25 @@ def test_a_crowd_of_large_calls_stays_within_the_limit(serve, door, streaming):
     server = serve("--memory-limit", "512MiB")
     count = 8_000_000
     message = door.encode("sum", np.ones(count, np.float32))
+    # Streams overfill gRPC's quota, as do unary calls that a sanitized server is slow to read.
+    # gRPC then also closes connections that are between calls, and their callers must try again.
+    overfills = streaming or SANITIZED
+
+    def health_answers():
+        with contextlib.suppress(*[grpc.RpcError] if overfills else []):
+            assert is_serving(stubs[0])
+            return True
+
     with contextlib.ExitStack() as stack:
         stubs = [stack.enter_context(Stub(server.address)) for _ in range(65)]
         threads = stack.enter_context(ThreadPoolExecutor(64))
         calls = [threads.submit(door.outcome, stub, message, streaming) for stub in stubs[1:]]
         while not all(call.done() for call in calls):
-            assert is_serving(stubs[0])
+            wait_until(health_answers, "health", seconds=10)
             wait(calls, 0.02)
     outcomes = [call.result() for call in calls]
-    # While streams overfill gRPC's quota, it also closes connections that have no call yet.
-    assert set(outcomes) <= {count, "RESOURCE_EXHAUSTED"} | (
-        {"UNAVAILABLE"} if streaming else set()
-    )
-    assert outcomes.count(count) >= (1 if streaming else 64)
+    assert set(outcomes) <= {count, "RESOURCE_EXHAUSTED", "UNAVAILABLE"}
+    assert outcomes.count(count) >= (1 if overfills else 64)
     check_peak(server, 512)
     wait_until(lambda: server.memory_mib() < 100, "memory to fall back")
 

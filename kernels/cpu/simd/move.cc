@@ -192,8 +192,10 @@ void ShuffleOn(int64_t run_bytes, Axis group, Axis along, Axis outer, const char
       for (int64_t byte = 0; byte < run_bytes; ++byte) *next++ = first + byte;
     }
   }
-  const bool halves =
-      group.size == 1 && along.from == 2 * run_bytes && std::has_single_bit<uint64_t>(run_bytes);
+  // Emulated vectors interleave only aligned elements, and a run may lie anywhere.
+  constexpr bool kEmulated = HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128;
+  const bool halves = !kEmulated && group.size == 1 && along.from == 2 * run_bytes &&
+                      std::has_single_bit<uint64_t>(run_bytes);
   const auto every_other = !halves ? nullptr : WithWidth(run_bytes, [](auto zero) HWY_ATTR {
     return &EveryOther<std::make_unsigned_t<decltype(zero)>>;
   });

@@ -37,7 +37,8 @@ void ByElements(const Block& block, int64_t first_row) {
            Stores::kCached);
 }
 
-#if HWY_TARGET != HWY_SCALAR
+// Emulated vectors gain nothing here, and interleave only aligned elements.
+#if HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128
 
 template <typename T>
 constexpr int64_t kSide = 16 / sizeof(T);

@@ -47,7 +47,7 @@ class Feed:
         self._asked_at = -math.inf
         self._inodes: dict[str, int] = {}  # Of each camera's first slot.
         self._complaints: set[str] = set()
-        self._socket = zmq.Context.instance().socket(zmq.SUB)
+        self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.SUB)
         self._socket.subscribe(_TOPIC)
         self._socket.connect(socket_address)  # It keeps trying until Frigate is up.
 
