@@ -8,6 +8,7 @@ import argparse
 import contextlib
 import itertools
 import re
+import shutil
 import statistics
 import subprocess
 import sys
@@ -73,7 +74,8 @@ def triton_server(directory: Path) -> Iterator[None]:
     (model / "config.pbtxt").write_text(TRITON_CONFIG)
     (model / "1" / "model.py").write_text(TRITON_MODEL)
     stub = "triton_python_backend_stub"
-    (model / stub).symlink_to(home / "python_backend_stubs" / sysconfig.get_python_version() / stub)
+    stubs = home / "python_backend_stubs" / sysconfig.get_python_version()
+    shutil.copy(stubs / stub, home / "backends" / "python")
     host, port = ADDRESSES["Triton"].split(":")
     command = [home / "bin" / "tritonserver", "--model-repository", model.parent]
     command += ["--backend-directory", home / "backends", "--grpc-address", host]

@@ -1,5 +1,6 @@
-// Image: a strip of a row at a time. The frame's rows are blended first, since that reads memory in
-// order; then columns, which leaves only the result's pixels for the colour conversion.
+// Image: a strip of a row at a time, resized before its colour is converted. Up to a shrinking of
+// about four times, pixels are picked straight from the frame's bytes. Beyond that, rows are
+// blended first, since that reads memory in order, and then columns.
 #include <algorithm>
 
 #include "kernels/cpu/box.h"
@@ -18,6 +19,7 @@ class Strip {
   Strip(const ImagePlan& plan, const KernelArgs& args, int64_t image, const Resampling& resampling,
         int left)
       : plan_(plan),
+        columns_(resampling.columns),
         rows_(resampling.rows),
         frame_(static_cast<const uint8_t*>(args.in[0]) + image / plan.crops * plan.frame_stride),
         image_(static_cast<char*>(args.out[0]) + image * plan.channel_count * plan.height *
@@ -25,42 +27,32 @@ class Strip {
         left_(left),
         width_(std::min(kStripPixels, plan.width - left)),
         margin_(std::clamp(resampling.columns.begin() - left, 0, width_)),
-        covered_(std::clamp(resampling.columns.end() - left, margin_, width_) - margin_) {
-    for (int i = 0; i < covered_; ++i) {
-      taps_[i] = resampling.columns.At(left + margin_ + i, plan.filter);
-      in_pairs_ &= taps_[i].last <= taps_[i].first + 1;
-    }
-    if (covered_ == 0 || !in_pairs_) return;
-    // The chroma planes are alike, so they share a table.
-    for (int p = 0; p < std::min(plan.plane_count, 2); ++p) {
-      for (int i = 0; i < RoundUp(covered_, simd::kBlendSlack); ++i) {
-        const Taps& taps = taps_[std::min(i, covered_ - 1)];
-        pairs_[p].first[i] = PlaceOf(plan.planes[p], taps.first);
-        pairs_[p].last[i] = PlaceOf(plan.planes[p], taps.last);
-        pairs_[p].last_weight[i] = taps.last_weight;
-      }
-    }
-  }
+        covered_(std::clamp(resampling.columns.end() - left, margin_, width_) - margin_) {}
 
   void MakeRow(int y) {
     const int covered = rows_.Covers(y) ? covered_ : 0;
-    const int sample_count = covered > 0 ? Resample(y) : 0;
-    const float* const samples[] = {samples_[0], samples_[1], samples_[2]};
     const int64_t pixel = int64_t{y} * plan_.width + left_;
     const int64_t area = int64_t{plan_.height} * plan_.width;
     const bool planar = !plan_.channels_last || plan_.channel_count == 1;
     const bool direct = planar && plan_.output_type == DType::kFloat32;
     const int bytes = ElementBytes(plan_.output_type);
+    const auto place = [&](int c) {
+      return planar ? image_ + (c * area + pixel) * bytes : typed_ + int64_t{c} * width_ * bytes;
+    };
+    float* mixed[3] = {};
     for (int c = 0; c < plan_.channel_count; ++c) {
-      const ImagePlan::Channel& channel = plan_.channels[c];
-      char* place =
-          planar ? image_ + (c * area + pixel) * bytes : typed_ + int64_t{c} * width_ * bytes;
-      float* levels = direct ? reinterpret_cast<float*>(place) : levels_;
-      simd::PadLevels(channel.padding, margin_, levels);
-      if (covered > 0) simd::MixChannel(channel, samples, sample_count, covered, levels + margin_);
-      simd::PadLevels(channel.padding, width_ - margin_ - covered, levels + margin_ + covered);
-      if (direct) continue;
-      simd::Cast(DType::kFloat32, levels, plan_.output_type, place, width_,
+      float* levels = direct ? reinterpret_cast<float*>(place(c)) : levels_[c];
+      const float padding = plan_.channels[c].padding;
+      simd::PadLevels(padding, margin_, levels);
+      simd::PadLevels(padding, width_ - margin_ - covered, levels + margin_ + covered);
+      mixed[c] = levels + margin_;
+    }
+    if (covered > 0) {
+      const float* const samples[] = {samples_[0], samples_[1], samples_[2]};
+      simd::MixChannels(plan_, samples, Resample(y), covered, mixed);
+    }
+    for (int c = 0; c < plan_.channel_count && !direct; ++c) {
+      simd::Cast(DType::kFloat32, levels_[c], plan_.output_type, place(c), width_,
                  {.round_nearest = true});
     }
     if (planar) return;
@@ -71,23 +63,84 @@ class Strip {
   }
 
  private:
-  // Where the frame's column is in `blended_`.
-  int PlaceOf(const ImagePlan::Plane& plane, int x) const {
-    return ((x >> plane.shift) - (taps_[0].first >> plane.shift)) * plane.samples;
+  enum class Way { kUndecided, kWindows, kPairs, kAverages };
+
+  // Where the frame's column is in a row of the plane.
+  static int ByteOf(const ImagePlan::Plane& plane, int x) {
+    return (x >> plane.shift) * plane.samples;
+  }
+
+  // The chroma planes are alike, so they share a table.
+  int TableCount() const { return std::min(plan_.plane_count, 2); }
+  const Taps& TapsOf(int i) const { return taps_[std::min(i, covered_ - 1)]; }
+
+  Way ListColumns() {
+    int most = 2;
+    for (int i = 0; i < covered_; ++i) {
+      taps_[i] = columns_.At(left_ + margin_ + i, plan_.filter);
+      most = std::max(most, taps_[i].last - taps_[i].first + 1);
+    }
+    bool fit = most <= simd::kMaxWindowTaps;
+    for (int p = 0; p < TableCount() && fit; ++p) {
+      fit = ListWindows(plan_.planes[p], most, windows_[p]);
+    }
+    if (fit) return Way::kWindows;
+    if (most > 2) return Way::kAverages;
+    for (int p = 0; p < TableCount(); ++p) ListPairs(plan_.planes[p], pairs_[p]);
+    return Way::kPairs;
+  }
+
+  // Returns false if some pixels' bytes lie too far apart.
+  bool ListWindows(ImagePlan::Plane plane, int tap_count, simd::ColumnWindows& windows) const {
+    // Each sample's window lies within the row.
+    const int last_start = ByteOf(plane, plan_.frame_width - 1) + 1 - simd::kWindowBytes;
+    if (last_start < 0) return false;
+    windows.taps = tap_count;
+    for (int first = 0; first < RoundUp(covered_, simd::kBlendSlack);
+         first += simd::kWindowPixels) {
+      const int start = std::min(ByteOf(plane, TapsOf(first).first), last_start);
+      windows.starts[first / simd::kWindowPixels] = start;
+      for (int i = first; i < first + simd::kWindowPixels; ++i) {
+        const Taps taps = TapsOf(i);
+        if (ByteOf(plane, taps.last) - start >= simd::kWindowBytes) return false;
+        for (int k = 0; k < tap_count; ++k) {
+          const int pick = ByteOf(plane, std::min(taps.first + k, taps.last)) - start;
+          windows.picks[k][i] = simd::ColumnWindows::kPickMask | pick;
+          windows.weights[k][i] = simd::WeightOf(taps, taps.first + k);
+        }
+      }
+    }
+    return true;
+  }
+
+  void ListPairs(ImagePlan::Plane plane, simd::ColumnPairs& pairs) const {
+    const int origin = ByteOf(plane, taps_[0].first);
+    for (int i = 0; i < RoundUp(covered_, simd::kBlendSlack); ++i) {
+      pairs.first[i] = ByteOf(plane, TapsOf(i).first) - origin;
+      pairs.last[i] = ByteOf(plane, TapsOf(i).last) - origin;
+      pairs.last_weight[i] = TapsOf(i).last_weight;
+    }
   }
 
   // Fills `samples_`, and returns how many of its arrays.
   int Resample(int y) {
+    if (way_ == Way::kUndecided) way_ = ListColumns();
     const Taps rows = rows_.At(y, plan_.filter);
+    const bool in_windows = way_ == Way::kWindows && rows.last - rows.first < simd::kMaxWindowRows;
     int filled = 0;
     for (int p = 0; p < plan_.plane_count; ++p) {
       const ImagePlan::Plane& plane = plan_.planes[p];
-      const int start = (taps_[0].first >> plane.shift) * plane.samples;
-      const int count = PlaceOf(plane, taps_[covered_ - 1].last) + plane.samples;
-      simd::BlendRows(frame_ + plane.offset + start, plane.row_stride, plane.shift, rows, count,
-                      blended_);
+      const uint8_t* const data = frame_ + plane.offset;
+      if (!in_windows) {
+        const int start = ByteOf(plane, taps_[0].first);
+        const int count = ByteOf(plane, taps_[covered_ - 1].last) + plane.samples - start;
+        simd::BlendRows(data + start, plane.row_stride, plane.shift, rows, count, blended_);
+      }
       for (int s = 0; s < plane.samples; ++s, ++filled) {
-        if (in_pairs_) {
+        if (in_windows) {
+          simd::BlendWindows(data + s, plane.row_stride, plane.shift, rows,
+                             windows_[std::min(p, 1)], covered_, samples_[filled]);
+        } else if (way_ == Way::kPairs) {
           simd::BlendColumns(blended_ + s, pairs_[std::min(p, 1)], covered_, samples_[filled]);
         } else {
           AverageColumns(plane, blended_ + s, samples_[filled]);
@@ -98,8 +151,8 @@ class Strip {
   }
 
   void AverageColumns(ImagePlan::Plane plane, const float* row, float* samples) const {
-    const int origin = (taps_[0].first >> plane.shift) * plane.samples;
-    const auto at = [&](int x) { return row[(x >> plane.shift) * plane.samples - origin]; };
+    const int origin = ByteOf(plane, taps_[0].first);
+    const auto at = [&](int x) { return row[ByteOf(plane, x) - origin]; };
     for (int i = 0; i < covered_; ++i) {
       const Taps taps = taps_[i];
       double middle = 0;
@@ -110,6 +163,7 @@ class Strip {
   }
 
   const ImagePlan& plan_;
+  const Resampler columns_;
   const Resampler rows_;
   const uint8_t* const frame_;
   char* const image_;
@@ -117,11 +171,12 @@ class Strip {
   const int width_;
   const int margin_;   // pixels of padding on the left
   const int covered_;  // pixels after those that are not padding
-  bool in_pairs_ = true;
+  Way way_ = Way::kUndecided;
   Taps taps_[kStripPixels];
+  simd::ColumnWindows windows_[2];
   simd::ColumnPairs pairs_[2];
   alignas(64) float samples_[3][kStripPixels];
-  alignas(64) float levels_[kStripPixels];
+  alignas(64) float levels_[3][kStripPixels];
   alignas(64) char typed_[3 * kStripPixels * sizeof(double)];
   alignas(64) float blended_[3 * kMaxImageSide + simd::kBlendSlack];
 };
@@ -134,7 +189,11 @@ const char* Run(const ImagePlan& plan, const KernelArgs& args, Context& context)
   const int64_t row_bytes =
       rows_read * plan.frame_width + int64_t{8} * plan.width * plan.channel_count;
   const int64_t rows = plan.frames * plan.crops * plan.height;
-  context.ParallelFor(rows, row_bytes, [&](int64_t begin, int64_t end) {
+  // Listing a strip's columns costs as much as making about ten of its rows.
+  const int64_t band = std::clamp<int64_t>(rows / (4 * context.threads()), 16, 160);
+  context.ParallelFor(CeilDiv(rows, band), band * row_bytes, [&](int64_t first, int64_t after) {
+    const int64_t begin = first * band;
+    const int64_t end = std::min(after * band, rows);
     for (int64_t image = begin / plan.height; image * plan.height < end; ++image) {
       const Resampling resampling = Resampling::Of(plan, args.in[1], image);
       const auto top = static_cast<int>(std::max<int64_t>(begin - image * plan.height, 0));

@@ -79,22 +79,106 @@ void BlendColumnsOn(const float* row, const ColumnPairs& pairs, int count, float
   }
 }
 
+#if HWY_TARGET == HWY_SCALAR
+HWY_INLINE Vec<float> PickLevels(const uint8_t* row, const ColumnWindows& windows, int tap, int i) {
+  return Splat<float>(row[windows.starts[i / kWindowPixels] + (windows.picks[tap][i] & 0xFF)]);
+}
+#else
+template <typename D>
+HWY_INLINE hn::Vec<D> LoadWindows(D d, const uint8_t* row, const int32_t* starts) {
+  constexpr size_t kWindows = hn::MaxLanes(D()) / kWindowBytes;
+  if constexpr (kWindows == 1) {
+    return hn::LoadU(d, row + *starts);
+  } else {
+    const hn::Half<D> half;
+    return hn::Combine(d, LoadWindows(half, row, starts + kWindows / 2),
+                       LoadWindows(half, row, starts));
+  }
+}
+
+HWY_INLINE Vec<float> PickLevels(const uint8_t* row, const ColumnWindows& windows, int tap, int i) {
+  const Tag<uint8_t> bytes;
+  const auto picks = hn::BitCast(bytes, hn::Load(Tag<uint32_t>(), windows.picks[tap] + i));
+  const auto all = LoadWindows(bytes, row, windows.starts + static_cast<size_t>(i) / kWindowPixels);
+  return hn::ConvertTo(Tag<float>(),
+                       hn::BitCast(Tag<int32_t>(), hn::TableLookupBytesOr0(all, picks)));
+}
+#endif
+
+struct WeightedRows {
+  int count = 0;
+  const uint8_t* data[kMaxWindowRows];
+  float weights[kMaxWindowRows];
+};
+
+// kRows is the count of rows, or 0 for any.
+template <int kTaps, int kRows>
+void BlendWindowsOf(const WeightedRows rows, const ColumnWindows& windows, int count,
+                    float* samples) {
+  const Tag<float> d;
+  for (int i = 0; i < count; i += kFloats) {
+    Vec<float> sum = hn::Zero(d);
+#pragma GCC unroll 2
+    for (int r = 0; r < (kRows > 0 ? kRows : rows.count); ++r) {
+      Vec<float> blend =
+          hn::Mul(PickLevels(rows.data[r], windows, 0, i), hn::Load(d, windows.weights[0] + i));
+#pragma GCC unroll 4
+      for (int tap = 1; tap < kTaps; ++tap) {
+        blend = hn::MulAdd(PickLevels(rows.data[r], windows, tap, i),
+                           hn::Load(d, windows.weights[tap] + i), blend);
+      }
+      sum = hn::MulAdd(blend, Splat(rows.weights[r]), sum);
+    }
+    hn::StoreU(sum, d, samples + i);
+  }
+}
+
+void BlendWindowsOn(const uint8_t* first, int64_t stride, int shift, Taps taps,
+                    const ColumnWindows& windows, int count, float* samples) {
+  WeightedRows rows{};
+  for (int y = taps.first; y <= taps.last; ++y) {
+    rows.count = (y >> shift) - (taps.first >> shift) + 1;
+    rows.data[rows.count - 1] = first + (y >> shift) * stride;
+    rows.weights[rows.count - 1] += WeightOf(taps, y);
+  }
+  static_assert(kMaxWindowTaps == 5);
+  if (windows.taps == 5) return BlendWindowsOf<5, 0>(rows, windows, count, samples);
+  if (windows.taps == 4) return BlendWindowsOf<4, 0>(rows, windows, count, samples);
+  if (windows.taps == 3) return BlendWindowsOf<3, 0>(rows, windows, count, samples);
+  if (rows.count == 1) return BlendWindowsOf<2, 1>(rows, windows, count, samples);
+  if (rows.count == 2) return BlendWindowsOf<2, 2>(rows, windows, count, samples);
+  BlendWindowsOf<2, 0>(rows, windows, count, samples);
+}
+
 void PadLevelsOn(float level, int count, float* levels) {
 #pragma omp simd
   for (int i = 0; i < count; ++i) levels[i] = level;
 }
 
-void MixChannelOn(ImagePlan::Channel channel, const float* const* samples, int sample_count,
-                  int count, float* levels) {
+void MixChannelsOn(const ImagePlan& plan, const float* const* samples, int sample_count, int count,
+                   float* const* levels) {
+  const int64_t row_bytes = plan.width * sizeof(float);
   const float* a = samples[0];
   const float* b = samples[sample_count / 3];
   const float* c = samples[sample_count - 1];
-#pragma omp simd
-  for (int i = 0; i < count; ++i) {
-    const float level =
-        a[i] * channel.mix[0] + b[i] * channel.mix[1] + (c[i] * channel.mix[2] + channel.bias);
-    const float positive = level > 0 ? level : 0;
-    levels[i] = (positive < 255 ? positive : 255) * channel.scale + channel.shift;
+  for (int index = 0; index < plan.channel_count; ++index) {
+    const ImagePlan::Channel channel = plan.channels[index];
+    float* out = levels[index];
+    const auto mix = [&](auto d, int i) HWY_ATTR {
+      auto level = hn::Set(d, channel.bias);
+      level = hn::MulAdd(hn::LoadU(d, c + i), hn::Set(d, channel.mix[2]), level);
+      level = hn::MulAdd(hn::LoadU(d, b + i), hn::Set(d, channel.mix[1]), level);
+      level = hn::MulAdd(hn::LoadU(d, a + i), hn::Set(d, channel.mix[0]), level);
+      level = hn::Min(hn::Max(level, hn::Zero(d)), hn::Set(d, 255.0F));
+      hn::StoreU(hn::Add(hn::Mul(level, hn::Set(d, channel.scale)), hn::Set(d, channel.shift)), d,
+                 out + i);
+    };
+    int i = 0;
+    for (; i + kFloats <= count; i += kFloats) {
+      Prefetch(out + i, row_bytes);
+      mix(Tag<float>(), i);
+    }
+    for (; i < count; ++i) mix(hn::CappedTag<float, 1>(), i);
   }
 }
 
@@ -107,8 +191,9 @@ namespace tensormill::cpu::simd {
 
 HWY_EXPORT(BlendRowsOn);
 HWY_EXPORT(BlendColumnsOn);
+HWY_EXPORT(BlendWindowsOn);
 HWY_EXPORT(PadLevelsOn);
-HWY_EXPORT(MixChannelOn);
+HWY_EXPORT(MixChannelsOn);
 
 void BlendRows(const uint8_t* first, int64_t stride, int shift, const Taps& taps, int count,
                float* blended) {
@@ -119,13 +204,18 @@ void BlendColumns(const float* row, const ColumnPairs& pairs, int count, float* 
   HWY_DYNAMIC_DISPATCH(BlendColumnsOn)(row, pairs, count, samples);
 }
 
+void BlendWindows(const uint8_t* first, int64_t stride, int shift, const Taps& taps,
+                  const ColumnWindows& windows, int count, float* samples) {
+  HWY_DYNAMIC_DISPATCH(BlendWindowsOn)(first, stride, shift, taps, windows, count, samples);
+}
+
 void PadLevels(float level, int count, float* levels) {
   HWY_DYNAMIC_DISPATCH(PadLevelsOn)(level, count, levels);
 }
 
-void MixChannel(const ImagePlan::Channel& channel, const float* const* samples, int sample_count,
-                int count, float* levels) {
-  HWY_DYNAMIC_DISPATCH(MixChannelOn)(channel, samples, sample_count, count, levels);
+void MixChannels(const ImagePlan& plan, const float* const* samples, int sample_count, int count,
+                 float* const* levels) {
+  HWY_DYNAMIC_DISPATCH(MixChannelsOn)(plan, samples, sample_count, count, levels);
 }
 
 }  // namespace tensormill::cpu::simd
