@@ -90,6 +90,23 @@ void VideoCases(const Sink& cases) {
       cases(MakeCase("", op, {random.Values(kUInt8, shape, Flavor::kBits)}));
     }
   }
+  // Every factor of shrinking up to 6 across, and rows on both sides of a vector's 16 bytes.
+  for (const Format source : {Format::kGray, Format::kRgb, Format::kI420, Format::kNv12}) {
+    for (const int64_t across : {6, 14, 16, 18, 30, 32, 34, 96}) {
+      std::vector<Op> ops;
+      for (int64_t width = across / 6; width <= across + 4; width += 1 + width / 8) {
+        for (const Filter filter : {Filter::kBilinear, Filter::kArea}) {
+          ops.emplace_back(ImageOp{.source = source,
+                                   .height = 1 + width % 5,
+                                   .width = width,
+                                   .filter = filter,
+                                   .dtype = kFloat32});
+        }
+      }
+      const Dims shape = source == Format::kRgb ? Dims{24, across, 3} : Dims{24, across};
+      cases(MakeCaseOfEach("", ops, {random.Values(kUInt8, shape, Flavor::kBits)}));
+    }
+  }
 
   // The second box overlaps the first by exactly 1/3, and the third by more.
   const Tensor boxes(kFloat32, {4, 4}, {0, 0, 2, 2, 1, 0, 3, 2, 2, 2, 0, 0.5, 8, 0, 10, 2});
