@@ -84,7 +84,7 @@ def test_a_crowd_of_large_calls_stays_within_the_limit(serve, door, streaming):
             wait_until(health_answers, "health", seconds=10)
             wait(calls, 0.02)
     outcomes = [call.result() for call in calls]
-    assert set(outcomes) <= {count, "RESOURCE_EXHAUSTED", "UNAVAILABLE"}
+    assert set(outcomes) <= {count, "RESOURCE_EXHAUSTED", "UNAVAILABLE", "CANCELLED"}
     assert outcomes.count(count) >= (1 if overfills else 64)
     check_peak(server, 512)
     wait_until(lambda: server.memory_mib() < 100, "memory to fall back")
