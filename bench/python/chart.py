@@ -18,10 +18,9 @@ def main() -> None:
     figure = Figure(figsize=(9, 3.4 * len(runs)), layout="constrained")
     panels = figure.subplots(len(runs), squeeze=False)[:, 0]
     for panel, run in zip(panels, runs, strict=True):
-        names = list(run["ratios"])
+        names = [f"{name}:  {ratios[0]:.2f}" for name, ratios in run["ratios"].items()]
         ours, copy = zip(*run["ratios"].values(), strict=True)
-        bars = panel.barh(names, [ratio - 1 for ratio in ours], left=1, label="Tensormill")
-        panel.bar_label(bars, [f"{ratio:.2f}" for ratio in ours], padding=3, fontsize=8)
+        panel.barh(names, [ratio - 1 for ratio in ours], left=1, label="Tensormill")
         panel.plot(copy, names, "k|", markersize=11, label="a copy of as many bytes")
         panel.axvline(1, color="black", linewidth=0.8)
         panel.set_xscale("log")

@@ -45,7 +45,10 @@ input {{ name: "logits" data_type: TYPE_FP32 dims: [1, -1, -1] }}
 output {{ name: "classes" data_type: TYPE_INT32 dims: [1, -1] }}
 instance_group {{ count: {THREADS} kind: KIND_CPU }}
 """
-TRITON_MODEL = """
+TRITON_MODEL = f"""
+import sys
+sys.path.append({sysconfig.get_path("platlib")!r})
+
 import numpy as np
 import triton_python_backend_utils as api
 
@@ -61,14 +64,15 @@ def argmax(x):
 
 class TritonPythonModel:
     def execute(self, requests):
-        inputs = (api.get_input_tensor_by_name(r, "logits").as_numpy() for r in requests)
-        return [api.InferenceResponse([api.Tensor("classes", argmax(x))]) for x in inputs]
+        # This build's own conversions are wrong with numpy 2. DLPack does not copy either.
+        inputs = (np.from_dlpack(api.get_input_tensor_by_name(r, "logits")) for r in requests)
+        outputs = (api.Tensor.from_dlpack("classes", argmax(x)) for x in inputs)
+        return [api.InferenceResponse([output]) for output in outputs]
 """
 
 
 @contextlib.contextmanager
 def triton_server(directory: Path) -> Iterator[None]:
-    packages = Path(sysconfig.get_path("platlib"))
     home, model = TRITON / "pytriton" / "tritonserver", directory / "triton" / "argmax"
     (model / "1").mkdir(parents=True)
     (model / "config.pbtxt").write_text(TRITON_CONFIG)
@@ -81,10 +85,9 @@ def triton_server(directory: Path) -> Iterator[None]:
     command += ["--backend-directory", home / "backends", "--grpc-address", host]
     command += ["--grpc-port", port, "--allow-http=false", "--allow-metrics=false"]
     libraries = f"{sysconfig.get_config_var('LIBDIR')}:{TRITON / 'nvidia_pytriton.libs'}"
-    paths = {"PYTHONHOME": sys.base_prefix, "PYTHONPATH": str(packages)}
-    with running(command, LD_LIBRARY_PATH=libraries, **paths):
+    with running(command, LD_LIBRARY_PATH=libraries, PYTHONHOME=sys.base_prefix) as server:
         client, deadline = triton.InferenceServerClient(ADDRESSES["Triton"]), time.time() + 60
-        while time.time() < deadline:
+        while time.time() < deadline and server.poll() is None:
             time.sleep(0.5)
             with contextlib.suppress(triton.InferenceServerException):
                 if client.is_model_ready("argmax"):
