@@ -50,7 +50,8 @@ test-tsan:
 # Builds the images with buildah, which needs root and no registry, and calls the server in each.
 test-images: $(VENV)/installed
 	scripts/install-packages images
-	TENSORMILL_BUILD=$(BUILD) $(VENV)/bin/pytest -m slow tests/e2e/test_images.py $(IMAGE_FLAGS)
+	TENSORMILL_BUILD=$(BUILD) $(VENV)/bin/pytest -m slow -o faulthandler_timeout=7200 \
+	  tests/e2e/test_images.py $(IMAGE_FLAGS)
 
 package: build
 	cmake --build $(BUILD) --target tensormill_client
