@@ -45,7 +45,8 @@ test-asan: $(VENV)/installed
 test-tsan:
 	$(MAKE) configure BUILD=$(BUILD)/tsan CMAKE_FLAGS="$(SANITIZED) -DTENSORMILL_SANITIZE=thread"
 	cmake --build $(BUILD)/tsan --target cpu_test engine_test gpu_test memory_test
-	ctest --test-dir $(BUILD)/tsan --output-on-failure -R '^(cpu|engine|gpu|memory)_test$$'
+	TSAN_OPTIONS=halt_on_error=1 ctest --test-dir $(BUILD)/tsan --output-on-failure \
+	  --parallel $$(nproc) -R '^(cpu|engine|gpu|memory)_test$$'
 
 # Builds the images with buildah, which needs root and no registry, and calls the server in each.
 test-images: $(VENV)/installed

@@ -5,7 +5,7 @@ set_target_properties(tensormill_testgpu PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)
 # The sanitizers cannot follow a fiber's stack.
 target_compile_options(tensormill_testgpu PRIVATE -O1 -fno-strict-aliasing -fno-sanitize=all)
-target_compile_options(tensormill_testgpu_runtime PRIVATE -fno-sanitize=all)
+set_source_files_properties(runtime/blocks.cc PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
 
 add_library(tensormill_stale_module MODULE stale_module.cc)
 add_library(tensormill_foreign_module MODULE stale_module.cc)
