@@ -13,6 +13,7 @@
 #include "kernels/cpu/backend.h"
 #include "kernels/gpu/loader.h"
 #include "server/engine/engine.h"
+#include "spdlog/spdlog.h"
 #include "tests/kernels/gpu/fault_file.h"
 #include "tests/server/scratch_directory.h"
 
@@ -31,6 +32,9 @@ int64_t FirstNumber(const Result& result) {
 
 class BusyEngine : public gpu::WithFaults {
  protected:
+  // Makes the logger before any thread needs it. TSan cannot see the guard in spdlog's library.
+  static void SetUpTestSuite() { spdlog::set_level(spdlog::level::err); }
+
   BusyEngine() {
     std::vector<int64_t> numbers(kSharedCount);
     std::iota(numbers.begin(), numbers.end(), 1);
