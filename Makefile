@@ -3,6 +3,10 @@ BUILD ?= build
 CMAKE_FLAGS ?=
 SERVER_FLAGS ?= --models pipelines
 
+# With these, another checkout finds this one's objects in the cache.
+export CCACHE_BASEDIR := $(CURDIR)
+export CCACHE_NOHASHDIR := 1
+
 VENV := .venv
 BENCH_VENV := $(BUILD)/bench-venv
 PYTHON_BENCH := TENSORMILL_BUILD=$(BUILD) $(BENCH_VENV)/bin/python bench/python
