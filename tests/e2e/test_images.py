@@ -86,8 +86,8 @@ def test_the_server_in_an_image_answers(build, target):
             info = client.info()
             assert "detector_input" in info.pipelines
             # With no AMD card here, a module that has loaded says that it found none.
-            reasons = " ".join(map(str, info.unused_backends))
-            assert ("libtensormill_hip.so" in reasons) == (target == "cpu"), reasons
+            reason = info.unused_backends["hip"]
+            assert ("libtensormill_hip.so" in reason) == (target == "cpu"), reason
             assert b"tensormill_requests_total" in fetch(f"http://127.0.0.1:{metrics_port}/metrics")
             subprocess.run([*run, *config["Healthcheck"]["Test"][1:]], check=True)
         assert files(root / "usr") | files(root / "var") | files(root / "tmp") == before
