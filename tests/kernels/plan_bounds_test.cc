@@ -224,6 +224,7 @@ TEST(Bounds, HoldForEveryRequestThatIsNotRefused) {
   const auto bend_and_check = [&](const Case& test) {
     for (int round = 0; round < 30 && !HasFailure(); ++round) {
       std::vector<ProgramInput> inputs;
+      inputs.reserve(test.inputs.size());
       for (const reference::Tensor& x : test.inputs) {
         inputs.push_back(
             {reference::InputName(std::ssize(inputs)), x.type(), x.dense() ? Dims{} : x.strides()});

@@ -296,7 +296,7 @@ absl::StatusOr<Dispatcher::Access> Dispatcher::ProbeAccess(absl::Time deadline) 
     } else {
       input.mutable_shared_memory()->set_name(segment->name());
     }
-    const absl::Status status = Ask(request.SerializeAsString(), deadline).status();
+    absl::Status status = Ask(request.SerializeAsString(), deadline).status();
     if (IsNoAnswer(status) || absl::IsResourceExhausted(status)) return status;
     return status.ok();
   };

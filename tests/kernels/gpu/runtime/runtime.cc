@@ -61,7 +61,7 @@ constexpr Status kInvalid{Status::kFailed, "invalid argument"};
 
 int64_t Setting(const char* name, int64_t otherwise) {
   const char* text = std::getenv(name);
-  return text == nullptr ? otherwise : std::atoll(text);
+  return text == nullptr ? otherwise : std::stoll(text);
 }
 
 bool HasFault(int device, const char* fault) {
