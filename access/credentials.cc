@@ -68,7 +68,7 @@ absl::StatusOr<Tls> ReadTls(const Tls& paths) {
 }
 
 absl::StatusOr<std::string> CleanToken(std::string_view text) {
-  const std::string token(
+  std::string token(
       absl::StripAsciiWhitespace(absl::StripPrefix({text.data(), text.size()}, "\xEF\xBB\xBF")));
   if (token.empty()) return Invalid("the token is empty");
   if (token.size() <= 4096 && std::ranges::all_of(token, absl::ascii_isgraph)) return token;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <iterator>
 #include <utility>
 #include <vector>
 
@@ -33,8 +34,9 @@ int64_t MemoryPool::BlockBytes(int64_t bytes) const {
 // Takes the newest, which lets the surplus of a burst grow old.
 void* MemoryPool::TakeIdle(int64_t block_bytes) {
   const std::lock_guard lock(mutex_);
-  auto entry = idle_by_size_.upper_bound(block_bytes);
-  if (entry == idle_by_size_.begin() || (--entry)->first != block_bytes) return nullptr;
+  const auto [first, last] = idle_by_size_.equal_range(block_bytes);
+  if (first == last) return nullptr;
+  const auto entry = std::prev(last);
   void* data = entry->second->data;
   idle_bytes_ -= block_bytes;
   idle_.erase(entry->second);

@@ -28,9 +28,10 @@ vendor::Status Stream::Open() {
   void* on_device = nullptr;
   TM_GPU_TRY(vendor::AllocatePinned(kPinnedBytes, pinned_, on_device));
   staging_.emplace(health_, handle_, static_cast<char*>(pinned_), slot_events_);
-  raised_ = static_cast<uint32_t*>(pinned_) + Staging::kBytes / sizeof(uint32_t);
+  constexpr int64_t kStagingWords = Staging::kBytes / sizeof(uint32_t);
+  raised_ = static_cast<uint32_t*>(pinned_) + kStagingWords;
   *raised_ = 0;
-  sink_.raised = static_cast<uint32_t*>(on_device) + Staging::kBytes / sizeof(uint32_t);
+  sink_.raised = static_cast<uint32_t*>(on_device) + kStagingWords;
 
   void* record = nullptr;
   TM_GPU_TRY(vendor::AllocateDevice(sizeof(BadIndexRecord), record));
