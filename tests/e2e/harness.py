@@ -146,6 +146,10 @@ class Server:
         status = Path(f"/proc/{self.pid}/status").read_text()
         return int(re.search(rf"{field}:\s*(\d+)", status)[1]) / 1024
 
+    def cpu_seconds(self):
+        fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
     def metrics(self):
         """The text of /metrics."""
         return fetch(f"http://{self.metrics_address}/metrics").decode()

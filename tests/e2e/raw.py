@@ -137,6 +137,9 @@ def occupied(server):
     with Stub(server.address) as stub, stub.stream() as stream:
         stream.send(ENDLESS, request([ones(1)], id="marker", reply_out_of_order=True))
         assert stream.receive(1)[0].id == "marker"
+        # An accepted request may not have reached the queue yet, so an empty one proves nothing.
+        started = server.cpu_seconds() + 0.05
+        wait_until(lambda: server.cpu_seconds() > started, "the endless request to run")
         wait_for_queue(server, 0)
         yield
 
