@@ -14,10 +14,13 @@ tensormill_test(conformance_test SOURCES conformance_test.cc
 tensormill_test(gpu_conformance_test SOURCES gpu_conformance_test.cc
   LIBRARIES tensormill::conformance tensormill::gpu_loader)
 add_dependencies(gpu_conformance_test tensormill_testgpu)
-add_test(NAME gpu_conformance_test_wave64 COMMAND gpu_conformance_test --gtest_brief=1)
 set_tests_properties(gpu_conformance_test PROPERTIES ENVIRONMENT TENSORMILL_TESTGPU_WAVE=32)
-set_tests_properties(gpu_conformance_test_wave64 PROPERTIES
-  ENVIRONMENT TENSORMILL_TESTGPU_WAVE=64 TIMEOUT 900)
+# The width only matters inside the kernels, which no sanitizer sees.
+if(NOT TENSORMILL_SANITIZE)
+  add_test(NAME gpu_conformance_test_wave64 COMMAND gpu_conformance_test --gtest_brief=1)
+  set_tests_properties(gpu_conformance_test_wave64 PROPERTIES
+    ENVIRONMENT TENSORMILL_TESTGPU_WAVE=64 TIMEOUT 900)
+endif()
 
 add_subdirectory(cpu)
 add_subdirectory(gpu)
