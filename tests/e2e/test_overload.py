@@ -62,17 +62,12 @@ def test_callers_that_send_nothing_keep_nobody_out(start_server):
     )
 
 
-@pytest.mark.parametrize("streaming", [False, True], ids=["unary", "streams"])
-def test_a_crowd_of_large_calls_stays_within_the_limit(serve, door, streaming):
-    server = serve("--memory-limit", "512MiB")
-    count = 8_000_000
+def crowd(server, door, count, streaming=False, excused=()):
+    """The outcomes of 64 sums of `count` ones at once. Health must answer meanwhile."""
     message = door.encode("sum", np.ones(count, np.float32))
-    # Streams overfill gRPC's quota, as do unary calls that a sanitized server is slow to read.
-    # gRPC then also closes connections that are between calls, and their callers must try again.
-    overfills = streaming or SANITIZED
 
     def health_answers():
-        with contextlib.suppress(*[grpc.RpcError] if overfills else []):
+        with contextlib.suppress(*excused):
             assert is_serving(stubs[0])
             return True
 
@@ -83,9 +78,23 @@ def test_a_crowd_of_large_calls_stays_within_the_limit(serve, door, streaming):
         while not all(call.done() for call in calls):
             wait_until(health_answers, "health", seconds=10)
             wait(calls, 0.02)
-    outcomes = [call.result() for call in calls]
+    return [call.result() for call in calls]
+
+
+def test_a_crowd_of_unary_calls_waits_unread_and_is_served(serve, door):
+    # Together they are three times the limit, and twice gRPC's quota.
+    assert crowd(serve("--memory-limit", "64MiB"), door, 3 << 18) == [3 << 18] * 64
+
+
+@pytest.mark.parametrize("streaming", [False, True], ids=["unary", "streams"])
+def test_a_crowd_of_large_calls_stays_within_the_limit(serve, door, streaming):
+    server = serve("--memory-limit", "512MiB")
+    count = 8_000_000
+    # Streams overfill gRPC's quota, as do unary calls this large on a busy host. gRPC then also
+    # closes connections that are between calls, and their callers must try again.
+    outcomes = crowd(server, door, count, streaming, excused=[grpc.RpcError])
     assert set(outcomes) <= {count, "RESOURCE_EXHAUSTED", "UNAVAILABLE", "CANCELLED"}
-    assert outcomes.count(count) >= (1 if overfills else 64)
+    assert count in outcomes
     check_peak(server, 512)
     wait_until(lambda: server.memory_mib() < 100, "memory to fall back")
 
