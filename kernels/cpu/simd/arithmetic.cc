@@ -102,14 +102,16 @@ HWY_INLINE V Scaled(D d, const In* from, V scale, V shift) {
     x = hn::LoadU(d, from);
   }
   if constexpr (kKind == Arithmetic::kMultiply) return x * scale + shift;
-  if constexpr (kKind == Arithmetic::kDivide) return x / scale + shift;
   if constexpr (kKind == Arithmetic::kDequantize) return (x - shift) * scale;
 #if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
-  // Highway's portable Round goes wrong just below one half.
-  const V rounded = hn::Set(d, std::rint(hn::GetLane(x / scale)));
+  // Highway's portable Round goes wrong just below one half, and its x / 0 is 0 in version 1.2.
+  const V quotient = hn::Set(d, hn::GetLane(x) / hn::GetLane(scale));
+  const V rounded = hn::Set(d, std::rint(hn::GetLane(quotient)));
 #else
-  const V rounded = hn::Round(x / scale);
+  const V quotient = x / scale;
+  const V rounded = hn::Round(quotient);
 #endif
+  if constexpr (kKind == Arithmetic::kDivide) return quotient + shift;
   return hn::IfThenZeroElse(hn::IsNaN(rounded), rounded) + shift;
 }
 

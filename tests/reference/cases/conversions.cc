@@ -120,6 +120,8 @@ void QuantizeCases(const Sink& cases) {
   cases(MakeCase("", ReorderOp{.arithmetic = ReorderOp::Quantize{}, .channel_axis = 0},
                  {Tensor(kFloat32, {4, 70}, {0, 1, -1, kInf, kNan}),
                   Tensor(kFloat32, {4}, {0, kInf, kNan, 1e-45}), Tensor(kInt8, {}, {-3})}));
+  cases(MakeCase("", ReorderOp{.arithmetic = ReorderOp::Affine{.divisor = {0}}},
+                 {Tensor(kFloat32, {70}, {0, 1, -1, kInf, kNan})}));
 }
 
 // Every edge value against every other, and every pair of types.
