@@ -17,7 +17,10 @@ using enum ReorderPlan::Tensor;
 
 // Generating code for a new shape takes about as long as moving this much.
 constexpr int64_t kMinBytes = 512 << 10;
-constexpr int64_t kPieceBytes = 256 << 10;
+// From 192 KiB on, oneDNN 3.7 gives a transposition to a matmul's copy routine, at half the speed.
+constexpr int64_t kPieceBytes = 191 << 10;
+// Its fast code for blocked layouts takes whole planes only, so one may be a piece of its own.
+constexpr int64_t kPlaneBytes = 256 << 10;
 constexpr int64_t kSmallBlockElements = 255;
 constexpr int kCachedPrimitives = 128;
 
@@ -105,8 +108,13 @@ bool MoveWithOneDnn(const ReorderPlan& plan, const KernelArgs& args, Context& co
 
   // Only one axis is cut, so every tile has the shape of the first or of the last.
   Tiling tiling(loop);
-  if (!small_blocks) tiling.GrowAlong(from, 16, kPieceBytes);
-  tiling.Grow(kPieceBytes / bytes);
+  int64_t piece_bytes = kPieceBytes;
+  if (!small_blocks) {
+    const int64_t plane_bytes = loop.sizes[loop.rank - 2] * loop.InnerSize() * bytes;
+    piece_bytes = std::clamp(plane_bytes, kPieceBytes, kPlaneBytes);
+    tiling.GrowAlong(from, 16, piece_bytes);
+  }
+  tiling.Grow(piece_bytes / bytes);
   const Tile first = tiling.At(0);
   const std::string_view wanted = small_blocks ? "jit" : "jit:blk";
   const StayOnThisThread caller;
