@@ -23,6 +23,7 @@
 #include "server/listeners.h"
 #include "server/rpc/kserve/onnx_models.h"
 #include "server/rpc/services.h"
+#include "server/rpc/shedder.h"
 #include "server/rpc/transport.h"
 #include "spdlog/spdlog.h"
 
@@ -32,6 +33,13 @@ namespace {
 constexpr int64_t kMiB = 1 << 20;
 // Threads that never run a long request, so that calls are accepted and health is answered.
 constexpr int kFreePollers = 2;
+
+// For messages that are still arriving. The largest must fit beside the buffers that connections
+// keep, of about 1 MiB each.
+rpc::Shedder::Options ArrivalLimits(const Config& config) {
+  const int64_t bytes = std::max(config.engine.memory_limit_bytes / 2, config.max_message_bytes);
+  return {.budget_bytes = bytes + 64 * kMiB, .grpc_quota_bytes = bytes + 256 * kMiB};
+}
 
 // docs/architecture.md gives the reason for each of these.
 void Tune(grpc::ServerBuilder& builder, const Config& config) {
@@ -47,8 +55,7 @@ void Tune(grpc::ServerBuilder& builder, const Config& config) {
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
   builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
   grpc::ResourceQuota quota;
-  quota.Resize(std::max(config.engine.memory_limit_bytes / 2, config.max_message_bytes) +
-               64 * kMiB);
+  quota.Resize(ArrivalLimits(config).grpc_quota_bytes);
   quota.SetMaxThreads(rpc::kMaxBlockingThreads);
   builder.SetResourceQuota(quota);
 }
@@ -86,6 +93,7 @@ class RunningServer final : public Server {
     const auto deadline = Clock::now() + grace;
     while (!transport_->Drain(std::chrono::milliseconds(100)) && Clock::now() < deadline)
       Maintain();
+    shedder_.reset();
     // gRPC would wait for idle clients to acknowledge, which they may never do.
     grpc_->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(100));
     engine_->WaitUntilIdle();
@@ -200,6 +208,7 @@ class RunningServer final : public Server {
     }
     for (const rpc::Service& service : services_) transport_->Serve(service.raw_methods);
     transport_->StartThreads(borrowed_threads() + kFreePollers);
+    shedder_.emplace(*transport_, ArrivalLimits(config_));
     for (const Listener& listener : listeners) {
       spdlog::info("listening on {}", listener.BoundAddress());
       if (listener.is_unix() || listener.is_loopback()) continue;
@@ -233,6 +242,7 @@ class RunningServer final : public Server {
   std::vector<rpc::Service> services_;
   std::optional<rpc::Transport> transport_;
   std::unique_ptr<grpc::Server> grpc_;
+  std::optional<rpc::Shedder> shedder_;
 };
 
 }  // namespace

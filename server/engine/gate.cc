@@ -44,7 +44,10 @@ void Gate::Tick(Clock::time_point now) {
   move_overdue(reading_, options_.turn, slow_);
   move_overdue(slow_, options_.read_timeout, expelled);
   AdmitNext(lock, true);
-  for (const Entry& entry : expelled) entry.entrant->Expel();
+  for (const Entry& entry : expelled) {
+    entry.entrant->Expel(absl::DeadlineExceededError(absl::StrCat(
+        "the request has not arrived within ", options_.read_timeout.count(), " s, the limit")));
+  }
 }
 
 void Gate::AdmitNext(std::unique_lock<std::mutex>& lock, bool at_least_one) {

@@ -22,7 +22,7 @@ class Gate {
     size_t max_waiting = 1024;
     // A slower reader reads on, but no longer keeps the next one waiting.
     Clock::duration turn = std::chrono::milliseconds(250);
-    Clock::duration read_timeout = std::chrono::seconds(30);
+    std::chrono::seconds read_timeout{30};
     // While this is false, only one entrant is let in at each Tick, and a large message may then
     // be refused. Letting none in would keep out the small ones too.
     std::function<bool()> has_room = [] { return true; };
@@ -33,7 +33,7 @@ class Gate {
     virtual ~Entrant() = default;
     virtual void Admit() = 0;
     // After Admit: the message did not come in time.
-    virtual void Expel() = 0;
+    virtual void Expel(const absl::Status& status) = 0;
   };
 
   explicit Gate(Options options) : options_(std::move(options)) {}

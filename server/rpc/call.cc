@@ -28,9 +28,10 @@ void Call::Complete(void* tag, bool ok) {
       // A call that never starts is never reported done.
       return ok ? call->Start() : call->pending_[kDone].call.reset();
     case kRead:
+      if (call->awaits_bulk_since_.exchange(kNever) == kShed) return call->message_.Clear();
       return call->OnRead(ok);
     case kWritten:
-      call->writing_since_ = Clock::time_point::max();
+      call->writing_since_ = kNever;
       return call->OnWritten(ok);
     case kDone:
       if (!call->context_.IsCancelled()) return;
@@ -53,6 +54,23 @@ void Call::Start() {
   if (status.ok()) return OnStarted();
   ReportRefusal(status, Clock::now());
   Call::Fail(status);
+}
+
+void Call::Read(bool may_be_large) {
+  void* const tag = Tag(kRead);
+  if (may_be_large) awaits_bulk_since_ = Clock::now();
+  stream_.Read(&message_, tag);
+}
+
+std::optional<Clock::time_point> Call::awaits_bulk_since() const {
+  const Clock::time_point since = awaits_bulk_since_;
+  if (since == kNever || since == kShed) return std::nullopt;
+  return since;
+}
+
+void Call::Shed(const absl::Status& status) {
+  std::optional<Clock::time_point> since = awaits_bulk_since();
+  if (since && awaits_bulk_since_.compare_exchange_strong(*since, kShed)) OnShed(status);
 }
 
 bool Call::CancelIfWritingSince(Clock::time_point then) {

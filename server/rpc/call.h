@@ -27,18 +27,25 @@ class Call : public Replier, public std::enable_shared_from_this<Call> {
   // If a write that began before then has not ended. True once at most.
   bool CancelIfWritingSince(Clock::time_point then);
 
+  // When it began to read a message that may be large, if it is doing so.
+  std::optional<Clock::time_point> awaits_bulk_since() const;
+  // Ends the call with `status`, unless that message has come meanwhile.
+  void Shed(const absl::Status& status);
+
  protected:
   enum Event { kStarted, kRead, kWritten, kFinished, kDone, kEventCount };
 
   virtual void OnStarted() = 0;
+  // Each Read ends in one of these two.
   virtual void OnRead(bool ok) = 0;
+  virtual void OnShed(const absl::Status& status) = 0;
   virtual void OnWritten(bool /*ok*/) {}
   // The caller has left, or its deadline has passed.
   virtual void OnCancelled() {}
 
   // For one operation of each kind at a time.
   void* Tag(Event event);
-  void Read() { stream_.Read(&message_, Tag(kRead)); }
+  void Read(bool may_be_large);
   // Takes the message that was read.
   Exchange MakeExchange(Clock::time_point arrival, Clock::time_point admission);
   void Handle(Exchange& exchange) const;
@@ -47,11 +54,13 @@ class Call : public Replier, public std::enable_shared_from_this<Call> {
   void ReportRefusal(const absl::Status& status, Clock::time_point arrival) const {
     transport_.on_refusal_(status, arrival);
   }
-  grpc::ServerContext& context() { return context_; }
   RawStream& stream() { return stream_; }
   const Patience& patience() const { return patience_; }
 
  private:
+  static constexpr Clock::time_point kNever = Clock::time_point::max();
+  static constexpr Clock::time_point kShed = Clock::time_point::min();
+
   struct Pending {
     std::shared_ptr<Call> call;
     Event event;
@@ -66,7 +75,8 @@ class Call : public Replier, public std::enable_shared_from_this<Call> {
   RawStream stream_{&context_};
   grpc::ByteBuffer message_;
   std::array<Pending, kEventCount> pending_;
-  std::atomic<Clock::time_point> writing_since_ = Clock::time_point::max();
+  std::atomic<Clock::time_point> awaits_bulk_since_ = kNever;  // or kShed
+  std::atomic<Clock::time_point> writing_since_ = kNever;
   std::atomic<bool> cancelled_ = false;
   Patience patience_{.cancelled = &cancelled_};
   Peer peer_ = Peer::kTcp;

@@ -13,6 +13,8 @@ namespace {
 
 // Of requests and replies. One request of any size is always let through.
 constexpr int64_t kMaxHeldBytes = 64 << 20;
+// A stream whose last message was smaller is taken to go on that way, and is not shed.
+constexpr size_t kLargeBytes = 256 << 10;
 
 class StreamCall final : public Call {
  public:
@@ -37,11 +39,7 @@ class StreamCall final : public Call {
     Advance();
   }
 
-  void Drain() override {
-    const std::lock_guard lock(mutex_);
-    if (!ending_) ending_ = absl::UnavailableError("the server is stopping");
-    Advance();
-  }
+  void Drain() override { End(absl::UnavailableError("the server is stopping")); }
 
  private:
   struct Slot {
@@ -63,10 +61,16 @@ class StreamCall final : public Call {
     if (!ok && !ending_) ending_ = absl::OkStatus();
     if (ending_) return Advance();
     Exchange exchange = MakeExchange(now, now);
+    may_be_large_ = exchange.message.Length() >= kLargeBytes;
     exchange.ticket.sequence = requests_read_++;
     slots_.push_back({exchange.ticket, static_cast<int64_t>(exchange.message.Length())});
     lock.unlock();
     Handle(exchange);
+  }
+
+  void OnShed(const absl::Status& status) override {
+    ReportRefusal(status, Clock::now());
+    End(status);
   }
 
   void OnWritten(bool ok) override {
@@ -76,6 +80,13 @@ class StreamCall final : public Call {
       broken_ = true;
       ending_ = absl::CancelledError("the caller has left");
     }
+    Advance();
+  }
+
+  // What has been read is answered first.
+  void End(const absl::Status& status) {
+    const std::lock_guard lock(mutex_);
+    if (!ending_) ending_ = status;
     Advance();
   }
 
@@ -91,7 +102,7 @@ class StreamCall final : public Call {
     if (!ending_) {
       if (reading_ || !HasRoom()) return;
       reading_ = true;
-      Read();
+      Read(may_be_large_);
     } else if (slots_.empty() && !writing_bytes_ && !std::exchange(finished_, true)) {
       Call::Fail(*ending_);
     }
@@ -118,6 +129,7 @@ class StreamCall final : public Call {
   std::deque<Slot> slots_;  // in the order read
   uint64_t requests_read_ = 0;
   bool reading_ = false;
+  bool may_be_large_ = true;  // of the next message
   std::optional<int64_t> writing_bytes_;
   std::optional<absl::Status> ending_;  // set once no more requests are taken
   bool broken_ = false;                 // whether replies can no longer be sent

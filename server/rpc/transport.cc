@@ -24,12 +24,13 @@ void Transport::Serve(std::span<const RawMethod> methods) {
 void Transport::StartThreads(int count) { pollers_.emplace(*queue_, Call::Complete, count); }
 
 int Transport::CancelStalled() {
-  const Clock::time_point long_ago = Clock::now() - std::chrono::seconds(3);
+  const Clock::time_point long_ago = Clock::now() - kStalled;
   int count = 0;
   ForEachCall([&](Call& call) { count += call.CancelIfWritingSince(long_ago) ? 1 : 0; });
   return count;
 }
 
+// Visits outside the lock, since the last reference to a call withdraws it.
 void Transport::ForEachCall(const std::function<void(Call&)>& visit) {
   std::unique_lock lock(mutex_);
   const Calls open = calls_;

@@ -2,6 +2,7 @@
 // write its reply, while another takes over the polling.
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <functional>
 #include <list>
@@ -21,6 +22,9 @@ namespace tensormill::rpc {
 
 class Call;
 
+// A caller that takes longer over one message is the first to go when memory is short.
+inline constexpr std::chrono::seconds kStalled(3);
+
 class Transport {
  public:
   // Hears of each call that ends before any message of it reaches a handler.
@@ -36,6 +40,7 @@ class Transport {
   // To be called about ten times a second after that.
   void Tick() { pollers_->Tick(); }
 
+  void ForEachCall(const std::function<void(Call&)>& visit);
   // Cancels the calls whose caller has long left a reply unread, and says how many.
   int CancelStalled();
 
@@ -50,8 +55,6 @@ class Transport {
   void AwaitCall(const RawMethod& method);
   absl::StatusOr<Calls::iterator> Enrol(const std::shared_ptr<Call>& call, bool streaming);
   void Withdraw(Calls::iterator call, bool streaming);
-  // Not under the lock, since the last reference to a call withdraws it.
-  void ForEachCall(const std::function<void(Call&)>& visit);
 
   const std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   Gate& gate_;

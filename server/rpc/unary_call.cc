@@ -12,12 +12,10 @@ class UnaryCall final : public Call, public Gate::Entrant {
 
   void Admit() override {
     admission_ = Clock::now();
-    Read();
+    Read(/*may_be_large=*/true);
   }
 
-  void Expel() override {
-    if (!has_message_) context().TryCancel();
-  }
+  void Expel(const absl::Status& status) override { Shed(status); }
 
   void Accept(Ticket /*ticket*/, int64_t /*reply_bytes*/) override { LeaveGate(); }
 
@@ -39,7 +37,6 @@ class UnaryCall final : public Call, public Gate::Entrant {
   }
 
   void OnRead(bool ok) override {
-    has_message_ = ok;
     if (ok) {
       Exchange exchange = MakeExchange(arrival_, admission_);
       return Handle(exchange);
@@ -49,6 +46,8 @@ class UnaryCall final : public Call, public Gate::Entrant {
     status.Update(absl::CancelledError("the call ended before its request had arrived"));
     Refuse(status);
   }
+
+  void OnShed(const absl::Status& status) override { Refuse(status); }
 
   void OnCancelled() override {
     if (gate().Leave(*this)) Refuse(absl::CancelledError("the caller has left"));
@@ -67,7 +66,6 @@ class UnaryCall final : public Call, public Gate::Entrant {
 
   Clock::time_point arrival_;
   Clock::time_point admission_;
-  std::atomic<bool> has_message_ = false;
   std::atomic<bool> has_left_gate_ = false;
 };
 

@@ -62,27 +62,23 @@ def test_callers_that_send_nothing_keep_nobody_out(start_server):
     )
 
 
-def crowd(server, door, count, streaming=False, excused=()):
+def crowd(server, door, count, streaming=False):
     """The outcomes of 64 sums of `count` ones at once. Health must answer meanwhile."""
     message = door.encode("sum", np.ones(count, np.float32))
-
-    def health_answers():
-        with contextlib.suppress(*excused):
-            assert is_serving(stubs[0])
-            return True
-
     with contextlib.ExitStack() as stack:
         stubs = [stack.enter_context(Stub(server.address)) for _ in range(65)]
         threads = stack.enter_context(ThreadPoolExecutor(64))
         calls = [threads.submit(door.outcome, stub, message, streaming) for stub in stubs[1:]]
         while not all(call.done() for call in calls):
-            wait_until(health_answers, "health", seconds=10)
+            assert is_serving(stubs[0])
+            with Stub(server.address) as probe:
+                assert is_serving(probe)
             wait(calls, 0.02)
     return [call.result() for call in calls]
 
 
 def test_a_crowd_of_unary_calls_waits_unread_and_is_served(serve, door):
-    # Together they are three times the limit, and twice gRPC's quota.
+    # Together they are three times the limit.
     assert crowd(serve("--memory-limit", "64MiB"), door, 3 << 18) == [3 << 18] * 64
 
 
@@ -90,10 +86,8 @@ def test_a_crowd_of_unary_calls_waits_unread_and_is_served(serve, door):
 def test_a_crowd_of_large_calls_stays_within_the_limit(serve, door, streaming):
     server = serve("--memory-limit", "512MiB")
     count = 8_000_000
-    # Streams overfill gRPC's quota, as do unary calls this large on a busy host. gRPC then also
-    # closes connections that are between calls, and their callers must try again.
-    outcomes = crowd(server, door, count, streaming, excused=[grpc.RpcError])
-    assert set(outcomes) <= {count, "RESOURCE_EXHAUSTED", "UNAVAILABLE", "CANCELLED"}
+    outcomes = crowd(server, door, count, streaming)
+    assert set(outcomes) <= {count, "RESOURCE_EXHAUSTED"}
     assert count in outcomes
     check_peak(server, 512)
     wait_until(lambda: server.memory_mib() < 100, "memory to fall back")
@@ -112,6 +106,26 @@ def test_callers_that_stall_in_mid_message_keep_nobody_out(serve, door):
         wait_until(lambda: relay.stalled == 8, "every caller to stall")
         assert door.outcome(stack.enter_context(Stub(server.address)), message) == 1 << 20
         assert not any(call.done() for call in stalled)
+
+
+def test_callers_that_stall_with_much_of_a_message_lose_it_and_a_quiet_stream_stays(serve, door):
+    server = serve("--memory-limit", "64MiB")
+    small, large = (door.encode("sum", np.ones(count, np.float32)) for count in (3, 7 << 20))
+    with contextlib.ExitStack() as stack, StallingRelay(server, after_bytes=20 << 20) as relay:
+        stub = stack.enter_context(Stub(server.address))
+        quiet = stack.enter_context(Stream(stub.channel.stream_stream(door.stream)))
+        quiet.send(small)
+        quiet.receive(1)
+        for _ in range(6):
+            channel = stack.enter_context(Stub(relay.address)).channel
+            stack.enter_context(Stream(channel.stream_stream(door.stream))).send(large)
+        wait_until(
+            lambda: server.metric("tensormill_requests_total", status="RESOURCE_EXHAUSTED") >= 2,
+            "refusals",
+        )
+        wait_until(lambda: door.outcome(stub, large) == 7 << 20, "room to be made")
+        quiet.send(small)
+        assert door.streamed_outcome(*quiet.receive(1)) == 3
 
 
 def test_callers_that_never_read_lose_their_replies_once_memory_is_short(serve, door):

@@ -115,7 +115,7 @@ class GateTest : public testing::Test {
  protected:
   struct Caller : Gate::Entrant {
     void Admit() override { state = "reading"; }
-    void Expel() override { state = "expelled"; }
+    void Expel(const absl::Status& status) override { state = status.ToString(); }
     std::string state = "waiting";
   };
 
@@ -152,7 +152,9 @@ TEST_F(GateTest, ASlowReaderLosesItsTurnAndThenItsCall) {
   EXPECT_THAT(States(), ElementsAre("reading", "reading"));
   gate_.Leave(*callers_[1]);
   gate_.Tick(Clock::now() + seconds(1000));
-  EXPECT_THAT(States(), ElementsAre("expelled", "reading"));
+  EXPECT_THAT(States(),
+              ElementsAre("DEADLINE_EXCEEDED: the request has not arrived within 1000 s, the limit",
+                          "reading"));
 }
 
 TEST_F(GateTest, SlowsToOneATickWhileMemoryIsShort) {
