@@ -9,13 +9,15 @@ namespace {
 
 using enum MapKind;
 
-Dims BroadcastShape(Dims a, Dims b) {
-  while (a.size() < b.size()) a.insert(a.begin(), 1);
-  while (b.size() < a.size()) b.insert(b.begin(), 1);
-  for (size_t axis = 0; axis < a.size(); ++axis) {
-    if (a[axis] == 1) a[axis] = b[axis];
+Dims BroadcastShape(const Dims& a, const Dims& b) {
+  Dims shape(std::max(a.size(), b.size()), 1);
+  for (const Dims* operand : {&a, &b}) {
+    const size_t missing = shape.size() - operand->size();
+    for (size_t axis = 0; axis < operand->size(); ++axis) {
+      if ((*operand)[axis] != 1) shape[missing + axis] = (*operand)[axis];
+    }
   }
-  return a;
+  return shape;
 }
 
 bool Compare(MapKind kind, Real a, Real b) {

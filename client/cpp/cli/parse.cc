@@ -137,7 +137,7 @@ absl::Status SetField(Message& message, const std::string& path, const std::stri
   using R = Reflection;
   const Reflection& reflection = *message.GetReflection();
   const size_t dot = path.find('.');
-  const FieldDescriptor& field = FindField(*message.GetDescriptor(), path.substr(0, dot));
+  const FieldDescriptor& field = *message.GetDescriptor()->FindFieldByName(path.substr(0, dot));
   if (const auto* oneof = field.containing_oneof()) {
     const FieldDescriptor* set = reflection.GetOneofFieldDescriptor(message, oneof);
     if (set != nullptr && set != &field) {

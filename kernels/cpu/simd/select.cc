@@ -87,9 +87,11 @@ void GroupPeaks(const Key* keys, int64_t count, int64_t groups, Key* peaks) {
 template <typename T>
 void SortFew(T* values, int64_t count) {
   const Tag<T> d;
-  HWY_ALIGN T given[kFewToSort];
+  HWY_ALIGN T given[kFewToSort + 2 * kLanes<T>];
   HWY_ALIGN T ranks[kFewToSort];
   std::copy_n(values, count, given);
+  // The last two vectors reach past the values.
+  std::fill_n(given + count, 2 * kLanes<T>, T{0});
   for (int64_t first = 0; first < count; first += 2 * kLanes<T>) {
     const Vec<T> low = hn::Load(d, given + first);
     const Vec<T> high = hn::Load(d, given + first + kLanes<T>);
