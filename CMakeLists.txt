@@ -9,6 +9,10 @@ project(Tensormill VERSION ${version} LANGUAGES C CXX)
 option(TENSORMILL_TESTS "Build the tests" ON)
 option(TENSORMILL_BENCH "Build the benchmarks" ON)
 option(TENSORMILL_WERROR "Treat warnings as errors" OFF)
+option(TENSORMILL_NATIVE "Build the SIMD kernels for this CPU alone, which is much quicker" OFF)
+# Most of a file's time goes into parsing gRPC's, Abseil's and the standard library's headers.
+option(CMAKE_UNITY_BUILD "Compile a target's files several at a time" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 10)
 set(TENSORMILL_SANITIZE "" CACHE STRING "thread, or with Clang address, which adds UBSan and fuzzers")
 
 if(NOT CMAKE_BUILD_TYPE)

@@ -10,10 +10,14 @@ export CCACHE_NOHASHDIR := 1
 VENV := .venv
 BENCH_VENV := $(BUILD)/bench-venv
 PYTHON_BENCH := TENSORMILL_BUILD=$(BUILD) $(BENCH_VENV)/bin/python bench/python
-SANITIZED := -DTENSORMILL_HIP=OFF -DTENSORMILL_CUDA=OFF -DTENSORMILL_BENCH=OFF
+SANITIZED := -DTENSORMILL_HIP=OFF -DTENSORMILL_CUDA=OFF -DTENSORMILL_BENCH=OFF \
+  -DTENSORMILL_NATIVE=ON
+PYTEST := TENSORMILL_BUILD=$(BUILD) $(VENV)/bin/pytest
+# Tests spend much of their time waiting, so there is one more worker than cores.
+WORKERS = $(shell echo $$(($$(nproc) < 8 ? $$(nproc) + 1 : 8)))
 SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.cc' '*.cu' '*.h')
 
-.PHONY: build run demo test test-huge test-asan test-tsan test-images soak \
+.PHONY: build run demo test test-huge test-crashes test-asan test-asan-simd test-tsan test-images soak \
   package lint lint-proto format bench bench-gpu configure
 
 build: configure
@@ -26,7 +30,7 @@ test: configure $(VENV)/installed
 	scripts/install-packages test
 	cmake --build $(BUILD)
 	ctest --test-dir $(BUILD) --output-on-failure --parallel $$(nproc)
-	TENSORMILL_BUILD=$(BUILD) $(VENV)/bin/pytest
+	$(PYTEST) --numprocesses $(WORKERS) --dist worksteal
 
 demo: build $(VENV)/installed
 	scripts/install-packages video
@@ -38,12 +42,25 @@ test-huge: configure
 	cmake --build $(BUILD) --target conformance_test
 	TENSORMILL_TEST_HUGE=1 $(BUILD)/test/conformance_test --gtest_brief=1
 
+# Kills a server 200 times under writing load.
+test-crashes: build $(VENV)/installed
+	$(PYTEST) -m slow -s tests/e2e/test_crashes.py
+
 # The whole suite under ASan and UBSan, and a short, seeded run of each fuzzer.
 test-asan: $(VENV)/installed
 	scripts/install-packages sanitize
 	TENSORMILL_SANITIZED=1 $(MAKE) test BUILD=$(BUILD)/asan \
 	  CMAKE_FLAGS="$(SANITIZED) -DTENSORMILL_SANITIZE=address -DCMAKE_CXX_COMPILER=clang++"
 	$(VENV)/bin/python tests/fuzz/run.py $(BUILD)/asan $(FUZZ_FLAGS)
+
+# The kernel tests under ASan and UBSan on every SIMD target, not only this CPU's best.
+test-asan-simd:
+	scripts/install-packages sanitize
+	$(MAKE) configure BUILD=$(BUILD)/asan-simd CMAKE_FLAGS="$(SANITIZED) -DTENSORMILL_NATIVE=OFF \
+	  -DTENSORMILL_SANITIZE=address -DCMAKE_CXX_COMPILER=clang++"
+	cmake --build $(BUILD)/asan-simd --target conformance_test cpu_test
+	ctest --test-dir $(BUILD)/asan-simd --output-on-failure --parallel $$(nproc) \
+	  -R '^(conformance|cpu)_test$$'
 
 # gRPC's packaged build makes TSan report falsely, so this leaves it out.
 test-tsan:
@@ -55,8 +72,7 @@ test-tsan:
 # Builds the images with buildah, which needs root and no registry, and calls the server in each.
 test-images: $(VENV)/installed
 	scripts/install-packages images
-	TENSORMILL_BUILD=$(BUILD) $(VENV)/bin/pytest -m slow -o faulthandler_timeout=7200 \
-	  tests/e2e/test_images.py $(IMAGE_FLAGS)
+	$(PYTEST) -m slow -o faulthandler_timeout=7200 tests/e2e/test_images.py $(IMAGE_FLAGS)
 
 package: build
 	cmake --build $(BUILD) --target tensormill_client
@@ -65,14 +81,15 @@ package: build
 soak: build $(VENV)/installed
 	TENSORMILL_BUILD=$(BUILD) $(VENV)/bin/python tests/e2e/soak.py $(SOAK_FLAGS)
 
-lint: configure $(VENV)/installed
+lint: $(VENV)/installed
 	scripts/install-packages lint
 	clang-format --dry-run --Werror $(SOURCES)
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/mypy
-	cmake --build $(BUILD) --target tensormill_services
-	scripts/clang-tidy $(BUILD)
+	$(MAKE) configure BUILD=$(BUILD)/lint CMAKE_FLAGS="$(CMAKE_FLAGS) -DCMAKE_UNITY_BUILD=OFF"
+	cmake --build $(BUILD)/lint --target generated_sources
+	scripts/clang-tidy $(BUILD)/lint
 
 # Needs buf, which Debian lacks.
 lint-proto:
@@ -94,6 +111,7 @@ bench: configure $(BENCH_VENV)/installed $(VENV)/installed
 	$(PYTHON_BENCH)/round_trip.py
 	$(PYTHON_BENCH)/video.py
 	$(PYTHON_BENCH)/load.py
+	$(PYTHON_BENCH)/store.py
 	TENSORMILL_BUILD=$(BUILD) $(VENV)/bin/python bench/python/serving.py
 	$(PYTHON_BENCH)/chart.py $(BUILD)/bench/kernels.png $(BUILD)/bench/*.json
 

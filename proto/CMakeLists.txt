@@ -1,3 +1,5 @@
+add_custom_target(generated_sources)
+
 # tensormill_proto_library(NAME cpp|grpc FILES...) generates messages, or services, as a library.
 function(tensormill_proto_library name generator)
   set(suffix pb)
@@ -12,8 +14,13 @@ function(tensormill_proto_library name generator)
     COMMAND protobuf::protoc ${plugin} --${generator}_out=${PROJECT_BINARY_DIR}/generated ${ARGN}
     WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
     DEPENDS ${ARGN})
+  add_custom_target(generate_${name} DEPENDS ${sources})
+  add_dependencies(generated_sources generate_${name})
   tensormill_library(${name} SOURCES ${sources} PUBLIC protobuf::libprotobuf)
+  add_dependencies(tensormill_${name} generate_${name})
   target_compile_options(tensormill_${name} PRIVATE -w)
+  # Generated files use the same names for their tables.
+  set_target_properties(tensormill_${name} PROPERTIES UNITY_BUILD OFF)
 endfunction()
 
 # What clients need. They move messages as bytes, and need no stubs.

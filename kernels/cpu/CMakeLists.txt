@@ -16,3 +16,9 @@ target_compile_definitions(tensormill_cpu PRIVATE
 # These let loops with comparisons and square roots be vectorized, and change no result.
 target_compile_options(tensormill_cpu PRIVATE -fopenmp-simd -fno-trapping-math -fno-math-errno
   $<$<CXX_COMPILER_ID:GNU>:--param=vect-epilogues-nomask=0>)
+
+# Highway includes each SIMD file again for every target, and the others need few headers.
+set_target_properties(tensormill_cpu PROPERTIES UNITY_BUILD OFF)
+if(TENSORMILL_NATIVE)
+  target_compile_options(tensormill_cpu PRIVATE -march=native -DHWY_COMPILE_ONLY_STATIC)
+endif()

@@ -30,7 +30,8 @@ if(TENSORMILL_HIP)
   tensormill_gpu_vendor(hip
     TARGETS ${TENSORMILL_HIP_TARGETS}
     LIBRARIES ${TENSORMILL_HIP_LIBRARY} ${TENSORMILL_HSA_LIBRARY}
-    COMPILE ${CMAKE_COMMAND} -E env HIP_PLATFORM=amd ${TENSORMILL_HIPCC} -x hip ${targets}
+    COMPILE ${CMAKE_COMMAND} -E env HIP_PLATFORM=amd CCACHE_COMPILERTYPE=clang CCACHE_DEPEND=1
+      ${CMAKE_CXX_COMPILER_LAUNCHER} ${TENSORMILL_HIPCC} -x hip ${targets}
       -O2 -ffp-contract=off -fPIC -fvisibility=hidden -Wall $<$<BOOL:${TENSORMILL_WERROR}>:-Werror>)
   target_compile_definitions(tensormill_hip_runtime PRIVATE __HIP_PLATFORM_AMD__)
   target_include_directories(tensormill_hip_runtime SYSTEM PRIVATE ${TENSORMILL_HIP_INCLUDE})
@@ -46,6 +47,7 @@ if(TENSORMILL_CUDA)
   tensormill_gpu_vendor(cuda
     TARGETS ${TENSORMILL_CUDA_ARCHS}
     LIBRARIES CUDA::cudart_static
-    COMPILE ${TENSORMILL_NVCC} -x cu ${targets} -O2 -fmad=false -Xfatbin=-compress-all
+    COMPILE ${CMAKE_CXX_COMPILER_LAUNCHER} ${TENSORMILL_NVCC} -x cu ${targets}
+      -O2 -fmad=false -Xfatbin=-compress-all
       -Xcompiler=-fPIC,-fvisibility=hidden $<$<BOOL:${TENSORMILL_WERROR}>:-Werror=all-warnings>)
 endif()

@@ -6,7 +6,7 @@ function(tensormill_gpu_objects target)
   add_library(${target} OBJECT EXCLUDE_FROM_ALL ${ARGN})
   target_link_libraries(${target} PUBLIC tensormill_options Threads::Threads)
   set_target_properties(${target} PROPERTIES
-    POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
+    POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden UNITY_BUILD OFF)
 endfunction()
 
 # tensormill_gpu_module(NAME RUNTIME kernels...) makes libtensormill_NAME.so.
@@ -18,7 +18,7 @@ function(tensormill_gpu_module name runtime)
   target_link_options(tensormill_${name} PRIVATE LINKER:--version-script=${exports}
     $<$<NOT:$<BOOL:${TENSORMILL_SANITIZE}>>:LINKER:--no-undefined>)
   set_target_properties(tensormill_${name} PROPERTIES
-    LINKER_LANGUAGE CXX LINK_DEPENDS ${exports} CXX_VISIBILITY_PRESET hidden)
+    LINKER_LANGUAGE CXX LINK_DEPENDS ${exports} CXX_VISIBILITY_PRESET hidden UNITY_BUILD OFF)
 endfunction()
 
 # tensormill_gpu_vendor(hip|cuda TARGETS ... LIBRARIES ... COMPILE command...) makes that module,

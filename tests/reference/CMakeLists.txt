@@ -4,10 +4,14 @@ set(case_sources
   cases/moves.cc cases/random_elementwise.cc cases/random_indexing.cc cases/random_program.cc
   cases/random_reductions.cc cases/reported.cc cases/searches.cc cases/sums.cc cases/sweep.cc
   cases/video.cc cases/workloads.cc)
+add_library(tensormill_cases OBJECT describe.cc ${case_sources})
+target_link_libraries(tensormill_cases PRIVATE tensormill::core)
+# These are tables: slow to optimize, and their time is spent in the files below.
+target_compile_options(tensormill_cases PRIVATE -O0)
 tensormill_library(reference
-  SOURCES case.cc describe.cc expected.cc gather.cc image.cc index_reduce.cc lines.cc map.cc nms.cc
+  SOURCES case.cc expected.cc gather.cc image.cc index_reduce.cc lines.cc map.cc nms.cc
     number.cc places.cc reduce.cc reorder.cc scatter.cc tensor.cc top_k.cc cases/random.cc
-    ${case_sources}
+    $<TARGET_OBJECTS:tensormill_cases>
   PUBLIC tensormill::core)
-# These are tables: slow to optimize, and their time is spent in the files above.
-set_source_files_properties(${case_sources} describe.cc PROPERTIES COMPILE_OPTIONS -O0)
+# Each op's file brings its own enum's names into scope.
+set_target_properties(tensormill_reference PROPERTIES UNITY_BUILD OFF)
