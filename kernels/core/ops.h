@@ -163,6 +163,7 @@ struct ImageOp {
   std::optional<DType> dtype;
   int64_t frame_height = 0;
   int64_t frame_width = 0;
+  bool batch = false;
 };
 
 struct NmsOp {
@@ -189,6 +190,8 @@ struct Step {
   Op op;
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
+  // What a named pipeline declares for the first output, whether or not a call asks for it.
+  std::optional<DType> destination_dtype;
 };
 
 }  // namespace tensormill

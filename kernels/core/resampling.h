@@ -99,12 +99,14 @@ struct Resampling {
     const int64_t down = corners[3] - corners[1];
     if (across <= 0 || down <= 0) return {};
 
-    const auto rounded = [](int64_t a, int64_t b) {
-      return 2 * a < b ? 1 : static_cast<int>((2 * a + b) / (2 * b));
+    // As Ultralytics computes it, since detectors were trained that way: halves go to even.
+    const double scale = std::fmin(plan.width / static_cast<double>(across),
+                                   plan.height / static_cast<double>(down));
+    const auto scaled = [scale](int64_t length) {
+      return static_cast<int>(std::fmax(std::rint(static_cast<double>(length) * scale), 1.0));
     };
-    const bool wide = plan.width * down <= plan.height * across;
-    const int width = plan.letterbox && !wide ? rounded(across * plan.height, down) : plan.width;
-    const int height = plan.letterbox && wide ? rounded(down * plan.width, across) : plan.height;
+    const int width = plan.letterbox ? scaled(across) : plan.width;
+    const int height = plan.letterbox ? scaled(down) : plan.height;
     return {{corners[0], across, plan.frame_width, width, (plan.width - width) / 2},
             {corners[1], down, plan.frame_height, height, (plan.height - height) / 2}};
   }

@@ -195,6 +195,7 @@ const char* Run(const ImagePlan& plan, const KernelArgs& args, Context& context)
     const int64_t begin = first * band;
     const int64_t end = std::min(after * band, rows);
     for (int64_t image = begin / plan.height; image * plan.height < end; ++image) {
+      if (image * plan.height > begin && context.ShouldStop()) return;
       const Resampling resampling = Resampling::Of(plan, args.in[1], image);
       const auto top = static_cast<int>(std::max<int64_t>(begin - image * plan.height, 0));
       const int64_t bottom = std::min<int64_t>(end - image * plan.height, plan.height);

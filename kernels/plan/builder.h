@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <initializer_list>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -49,7 +50,13 @@ class Builder {
   absl::StatusOr<Value> AddInput(const ProgramInput& input);
 
   // Kernels added from now on count to this step.
-  void SetStep(int step) { step_ = step; }
+  void SetStep(int step, std::optional<DType> destination_dtype = {}) {
+    step_ = step;
+    destination_dtype_ = destination_dtype;
+  }
+  // The step's result type where integers need a wider one by default: that of its destination, if
+  // that fixes one, or else `wide`.
+  DType Widened(DType wide) const { return destination_dtype_.value_or(wide); }
 
   // A dense temporary. Refuses a type that is too large.
   absl::StatusOr<Value> NewTensor(TensorType type);
@@ -87,6 +94,7 @@ class Builder {
   Draft draft_;
   int inputs_added_ = 0;
   int step_ = -1;
+  std::optional<DType> destination_dtype_;
 };
 
 }  // namespace tensormill::plan

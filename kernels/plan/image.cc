@@ -21,31 +21,86 @@ absl::StatusOr<int> CheckSide(const char* name, int64_t size, int64_t largest) {
   return Invalid(name, " is ", size, ", outside [1, ", largest, "]");
 }
 
-// The frames as (N, rows, W) or (N, H, W, 3), with no gaps in a row, nor in an I420 frame.
-absl::StatusOr<Value> BatchOfFrames(Value x, Format format, Builder& builder) {
-  const bool packed = format <= Format::kBgr;
+// A batch of frames as (N, rows, W) or (N, H, W, 3), and where a frame's planes are.
+struct Frames {
+  Value value;
+  int64_t rows;  // of the first plane
+  int64_t columns;
+  int64_t pitch;
+  int64_t chroma_pitch;  // for both chroma samples of a row together
+};
+
+int64_t HalfUp(int64_t size) { return (size + 1) / 2; }
+
+// One axis of bytes with no padding, as ffmpeg writes a frame. An odd width has no other form.
+absl::StatusOr<Frames> PackedYuvFrame(const ImageOp& op, const Value& x, Builder& builder) {
+  TM_ASSIGN_OR_RETURN(const int64_t rows,
+                      CheckSide("frame_height", op.frame_height, kMaxImageSide));
+  TM_ASSIGN_OR_RETURN(const int64_t columns,
+                      CheckSide("frame_width", op.frame_width, kMaxImageSide));
+  const TensorType wanted{DType::kUInt8, {rows * columns + 2 * HalfUp(rows) * HalfUp(columns)}};
+  if (x.type != wanted) {
+    return Invalid("the frame is ", ToString(x.type), ", expected ", ToString(wanted), " for ",
+                   rows, " rows of ", columns, " pixels");
+  }
+  TM_ASSIGN_OR_RETURN(const Value dense, builder.Dense(x, x.dtype()));
+  return Frames{{{x.dtype(), {1, x.shape()[0]}}, {0, 1}, dense.start},
+                rows,
+                columns,
+                columns,
+                2 * HalfUp(columns)};
+}
+
+// Image libraries give a plane a last axis of one channel, and a colour picture one of 3 or 4.
+absl::Status DropChannelAxis(const ImageOp& op, Value& x) {
+  const bool one_picture = x.rank() == 3 && !op.batch;
+  if (one_picture && (x.shape()[2] == 3 || x.shape()[2] == 4)) {
+    return Invalid("the frames are ", ToString(x.type), ", which looks like a colour picture; ",
+                   "expected source RGB or BGR, or `batch` for frames of that width");
+  }
+  if ((one_picture || x.rank() == 4) && x.shape().back() == 1) {
+    x.type.shape.pop_back();
+    x.strides.pop_back();
+  }
+  return absl::OkStatus();
+}
+
+// The result has no gaps in a row, nor in an I420 frame.
+absl::StatusOr<Frames> BatchOfFrames(const ImageOp& op, Value x, Builder& builder) {
+  const bool yuv = IsYuv(op.source);
+  if (yuv && x.rank() == 1 && !op.batch && op.frame_height != 0)
+    return PackedYuvFrame(op, x, builder);
+  const bool packed = op.source <= Format::kBgr;
   const int rank = packed ? 4 : 3;
   const TensorType given = x.type;
-  if (x.rank() == rank - 1) {
+  if (!packed) TM_RETURN_IF_ERROR(DropChannelAxis(op, x));
+  if (x.rank() == rank - 1 && !op.batch) {
     x.type.shape = Joined({1}, x.shape());
     x.strides = Joined({0}, x.strides);
   }
+  const int64_t all_rows = x.rank() == rank ? x.shape()[1] : 0;
+  const int64_t rows = yuv ? all_rows * 2 / 3 : all_rows;
+  const bool has_whole_planes = all_rows % 3 == 0 || (all_rows % 3 == 2 && rows == op.frame_height);
   if (x.dtype() != DType::kUInt8 || x.rank() != rank || (packed && x.shape()[3] != 3) ||
-      (IsYuv(format) && (x.shape()[1] % 3 != 0 || x.shape()[2] % 2 != 0))) {
-    return Invalid("the frames are ", ToString(given), ", expected uint8",
-                   packed          ? "[H, W, 3]"
-                   : IsYuv(format) ? "[H * 3 / 2, W] with H and W even"
-                                   : "[H, W]",
-                   ", or a batch of those");
+      (yuv && (!has_whole_planes || x.shape()[2] % 2 != 0))) {
+    return Invalid("the frames are ", ToString(given), ", expected ", op.batch ? "a batch of " : "",
+                   "uint8",
+                   packed ? "[H, W, 3]"
+                   : yuv  ? "[H * 3 / 2, W] with H and W even"
+                          : "[H, W]",
+                   op.batch ? "" : ", or a batch of those",
+                   yuv ? "; frame_height and frame_width give other sizes" : "");
   }
-  const int inner = format == Format::kI420 ? 1 : 2;
-  if (IsDense(Part(x.shape(), inner, rank), Part(x.strides, inner, rank))) return x;
-  return builder.Copy(x, x.dtype());
+  const int inner = op.source == Format::kI420 ? 1 : 2;
+  if (!IsDense(Part(x.shape(), inner, rank), Part(x.strides, inner, rank))) {
+    TM_ASSIGN_OR_RETURN(x, builder.Copy(x, x.dtype()));
+  }
+  const int64_t pitch = all_rows == 1 ? 0 : x.strides[1];
+  return Frames{x, rows, x.shape()[2], pitch, pitch};
 }
 
-absl::Status SetFrames(const ImageOp& op, const Value& frames, Format target, ImagePlan& plan) {
-  const int64_t rows = IsYuv(op.source) ? frames.shape()[1] / 3 * 2 : frames.shape()[1];
-  const int64_t columns = frames.shape()[2];
+absl::Status SetFrames(const ImageOp& op, const Frames& frames, Format target, ImagePlan& plan) {
+  const auto& [value, rows, columns, pitch, chroma_pitch] = frames;
   TM_RETURN_IF_ERROR(CheckSide("the frames' height", rows, kMaxImageSide).status());
   TM_RETURN_IF_ERROR(CheckSide("the frames' width", columns, kMaxImageSide).status());
   const auto or_else = [](int64_t size, int64_t usual) { return size != 0 ? size : usual; };
@@ -53,17 +108,17 @@ absl::Status SetFrames(const ImageOp& op, const Value& frames, Format target, Im
                       CheckSide("frame_height", or_else(op.frame_height, rows), rows));
   TM_ASSIGN_OR_RETURN(plan.frame_width,
                       CheckSide("frame_width", or_else(op.frame_width, columns), columns));
-  plan.frames = frames.shape()[0];
-  plan.frame_stride = frames.strides[0];
+  plan.frames = value.shape()[0];
+  plan.frame_stride = value.strides[0];
 
-  const int64_t pitch = rows == 1 ? 0 : frames.strides[1];
   plan.planes[plan.plane_count++] = {0, pitch, op.source <= Format::kBgr ? 3 : 1, 0};
   if (!IsYuv(op.source) || target == Format::kGray) return absl::OkStatus();
   if (op.source == Format::kNv12) {
-    plan.planes[plan.plane_count++] = {rows * pitch, pitch, 2, 1};
+    plan.planes[plan.plane_count++] = {rows * pitch, chroma_pitch, 2, 1};
   } else {
-    plan.planes[plan.plane_count++] = {rows * pitch, pitch / 2, 1, 1};
-    plan.planes[plan.plane_count++] = {rows * pitch / 4 * 5, pitch / 2, 1, 1};
+    const int64_t half = chroma_pitch / 2;
+    plan.planes[plan.plane_count++] = {rows * pitch, half, 1, 1};
+    plan.planes[plan.plane_count++] = {rows * pitch + HalfUp(rows) * half, half, 1, 1};
   }
   return absl::OkStatus();
 }
@@ -156,7 +211,7 @@ absl::StatusOr<Values> Plan(const ImageOp& op, Inputs inputs, Builder& builder) 
       .output_type = op.dtype.value_or(op.affine ? DType::kFloat32 : DType::kUInt8),
   };
   if (plan.output_type == DType::kBool) return Invalid("dtype is bool, expected a number type");
-  TM_ASSIGN_OR_RETURN(const Value frames, BatchOfFrames(inputs[0], op.source, builder));
+  TM_ASSIGN_OR_RETURN(const Frames frames, BatchOfFrames(op, inputs[0], builder));
   TM_RETURN_IF_ERROR(SetFrames(op, frames, target, plan));
   TM_RETURN_IF_ERROR(SetChannels(op, target, plan));
   Operand crops;
@@ -174,7 +229,7 @@ absl::StatusOr<Values> Plan(const ImageOp& op, Inputs inputs, Builder& builder) 
   shape.insert(op.channels_last ? shape.end() : shape.begin() + 1, plan.channel_count);
   TM_ASSIGN_OR_RETURN(const Value images, builder.NewTensor({plan.output_type, shape}));
   if (!images.empty()) {
-    builder.Emit(KernelKind::kImage, {frames.start, crops}, {images.start}).image = plan;
+    builder.Emit(KernelKind::kImage, {frames.value.start, crops}, {images.start}).image = plan;
   }
   return Values{images};
 }

@@ -6,7 +6,7 @@
 namespace tensormill::plan {
 namespace {
 
-absl::StatusOr<DType> CommonType(DType a, DType b) {
+absl::StatusOr<DType> CommonType(const MapOp& op, DType a, DType b) {
   const auto holds_both = [&](DType t) {
     return HoldsExactly(t, a) && HoldsExactly(t, b) && IsFloat(t) == (IsFloat(a) || IsFloat(b));
   };
@@ -14,6 +14,10 @@ absl::StatusOr<DType> CommonType(DType a, DType b) {
        {a, b, DType::kInt16, DType::kInt32, DType::kInt64, DType::kFloat32, DType::kFloat64}) {
     if (holds_both(candidate)) return candidate;
   }
+  // As in numpy, unless whole numbers would be compared or returned after rounding.
+  const bool exact = IsComparison(op.kind) ? ElementBytes(a) == ElementBytes(b)
+                                           : !IsFloat(op.dtype.value_or(DType::kFloat64));
+  if (IsFloat(a) || IsFloat(b) || !exact) return DType::kFloat64;
   return Invalid("the inputs are ", DTypeName(a), " and ", DTypeName(b),
                  ", expected types that one type holds exactly: cast one of them first");
 }
@@ -33,7 +37,7 @@ absl::StatusOr<Values> Plan(const MapOp& op, Inputs inputs, Builder& builder) {
   TM_RETURN_IF_ERROR(ExpectInputs(inputs, 2, "a, b"));
   const Value& a = inputs[0];
   const Value& b = inputs[1];
-  TM_ASSIGN_OR_RETURN(const DType common, CommonType(a.dtype(), b.dtype()));
+  TM_ASSIGN_OR_RETURN(const DType common, CommonType(op, a.dtype(), b.dtype()));
   const Dims shape = WidestShape(a.shape(), b.shape());
   const std::optional<Dims> a_strides = BroadcastStrides(a.shape(), a.strides, shape);
   const std::optional<Dims> b_strides = BroadcastStrides(b.shape(), b.strides, shape);
@@ -42,7 +46,9 @@ absl::StatusOr<Values> Plan(const MapOp& op, Inputs inputs, Builder& builder) {
                    ", expected shapes that broadcast");
   }
 
-  const DType dtype = op.dtype.value_or(IsComparison(op.kind) ? DType::kBool : common);
+  DType usual = IsComparison(op.kind) ? DType::kBool : common;
+  if (op.kind == MapKind::kDivide && !IsFloat(common)) usual = builder.Widened(FloatFor(common));
+  const DType dtype = op.dtype.value_or(usual);
   TM_ASSIGN_OR_RETURN(const Value result, builder.NewTensor({dtype, shape}));
   if (!result.empty()) {
     builder.Emit(KernelKind::kMap, {a.start, b.start}, {result.start}).map = {

@@ -16,8 +16,6 @@ using enum NmsPlan::Tensor;
 constexpr int kTensors = kWindow + 1;
 constexpr const char* kNames[kTensors] = {"boxes",         "scores",    "score threshold",
                                           "IoU threshold", "class ids", "window"};
-// One image's boxes are picked one after another, and a GPU must not seem to hang over them.
-constexpr int64_t kMaxComparisons = (int64_t{1} << 32) - 1;
 
 // An input, with its own axes told apart from the leading ones.
 struct Split {
@@ -112,9 +110,8 @@ absl::StatusOr<Values> Plan(const NmsOp& op, Inputs inputs, Builder& builder) {
     return Values{builder.Filled(types[0], -1.0), builder.Filled(types[1], 0.0),
                   builder.Filled(types[2], 0.0)};
   }
-  if (std::min(op.max_total, boxes * classes) > kMaxComparisons / (boxes * classes)) {
-    return Invalid("picks ", op.max_total, " of ", boxes * classes,
-                   " scores, expected a product of the two under 2^32");
+  if (boxes * classes > UINT32_MAX) {
+    return Invalid("an image has ", boxes * classes, " scores, expected under 2^32");
   }
   TM_RETURN_IF_ERROR(CheckType({DType::kInt64, {types[1].count(), boxes * classes, 8}}));
 

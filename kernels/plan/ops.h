@@ -23,6 +23,11 @@ absl::StatusOr<Values> Plan(const MapOp& op, Inputs inputs, Builder& builder);
 absl::StatusOr<Values> Plan(const ImageOp& op, Inputs inputs, Builder& builder);
 absl::StatusOr<Values> Plan(const NmsOp& op, Inputs inputs, Builder& builder);
 
+// The float type that arithmetic on integers of this type gives by default.
+inline DType FloatFor(DType integer) {
+  return HoldsExactly(DType::kFloat32, integer) ? DType::kFloat32 : DType::kFloat64;
+}
+
 // `names` lists the inputs for the error.
 absl::Status ExpectInputs(Inputs inputs, size_t count, const char* names);
 

@@ -21,17 +21,49 @@ struct Named {
   std::string_view name;  // may be empty
   Value value;
   int step;  // -1 for an input
+  // Set until the value that this input is made from exists.
+  const ProgramInput::Derivation* awaits = nullptr;
 };
 
 // The inputs and the outputs of the steps so far, in order.
 class Scope {
  public:
-  absl::Status Add(std::string_view name, const Value& value, int step) {
-    if (!name.empty() && Lookup(name) != nullptr) {
-      return Invalid("the name ", Quoted(name), " is taken, expected a new one");
+  absl::Status Add(Named entry) {
+    if (!entry.name.empty() && Lookup(entry.name) != nullptr) {
+      return Invalid("the name ", Quoted(entry.name), " is taken, expected a new one");
     }
-    entries_.push_back({name, value, step});
+    awaiting_ += entry.awaits != nullptr ? 1 : 0;
+    entries_.push_back(std::move(entry));
     return absl::OkStatus();
+  }
+
+  // Gives a value to each derived input whose source now exists.
+  absl::Status Derive(Builder& builder) {
+    for (size_t i = 0; awaiting_ > 0 && i < entries_.size(); ++i) {
+      Named& input = entries_[i];
+      const Named* source = input.awaits != nullptr ? Lookup(input.awaits->source) : nullptr;
+      if (source == nullptr || source->awaits != nullptr) continue;
+      absl::StatusOr<Value> value = Derived(*input.awaits, source->value, builder);
+      if (!value.ok()) return At(value.status(), "input ", i);
+      input = {input.name, *std::move(value), -1};
+      builder.draft().program.derived_inputs.emplace_back(i, input.value.type);
+      --awaiting_;
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status CheckAllDerived() const {
+    for (size_t i = 0; awaiting_ > 0 && i < entries_.size(); ++i) {
+      TM_RETURN_IF_ERROR(CheckDerived(entries_[i]));
+    }
+    return absl::OkStatus();
+  }
+
+  static absl::Status CheckDerived(const Named& entry) {
+    if (entry.awaits == nullptr) return absl::OkStatus();
+    return Invalid("initial_from is ", Quoted(entry.awaits->source),
+                   ", expected the name of another input, or of an output that comes before the ",
+                   "resident tensor is read");
   }
 
   absl::StatusOr<const Named*> Find(std::string_view name) const {
@@ -54,6 +86,16 @@ class Scope {
   }
 
  private:
+  static absl::StatusOr<Value> Derived(const ProgramInput::Derivation& how, const Value& source,
+                                       Builder& builder) {
+    const TensorType type{how.dtype.value_or(source.dtype()), source.shape()};
+    TM_RETURN_IF_ERROR(CheckType(type));
+    if (!how.value) return type == source.type ? source : builder.Copy(source, type.dtype);
+    uint64_t element = 0;
+    TM_RETURN_IF_ERROR(StoreScalar(type.dtype, *how.value, &element));
+    return builder.Filled(type, *how.value);
+  }
+
   const Named* Lookup(std::string_view name) const {
     const auto found = std::find_if(entries_.begin(), entries_.end(),
                                     [name](const Named& entry) { return entry.name == name; });
@@ -61,20 +103,38 @@ class Scope {
   }
 
   std::vector<Named> entries_;
+  int awaiting_ = 0;
 };
+
+// The dtype that an output fixes for the step's first result.
+std::optional<DType> DestinationType(const Step& step, bool last,
+                                     std::span<const ProgramOutput> outputs) {
+  if (step.destination_dtype) return step.destination_dtype;
+  for (const ProgramOutput& output : outputs) {
+    const bool takes_it = output.name.empty()
+                              ? std::exchange(last, false)
+                              : !step.outputs.empty() && step.outputs[0] == output.name;
+    if (takes_it && output.dtype) return output.dtype;
+  }
+  return std::nullopt;
+}
 
 absl::Status PlanStep(const Step& step, int index, Scope& scope, Builder& builder) {
   absl::InlinedVector<Value, 4> inputs;
+  const auto take = [&](const Named& input) {
+    inputs.push_back(input.value);
+    return Scope::CheckDerived(input);
+  };
   for (const std::string& name : step.inputs) {
     TM_ASSIGN_OR_RETURN(const Named* input, scope.Find(name));
-    inputs.push_back(input->value);
+    TM_RETURN_IF_ERROR(take(*input));
   }
   if (step.inputs.empty()) {
     const std::span<const Named> latest = scope.Latest(index - 1);
-    for (const Named& input : index == 0 ? latest : latest.first(1)) inputs.push_back(input.value);
+    for (const Named& input : index == 0 ? latest : latest.first(1))
+      TM_RETURN_IF_ERROR(take(input));
   }
 
-  builder.SetStep(index);
   const auto plan_op = [&](const auto& op) { return plan::Plan(op, inputs, builder); };
   TM_ASSIGN_OR_RETURN(const plan::Values results, std::visit(plan_op, step.op));
   if (step.outputs.size() > results.size()) {
@@ -82,7 +142,7 @@ absl::Status PlanStep(const Step& step, int index, Scope& scope, Builder& builde
   }
   for (size_t i = 0; i < results.size(); ++i) {
     const std::string_view name = i < step.outputs.size() ? step.outputs[i] : std::string_view();
-    TM_RETURN_IF_ERROR(scope.Add(name, results[i], index));
+    TM_RETURN_IF_ERROR(scope.Add({name, results[i], index}));
   }
   return absl::OkStatus();
 }
@@ -144,15 +204,21 @@ absl::StatusOr<Program> Compile(std::span<const ProgramInput> inputs, std::span<
   Scope scope;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const absl::StatusOr<Value> value = builder.AddInput(inputs[i]);
-    const absl::Status status = value.ok() ? scope.Add(inputs[i].name, *value, -1) : value.status();
+    const auto* derivation = inputs[i].derivation ? &*inputs[i].derivation : nullptr;
+    const absl::Status status =
+        value.ok() ? scope.Add({inputs[i].name, *value, -1, derivation}) : value.status();
     if (!status.ok()) return At(status, "input ", i);
   }
+  TM_RETURN_IF_ERROR(scope.Derive(builder));
   const auto step_count = static_cast<int>(steps.size());
   for (int i = 0; i < step_count; ++i) {
     const char* op = builder.draft().program.step_ops.emplace_back(OpName(steps[i].op));
+    builder.SetStep(i, DestinationType(steps[i], i + 1 == step_count, outputs));
     const absl::Status status = PlanStep(steps[i], i, scope, builder);
     if (!status.ok()) return At(status, "step ", i, " (", op, ")");
+    TM_RETURN_IF_ERROR(scope.Derive(builder));
   }
+  TM_RETURN_IF_ERROR(scope.CheckAllDerived());
   TM_ASSIGN_OR_RETURN(const auto chosen, ChooseOutputs(outputs, scope, step_count - 1));
   TM_RETURN_IF_ERROR(BindOutputs(chosen, outputs, builder));
   return plan::AssignBuffers(std::move(builder.draft()), inputs, outputs);

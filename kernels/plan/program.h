@@ -3,8 +3,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -16,11 +18,19 @@
 namespace tensormill {
 
 struct ProgramInput {
+  // Makes an input out of another input or a step's output, in place of `type` and memory.
+  struct Derivation {
+    std::string source;
+    std::optional<DType> dtype;   // by default the source's
+    std::optional<Scalar> value;  // of every element; by default the source's elements
+  };
+
   std::string name;  // may be empty
   TensorType type;
   Dims strides;  // in elements; none means dense
   // Whether the memory can vanish in mid-run, as a client's segment can.
   bool unreliable = false;
+  std::optional<Derivation> derivation;
 };
 
 struct ProgramOutput {
@@ -29,6 +39,8 @@ struct ProgramOutput {
   bool unreliable = false;
   // An input, dense, whose memory this output may take over, because it replaces that tensor.
   int replaces_input = -1;
+  // What the destination holds. A step that would widen integers by default gives this instead.
+  std::optional<DType> dtype;
 };
 
 // Kernels over numbered buffers. Buffer i is input i: it starts at the lowest byte of the input's
@@ -52,6 +64,7 @@ struct Program {
   std::vector<const char*> step_ops;
   std::vector<IndexSource> index_sources;
   std::vector<Output> outputs;
+  std::vector<std::pair<int, TensorType>> derived_inputs;  // by position
 
   // Sizes and uses. The caller fills in `data` and `memory`, for scratch too, aligned to 64.
   std::vector<Buffer> buffers;
@@ -68,6 +81,9 @@ struct Program {
   // INVALID_ARGUMENT, naming the step, the position, the value and the range.
   absl::Status Explain(const IndexFault& fault) const;
 };
+
+// A reduction's result type by ONNX's rule, which keeps the input's wherever it can.
+DType UnwidenedType(ReduceKind kind, DType input);
 
 // With no `outputs`, gives the last step's (those it names, if any), or with no steps the inputs.
 // Every error is INVALID_ARGUMENT and names the step, the value and what was expected.

@@ -14,7 +14,14 @@ bool IsLog(ReduceKind kind) {
   return kind == ReduceKind::kLogSum || kind == ReduceKind::kLogSumExp;
 }
 
-absl::StatusOr<DType> OutputType(const ReduceOp& op, DType input) {
+// As in numpy.
+DType UsualType(ReduceKind kind, DType input, const Builder& builder) {
+  if (IsFloat(input) || IsExtreme(kind)) return input;
+  if (kind == ReduceKind::kMean || kind == ReduceKind::kL2) return builder.Widened(DType::kFloat64);
+  return builder.Widened(IsUnsigned(input) ? DType::kUInt64 : DType::kInt64);
+}
+
+absl::StatusOr<DType> OutputType(const ReduceOp& op, DType input, const Builder& builder) {
   if (IsLog(op.kind) && !IsFloat(input)) {
     return Invalid("the input is ", DTypeName(input), ", expected a float type for a log op");
   }
@@ -23,7 +30,7 @@ absl::StatusOr<DType> OutputType(const ReduceOp& op, DType input) {
     return Invalid("dtype is ", DTypeName(*op.dtype), ", expected bool for any and all");
   }
   const bool counts_bools = input == DType::kBool && !IsExtreme(op.kind);
-  const DType output = op.dtype.value_or(counts_bools ? DType::kInt64 : input);
+  const DType output = op.dtype.value_or(UsualType(op.kind, input, builder));
   if (IsFloat(output)) return output;
   if (IsFloat(input)) {
     return Invalid("dtype is ", DTypeName(output), ", expected a float type for ", DTypeName(input),
@@ -63,7 +70,7 @@ absl::StatusOr<Scalar> ResultOfNothing(ReduceKind kind, DType input, DType outpu
 absl::StatusOr<Values> Plan(const ReduceOp& op, Inputs inputs, Builder& builder) {
   TM_RETURN_IF_ERROR(ExpectInputs(inputs, 1, "x"));
   const Value& x = inputs[0];
-  TM_ASSIGN_OR_RETURN(const DType dtype, OutputType(op, x.dtype()));
+  TM_ASSIGN_OR_RETURN(const DType dtype, OutputType(op, x.dtype(), builder));
   TM_ASSIGN_OR_RETURN(AxisSet axes, CheckAxes(op.axes, x.rank(), "axes"));
   if (op.axes.empty() && !op.noop_with_empty_axes) axes.set();
 
@@ -108,3 +115,12 @@ absl::StatusOr<Values> Plan(const ReduceOp& op, Inputs inputs, Builder& builder)
 }
 
 }  // namespace tensormill::plan
+
+namespace tensormill {
+
+DType UnwidenedType(ReduceKind kind, DType input) {
+  if (plan::IsLogical(kind)) return DType::kBool;
+  return input == DType::kBool && !plan::IsExtreme(kind) ? DType::kInt64 : input;
+}
+
+}  // namespace tensormill

@@ -58,7 +58,9 @@ absl::StatusOr<Extras> FindExtras(const ReorderOp& op, Arithmetic arithmetic, In
 }
 
 absl::StatusOr<DType> ResultType(const ReorderOp& op, Arithmetic arithmetic, DType x,
-                                 const Extras& extras) {
+                                 const Extras& extras, const Builder& builder) {
+  const bool affine = arithmetic == Arithmetic::kMultiply || arithmetic == Arithmetic::kDivide;
+  const bool asks_for_integers = op.cast.round_nearest || op.cast.saturate;
   const bool quantize = arithmetic == Arithmetic::kQuantize;
   DType usual = x;
   if (extras.old != nullptr) {
@@ -67,9 +69,11 @@ absl::StatusOr<DType> ResultType(const ReorderOp& op, Arithmetic arithmetic, DTy
     usual = extras.zero_point != nullptr ? extras.zero_point->dtype() : DType::kUInt8;
   } else if (extras.scale != nullptr) {
     usual = extras.scale->dtype();
+  } else if (affine && !IsFloat(x) && !asks_for_integers) {
+    usual = builder.Widened(FloatFor(x));
   }
   const DType result = op.dtype.value_or(usual);
-  if ((op.cast.round_nearest || op.cast.saturate) && !IsInteger(result)) {
+  if (asks_for_integers && !IsInteger(result)) {
     return Invalid("the result is ", DTypeName(result), ", expected an integer type for ",
                    op.cast.saturate ? "saturate" : "round_nearest");
   }
@@ -189,7 +193,7 @@ absl::StatusOr<Values> Plan(const ReorderOp& op, Inputs inputs, Builder& builder
     return Invalid("channel_axis is ", *op.channel_axis,
                    ", expected none: it applies only to affine, quantize and dequantize");
   }
-  TM_ASSIGN_OR_RETURN(const DType dtype, ResultType(op, arithmetic, x.dtype(), extras));
+  TM_ASSIGN_OR_RETURN(const DType dtype, ResultType(op, arithmetic, x.dtype(), extras, builder));
   TM_ASSIGN_OR_RETURN(const Arrangement arranged, Arrange(op, x));
   if (arithmetic == Arithmetic::kCast && dtype == x.dtype()) {
     if (const std::optional<Value> view = AsView(arranged)) return Values{*view};

@@ -92,7 +92,7 @@ TEST(Refusals, Reduce) {
           "dtype is uint64, expected a float type or an integer type that holds every int32");
   Refuses(ReduceOp{.dtype = kBool}, {{kBool, {2}}},
           "dtype is bool, expected a float type or an integer type that holds every bool");
-  Refuses(ReduceOp{kMean}, {Ints({0})},
+  Refuses(ReduceOp{.kind = kMean, .dtype = kInt32}, {Ints({0})},
           "the axes hold 0 elements, expected at least 1 for a mean as int32");
 }
 
@@ -270,10 +270,10 @@ TEST(Refusals, Quantization) {
 TEST(Refusals, Map) {
   Refuses(MapOp{}, {Floats(), Floats({2})},
           "the inputs have shapes [2, 3] and [2], expected shapes that broadcast");
-  Refuses(MapOp{}, {{kInt64, {}}, Floats()},
-          "the inputs are int64 and float32, expected types that one type holds exactly: cast one "
+  Refuses(MapOp{MapKind::kLess}, {{kInt64, {}}, {kUInt64, {}}},
+          "the inputs are int64 and uint64, expected types that one type holds exactly: cast one "
           "of them first");
-  Refuses(MapOp{}, {{kUInt64, {}}, Ints()},
+  Refuses(MapOp{.dtype = kInt64}, {{kUInt64, {}}, Ints()},
           "the inputs are uint64 and int32, expected types that one type holds exactly: cast one "
           "of them first");
 }
@@ -285,7 +285,12 @@ TEST(Refusals, Image) {
           "the frames are uint8[6, 8], expected uint8[H, W, 3], or a batch of those");
   Refuses(ImageOp{.source = kI420}, {{kUInt8, {8, 8}}},
           "the frames are uint8[8, 8], expected uint8[H * 3 / 2, W] with H and W even, or a batch "
-          "of those");
+          "of those; frame_height and frame_width give other sizes");
+  Refuses(ImageOp{.source = kGray}, {{kUInt8, {48, 64, 3}}},
+          "the frames are uint8[48, 64, 3], which looks like a colour picture; expected source RGB "
+          "or BGR, or `batch` for frames of that width");
+  Refuses(ImageOp{.source = kI420, .frame_height = 3, .frame_width = 3}, {{kUInt8, {13}}},
+          "the frame is uint8[13], expected uint8[17] for 3 rows of 3 pixels");
   Refuses(ImageOp{.source = kGray, .height = 4}, {frame}, "width is 0, outside [1, 16384]");
   Refuses(ImageOp{.source = kNv12, .frame_height = 5}, {frame},
           "frame_height is 5, outside [1, 4]");
@@ -316,8 +321,8 @@ TEST(Refusals, Nms) {
   Refuses(NmsOp{.max_total = 1, .classes = NmsOp::Classes::kIdInput},
           {boxes, Floats({5}), one, one, Floats({5})},
           "class ids is float32[5], expected integers");
-  Refuses(NmsOp{.max_total = 1 << 16}, {Floats({1 << 16, 4}), Floats({1 << 16}), one, one},
-          "picks 65536 of 65536 scores, expected a product of the two under 2^32");
+  Refuses(NmsOp{.max_total = 1}, {Floats({1LL << 32, 4}), Floats({1LL << 32}), one, one},
+          "an image has 4294967296 scores, expected under 2^32");
 }
 
 }  // namespace

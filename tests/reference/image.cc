@@ -75,7 +75,7 @@ class Frames {
       case Format::kGray:
         return {byte(pixel), byte(pixel), byte(pixel)};
       case Format::kI420:
-        return {byte(pixel), byte(area + block), byte(area + area / 4 + block)};
+        return {byte(pixel), byte(area + block), byte(area + (rows + 1) / 2 * (pitch / 2) + block)};
       default:
         return {byte(pixel), byte(area + 2 * block), byte(area + 2 * block + 1)};
     }
@@ -131,11 +131,11 @@ void Fit(const std::array<Real, 4>& corners, bool letterbox, Span& across, Span&
   across.length = static_cast<int64_t>(corners[2] - corners[0]);
   down.length = static_cast<int64_t>(corners[3] - corners[1]);
   if (!letterbox) return;
-  const auto fitted = [](const Span& span, const Span& other) {
-    const int64_t size = std::llround(static_cast<Real>(span.length) * other.size / other.length);
-    return std::clamp<int64_t>(size, 1, span.size);
-  };
-  std::tie(across.size, down.size) = std::pair(fitted(across, down), fitted(down, across));
+  const double ratio = std::min(static_cast<double>(across.size) / across.length,
+                                static_cast<double>(down.size) / down.length);
+  for (Span* span : {&across, &down}) {
+    span->size = std::max<int64_t>(std::llrint(span->length * ratio), 1);
+  }
 }
 
 void AllowLevel(const ImageOp& op, int channel, const Real* level, int64_t i, Expected& expected) {

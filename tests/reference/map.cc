@@ -60,7 +60,11 @@ Expected Map(const MapOp& op, const Tensor& a, const Tensor& b) {
   const Tensor right = b.Broadcast(shape);
   const bool compares = op.kind >= kEqual;
   const DType common = CommonType(a.dtype(), b.dtype()).value_or(DType::kFloat64);
-  const DType type = op.dtype.value_or(compares ? DType::kBool : common);
+  DType usual = compares ? DType::kBool : common;
+  if (op.kind == kDivide && !IsFloat(common)) {
+    usual = Holds(DType::kFloat32, common) ? DType::kFloat32 : DType::kFloat64;
+  }
+  const DType type = op.dtype.value_or(usual);
   const bool in_float32 = Holds(DType::kFloat32, common) && type != DType::kFloat64;
 
   Tensor result(type, shape);

@@ -20,8 +20,9 @@ struct Estimate {
 DType ResultType(const ReduceOp& op, DType input) {
   if (op.dtype) return *op.dtype;
   if (op.kind == kAny || op.kind == kAll) return DType::kBool;
-  if (input == DType::kBool && op.kind != kMin && op.kind != kMax) return DType::kInt64;
-  return input;
+  if (IsFloat(input) || op.kind == kMin || op.kind == kMax) return input;
+  if (op.kind == kMean || op.kind == kL2) return DType::kFloat64;
+  return IsUnsigned(input) ? DType::kUInt64 : DType::kInt64;
 }
 
 Real Extreme(ReduceKind kind, DType type, const std::vector<Real>& line) {

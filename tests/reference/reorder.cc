@@ -114,6 +114,12 @@ DType ResultType(const ReorderOp& op, const std::vector<Tensor>& inputs) {
   if (Is<ReorderOp::Quantize>(op.arithmetic)) {
     return inputs.size() > 2 ? inputs[2].dtype() : DType::kUInt8;
   }
+  const auto* affine = std::get_if<ReorderOp::Affine>(&op.arithmetic);
+  if (affine != nullptr &&
+      affine->scale.size() + affine->divisor.size() + affine->shift.size() > 0 &&
+      !IsFloat(inputs[0].dtype()) && !op.cast.round_nearest && !op.cast.saturate) {
+    return ElementBytes(inputs[0].dtype()) <= 2 ? DType::kFloat32 : DType::kFloat64;
+  }
   return inputs[Is<ReorderOp::Dequantize>(op.arithmetic) ? 1 : 0].dtype();
 }
 

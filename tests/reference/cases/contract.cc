@@ -27,10 +27,17 @@ Tensor Counting(const Dims& shape) {
 
 void AddReductions(const Sink& cases) {
   using enum ReduceKind;
-  Add(cases, "sum-wraps", ReduceOp{kSum}, {List(kUInt8, {200, 100})}, {One(kUInt8, 44)});
-  Add(cases, "mean-truncates", ReduceOp{kMean}, {List(kInt8, {-128, -128, -127})},
-      {One(kInt8, -127)});
-  Add(cases, "l2-saturates", ReduceOp{kL2}, {List(kInt8, {100, -100})}, {One(kInt8, 127)});
+  Add(cases, "sum-wraps", ReduceOp{.kind = kSum, .dtype = kUInt8}, {List(kUInt8, {200, 100})},
+      {One(kUInt8, 44)});
+  Add(cases, "sum-widens", ReduceOp{kSum}, {List(kUInt8, {200, 100})}, {One(kUInt64, 300)});
+  Add(cases, "prod-widens", ReduceOp{kProd}, {List(kInt8, {-100, 100})}, {One(kInt64, -10000)});
+  Add(cases, "mean-is-a-float", ReduceOp{kMean}, {List(kUInt8, {200, 101})},
+      {One(kFloat64, 150.5)});
+  Add(cases, "l2-is-a-float", ReduceOp{kL2}, {List(kUInt8, {240, 180})}, {One(kFloat64, 300)});
+  Add(cases, "mean-truncates", ReduceOp{.kind = kMean, .dtype = kInt8},
+      {List(kInt8, {-128, -128, -127})}, {One(kInt8, -127)});
+  Add(cases, "l2-saturates", ReduceOp{.kind = kL2, .dtype = kInt8}, {List(kInt8, {100, -100})},
+      {One(kInt8, 127)});
   Add(cases, "bools-count", ReduceOp{kSum}, {List(kBool, {1, 0, 1})}, {One(kInt64, 2)});
   Add(cases, "nan-is-true", ReduceOp{kAll}, {List(kFloat32, {kNan, 1})}, {One(kBool, 1)});
   Add(cases, "mean-skips-nan", ReduceOp{.kind = kMean, .axes = {1}, .skip_nan = true},
@@ -101,7 +108,8 @@ void AddReorders(const Sink& cases) {
       {Counting({7})}, {List(kInt8, {5, 3, 1})});
   Add(cases, "padding-stays-zero",
       ReorderOp{.arrange = ReorderOp::LayoutChange{Layout::kNchw, Layout::kNchw8c},
-                .arithmetic = ReorderOp::Affine{.shift = {10, 20}}},
+                .arithmetic = ReorderOp::Affine{.shift = {10, 20}},
+                .dtype = kInt8},
       {Counting({1, 2, 1, 2})},
       {Tensor(kInt8, {1, 1, 1, 2, 8}, {10, 22, 0, 0, 0, 0, 0, 0, 11, 23, 0, 0, 0, 0, 0, 0})});
   Add(cases, "depth-to-space-dcr", ReorderOp{.arrange = ReorderOp::Blocks{.size = 2}},
@@ -117,7 +125,15 @@ void AddMaps(const Sink& cases) {
   using enum MapKind;
   Add(cases, "difference-goes-negative", MapOp{kSubtract, kInt16},
       {One(kUInt8, 1), One(kUInt8, 255)}, {One(kInt16, -254)});
-  Add(cases, "division-truncates", MapOp{kDivide},
+  Add(cases, "division-is-a-float", MapOp{kDivide}, {List(kUInt8, {7}), List(kUInt8, {2})},
+      {List(kFloat32, {3.5})});
+  Add(cases, "int64-meets-a-float", MapOp{kGreater}, {List(kInt64, {0, 1}), One(kFloat32, 0.5)},
+      {List(kBool, {0, 1})});
+  Add(cases, "int64-masks-a-float", MapOp{kMultiply},
+      {List(kFloat32, {1.5, 2.5}), List(kInt64, {0, 1})}, {List(kFloat64, {0, 2.5})});
+  Add(cases, "uint64-meets-int32", MapOp{kSubtract}, {List(kUInt64, {1}), List(kInt32, {3})},
+      {List(kFloat64, {-2})});
+  Add(cases, "division-truncates", MapOp{kDivide, kInt64},
       {List(kInt64, {-7, 7, Lowest(kInt64)}), List(kInt64, {2, 0, -1})},
       {List(kInt64, {-3, 0, Lowest(kInt64)})});
   Add(cases, "types-meet", MapOp{kMax}, {List(kInt8, {-1, 5}), Tensor(kUInt8, {2, 1}, {0, 200})},

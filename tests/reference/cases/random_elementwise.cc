@@ -189,6 +189,7 @@ Case RandomMap(Random& random) {
   if (random.OneIn(2) || !CommonType(a, b)) b = a;
   MapOp op = {.kind = random.UpTo(MapKind::kGreaterEqual)};
   if (random.OneIn(3)) op.dtype = random.Type();
+  if (!op.dtype && op.kind == MapKind::kDivide && random.OneIn(2)) op.dtype = CommonType(a, b);
   return MakeCase("", op,
                   {AnyValues(random, a, operand_shape()), AnyValues(random, b, operand_shape())});
 }

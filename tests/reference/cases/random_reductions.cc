@@ -97,6 +97,8 @@ Case RandomReduce(Random& random) {
   if (op.kind != kAny && op.kind != kAll && random.OneIn(3)) {
     const DType wanted = random.Pick(kAllTypes);
     if (IsFloat(wanted) || (IsInteger(wanted) && Holds(wanted, type))) op.dtype = wanted;
+  } else if (op.kind != kAny && op.kind != kAll && IsInteger(type) && random.OneIn(2)) {
+    op.dtype = type;
   }
   const int64_t length =
       LengthOver(shape, op.noop_with_empty_axes ? op.axes : AxesOrAll(op.axes, rank));

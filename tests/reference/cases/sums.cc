@@ -141,12 +141,13 @@ void IntegerRangeCases(const Sink& cases) {
     const Real top = Highest(type);
     const Real root = std::floor(std::sqrt(top));
     const DType wide = IsSigned(type) ? kInt64 : kUInt64;
+    const auto narrow = [type](ReduceKind kind) { return ReduceOp{.kind = kind, .dtype = type}; };
     for (const int64_t length : {2, 9, 64, 300, 4097}) {
       AddInEachLayout(
           cases,
-          {ReduceOp{kSum}, ReduceOp{kMean}, ReduceOp{kProd}, ReduceOp{kL1}, ReduceOp{kL2},
-           ReduceOp{.kind = kSum, .dtype = wide}, ReduceOp{.kind = kL2, .dtype = wide},
-           ReduceOp{.kind = kSumSquare, .dtype = wide}, ReduceOp{.kind = kMean, .dtype = kFloat64}},
+          {narrow(kSum), narrow(kMean), narrow(kProd), narrow(kL1), narrow(kL2), ReduceOp{kL2},
+           ReduceOp{kProd}, ReduceOp{kSum}, ReduceOp{.kind = kL2, .dtype = wide},
+           ReduceOp{.kind = kSumSquare, .dtype = wide}, ReduceOp{kMean}},
           LinesOf(type, length,
                   {{top, top},
                    {top, top - 1},

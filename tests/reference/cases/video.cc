@@ -144,11 +144,16 @@ Case RandomImage(Random& random) {
   const int64_t height = side(12) * (yuv ? 2 : 1);
   const int64_t width = side(50) * (yuv ? 2 : 1);
   if (random.OneIn(4)) op.frame_height = random.Between(1, height);
+  const bool odd = yuv && op.frame_height == 0 && random.OneIn(6);
+  if (odd) op.frame_height = height - 1;
   if (random.OneIn(4)) op.frame_width = random.Between(1, width);
   const int64_t frames = random.Pick({1, 1, 1, 2, 3, 0});
-  Dims shape{yuv ? height * 3 / 2 : height, width};
+  Dims shape{yuv ? height * 3 / 2 - (odd ? 1 : 0) : height, width};
   if (op.source <= Format::kBgr) shape.push_back(3);
-  if (frames != 1 || random.OneIn(2)) shape = Join({frames}, shape);
+  if (frames != 1 || random.OneIn(2)) {
+    shape = Join({frames}, shape);
+    op.batch = width <= 4 || random.OneIn(2);
+  }
   std::vector<Tensor> inputs = {random.Restride(random.Values(kUInt8, shape, Flavor::kBits))};
   if (const int64_t crops = random.Between(0, 3); random.OneIn(2)) {
     const Dims of_crops = random.Pick({Dims{4}, Dims{crops, 4}, Dims{frames, crops, 4}});
