@@ -10,7 +10,8 @@ add_subdirectory(rpc)
 
 tensormill_library(host SOURCES host.cc PUBLIC absl::strings)
 
-add_executable(tensormill-server config.cc gpus.cc listeners.cc main.cc self_test.cc server.cc)
+add_executable(tensormill-server
+  acceptor.cc config.cc gpus.cc listeners.cc main.cc self_test.cc server.cc)
 target_link_libraries(tensormill-server PRIVATE
   tensormill::access tensormill::cpu tensormill::gpu_loader tensormill::host tensormill::rpc
   absl::synchronization CLI11::CLI11 gRPC::grpc++_reflection spdlog::spdlog)

@@ -99,6 +99,13 @@ std::variant<Config, int> ParseConfig(int argc, const char* const* argv) {
   app.add_option("--models", config.models,
                  "Serves each .txtpb file as a named pipeline [those installed]")
       ->type_name("DIR");
+  app.add_option("--state-dir", config.state_dir,
+                 "Where resident tensors are saved, or off [under $XDG_STATE_HOME/tensormill]")
+      ->check([](const std::string& text) { return text.empty() ? "is empty" : ""; })
+      ->type_name("DIR");
+  app.add_option("--save-seconds", engine.save_seconds, "A crash loses at most this long's writes")
+      ->check(CLI::Range(0.05, 86400.0))
+      ->capture_default_str();
   app.add_option("--threads", config.threads, "CPU threads for one request [the cores it may use]")
       ->check(CLI::Range(1, 1024));
   AddSize(app, "--memory-limit", engine.memory_limit_bytes,
@@ -119,8 +126,9 @@ std::variant<Config, int> ParseConfig(int argc, const char* const* argv) {
   AddFile(app, "--tls-key", config.tls.key, "Its private key");
   AddFile(app, "--tls-client-ca", config.tls.ca, "Asks callers for a certificate signed by this");
   AddFile(app, "--token-file", config.token_file, "Asks callers for the bearer token in this file");
-  AddList(app, "--shm-read", read_globs, "GLOB", "Segments that may be read, beside tensormill-*");
-  AddList(app, "--shm-write", write_globs, "GLOB", "Segments that may be written, likewise");
+  AddList(app, "--shm-read", read_globs, "GLOB",
+          "Segments that any caller may read, beside its own tensormill-*");
+  AddList(app, "--shm-write", write_globs, "GLOB", "Segments that any caller may write, likewise");
   app.add_flag("--shm-allow-tcp", engine.shared_memory.allow_tcp,
                "Lets callers on TCP use shared memory too");
   app.add_option("--gpu-module", config.gpu_module,
@@ -167,8 +175,8 @@ std::variant<Config, int> ParseConfig(int argc, const char* const* argv) {
     for (const std::string& glob : more)
       globs.push_back(glob.substr(glob.starts_with('/') ? 1 : 0));
   };
-  add_globs(read_globs, engine.shared_memory.read_globs);
-  add_globs(write_globs, engine.shared_memory.write_globs);
+  add_globs(read_globs, engine.shared_memory.read_grants);
+  add_globs(write_globs, engine.shared_memory.write_grants);
   return config;
 }
 

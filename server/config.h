@@ -15,8 +15,9 @@ namespace tensormill {
 struct Config {
   std::vector<std::string> listen;  // none means the defaults
   std::string metrics = "127.0.0.1:9464";
-  std::string models;  // empty means those that are installed with the server
-  access::Tls tls;     // paths
+  std::string models;     // empty means those that are installed with the server
+  std::string state_dir;  // empty means the default for `listen`
+  access::Tls tls;        // paths
   std::string token_file;
   int threads = 1;
   std::string gpu_module;  // empty means those that are installed with the server

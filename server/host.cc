@@ -64,6 +64,8 @@ int AvailableCores() {
   return std::clamp(static_cast<int>(ReadCgroupLimits().cores.value_or(cores)), 1, cores);
 }
 
+int64_t MaxOpenFiles() { return sysconf(_SC_OPEN_MAX); }
+
 std::filesystem::path InstallPrefix() {
   return std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();
 }

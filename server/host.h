@@ -18,6 +18,7 @@ CgroupLimits ReadCgroupLimits(const std::filesystem::path& root = "/");
 
 int AvailableCores();
 int64_t AvailableMemoryBytes();
+int64_t MaxOpenFiles();
 
 // The directory above this program's own.
 std::filesystem::path InstallPrefix();

@@ -1,27 +1,36 @@
-// Checks the addresses to listen on, for the mistakes that gRPC would hide or explain badly.
+// Opens the sockets that the server listens on.
 #pragma once
 
+#include <filesystem>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "server/memory/file.h"
 
 namespace tensormill {
 
 struct Listener {
-  std::string address;
-  int port = 0;  // for gRPC to fill in
+  struct Unlink {
+    void operator()(const std::filesystem::path* path) const;
+  };
 
-  bool is_unix() const { return address.starts_with("unix:"); }
-  bool is_loopback() const;
-  // With the port that was bound in place of a 0.
-  std::string BoundAddress() const;
+  std::string address;        // with the port that was bound in place of a 0
+  std::vector<File> sockets;  // one for each of a host name's addresses; none blocks
+  std::unique_ptr<const std::filesystem::path, Unlink> path;  // of a Unix socket
+  bool is_loopback = true;
+
+  bool is_unix() const { return path != nullptr; }
 };
 
-// With no `addresses`, gives the defaults, and makes the default socket's directory.
-absl::StatusOr<std::vector<Listener>> PrepareListeners(std::vector<std::string> addresses);
+// With no `addresses`, opens the defaults, and makes the default socket's directory.
+absl::StatusOr<std::vector<Listener>> OpenListeners(std::vector<std::string> addresses);
 
+// One spelling for an address, which does not depend on the working directory.
+std::string CanonicalAddress(const std::string& address);
 // Refuses what is not HOST:PORT. `flag` names it in the error.
 absl::Status CheckHostAndPort(const std::string& address, const char* flag);
+std::string WithPort(const std::string& address, int port);
 
 }  // namespace tensormill

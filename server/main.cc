@@ -31,7 +31,9 @@ void PrepareProcess() {
   files.rlim_cur = files.rlim_max;
   setrlimit(RLIMIT_NOFILE, &files);
 
+  // A closed socket and a file past its size limit are then ordinary errors.
   std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
 }
 
 }  // namespace
@@ -42,11 +44,12 @@ int main(int argc, char** argv) {
   const auto& config = std::get<tensormill::Config>(parsed);
 
   // Blocked before any thread starts, so that only the loop below gets them.
-  sigset_t stop_signals;
-  sigemptyset(&stop_signals);
-  sigaddset(&stop_signals, SIGINT);
-  sigaddset(&stop_signals, SIGTERM);
-  if (!config.self_test) pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGINT);
+  sigaddset(&signals, SIGTERM);
+  sigaddset(&signals, SIGHUP);
+  if (!config.self_test) pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   PrepareProcess();
   spdlog::set_default_logger(spdlog::stderr_color_mt("tensormill"));
   spdlog::set_pattern("%Y-%m-%d %H:%M:%S.%e %^%l%$ %v");
@@ -61,9 +64,13 @@ int main(int argc, char** argv) {
   }
   spdlog::info("ready");
   const timespec tick{.tv_nsec = 100'000'000};
-  while (sigtimedwait(&stop_signals, nullptr, &tick) < 0) (*server)->Maintain();
+  for (int signal = 0; signal != SIGINT && signal != SIGTERM;
+       signal = sigtimedwait(&signals, nullptr, &tick)) {
+    if (signal == SIGHUP) spdlog::info("SIGHUP changes nothing; SIGTERM stops the server");
+    (*server)->Maintain();
+  }
   spdlog::info("stopping");
   (*server)->Stop();
-  // Nothing is left to save, and the libraries' own threads would take up to 12 s to wind down.
+  // All is saved, and the libraries' own threads would take up to 12 s to wind down.
   std::_Exit(0);
 }

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <chrono>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <thread>
 #include <utility>
@@ -16,8 +17,10 @@
 #include "grpcpp/security/server_credentials.h"
 #include "grpcpp/server.h"
 #include "grpcpp/server_builder.h"
+#include "grpcpp/server_posix.h"
 #include "kernels/core/status_macros.h"
 #include "kernels/cpu/backend.h"
+#include "server/acceptor.h"
 #include "server/gpus.h"
 #include "server/host.h"
 #include "server/listeners.h"
@@ -41,10 +44,25 @@ rpc::Shedder::Options ArrivalLimits(const Config& config) {
   return {.budget_bytes = bytes + 64 * kMiB, .grpc_quota_bytes = bytes + 256 * kMiB};
 }
 
+// What the heap holds for tensors, which the memory limit covers.
+int64_t SettledHeapBytes(const Stores& stores) {
+  constexpr int64_t kResidentEntryBytes = 1024;
+  return stores.pool.usage().heap_bytes +
+         kResidentEntryBytes * static_cast<int64_t>(stores.residents.count());
+}
+
+// Empty if nothing is to be saved.
+std::filesystem::path StateDirectoryOf(const Config& config) {
+  if (config.state_dir == "off") return {};
+  if (!config.state_dir.empty()) return std::filesystem::absolute(config.state_dir);
+  std::vector<std::string> addresses(config.listen.size());
+  std::ranges::transform(config.listen, addresses.begin(), CanonicalAddress);
+  return DefaultStateDirectory(std::move(addresses));
+}
+
 // docs/architecture.md gives the reason for each of these.
 void Tune(grpc::ServerBuilder& builder, const Config& config) {
   builder.SetMaxReceiveMessageSize(static_cast<int>(config.max_message_bytes));
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, config.bdp_probe ? 1 : 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 4 * kMiB);
   builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
@@ -89,18 +107,22 @@ class RunningServer final : public Server {
       std::this_thread::sleep_for(std::chrono::milliseconds(100));
     }
     running_ = false;
+    // Whoever stops the server may not wait for the whole grace period.
+    if (Saver* saver = engine_->saver()) saver->Flush([](const absl::Status& /*saved*/) {});
     const auto grace = std::chrono::duration<double>(config_.grace_seconds);
     const auto deadline = Clock::now() + grace;
     while (!transport_->Drain(std::chrono::milliseconds(100)) && Clock::now() < deadline)
       Maintain();
     shedder_.reset();
+    acceptor_.reset();
     // gRPC would wait for idle clients to acknowledge, which they may never do.
     grpc_->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(100));
     engine_->WaitUntilIdle();
+    engine_->SaveState();
   }
 
   absl::Status Start() {
-    TM_ASSIGN_OR_RETURN(std::vector<Listener> listeners, PrepareListeners(config_.listen));
+    TM_ASSIGN_OR_RETURN(std::vector<Listener> listeners, OpenListeners(config_.listen));
     if (config_.metrics != "off")
       TM_RETURN_IF_ERROR(CheckHostAndPort(config_.metrics, "--metrics"));
     TM_ASSIGN_OR_RETURN(tls_, TlsCredentials(config_.tls));
@@ -111,6 +133,7 @@ class RunningServer final : public Server {
     TM_ASSIGN_OR_RETURN(Gpus gpus, LoadGpus(config_));
     if (gpus.devices.empty()) spdlog::info("no usable GPU, so every request runs on the CPU");
     StartEngine(std::move(gpus.devices));
+    TM_RETURN_IF_ERROR(engine_->RestoreState());
     const std::filesystem::path installed = InstallPrefix() / "share/tensormill/pipelines";
     if (!config_.models.empty() || std::filesystem::exists(installed)) {
       const std::string directory = config_.models.empty() ? installed.string() : config_.models;
@@ -124,10 +147,10 @@ class RunningServer final : public Server {
                    absl::StrJoin(pipelines_, ", ", add_name));
     }
     metrics_.emplace(*engine_, *gate_);
-    TM_RETURN_IF_ERROR(Listen(listeners, std::move(gpus.unused)));
+    TM_RETURN_IF_ERROR(Listen(std::move(listeners), std::move(gpus.unused)));
     if (config_.metrics == "off") return absl::OkStatus();
     TM_ASSIGN_OR_RETURN(const int port, metrics_->Serve(config_.metrics));
-    spdlog::info("metrics on {}", Listener{config_.metrics, port}.BoundAddress());
+    spdlog::info("metrics on {}", WithPort(config_.metrics, port));
     return absl::OkStatus();
   }
 
@@ -161,6 +184,10 @@ class RunningServer final : public Server {
     Engine::Options options = config_.engine;
     options.borrowed_threads = borrowed_threads();
     options.shared_memory.before_mapping = rpc::Pollers::HandOver;
+    // Each mapping holds a file, and connections need some too.
+    options.shared_memory.max_kept =
+        std::min<size_t>(options.shared_memory.max_kept, MaxOpenFiles() / 4);
+    options.state_directory = StateDirectoryOf(config_);
     engine_.emplace(options, cpu::MakeBackend({.threads = config_.threads}), std::move(gpus));
     for (const std::unique_ptr<Device>& device : engine_->devices()) {
       spdlog::info("{}: {}; {} {}", device->name(), device->backend().description(),
@@ -171,12 +198,13 @@ class RunningServer final : public Server {
                  options.memory_limit_bytes / kMiB, options.resident_limit_bytes / kMiB);
     gate_.emplace(Gate::Options{
         .readers = std::clamp<size_t>(options.memory_limit_bytes / (128 * kMiB), 2, 16),
+        .mixed_bytes = options.memory_limit_bytes / 4,
         .max_waiting = static_cast<size_t>(options.max_queue),
         .has_room = [this] { return !engine_->crowded(); },
     });
   }
 
-  absl::Status Listen(std::vector<Listener>& listeners,
+  absl::Status Listen(std::vector<Listener> listeners,
                       std::vector<rpc::ServerFacts::UnusedBackend> unused_backends) {
     const rpc::Core core{*engine_, *metrics_, pipelines_, guard_, running_, ready_};
     services_.push_back(
@@ -188,39 +216,44 @@ class RunningServer final : public Server {
     grpc::ServerBuilder builder;
     Tune(builder, config_);
     for (const rpc::Service& service : services_) builder.RegisterService(service.service.get());
-    for (Listener& listener : listeners) {
-      const bool plain = tls_ == nullptr || listener.is_unix();
-      builder.AddListeningPort(listener.address, plain ? grpc::InsecureServerCredentials() : tls_,
-                               &listener.port);
+    if (tls_ != nullptr) {
+      tls_acceptor_ = builder.experimental().AddExternalConnectionAcceptor(
+          grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, tls_);
     }
     transport_.emplace(builder.AddCompletionQueue(), *gate_, guard_, config_.max_streams,
                        [this](const absl::Status& status, Clock::time_point arrival) {
                          metrics_->Record(kUnknownOp, {.status = status}, SecondsSince(arrival));
                        });
-    const mode_t earlier_mask = umask(0117);  // sockets get mode 0660
     grpc_ = builder.BuildAndStart();
-    umask(earlier_mask);
-    if (grpc_ == nullptr) {
-      const auto failed = std::ranges::find(listeners, 0, &Listener::port);
-      return absl::UnavailableError(absl::StrCat(
-          "cannot listen on ", failed != listeners.end() ? failed->address : "its addresses",
-          ": it is in use, or not this machine's; --listen sets another"));
-    }
+    if (grpc_ == nullptr) return absl::InternalError("gRPC has failed to start");
     for (const rpc::Service& service : services_) transport_->Serve(service.raw_methods);
     transport_->StartThreads(borrowed_threads() + kFreePollers);
-    shedder_.emplace(*transport_, ArrivalLimits(config_));
+    rpc::Shedder::Options limits = ArrivalLimits(config_);
+    limits.settled_bytes = [this] { return SettledHeapBytes(engine_->stores()); };
+    shedder_.emplace(*transport_, std::move(limits));
     for (const Listener& listener : listeners) {
-      spdlog::info("listening on {}", listener.BoundAddress());
-      if (listener.is_unix() || listener.is_loopback()) continue;
+      spdlog::info("listening on {}", listener.address);
+      if (listener.is_loopback) continue;
       if (config_.token_file.empty() && config_.tls.ca.empty()) {
         spdlog::warn(
             "anyone who can reach {} can use this server; see --token-file and --tls-client-ca",
-            listener.BoundAddress());
+            listener.address);
       } else if (tls_ == nullptr) {
-        spdlog::warn("the token comes to {} unencrypted; see --tls-cert", listener.BoundAddress());
+        spdlog::warn("the token comes to {} unencrypted; see --tls-cert", listener.address);
       }
     }
+    acceptor_.emplace(std::move(listeners), std::bind_front(&RunningServer::HandToGrpc, this));
     return absl::OkStatus();
+  }
+
+  void HandToGrpc(const Listener& listener, int descriptor) {
+    if (tls_acceptor_ != nullptr && !listener.is_unix()) {
+      grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection{
+          .listener_fd = listener.sockets.front().descriptor(), .fd = descriptor};
+      return tls_acceptor_->HandleNewConnection(&connection);
+    }
+    gate_->Forget(rpc::Connection::NameOf(descriptor));
+    grpc::AddInsecureChannelFromFd(grpc_.get(), descriptor);
   }
 
   int borrowed_threads() const { return std::min(config_.threads, 8); }
@@ -243,6 +276,8 @@ class RunningServer final : public Server {
   std::optional<rpc::Transport> transport_;
   std::unique_ptr<grpc::Server> grpc_;
   std::optional<rpc::Shedder> shedder_;
+  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> tls_acceptor_;
+  std::optional<Acceptor> acceptor_;
 };
 
 }  // namespace

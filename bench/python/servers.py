@@ -43,7 +43,10 @@ def own_server(*flags: object) -> Iterator[tuple[tensormill.Client, int]]:
         address = f"unix:{directory}/tensormill.sock"
         command = [BUILD / "bin" / "tensormill-server", "--listen", address, *flags]
         command += ["--metrics", "127.0.0.1:0", "--gpu-module", "none"]
-        with running(command) as server, tensormill.Client(address, wait_for_server=10) as client:
+        with (
+            running(command, XDG_STATE_HOME=directory) as server,
+            tensormill.Client(address, wait_for_server=10) as client,
+        ):
             if not client.is_serving():
                 raise RuntimeError("the server did not start")
             yield client, server.pid

@@ -24,10 +24,38 @@ absl::Status CheckResidentName(const std::string& name) {
                  kMaxNameBytes);
 }
 
-absl::Status CheckFit(const char* what, const TensorType& type,
-                      const std::optional<TensorType>& expected) {
-  if (!expected || Fits(type, *expected)) return absl::OkStatus();
-  return Invalid(what, " is ", ToString(type), ", expected ", ToString(*expected));
+absl::Status CheckNotLost(const Resident& resident) {
+  if (!resident.memory->lost()) return absl::OkStatus();
+  return absl::DataLossError(absl::StrCat("resident tensor ", Quoted(resident.info.name),
+                                          " was lost in a fault of ", resident.info.device,
+                                          "; write it anew or delete it"));
+}
+
+absl::StatusOr<TensorType> Appended(const Resident& resident, const TensorType& rows) {
+  TM_RETURN_IF_ERROR(CheckNotLost(resident));
+  TensorType type = resident.info.type;
+  TensorType wanted = type;
+  if (wanted.rank() > 0) wanted.shape[0] = -1;
+  if (!Fits(rows, wanted)) {
+    return Invalid("the result is ", ToString(rows), ", expected ", ToString(wanted),
+                   " to append to resident tensor ", Quoted(resident.info.name));
+  }
+  type.shape[0] += rows.shape[0];
+  TM_RETURN_IF_ERROR(CheckType(type));
+  return type;
+}
+
+// An update in place cannot be stopped once it has begun. So it is made in place only if it and the
+// kernels after it take little longer than the copy that it saves.
+bool IsBriefAfterCommit(const Program& program) {
+  double allowed_bytes = 32 << 20;
+  for (const Buffer& buffer : program.buffers) {
+    if (buffer.use == BufferUse::kInPlace) allowed_bytes += 2 * static_cast<double>(buffer.bytes);
+  }
+  for (const Kernel& kernel : std::span(program.kernels).subspan(program.commit_kernel)) {
+    allowed_bytes -= Effort(kernel);
+  }
+  return allowed_bytes >= 0;
 }
 
 class Binder {
@@ -40,19 +68,19 @@ class Binder {
     for (size_t i = 0; i < request_.inputs.size(); ++i) {
       const Input& input = request_.inputs[i];
       absl::Status status = BindInput(input, binding_.sources[i], binding_.inputs[i]);
-      if (status.ok()) status = CheckFit("the tensor", binding_.inputs[i].type, input.expected);
-      if (status.ok()) continue;
-      return input.name.empty() ? At(status, "input ", i)
-                                : At(status, "input ", i, " (", Quoted(input.name), ")");
+      if (status.ok() && input.rule && !binding_.inputs[i].derivation) {
+        status = input.rule->Check(binding_.inputs[i].type);
+      }
+      if (!status.ok()) return AtInput(status, i);
     }
     for (const Output& output : request_.outputs) {
       binding_.outputs.push_back(
           {.name = output.name,
            .unreliable = std::holds_alternative<SharedView>(output.destination),
-           .replaces_input = ReplacedInput(output)});
+           .replaces_input = ReplacedInput(output),
+           .dtype = output.expected ? std::optional(output.expected->dtype) : std::nullopt});
     }
-    TM_ASSIGN_OR_RETURN(binding_.program,
-                        Compile(binding_.inputs, request_.steps, binding_.outputs));
+    TM_RETURN_IF_ERROR(Plan());
     TM_RETURN_IF_ERROR(CheckWork());
     binding_.sinks.resize(binding_.program.outputs.size());
     for (size_t i = 0; i < request_.outputs.size(); ++i) {
@@ -63,14 +91,47 @@ class Binder {
   }
 
  private:
+  absl::Status AtInput(const absl::Status& status, size_t index) const {
+    const std::string& name = request_.inputs[index].name;
+    return name.empty() ? At(status, "input ", index)
+                        : At(status, "input ", index, " (", Quoted(name), ")");
+  }
+
+  absl::Status Plan() {
+    TM_ASSIGN_OR_RETURN(binding_.program,
+                        Compile(binding_.inputs, request_.steps, binding_.outputs));
+    for (const auto& [index, type] : binding_.program.derived_inputs) {
+      const auto& rule = request_.inputs[index].rule;
+      if (!rule) continue;
+      if (const absl::Status status = rule->Check(type); !status.ok())
+        return AtInput(status, index);
+    }
+    if (IsBriefAfterCommit(binding_.program)) return absl::OkStatus();
+    for (ProgramOutput& output : binding_.outputs) output.replaces_input = -1;
+    return Plan();
+  }
+
+  std::optional<Resident> Find(const std::string& name) const {
+    const auto writes_it = [&](const Output& output) {
+      const auto* destination = std::get_if<ResidentDestination>(&output.destination);
+      return destination != nullptr && destination->name == name;
+    };
+    if (request_.starts_state && std::ranges::any_of(request_.outputs, writes_it)) return {};
+    return stores_.residents.Find(name, Clock::now());
+  }
+
   absl::Status BindInput(const Input& input, Binding::Source& source, ProgramInput& planned) {
     planned.name = input.name;
     const auto* resident = std::get_if<ResidentSource>(&input.source);
     if (resident != nullptr) {
       TM_RETURN_IF_ERROR(CheckResidentName(resident->name));
-      source.resident = stores_.residents.Find(resident->name, Clock::now());
+      source.resident = Find(resident->name);
       if (source.resident) return BindResident(input, *source.resident, planned);
-      if (!resident->initial) return MissingResident(resident->name);
+      if (!resident->has_initial()) return MissingResident(resident->name);
+      if (!resident->initial_from.empty()) {
+        planned.derivation = {resident->initial_from, resident->dtype, resident->initial};
+        return absl::OkStatus();
+      }
     }
     if (!input.type) return Invalid("dtype is missing, expected one such as FLOAT32");
     TM_RETURN_IF_ERROR(CheckType(*input.type));
@@ -104,14 +165,13 @@ class Binder {
   static absl::Status BindResident(const Input& input, const Resident& resident,
                                    ProgramInput& planned) {
     const ResidentInfo& info = resident.info;
-    if (resident.memory->lost()) {
-      return absl::DataLossError(absl::StrCat("resident tensor ", Quoted(info.name),
-                                              " was lost in a fault of ", info.device,
-                                              "; write it anew or delete it"));
-    }
-    if (input.type && *input.type != info.type) {
+    TM_RETURN_IF_ERROR(CheckNotLost(resident));
+    const std::optional<DType> dtype = std::get<ResidentSource>(input.source).dtype;
+    const TensorType wanted =
+        input.type.value_or(TensorType{dtype.value_or(info.type.dtype), info.type.shape});
+    if (wanted != info.type) {
       return Invalid("resident tensor ", Quoted(info.name), " is ", ToString(info.type),
-                     ", expected ", ToString(*input.type));
+                     ", expected ", ToString(wanted));
     }
     planned.type = info.type;
     return absl::OkStatus();
@@ -120,7 +180,7 @@ class Binder {
   // Two inputs with one memory would let an update in place change what the other reads.
   int ReplacedInput(const Output& output) const {
     const auto* destination = std::get_if<ResidentDestination>(&output.destination);
-    if (destination == nullptr) return -1;
+    if (destination == nullptr || destination->append) return -1;
     const auto reads_it = [&](const Binding::Source& source) {
       return source.resident && source.resident->info.name == destination->name;
     };
@@ -156,7 +216,9 @@ class Binder {
   absl::Status BindOutput(size_t index) {
     const Output& output = request_.outputs[index];
     const TensorType& type = binding_.program.outputs[index].type;
-    TM_RETURN_IF_ERROR(CheckFit("the result", type, output.expected));
+    if (output.expected && !Fits(type, *output.expected)) {
+      return Invalid("the result is ", ToString(type), ", expected ", ToString(*output.expected));
+    }
     if (request_.plan_only) return absl::OkStatus();
     if (const auto* view = std::get_if<SharedView>(&output.destination)) {
       TM_ASSIGN_OR_RETURN(MappedView mapped, MapView(*view, type, SharedMemory::Access::kWrite,
@@ -196,8 +258,14 @@ class Binder {
       return Invalid("ttl_seconds is ", ttl, ", expected a finite number, 0 or more");
     }
     sink.destination = &destination;
-    sink.replaced = stores_.residents.Find(name, Clock::now());
+    sink.replaced = Find(name);
     TM_RETURN_IF_ERROR(CheckVersion(name, sink.replaced, destination.if_version));
+    if (destination.durable) TM_RETURN_IF_ERROR(CheckSaved(sink));
+    binding_.durable |= destination.durable;
+    if (destination.append && type.rank() == 0) {
+      return Invalid("the result is ", ToString(type), ", expected an axis of rows to append");
+    }
+    TM_ASSIGN_OR_RETURN(sink.type, sink.appends() ? Appended(*sink.replaced, type) : type);
     sink.on_gpu = destination.location == Location::kGpu;
     if (sink.replaced && !sink.replaced->memory->lost()) {
       const bool is_on_gpu = sink.replaced->memory->device() != nullptr;
@@ -209,8 +277,18 @@ class Binder {
       sink.on_gpu = is_on_gpu;
     }
     TM_ASSIGN_OR_RETURN(sink.reservation,
-                        stores_.residents.Reserve(name, type.bytes(), Clock::now()));
+                        stores_.residents.Reserve(name, sink.type.bytes(), Clock::now()));
     return absl::OkStatus();
+  }
+
+  absl::Status CheckSaved(const Binding::Sink& sink) const {
+    if (!stores_.residents.saved()) {
+      return absl::FailedPreconditionError("durable is set, and the server has --state-dir off");
+    }
+    if (!sink.destination->transient.value_or(sink.replaced && sink.replaced->info.transient)) {
+      return absl::OkStatus();
+    }
+    return Invalid("durable is set, expected a resident tensor that is not transient");
   }
 
   const Request& request_;

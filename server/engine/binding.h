@@ -18,7 +18,7 @@ namespace tensormill {
 struct Stores {
   BufferPool& pool;
   SharedMemory& shared_memory;
-  ResidentStore& residents;
+  ResidentTable& residents;
 };
 
 // The request must hold its resident tensors' locks, and outlive this.
@@ -34,8 +34,12 @@ struct Binding {
     std::optional<MappedView> view;
     const ResidentDestination* destination = nullptr;
     std::optional<Resident> replaced;
-    ResidentStore::Reservation reservation;
+    ResidentTable::Reservation reservation;
+    TensorType type;      // that the resident tensor will have
     bool on_gpu = false;  // where the resident tensor is or will be
+
+    // Whether the result goes after the rows of `replaced`.
+    bool appends() const { return replaced && destination->append; }
   };
 
   std::vector<Source> sources;  // for each input
@@ -43,6 +47,7 @@ struct Binding {
   std::vector<ProgramInput> inputs;
   std::vector<ProgramOutput> outputs;
   Program program;
+  bool durable = false;     // whether the reply waits for the disk
   int64_t reply_bytes = 0;  // at most, of the tensors in the reply
 };
 

@@ -15,6 +15,8 @@ namespace {
 
 // Shorter than taking a place in a queue and telling the caller so would be.
 constexpr double kTinySeconds = 10e-6;
+// The new prediction for a request that proved not to be quick.
+constexpr double kOverrunSeconds = 0.1;
 
 absl::Status CheckCounts(const Request& request) {
   const auto check = [](size_t count, size_t limit, const char* what) {
@@ -38,7 +40,7 @@ void ClaimResidents(const Request& request, NameLocks::Claim& claim) {
 }
 
 // As large as the largest input, if anything goes to the reply.
-int64_t GuessReplyBytes(const Request& request, const ResidentStore& residents) {
+int64_t GuessReplyBytes(const Request& request, const ResidentTable& residents) {
   const auto goes_elsewhere = [](const Output& output) { return output.destination.index() != 0; };
   if (!request.outputs.empty() && std::ranges::all_of(request.outputs, goes_elsewhere)) return 0;
   int64_t bytes = 0;
@@ -83,7 +85,7 @@ Engine::Engine(const Options& options, std::unique_ptr<Backend> cpu,
     : options_(options),
       pool_(options.memory_limit_bytes),
       shared_memory_(options.shared_memory),
-      residents_(options.resident_limit_bytes),
+      residents_(options.resident_limit_bytes, versions_, !options.state_directory.empty()),
       calibrated_(gpus.empty()) {
   devices_.push_back(std::make_unique<Device>(std::move(cpu)));
   for (auto& gpu : gpus) devices_.push_back(std::make_unique<Device>(std::move(gpu)));
@@ -93,6 +95,20 @@ Engine::Engine(const Options& options, std::unique_ptr<Backend> cpu,
 }
 
 Engine::~Engine() { WaitUntilIdle(); }
+
+absl::Status Engine::RestoreState() {
+  if (!residents_.saved()) return absl::OkStatus();
+  std::vector<GpuDevice*> gpus;
+  for (const std::unique_ptr<Device>& device : devices_) {
+    if (device->gpu() != nullptr) gpus.push_back(device->gpu());
+  }
+  saver_ = std::make_unique<Saver>(state_directory_, versions_, residents_, options_.save_seconds);
+  return saver_->Start(pool_, gpus);
+}
+
+void Engine::SaveState() {
+  if (saver_) saver_->Stop();
+}
 
 void Engine::Submit(Request request, Accepted accepted, Done done) {
   ++requests_;
@@ -154,7 +170,8 @@ void Engine::Start(Task* task, Accepted accepted, bool may_borrow) {
     }
     return Finish(task, absl::OkStatus());
   }
-  if (task->choice.device->gpu() == nullptr && task->choice.predicted_seconds <= kTinySeconds) {
+  if (task->choice.device->gpu() == nullptr && task->choice.predicted_seconds <= kTinySeconds &&
+      !task->binding.durable) {
     Run(*task);
     return Conclude(task);
   }
@@ -185,7 +202,7 @@ void Engine::Run(Task& task) {
   task.result.device = device.name();
   task.result.on_gpu = device.gpu() != nullptr;
   task.attempt = Execute(task.request, task.binding, device, devices_.front()->backend(), stores_,
-                         task.result);
+                         task.choice.predicted_seconds <= Device::kQuickSeconds, task.result);
 }
 
 void Engine::Conclude(Task* task) {
@@ -197,6 +214,10 @@ void Engine::Conclude(Task* task) {
     return Finish(task, std::move(cause));
   }
   Attempt attempt = *std::exchange(task->attempt, std::nullopt);
+  if (attempt.overran) {
+    task->choice.predicted_seconds = kOverrunSeconds;
+    return Enqueue(task, false);
+  }
   if (attempt.status.code() == absl::StatusCode::kUnavailable) {
     spdlog::warn("{}", std::string(attempt.status.message()));
   }
@@ -212,10 +233,23 @@ void Engine::Finish(Task* task, absl::Status status) {
   Result result = std::move(task->result);
   result.status = std::move(status);
   result.reason = std::move(task->choice.reason);
+  const bool awaits_disk = task->binding.durable && result.status.ok();
   task->binding = {};  // the next holder of a name must find its quota free
   locks_.Release(task->claim);
   Done done = std::move(task->done);
   delete task;
+  if (!awaits_disk) return Answer(std::move(done), std::move(result));
+  saver_->Flush([this, done = std::move(done),
+                 result = std::move(result)](const absl::Status& saved) mutable {
+    if (!saved.ok()) {
+      result = {.status = absl::DataLossError(
+                    absl::StrCat("the write stands, but only in memory: ", saved.message()))};
+    }
+    Answer(std::move(done), std::move(result));
+  });
+}
+
+void Engine::Answer(Done done, Result result) {
   done(std::move(result));
   done = nullptr;
 
@@ -224,24 +258,37 @@ void Engine::Finish(Task* task, absl::Status status) {
 }
 
 absl::Status Engine::DeleteResident(const std::string& name, std::optional<uint64_t> if_version,
-                                    const Patience& patience) {
+                                    StillWanted still_wanted) {
   NameLocks::Claim claim;
   claim.Add(name, true);
   const auto woken = std::make_shared<std::promise<void>>();
-  const NameLocks::State state =
-      locks_.Acquire(claim, {.wake = [woken] { woken->set_value(); },
-                             .abandoned = [&] { return !patience.Check().ok(); }});
+  const std::future<void> turn = woken->get_future();
+  std::atomic<bool> abandoned = false;
+  const NameLocks::State state = locks_.Acquire(
+      claim,
+      {.wake = [woken] { woken->set_value(); }, .abandoned = [&] { return abandoned.load(); }});
   if (state == NameLocks::State::kRefused) return Overloaded();
-  if (state == NameLocks::State::kWaiting) woken->get_future().wait();
-
-  absl::Status status = [&] {
-    TM_RETURN_IF_ERROR(patience.Check());
+  absl::Status status;
+  while (state == NameLocks::State::kWaiting &&
+         turn.wait_for(std::chrono::milliseconds(20)) != std::future_status::ready) {
+    status.Update(still_wanted());
+    abandoned = !status.ok();
+    if (abandoned) locks_.WakeAbandoned();
+  }
+  status.Update(still_wanted());
+  if (status.ok()) {
     const std::optional<Resident> resident = residents_.Find(name, Clock::now());
-    return resident ? CheckVersion(name, resident, if_version) : MissingResident(name);
-  }();
-  if (status.ok()) residents_.Erase(name);
+    status = resident ? CheckVersion(name, resident, if_version) : MissingResident(name);
+  }
+  if (status.ok()) residents_.Erase({&name, 1}, Clock::now());
   locks_.Release(claim);
   return status;
+}
+
+absl::StatusOr<std::vector<ResidentInfo>> Engine::ListResidents(const std::string& prefix,
+                                                                StillWanted still_wanted) {
+  TM_RETURN_IF_ERROR(locks_.AwaitWriters(prefix, still_wanted));
+  return residents_.List(prefix, Clock::now());
 }
 
 void Engine::Maintain() {

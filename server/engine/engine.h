@@ -22,6 +22,7 @@
 #include "server/engine/device.h"
 #include "server/engine/request.h"
 #include "server/memory/name_locks.h"
+#include "server/memory/store/saver.h"
 
 namespace tensormill {
 
@@ -35,6 +36,8 @@ class Engine {
     // How many threads that call Submit may be kept at one time to run their own request.
     int borrowed_threads = 0;
     SharedMemory::Options shared_memory;
+    std::filesystem::path state_directory;  // empty keeps resident tensors in memory only
+    double save_seconds = 30;
   };
 
   using Done = absl::AnyInvocable<void(Result)>;
@@ -46,14 +49,25 @@ class Engine {
          std::vector<std::unique_ptr<GpuDevice>> gpus);
   ~Engine();
 
+  // Before the first request: brings back the resident tensors that were saved.
+  absl::Status RestoreState();
+  // After the last request: saves them.
+  void SaveState();
+
   // Calls `done` once, from any thread, perhaps before it returns. If the request has to wait or
   // takes a while, `accepted` is called first, on this thread: the request has its place among
   // those that share its resident tensors by then, so the caller's next one may be submitted.
   void Submit(Request request, Accepted accepted, Done done);
 
-  // Blocks until earlier requests that use the tensor have ended, or patience has.
+  // Fails once the caller has left or its deadline has passed.
+  using StillWanted = absl::FunctionRef<absl::Status()>;
+  // Blocks until earlier requests that use the tensor have ended.
   absl::Status DeleteResident(const std::string& name, std::optional<uint64_t> if_version,
-                              const Patience& patience);
+                              StillWanted still_wanted);
+  // Blocks until earlier requests that write such a tensor have ended, so that a version tells
+  // whether a write whose caller gave up has happened.
+  absl::StatusOr<std::vector<ResidentInfo>> ListResidents(const std::string& prefix,
+                                                          StillWanted still_wanted);
 
   // To be called about ten times a second: ends abandoned requests and frees what is not needed.
   void Maintain();
@@ -62,6 +76,7 @@ class Engine {
 
   const Devices& devices() const { return devices_; }
   const Stores& stores() const { return stores_; }
+  Saver* saver() const { return saver_.get(); }  // null if nothing is saved
   bool calibrated() const { return calibrated_; }
   int queue_depth() const { return waiting_; }
   int64_t requests() const { return requests_; }  // ever submitted
@@ -78,13 +93,16 @@ class Engine {
   void Run(Task& task);
   void Conclude(Task* task);
   void Finish(Task* task, absl::Status status);
+  void Answer(Done done, Result result);
   void CalibrateDevices(const std::stop_token& stop);
 
   const Options options_;
   BufferPool pool_;
   Devices devices_;  // before all that holds a GPU's memory
   SharedMemory shared_memory_;
-  ResidentStore residents_;
+  StateDirectory state_directory_{options_.state_directory};
+  VersionLedger versions_{options_.state_directory.empty() ? nullptr : &state_directory_, {}};
+  ResidentTable residents_;
   const Stores stores_{pool_, shared_memory_, residents_};
   NameLocks locks_{static_cast<size_t>(options_.max_queue)};
 
@@ -97,6 +115,7 @@ class Engine {
   std::condition_variable idle_;
   int tasks_ = 0;  // guarded by mutex_
 
+  std::unique_ptr<Saver> saver_;
   Lane resumed_{1};  // starts requests that waited for a resident tensor
   std::jthread calibration_;
 };

@@ -12,9 +12,32 @@
 namespace tensormill {
 namespace {
 
+// Tells when a job that was predicted to be quick has worked for far longer, as one whose time
+// depends on its data can. It counts the polling thread's own time, which a busy host does not add
+// to.
+class Overrun {
+ public:
+  bool Check() {
+    constexpr double kMaxWorkSeconds = 0.02;
+    if (SecondsSince(start_) < Device::kQuickSeconds) return false;
+    thread_local Clock::time_point job;
+    thread_local double seconds_at_first_look = 0;
+    const double seconds = ThreadCpuSeconds();
+    if (std::exchange(job, start_) != start_) seconds_at_first_look = seconds;
+    if (seconds - seconds_at_first_look > kMaxWorkSeconds) happened_ = true;
+    return happened_;
+  }
+  bool happened() const { return happened_; }
+
+ private:
+  const Clock::time_point start_ = Clock::now();
+  std::atomic<bool> happened_ = false;
+};
+
 class Execution {
  public:
-  Execution(const Request& request, Binding& binding, Device& device, const Stores& stores)
+  Execution(const Request& request, Binding& binding, Device& device, const Stores& stores,
+            bool quick)
       : request_(request),
         binding_(binding),
         program_(binding.program),
@@ -22,10 +45,16 @@ class Execution {
         gpu_(device.gpu()),
         stores_(stores),
         homes_(binding.sinks.size()),
-        kernel_names_(binding.program.kernels.size()) {}
+        kernel_names_(binding.program.kernels.size()) {
+    if (quick && gpu_ == nullptr) overrun_.emplace();
+  }
 
   Attempt Run(Backend& cpu, Result& result) {
     if (absl::Status status = AttachBuffers(); !status.ok()) return {std::move(status)};
+    // A GPU makes its copy on a stream, so that cannot wait until the job holds one.
+    if (gpu_ != nullptr && UpdatesInPlace()) {
+      if (absl::Status status = BeginUpdate(); !status.ok()) return {std::move(status)};
+    }
     if (!program_.kernels.empty()) {
       if (Attempt attempt = RunJob(result.times); !attempt.status.ok()) return attempt;
     }
@@ -36,6 +65,7 @@ class Execution {
       if (!status.ok()) return {std::move(status)};
     }
     Commit(result);
+    update_.reset();
     NameKernels(result);
     return {};
   }
@@ -47,6 +77,8 @@ class Execution {
     Block room;  // see Result::Output
     std::shared_ptr<ResidentMemory> resident;
   };
+
+  bool UpdatesInPlace() const { return program_.commit_kernel < std::ssize(program_.kernels); }
 
   absl::Status AttachBuffers() {
     for (size_t i = 0; i < binding_.sources.size(); ++i) {
@@ -97,9 +129,15 @@ class Execution {
       home.resident = sink.replaced->memory;
     } else if (sink.view && sink.view->strides.empty()) {
       AttachView(*sink.view, buffer);
-    } else if (sink.on_gpu) {
-      TM_ASSIGN_OR_RETURN(void* data, gpu_->Allocate(std::max<int64_t>(buffer.bytes, 1)));
-      home.resident = std::make_shared<ResidentMemory>(*gpu_, data);
+    } else if (sink.appends()) {
+      // Nothing reads past the tensor's end, so a failure from here on changes nothing.
+      TM_ASSIGN_OR_RETURN(home.resident, WithRoomForRows(sink));
+      AttachResident(*home.resident, buffer);
+      buffer.data = home.resident->data() + sink.replaced->info.type.bytes();
+    } else if (sink.destination != nullptr) {
+      TM_ASSIGN_OR_RETURN(
+          home.resident,
+          ResidentMemory::Allocate(buffer.bytes, sink.on_gpu ? gpu_ : nullptr, stores_.pool));
       AttachResident(*home.resident, buffer);
     } else {
       TM_ASSIGN_OR_RETURN(home.block, stores_.pool.Take(buffer.bytes));
@@ -112,13 +150,27 @@ class Execution {
     return absl::OkStatus();
   }
 
+  // Grows by a half, or by less if memory is short, so that a row costs a constant on average.
+  absl::StatusOr<std::shared_ptr<ResidentMemory>> WithRoomForRows(const Binding::Sink& sink) const {
+    const Resident& old = *sink.replaced;
+    const int64_t bytes = sink.type.bytes();
+    if (bytes <= old.memory->capacity_bytes()) return old.memory;
+    absl::StatusOr<std::shared_ptr<ResidentMemory>> grown;
+    for (const int64_t spare_bytes : {bytes / 2, bytes / 16, int64_t{0}}) {
+      grown =
+          ResidentMemory::Allocate(std::min(bytes + spare_bytes, stores_.residents.limit_bytes()),
+                                   old.memory->device(), stores_.pool);
+      if (grown.ok()) break;
+    }
+    if (grown.ok()) TM_RETURN_IF_ERROR((*grown)->CopyFrom(*old.memory, old.info.type.bytes()));
+    return grown;
+  }
+
   Attempt RunJob(StageTimes& times) {
     Job job = program_.MakeJob(kernel_names_.data());
     job.workspace = workspace_.data();
     job.context = this;
-    job.should_stop = [](void* self) {
-      return !static_cast<Execution*>(self)->request_.patience.Check().ok();
-    };
+    job.should_stop = [](void* self) { return static_cast<Execution*>(self)->ShouldStop(); };
     job.may_commit = [](void* self) { return static_cast<Execution*>(self)->MayCommit(); };
     const JobReport report = backend_.Run(job);
     times.copy_in_seconds += report.copy_in_seconds;
@@ -133,15 +185,29 @@ class Execution {
       cause.Update(refusal_);
       cause.Update(request_.patience.Check());
     }
+    if (cause.ok() && overrun_ && overrun_->happened()) return {absl::AbortedError(""), {}, true};
     if (committed_ && report.outcome != Outcome::kOutOfMemory) MarkUpdatesLost();
     return cause.ok() ? DeviceFailure(report) : Attempt{std::move(cause)};
   }
 
+  bool ShouldStop() { return !request_.patience.Check().ok() || (overrun_ && overrun_->Check()); }
+
+  // An update in place must not show in a snapshot that was taken before it.
+  absl::Status BeginUpdate() {
+    update_.emplace(stores_.residents.BeginUpdate());
+    for (size_t i = 0; i < binding_.sources.size(); ++i) {
+      if (program_.buffers[i].use != BufferUse::kInPlace) continue;
+      TM_RETURN_IF_ERROR(binding_.sources[i].resident->memory->PreserveSnapshot(
+          stores_.pool, [this] { return request_.patience.Check(); }));
+    }
+    return absl::OkStatus();
+  }
+
   bool MayCommit() {
     refusal_ = CheckSegments();
+    if (refusal_.ok() && UpdatesInPlace() && !update_) refusal_ = BeginUpdate();
     refusal_.Update(request_.patience.Check());
-    committed_ =
-        refusal_.ok() && program_.commit_kernel < static_cast<int>(program_.kernels.size());
+    committed_ = refusal_.ok() && UpdatesInPlace();
     return refusal_.ok();
   }
 
@@ -199,14 +265,12 @@ class Execution {
   }
 
   void Commit(Result& result) {
+    CommitResidents(result);
     result.outputs.reserve(homes_.size());
     for (size_t i = 0; i < homes_.size(); ++i) {
       Program::Output& output = program_.outputs[i];
-      Binding::Sink& sink = binding_.sinks[i];
-      if (sink.destination != nullptr)
-        result.residents.push_back(Store(sink, output.type, homes_[i]));
       result.outputs.push_back({std::move(output.name), std::move(output.type),
-                                sink.view ? Block() : std::move(homes_[i].block),
+                                binding_.sinks[i].view ? Block() : std::move(homes_[i].block),
                                 std::move(homes_[i].room)});
     }
     for (const Binding::Source& source : binding_.sources) {
@@ -220,19 +284,32 @@ class Execution {
     }
   }
 
-  ResidentInfo Store(Binding::Sink& sink, const TensorType& type, Home& home) const {
-    const ResidentInfo old = sink.replaced ? sink.replaced->info : ResidentInfo();
-    ResidentInfo info{
-        .name = sink.destination->name,
-        .type = type,
-        .version = old.version + 1,
-        .device = sink.on_gpu ? backend_.name() : "cpu",
-        .ttl_seconds = sink.destination->ttl_seconds.value_or(old.ttl_seconds),
-    };
-    if (!home.resident) home.resident = std::make_shared<ResidentMemory>(std::move(home.block));
-    stores_.residents.Put({info, std::move(home.resident)}, Clock::now());
-    sink.reservation.reset();
-    return info;
+  void CommitResidents(Result& result) {
+    std::vector<Resident> written;
+    std::vector<std::string> ended;
+    for (size_t i = 0; i < homes_.size(); ++i) {
+      const Binding::Sink& sink = binding_.sinks[i];
+      if (sink.destination == nullptr) continue;
+      if (request_.ends_state) {
+        ended.push_back(sink.destination->name);
+      } else {
+        written.push_back(Written(sink, std::move(homes_[i].resident)));
+      }
+    }
+    if (!ended.empty()) stores_.residents.Erase(ended, Clock::now());
+    if (!written.empty()) stores_.residents.Put(written, Clock::now());
+    for (Resident& resident : written) result.residents.push_back(std::move(resident.info));
+  }
+
+  Resident Written(const Binding::Sink& sink, std::shared_ptr<ResidentMemory> memory) const {
+    const Resident old = sink.replaced.value_or(Resident());
+    return {{.name = sink.destination->name,
+             .type = sink.type,
+             .device = sink.on_gpu ? backend_.name() : "cpu",
+             .ttl_seconds = sink.destination->ttl_seconds.value_or(old.info.ttl_seconds),
+             .transient = sink.destination->transient.value_or(old.info.transient)},
+            std::move(memory),
+            old.missing_device};
   }
 
   void NameKernels(Result& result) const {
@@ -261,13 +338,15 @@ class Execution {
   absl::InlinedVector<const char*, 8> kernel_names_;
   absl::Status refusal_;    // why MayCommit said no
   bool committed_ = false;  // whether an update in place has begun
+  std::optional<ResidentTable::Update> update_;
+  std::optional<Overrun> overrun_;
 };
 
 }  // namespace
 
 Attempt Execute(const Request& request, Binding& binding, Device& device, Backend& cpu,
-                const Stores& stores, Result& result) {
-  return Execution(request, binding, device, stores).Run(cpu, result);
+                const Stores& stores, bool quick, Result& result) {
+  return Execution(request, binding, device, stores, quick).Run(cpu, result);
 }
 
 }  // namespace tensormill

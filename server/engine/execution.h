@@ -14,11 +14,13 @@ struct Attempt {
   absl::Status status;
   // Set if a GPU failed, and the CPU could safely start over.
   std::optional<Outcome> retryable;
+  // Set if it was stopped for taking far longer than a quick request may. It can start over.
+  bool overran = false;
 };
 
 // Adds to `result`'s times, and on success fills its outputs, kernels and resident tensors.
 // A failure changes no resident tensor, unless a GPU failed while it updated one in place.
 Attempt Execute(const Request& request, Binding& binding, Device& device, Backend& cpu,
-                const Stores& stores, Result& result);
+                const Stores& stores, bool quick, Result& result);
 
 }  // namespace tensormill

@@ -34,6 +34,22 @@ Traffic GpuTraffic(const Binding& binding) {
   return traffic;
 }
 
+// A write can have to copy the tensor first: to make room for rows, or while it is being saved.
+double ResidentCopySeconds(const Binding& binding) {
+  int64_t bytes = 0;
+  for (size_t i = 0; i < binding.sinks.size(); ++i) {
+    const Binding::Sink& sink = binding.sinks[i];
+    if (!sink.replaced) continue;
+    const ResidentMemory& memory = *sink.replaced->memory;
+    const Buffer& buffer = binding.program.buffers[binding.program.outputs[i].buffer];
+    if (sink.appends() ? sink.type.bytes() > memory.capacity_bytes()
+                       : buffer.use == BufferUse::kInPlace && memory.in_snapshot()) {
+      bytes += sink.replaced->info.type.bytes();
+    }
+  }
+  return Curve().Seconds(static_cast<double>(bytes));
+}
+
 // What the request's resident tensors ask for.
 struct Anchor {
   const std::string* tensor = nullptr;  // one that is, or will be, on a GPU
@@ -85,6 +101,13 @@ struct Estimate {
 // Of the GPUs that the request allows, the one that would finish first.
 absl::StatusOr<Estimate> BestGpu(const Request& request, const Binding& binding,
                                  const Devices& devices, const Anchor& anchor, bool measured_only) {
+  const std::vector<Kernel>& kernels = binding.program.kernels;
+  const auto too_long = std::ranges::find_if(kernels, IsTooLongForGpu);
+  if (too_long != kernels.end()) {
+    return Invalid(
+        "step ", binding.program.kernel_steps[too_long - kernels.begin()],
+        " could keep a GPU busy for too long, expected fewer crops or boxes, or the CPU");
+  }
   const Traffic traffic = GpuTraffic(binding);
   absl::StatusOr<Estimate> best = absl::UnavailableError("the server has no GPU");
   for (const std::unique_ptr<Device>& device : devices) {
@@ -128,7 +151,8 @@ Choice PlaceAutomatically(const Request& request, const Binding& binding, const 
 
 Choice PlaceOnCpu(const Binding& binding, const Devices& devices, std::string reason) {
   Device* cpu = devices.front().get();
-  return {cpu, cpu->rates().ComputeSeconds(binding.program.kernels), false, std::move(reason)};
+  return {cpu, cpu->rates().ComputeSeconds(binding.program.kernels) + ResidentCopySeconds(binding),
+          false, std::move(reason)};
 }
 
 absl::StatusOr<Choice> Place(const Request& request, const Binding& binding,

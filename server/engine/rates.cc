@@ -12,12 +12,26 @@ double Count(const Loop<kTensors>& loop) {
   return static_cast<double>(loop.Count());
 }
 
-// Crops are data, so each counts as the whole frame.
-double ImageWorkBytes(const ImagePlan& plan) {
+double ImageReadBytes(const ImagePlan& plan) {
   const int rows_read = plan.filter == Filter::kArea ? plan.frame_height : 2 * plan.height;
-  const double read = static_cast<double>(plan.frame_width) * rows_read;
-  const double written = static_cast<double>(plan.width) * plan.height * sizeof(float);
-  return static_cast<double>(plan.frames * plan.crops) * (read + written * plan.channel_count);
+  return static_cast<double>(plan.frames * plan.crops) * plan.frame_width * rows_read;
+}
+
+double ImageWrittenBytes(const ImagePlan& plan) {
+  return static_cast<double>(plan.frames * plan.crops) * plan.width * plan.height * sizeof(float) *
+         plan.channel_count;
+}
+
+// Crops are data, so one may read nothing or the whole frame.
+bool HasCrops(const Kernel& kernel) {
+  return kernel.kind == KernelKind::kImage && kernel.in[1].buffer >= 0;
+}
+
+// In one image, at the most.
+double Comparisons(const NmsPlan& plan) {
+  const int64_t candidates = plan.boxes * plan.classes;
+  return static_cast<double>(candidates) *
+         static_cast<double>(std::min(plan.max_total, candidates));
 }
 
 }  // namespace
@@ -47,7 +61,7 @@ double WorkBytes(const Kernel& kernel) {
              (plan.locate.components * ElementBytes(plan.locate.index_type) +
               ElementBytes(plan.locate.slot_type));
     case KernelKind::kImage:
-      return ImageWorkBytes(plan.image);
+      return ImageWrittenBytes(plan.image) + (HasCrops(kernel) ? 0 : ImageReadBytes(plan.image));
     case KernelKind::kNms:
       return Count(plan.nms.images) *
              static_cast<double>(plan.nms.boxes * plan.nms.classes * 4 + plan.nms.max_total * 32);
@@ -74,7 +88,17 @@ double Effort(const Kernel& kernel) {
   }
   if (kernel.kind == KernelKind::kReduce && kernel.plan.reduce.kind == ReduceKind::kLogSumExp)
     weight = 4;
-  return weight * WorkBytes(kernel);
+  double from_data = HasCrops(kernel) ? ImageReadBytes(kernel.plan.image) : 0;
+  if (kernel.kind == KernelKind::kNms) {
+    from_data = Count(kernel.plan.nms.images) * Comparisons(kernel.plan.nms);
+  }
+  return weight * WorkBytes(kernel) + from_data;
+}
+
+bool IsTooLongForGpu(const Kernel& kernel) {
+  // One image's boxes are picked one after another.
+  if (kernel.kind == KernelKind::kNms && Comparisons(kernel.plan.nms) > 0x1p32) return true;
+  return (kernel.kind == KernelKind::kNms || HasCrops(kernel)) && Effort(kernel) > 0x1p40;
 }
 
 void Curve::Add(double bytes, double seconds) {

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <chrono>
 #include <cstdint>
+#include <ctime>
 #include <memory>
 #include <optional>
 #include <string>
@@ -25,6 +26,12 @@ using Clock = std::chrono::steady_clock;
 
 inline double SecondsSince(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+inline double ThreadCpuSeconds() {
+  timespec used{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+  return static_cast<double>(used.tv_sec) + static_cast<double>(used.tv_nsec) * 1e-9;
 }
 
 inline constexpr int kMaxSteps = 256;
@@ -59,12 +66,25 @@ struct SharedView {
 struct ResidentSource {
   std::string name;
   std::optional<Scalar> initial;
+  std::string initial_from;
+  std::optional<DType> dtype;  // with `initial_from`, which leaves the shape open
+
+  bool has_initial() const { return initial || !initial_from.empty(); }
+};
+
+// What an input must be.
+struct InputRule {
+  TensorType type;  // a size of -1 fits any
+  Dims ascending_axes;
+  std::string description;
+
+  absl::Status Check(const TensorType& given) const;
 };
 
 struct Input {
   std::string name;
   std::optional<TensorType> type;
-  std::optional<TensorType> expected;  // a size of -1 fits any
+  std::shared_ptr<const InputRule> rule;  // of a named pipeline
   std::variant<std::monostate, InlineData, Fill, SharedView, ResidentSource> source;
 };
 
@@ -75,6 +95,9 @@ struct ResidentDestination {
   std::optional<uint64_t> if_version;
   Location location = Location::kDefault;
   std::optional<double> ttl_seconds;
+  bool append = false;
+  bool durable = false;
+  std::optional<bool> transient;
 };
 
 struct Output {
@@ -108,7 +131,10 @@ struct Request {
   int priority = 0;
   bool plan_only = false;
   bool replies_with_values = false;  // which take more room than raw bytes
-  Peer peer = Peer::kTcp;
+  // The resident tensors that the request writes count as missing; are deleted in place of that.
+  bool starts_state = false;
+  bool ends_state = false;
+  Peer peer;
   Patience patience;
 };
 

@@ -32,7 +32,8 @@ absl::StatusOr<Dims> ElementStrides(const SharedView& view, const TensorType& ty
 }  // namespace
 
 absl::StatusOr<MappedView> MapView(const SharedView& view, const TensorType& type,
-                                   SharedMemory::Access access, Peer peer, SharedMemory& memory) {
+                                   SharedMemory::Access access, const Peer& peer,
+                                   SharedMemory& memory) {
   TM_ASSIGN_OR_RETURN(std::shared_ptr<Segment> segment, memory.Open(view.name, access, peer));
   if (view.offset_bytes % ElementBytes(type.dtype) != 0) {
     return Invalid("offset is ", view.offset_bytes, ", expected a multiple of ",

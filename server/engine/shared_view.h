@@ -26,6 +26,7 @@ struct MappedView {
 
 // `type` has passed CheckType.
 absl::StatusOr<MappedView> MapView(const SharedView& view, const TensorType& type,
-                                   SharedMemory::Access access, Peer peer, SharedMemory& memory);
+                                   SharedMemory::Access access, const Peer& peer,
+                                   SharedMemory& memory);
 
 }  // namespace tensormill

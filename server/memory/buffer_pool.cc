@@ -53,6 +53,7 @@ absl::StatusOr<Block> BufferPool::Take(int64_t bytes) {
                        " are in use and the memory limit is ", limit_bytes_));
     }
     usage_.used_bytes += capacity;
+    if (capacity <= kMaxHeapBytes) usage_.heap_bytes += capacity;
     if (const auto [first, end] = idle_.equal_range(capacity); first != end) {
       usage_.idle_bytes -= capacity;
       return Block(idle_.extract(std::prev(end)).mapped().data, {this, bytes});
@@ -65,6 +66,7 @@ absl::StatusOr<Block> BufferPool::Take(int64_t bytes) {
   if (std::byte* data = Allocate(capacity)) return Block(data, {this, bytes});
   const std::lock_guard lock(mutex_);
   usage_.used_bytes -= capacity;
+  if (capacity <= kMaxHeapBytes) usage_.heap_bytes -= capacity;
   return absl::ResourceExhaustedError(absl::StrCat("the system has no room for ", bytes, " bytes"));
 }
 
@@ -74,6 +76,7 @@ void BufferPool::Give(std::byte* data, int64_t bytes) {
   if (!pooled) std::free(data);
   const std::lock_guard lock(mutex_);
   usage_.used_bytes -= capacity;
+  if (!pooled) usage_.heap_bytes -= capacity;
   if (pooled) usage_.idle_bytes += idle_.emplace(capacity, Idle{data, false})->first;
 }
 

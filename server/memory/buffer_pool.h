@@ -42,6 +42,7 @@ class BufferPool {
     int64_t used_bytes;
     int64_t idle_bytes;
     int64_t crowded_out;  // how often blocks in use have left no room for one that would fit alone
+    int64_t heap_bytes;   // of the blocks in use, those that are small enough to come from malloc
   };
 
   explicit BufferPool(int64_t limit_bytes) : limit_bytes_(limit_bytes) {}

@@ -1,6 +1,7 @@
 #include "server/memory/name_locks.h"
 
 #include <algorithm>
+#include <chrono>
 #include <utility>
 #include <vector>
 
@@ -16,6 +17,7 @@ NameLocks::State NameLocks::Acquire(Claim& claim, Waiting waiting) {
   };
   const bool waits = !std::ranges::all_of(claim.writes_by_name_, is_free);
   if (waits && waiting_.size() >= max_waiting_) return State::kRefused;
+  claim.ticket_ = ++tickets_;
   for (const auto& wanted : claim.writes_by_name_) {
     const bool granted = is_free(wanted);
     queues_[wanted.first].push_back({&claim, wanted.second, granted});
@@ -40,6 +42,27 @@ void NameLocks::WakeAbandoned() {
   for (const std::function<void()>& wake : woken) wake();
 }
 
+absl::Status NameLocks::AwaitWriters(const std::string& prefix,
+                                     absl::FunctionRef<absl::Status()> check) {
+  std::unique_lock lock(mutex_);
+  const auto is_earlier_writer = [last = tickets_](const Waiter& waiter) {
+    return waiter.write && waiter.claim->ticket_ <= last;
+  };
+  const auto all_released = [&] {
+    for (auto queue = queues_.lower_bound(prefix);
+         queue != queues_.end() && queue->first.starts_with(prefix); ++queue) {
+      if (std::ranges::any_of(queue->second, is_earlier_writer)) return false;
+    }
+    return true;
+  };
+  while (!released_.wait_for(lock, std::chrono::milliseconds(20), all_released)) {
+    lock.unlock();
+    if (absl::Status status = check(); !status.ok()) return status;
+    lock.lock();
+  }
+  return absl::OkStatus();
+}
+
 void NameLocks::Release(Claim& claim) {
   if (claim.empty()) return;
   std::vector<std::function<void()>> granted;
@@ -59,6 +82,7 @@ void NameLocks::Release(Claim& claim) {
       }
       if (queue.empty()) queues_.erase(name);
     }
+    released_.notify_all();
   }
   for (const std::function<void()>& wake : granted) wake();
 }

@@ -2,6 +2,7 @@
 // in one step, so requests that share a name go in the order they came, and none can deadlock.
 #pragma once
 
+#include <condition_variable>
 #include <cstdint>
 #include <functional>
 #include <list>
@@ -9,6 +10,9 @@
 #include <mutex>
 #include <set>
 #include <string>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
 
 namespace tensormill {
 
@@ -30,6 +34,7 @@ class NameLocks {
     friend class NameLocks;
 
     std::map<std::string, bool> writes_by_name_;
+    uint64_t ticket_ = 0;
     int missing_ = 0;
     Waiting waiting_;
   };
@@ -45,6 +50,9 @@ class NameLocks {
 
   // Wakes the claims that have given up, without their names.
   void WakeAbandoned();
+  // Blocks until the claims that now write, or wait to write, a name with this prefix have been
+  // released, or until `check` fails. It holds up no later claim.
+  absl::Status AwaitWriters(const std::string& prefix, absl::FunctionRef<absl::Status()> check);
 
  private:
   struct Waiter {
@@ -55,6 +63,8 @@ class NameLocks {
 
   const size_t max_waiting_;
   std::mutex mutex_;
+  std::condition_variable released_;
+  uint64_t tickets_ = 0;                             // guarded by mutex_
   std::set<Claim*> waiting_;                         // guarded by mutex_
   std::map<std::string, std::list<Waiter>> queues_;  // guarded by mutex_; holders come first
 };

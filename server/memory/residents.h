@@ -1,48 +1,25 @@
 // Tensors that stay in the server between requests. Callers order their use of a name with
-// NameLocks; the store only keeps the books.
+// NameLocks; the table keeps the books, gives out versions, and tells the saver what has changed.
 #pragma once
 
-#include <atomic>
 #include <chrono>
+#include <condition_variable>
 #include <cstdint>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "kernels/core/backend.h"
 #include "kernels/core/tensor.h"
-#include "server/memory/buffer_pool.h"
+#include "server/memory/resident_memory.h"
+#include "server/memory/store/version_ledger.h"
 
 namespace tensormill {
-
-// A resident tensor's bytes, on the host or on one GPU.
-class ResidentMemory {
- public:
-  explicit ResidentMemory(Block block) : block_(std::move(block)), data_(block_.data()) {}
-  // Takes over memory from device.Allocate.
-  ResidentMemory(GpuDevice& device, void* data) : device_(&device), data_(data) {}
-  ResidentMemory(const ResidentMemory&) = delete;
-  ~ResidentMemory() {
-    if (device_ != nullptr) device_->Free(data_);
-  }
-
-  GpuDevice* device() const { return device_; }  // null on the host
-  void* data() const { return data_; }
-
-  // For an update in place that did not run to its end.
-  void MarkLost() { lost_ = true; }
-  bool lost() const { return lost_ || (device_ != nullptr && !device_->health().ok()); }
-
- private:
-  Block block_;
-  GpuDevice* device_ = nullptr;
-  void* data_;
-  std::atomic<bool> lost_ = false;
-};
 
 struct ResidentInfo {
   std::string name;
@@ -50,31 +27,56 @@ struct ResidentInfo {
   uint64_t version = 0;
   std::string device;
   double ttl_seconds = 0;  // 0 is forever
+  bool transient = false;
+  bool lost = false;  // set only in a listing
 };
 
 struct Resident {
   ResidentInfo info;
   std::shared_ptr<ResidentMemory> memory;  // while a copy of this is held, it does not expire
+  // The GPU that it was saved from, if it is on the host only because that GPU is missing.
+  std::string missing_device;
+};
+
+// What has changed since the last one that was saved, all as of one moment between requests.
+struct Snapshot {
+  struct Tensor {
+    Resident resident;  // its memory is in a snapshot, or null if only its last use is new
+    double idle_seconds;
+  };
+
+  std::vector<Tensor> changed;
+  std::vector<std::string> removed;
+  std::vector<std::string> lost;  // changed, and then lost with their GPU
+  std::optional<std::chrono::steady_clock::time_point> since;  // of the first change
 };
 
 // Thread-safe.
-class ResidentStore {
+class ResidentTable {
  public:
   using Time = std::chrono::steady_clock::time_point;
 
   static constexpr size_t kMaxCount = 65536;
 
-  // Room under the quota, held until it is dropped.
+  // Each is held until it is dropped.
   using Reservation = std::shared_ptr<void>;
+  using Update = std::unique_ptr<ResidentTable, void (*)(ResidentTable*)>;
 
-  explicit ResidentStore(int64_t limit_bytes) : limit_bytes_(limit_bytes) {}
+  // Changes are noted only if `saved`.
+  ResidentTable(int64_t limit_bytes, VersionLedger& ledger, bool saved)
+      : limit_bytes_(limit_bytes), ledger_(ledger), saved_(saved) {}
 
   // Counts as a use.
   std::optional<Resident> Find(const std::string& name, Time now);
-  // For a tensor of `bytes` to take `name`'s place.
+  // Room under the quota for a tensor of `bytes` to take `name`'s place.
   absl::StatusOr<Reservation> Reserve(const std::string& name, int64_t bytes, Time now);
-  void Put(Resident resident, Time now);
-  void Erase(const std::string& name);
+  // To be held from before an update in place begins until it has been put. No snapshot is taken
+  // meanwhile.
+  Update BeginUpdate();
+  // Gives each its name's next version, and puts all of them in at one moment.
+  void Put(std::span<Resident> residents, Time now);
+  // At one moment too.
+  void Erase(std::span<const std::string> names, Time now);
 
   // 0 if it does not exist.
   int64_t BytesOf(const std::string& name) const;
@@ -83,6 +85,17 @@ class ResidentStore {
   // Frees the tensors whose time is up. They are out of sight already.
   void Expire(Time now);
 
+  // Adds a tensor that the store holds, with its version.
+  void Restore(Resident resident, Time last_use);
+  // One at a time: each is followed by an EndSnapshot. What was not saved is in the next one again.
+  Snapshot BeginSnapshot();
+  void EndSnapshot(const Snapshot& snapshot, bool saved);
+  // When the oldest change that is not on disk was made.
+  std::optional<Time> unsaved_since() const;
+  // The versions of the tensors that were written in this run, which are their names' highest.
+  std::vector<VersionLedger::Issued> IssuedVersions() const;
+
+  bool saved() const { return saved_; }
   int64_t limit_bytes() const { return limit_bytes_; }
   int64_t bytes() const;
   int64_t host_bytes() const;
@@ -92,22 +105,37 @@ class ResidentStore {
   struct Entry {
     Resident resident;
     Time last_use;
+    uint64_t last_leased_version = 0;
 
     bool Expired(Time now) const;
   };
   using Entries = std::map<std::string, Entry>;
+  enum class Change : uint8_t { kUsed, kWritten };
 
-  // These three need mutex_.
+  // These need mutex_.
   void Count(const Resident& resident, int sign);
-  Entries::iterator Remove(Entries::iterator entry);
+  Entries::iterator Remove(Entries::iterator entry, Time now);
   void RemoveExpired(Time now);
+  const Entry* FindSaveable(const std::string& name) const;
+  void Note(const std::string& name, Change change, Time now);
 
   const int64_t limit_bytes_;
-  mutable std::mutex mutex_;
-  Entries entries_;             // guarded by mutex_
-  int64_t bytes_ = 0;           // guarded by mutex_
-  int64_t host_bytes_ = 0;      // guarded by mutex_
-  int64_t reserved_bytes_ = 0;  // guarded by mutex_
+  VersionLedger& ledger_;
+  const bool saved_;
+
+  mutable std::mutex mutex_;  // guards all below
+  Entries entries_;
+  int64_t bytes_ = 0;
+  int64_t host_bytes_ = 0;
+  int64_t reserved_bytes_ = 0;
+
+  std::set<std::string> on_disk_;
+  std::map<std::string, Change> changes_;  // since the last snapshot
+  std::optional<Time> changed_since_;
+  std::optional<Time> saving_since_;  // the same, of the snapshot that is being saved
+  std::condition_variable turn_;      // between updates in place and a snapshot
+  int updates_ = 0;
+  bool snapshot_waits_ = false;
 };
 
 }  // namespace tensormill

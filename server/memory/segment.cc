@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
 #include <ctime>
@@ -83,6 +84,12 @@ Segment::Segment(std::filesystem::path path, File file, const struct stat& opene
       opened_(opened),
       writable_(writable),
       mapping_(std::move(mapping)) {}
+
+bool Segment::Permits(const User& user, bool writing) const {
+  const bool in_group = std::ranges::count(user.groups, opened_.st_gid) > 0;
+  const int shift = user.uid == opened_.st_uid ? 6 : in_group ? 3 : 0;
+  return user.uid == 0 || (opened_.st_mode >> shift & (writing ? S_IWOTH : S_IROTH)) != 0;
+}
 
 bool Segment::IsCurrent() const {
   // No other file can get this one's inode number while it is open.

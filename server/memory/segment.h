@@ -16,6 +16,7 @@
 #include "kernels/core/backend.h"
 #include "server/memory/file.h"
 #include "server/memory/guarded_mapping.h"
+#include "server/memory/peer.h"
 
 namespace tensormill {
 
@@ -33,6 +34,9 @@ class Segment {
   int64_t bytes() const { return opened_.st_size; }
   bool writable() const { return writable_; }
   bool IsSameFile(const Segment& other) const { return opened_.st_ino == other.opened_.st_ino; }
+
+  // Whether the file's owner and mode would let `user` read it, or write to it.
+  bool Permits(const User& user, bool writing) const;
 
   // Whether the name still leads to this file, at this size, and the mapping is sound.
   bool IsCurrent() const;

@@ -15,6 +15,8 @@
 namespace tensormill {
 namespace {
 
+constexpr std::string_view kOwnPrefix = "tensormill-";
+
 bool Matches(const std::vector<std::string>& globs, const std::string& name) {
   return std::any_of(globs.begin(), globs.end(), [&](const std::string& glob) {
     return fnmatch(glob.c_str(), name.c_str(), 0) == 0;
@@ -24,13 +26,19 @@ bool Matches(const std::vector<std::string>& globs, const std::string& name) {
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<Segment>> SharedMemory::Open(std::string_view name, Access access,
-                                                            Peer peer) {
+                                                            const Peer& peer) {
   const std::string bare(name.substr(name.starts_with('/') ? 1 : 0));
   const auto open = [&]() -> absl::StatusOr<std::shared_ptr<Segment>> {
     TM_RETURN_IF_ERROR(CheckRules(bare, access, peer));
     TM_ASSIGN_OR_RETURN(std::shared_ptr<Segment> segment, Current(bare));
     if (access == Access::kWrite && !segment->writable()) {
       return absl::PermissionDeniedError("its owner and mode do not let the server write to it");
+    }
+    const bool writing = access == Access::kWrite;
+    if (peer.user && !segment->Permits(*peer.user, writing) && !Matches(Grants(access), bare)) {
+      return absl::PermissionDeniedError(absl::StrCat(
+          "its owner and mode do not let the caller's user, ", peer.user->uid,
+          writing ? ", write to it; --shm-write" : ", read it; --shm-read", " grants it by name"));
     }
     return segment;
   };
@@ -39,13 +47,24 @@ absl::StatusOr<std::shared_ptr<Segment>> SharedMemory::Open(std::string_view nam
   return segment;
 }
 
-absl::Status SharedMemory::CheckPeer(Peer peer) const {
+const std::vector<std::string>& SharedMemory::Grants(Access access) const {
+  return access == Access::kWrite ? options_.write_grants : options_.read_grants;
+}
+
+std::vector<std::string> SharedMemory::Globs(Access access) const {
+  std::vector<std::string> globs = Grants(access);
+  globs.insert(globs.begin(), std::string(kOwnPrefix) + "*");
+  return globs;
+}
+
+absl::Status SharedMemory::CheckPeer(const Peer& peer) const {
   if (Admits(peer)) return absl::OkStatus();
   return absl::PermissionDeniedError(
       "shared memory is for callers on the Unix socket, unless the server has --shm-allow-tcp");
 }
 
-absl::Status SharedMemory::CheckRules(const std::string& name, Access access, Peer peer) const {
+absl::Status SharedMemory::CheckRules(const std::string& name, Access access,
+                                      const Peer& peer) const {
   TM_RETURN_IF_ERROR(CheckPeer(peer));
   if (name.empty() || name.size() > NAME_MAX) {
     return Invalid("the name has ", name.size(), " bytes, expected 1 to ", NAME_MAX);
@@ -54,11 +73,10 @@ absl::Status SharedMemory::CheckRules(const std::string& name, Access access, Pe
     return Invalid("is a path, expected a bare name as given to shm_open");
   }
   const bool writing = access == Access::kWrite;
-  const std::vector<std::string>& globs = writing ? options_.write_globs : options_.read_globs;
-  if (Matches(globs, name)) return absl::OkStatus();
-  return absl::PermissionDeniedError(
-      absl::StrCat("the server may only ", writing ? "write " : "read ", absl::StrJoin(globs, ", "),
-                   "; ", writing ? "--shm-write" : "--shm-read", " allows more"));
+  if (name.starts_with(kOwnPrefix) || Matches(Grants(access), name)) return absl::OkStatus();
+  return absl::PermissionDeniedError(absl::StrCat(
+      "the server may only ", writing ? "write " : "read ", absl::StrJoin(Globs(access), ", "),
+      "; ", writing ? "--shm-write" : "--shm-read", " allows more"));
 }
 
 absl::StatusOr<std::shared_ptr<Segment>> SharedMemory::Current(const std::string& name) {
@@ -75,7 +93,8 @@ absl::StatusOr<std::shared_ptr<Segment>> SharedMemory::Current(const std::string
   options_.before_mapping();
   TM_ASSIGN_OR_RETURN(
       std::shared_ptr<Segment> opened,
-      Segment::Open(options_.directory / name, Matches(options_.write_globs, name)));
+      Segment::Open(options_.directory / name,
+                    name.starts_with(kOwnPrefix) || Matches(options_.write_grants, name)));
   std::shared_ptr<Segment> evicted;
   const std::lock_guard lock(mutex_);
   evicted = std::exchange(entries_[name], {opened, ++uses_}).segment;

@@ -12,12 +12,10 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "server/memory/peer.h"
 #include "server/memory/segment.h"
 
 namespace tensormill {
-
-// How a caller is connected.
-enum class Peer : uint8_t { kTcp, kUnixSocket };
 
 // Thread-safe.
 class SharedMemory {
@@ -26,8 +24,9 @@ class SharedMemory {
 
   struct Options {
     std::filesystem::path directory = "/dev/shm";
-    std::vector<std::string> read_globs = {"tensormill-*"};
-    std::vector<std::string> write_globs = {"tensormill-*"};
+    // Segments that any caller may use with the server's own rights.
+    std::vector<std::string> read_grants;
+    std::vector<std::string> write_grants;
     bool allow_tcp = false;
     size_t max_kept = 1024;  // past this, the mapping that has waited longest is let go
     // Called on a thread that is about to map a segment, which can take many milliseconds.
@@ -37,12 +36,15 @@ class SharedMemory {
   explicit SharedMemory(Options options) : options_(std::move(options)) {}
 
   const Options& options() const { return options_; }
-  bool Admits(Peer peer) const { return peer == Peer::kUnixSocket || options_.allow_tcp; }
-  absl::Status CheckPeer(Peer peer) const;
+  // The names that may be used: the grants, and "tensormill-*" where the caller's user could too.
+  std::vector<std::string> Globs(Access access) const;
+  bool Admits(const Peer& peer) const { return peer.user || options_.allow_tcp; }
+  absl::Status CheckPeer(const Peer& peer) const;
 
   // The segment that has this name now. The rules are checked before the file system is asked, so
   // a refusal does not tell whether a name exists.
-  absl::StatusOr<std::shared_ptr<Segment>> Open(std::string_view name, Access access, Peer peer);
+  absl::StatusOr<std::shared_ptr<Segment>> Open(std::string_view name, Access access,
+                                                const Peer& peer);
 
   // Lets go of segments that were unlinked, recreated or resized.
   void Sweep();
@@ -55,7 +57,8 @@ class SharedMemory {
     uint64_t last_use;
   };
 
-  absl::Status CheckRules(const std::string& name, Access access, Peer peer) const;
+  absl::Status CheckRules(const std::string& name, Access access, const Peer& peer) const;
+  const std::vector<std::string>& Grants(Access access) const;
   absl::StatusOr<std::shared_ptr<Segment>> Current(const std::string& name);
 
   const Options options_;

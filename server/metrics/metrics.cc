@@ -57,6 +57,14 @@ std::vector<prometheus::MetricFamily> ReadGauges(const Engine& engine, const Gat
   set(Gauges(registry, "tensormill_memory_limit_bytes", "The bound on host and host_idle memory."),
       {}, stores.pool.limit_bytes());
 
+  const Saver* saver = engine.saver();
+  const std::optional<Clock::time_point> unsaved_since = stores.residents.unsaved_since();
+  set(Gauges(registry, "tensormill_store_failing", "1 while resident tensors cannot be saved."), {},
+      saver != nullptr && !saver->health().ok());
+  set(Gauges(registry, "tensormill_store_unsaved_seconds",
+             "The age of the oldest change that a crash would lose."),
+      {}, unsaved_since ? SecondsSince(*unsaved_since) : 0);
+
   auto& busy = Gauges(registry, "tensormill_streams_busy", "A GPU's streams that run a job.");
   auto& up = Gauges(registry, "tensormill_device_up", "1 while a device is in service.");
   GpuDevice::Usage gpus{};

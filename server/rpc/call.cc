@@ -28,7 +28,7 @@ void Call::Complete(void* tag, bool ok) {
       // A call that never starts is never reported done.
       return ok ? call->Start() : call->pending_[kDone].call.reset();
     case kRead:
-      if (call->awaits_bulk_since_.exchange(kNever) == kShed) return call->message_.Clear();
+      if (call->reading_since_.exchange(kNever) == kShed) return call->message_.Clear();
       return call->OnRead(ok);
     case kWritten:
       call->writing_since_ = kNever;
@@ -44,7 +44,8 @@ void Call::Complete(void* tag, bool ok) {
 
 void Call::Start() {
   transport_.AwaitCall(method_);
-  peer_ = PeerOf(context_);
+  connection_ = Connection(context_);
+  peer_ = connection_.ReadPeer();
   patience_.deadline = DeadlineOf(context_);
   const absl::Status status = [&] {
     TM_RETURN_IF_ERROR(transport_.guard_.Check(context_));
@@ -56,21 +57,29 @@ void Call::Start() {
   Call::Fail(status);
 }
 
-void Call::Read(bool may_be_large) {
+void Call::Read(bool expects_large) {
   void* const tag = Tag(kRead);
-  if (may_be_large) awaits_bulk_since_ = Clock::now();
+  expects_large_ = expects_large;
+  flooded_ = false;
+  reading_since_ = Clock::now();
   stream_.Read(&message_, tag);
 }
 
-std::optional<Clock::time_point> Call::awaits_bulk_since() const {
-  const Clock::time_point since = awaits_bulk_since_;
+std::optional<Clock::time_point> Call::reading_since() const {
+  const Clock::time_point since = reading_since_;
   if (since == kNever || since == kShed) return std::nullopt;
   return since;
 }
 
+bool Call::WasFlooded() {
+  constexpr int64_t kFloodBytes = 32 << 10;
+  if (!flooded_ && connection_.UnreadBytes() >= kFloodBytes) flooded_ = true;
+  return flooded_;
+}
+
 void Call::Shed(const absl::Status& status) {
-  std::optional<Clock::time_point> since = awaits_bulk_since();
-  if (since && awaits_bulk_since_.compare_exchange_strong(*since, kShed)) OnShed(status);
+  std::optional<Clock::time_point> since = reading_since();
+  if (since && reading_since_.compare_exchange_strong(*since, kShed)) OnShed(status);
 }
 
 bool Call::CancelIfWritingSince(Clock::time_point then) {
@@ -82,8 +91,7 @@ bool Call::CancelIfWritingSince(Clock::time_point then) {
 void Call::Fail(const absl::Status& status) { stream_.Finish(ToGrpc(status), Tag(kFinished)); }
 
 void Call::Handle(Exchange& exchange) const {
-  constexpr size_t kSlowToDecodeBytes = 256 << 10;
-  if (exchange.message.Length() > kSlowToDecodeBytes) Pollers::HandOver();
+  if (exchange.message.Length() >= kLargeMessageBytes) Pollers::HandOver();
   method_.handle(exchange);
 }
 

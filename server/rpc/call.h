@@ -27,8 +27,12 @@ class Call : public Replier, public std::enable_shared_from_this<Call> {
   // If a write that began before then has not ended. True once at most.
   bool CancelIfWritingSince(Clock::time_point then);
 
-  // When it began to read a message that may be large, if it is doing so.
-  std::optional<Clock::time_point> awaits_bulk_since() const;
+  // When it began to wait for a message, if it is doing so.
+  std::optional<Clock::time_point> reading_since() const;
+  // Whether that message is expected to be large.
+  bool expects_large() const { return expects_large_; }
+  // Whether its connection has been seen busy with a large message during that wait.
+  bool WasFlooded();
   // Ends the call with `status`, unless that message has come meanwhile.
   void Shed(const absl::Status& status);
 
@@ -45,7 +49,7 @@ class Call : public Replier, public std::enable_shared_from_this<Call> {
 
   // For one operation of each kind at a time.
   void* Tag(Event event);
-  void Read(bool may_be_large);
+  void Read(bool expects_large);
   // Takes the message that was read.
   Exchange MakeExchange(Clock::time_point arrival, Clock::time_point admission);
   void Handle(Exchange& exchange) const;
@@ -54,6 +58,7 @@ class Call : public Replier, public std::enable_shared_from_this<Call> {
   void ReportRefusal(const absl::Status& status, Clock::time_point arrival) const {
     transport_.on_refusal_(status, arrival);
   }
+  const Connection& connection() const { return connection_; }
   RawStream& stream() { return stream_; }
   const Patience& patience() const { return patience_; }
 
@@ -75,11 +80,14 @@ class Call : public Replier, public std::enable_shared_from_this<Call> {
   RawStream stream_{&context_};
   grpc::ByteBuffer message_;
   std::array<Pending, kEventCount> pending_;
-  std::atomic<Clock::time_point> awaits_bulk_since_ = kNever;  // or kShed
+  std::atomic<Clock::time_point> reading_since_ = kNever;  // or kShed
+  std::atomic<bool> expects_large_ = false;
+  std::atomic<bool> flooded_ = false;
   std::atomic<Clock::time_point> writing_since_ = kNever;
   std::atomic<bool> cancelled_ = false;
   Patience patience_{.cancelled = &cancelled_};
-  Peer peer_ = Peer::kTcp;
+  Connection connection_;
+  Peer peer_;
 };
 
 // Admitted by the gate before its message is read.

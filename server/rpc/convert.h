@@ -23,7 +23,9 @@ absl::StatusOr<Step> FromProto(const v1::Step& step, int index);
 
 // Gives the bytes that a tensor's `raw` field stands for.
 using RawResolver = absl::FunctionRef<absl::StatusOr<InlineData>(const std::string& raw)>;
-absl::StatusOr<Input> FromProto(const v1::Tensor& tensor, RawResolver resolve, BufferPool& pool);
+// Plain numbers, which are `values` or a `fill` with no dtype, take `implied` if that is set.
+absl::StatusOr<Input> FromProto(const v1::Tensor& tensor, RawResolver resolve, BufferPool& pool,
+                                std::optional<DType> implied = {});
 absl::StatusOr<Output> FromProto(const v1::Output& output);
 
 // A v1::Values message, written into the output's `room`.

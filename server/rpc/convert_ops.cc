@@ -148,6 +148,7 @@ absl::StatusOr<Op> ToOp(const v1::Image& message) {
       .dtype = FromProto(message.dtype()),
       .frame_height = message.frame_height(),
       .frame_width = message.frame_width(),
+      .batch = message.batch(),
   };
   TM_ASSIGN_OR_RETURN(op.source, Required<ImageOp::Format>("source", message.source()));
   if (message.target() != 0) op.target = static_cast<ImageOp::Format>(message.target() - 1);

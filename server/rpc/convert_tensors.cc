@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <utility>
 
 #include "google/protobuf/io/coded_stream.h"
@@ -29,10 +30,40 @@ SharedView ViewOf(const v1::SharedMemory& view) {
   };
 }
 
+int64_t CountOf(const v1::Values& values) {
+  return int64_t{values.floats_size()} + values.doubles_size() + values.ints_size() +
+         values.uints_size() + values.bools_size();
+}
+
+// From whichever list is set.
+absl::StatusOr<InlineData> PackPlainNumbers(const v1::Values& values, const TensorType& type,
+                                            BufferPool& pool) {
+  TM_RETURN_IF_ERROR(CheckType(type));
+  const auto number = [&](int i) -> Scalar {
+    if (!values.floats().empty()) return double{values.floats(i)};
+    if (!values.doubles().empty()) return values.doubles(i);
+    if (!values.ints().empty()) return values.ints(i);
+    return values.uints().empty() ? uint64_t{values.bools(i)} : values.uints(i);
+  };
+  const int count = std::max({values.floats_size(), values.doubles_size(), values.ints_size(),
+                              values.uints_size(), values.bools_size()});
+  if (count != CountOf(values)) return Invalid("values has several lists, expected one");
+  if (count != type.count()) {
+    return Invalid("values has ", count, " numbers, expected ", type.count(), " for ",
+                   ToString(type));
+  }
+  TM_ASSIGN_OR_RETURN(Block block, pool.Take(type.bytes()));
+  for (int i = 0; i < count; ++i) {
+    const absl::Status status =
+        StoreScalar(type.dtype, number(i), block.data() + int64_t{i} * ElementBytes(type.dtype));
+    if (!status.ok()) return At(status, "values[", i, "]");
+  }
+  return std::make_shared<const Block>(std::move(block));
+}
+
 absl::StatusOr<InlineData> Pack(const v1::Values& values, const TensorType& type,
                                 BufferPool& pool) {
-  const int64_t listed = int64_t{values.floats_size()} + values.doubles_size() +
-                         values.ints_size() + values.uints_size() + values.bools_size();
+  const int64_t listed = CountOf(values);
   const auto pack = [&](const auto& numbers, const char* field) {
     return PackElements(numbers, field, listed, type, pool);
   };
@@ -67,10 +98,17 @@ Scalar FromProto(const v1::Scalar& scalar) {
   return scalar.double_value();
 }
 
-absl::StatusOr<Input> FromProto(const v1::Tensor& tensor, RawResolver resolve, BufferPool& pool) {
+absl::StatusOr<Input> FromProto(const v1::Tensor& tensor, RawResolver resolve, BufferPool& pool,
+                                std::optional<DType> implied) {
   TM_RETURN_IF_ERROR(CheckKnown(tensor, Depth::kDeep));
   Input input{.name = tensor.name()};
-  TM_ASSIGN_OR_RETURN(input.type, TypeOf(tensor));
+  const bool plain = implied && tensor.dtype() == v1::Tensor::UNSPECIFIED &&
+                     (tensor.has_values() || tensor.has_fill());
+  if (plain) {
+    input.type = {*implied, Dims(tensor.shape().begin(), tensor.shape().end())};
+  } else {
+    TM_ASSIGN_OR_RETURN(input.type, TypeOf(tensor));
+  }
   if (!input.type && !tensor.has_resident()) {
     return MissingEnum("dtype", *v1::Tensor::DType_descriptor());
   }
@@ -80,7 +118,8 @@ absl::StatusOr<Input> FromProto(const v1::Tensor& tensor, RawResolver resolve, B
       break;
     }
     case v1::Tensor::kValues: {
-      TM_ASSIGN_OR_RETURN(input.source, Pack(tensor.values(), *input.type, pool));
+      TM_ASSIGN_OR_RETURN(input.source, plain ? PackPlainNumbers(tensor.values(), *input.type, pool)
+                                              : Pack(tensor.values(), *input.type, pool));
       break;
     }
     case v1::Tensor::kFill:
@@ -92,6 +131,11 @@ absl::StatusOr<Input> FromProto(const v1::Tensor& tensor, RawResolver resolve, B
     case v1::Tensor::kResident: {
       auto& source = input.source.emplace<ResidentSource>(ResidentSource{tensor.resident().name()});
       if (tensor.resident().has_initial()) source.initial = FromProto(tensor.resident().initial());
+      source.initial_from = tensor.resident().initial_from();
+      if (source.initial_from.empty()) break;
+      if (!tensor.shape().empty()) return Invalid("has a shape, expected none with initial_from");
+      source.dtype = FromProto(tensor.dtype());
+      input.type.reset();
       break;
     }
     case v1::Tensor::SOURCE_NOT_SET:
@@ -109,7 +153,10 @@ absl::StatusOr<Output> FromProto(const v1::Output& message) {
     const v1::ResidentDestination& resident = message.resident();
     ResidentDestination destination{
         .name = resident.name(),
-        .location = static_cast<ResidentDestination::Location>(resident.location())};
+        .location = static_cast<ResidentDestination::Location>(resident.location()),
+        .append = resident.append(),
+        .durable = resident.durable()};
+    if (resident.has_transient()) destination.transient = resident.transient();
     if (resident.has_if_version()) destination.if_version = resident.if_version();
     if (resident.has_ttl_seconds()) destination.ttl_seconds = resident.ttl_seconds();
     output.destination = std::move(destination);
@@ -148,6 +195,8 @@ void ToProto(const ResidentInfo& info, v1::ResidentInfo& message) {
   message.set_device(info.device);
   message.set_bytes(info.type.bytes());
   message.set_ttl_seconds(info.ttl_seconds);
+  message.set_transient(info.transient);
+  message.set_lost(info.lost);
 }
 
 }  // namespace tensormill::rpc

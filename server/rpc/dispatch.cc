@@ -16,7 +16,10 @@ void Dispatch(const Core& core, const Exchange& exchange, absl::StatusOr<Request
       std::chrono::duration<double>(exchange.admission - exchange.arrival).count();
   auto done = [&metrics = core.metrics, replier = exchange.replier, ticket = exchange.ticket,
                on_stream = exchange.on_stream, arrival = exchange.arrival, read_seconds,
-               gate_seconds, op, encode = std::move(encode)](Result result) mutable {
+               gate_seconds, op, plan_only = request.ok() && request->plan_only,
+               encode = std::move(encode)](Result result) mutable {
+    // The clients plan before they run, so a plan that fails is a call that fails.
+    if (plan_only && result.status.ok()) op = kPlanOp;
     result.times.queue_seconds += gate_seconds;
     result.times.copy_in_seconds += read_seconds;
     grpc::ByteBuffer reply = encode(result, SecondsSince(arrival));

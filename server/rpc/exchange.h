@@ -36,7 +36,7 @@ struct Exchange {
   std::shared_ptr<Replier> replier;  // keeps `patience` valid
   Ticket ticket;
   bool on_stream = false;
-  Peer peer = Peer::kTcp;
+  Peer peer;
   Patience patience;
   Clock::time_point arrival;
   Clock::time_point admission;  // when reading began

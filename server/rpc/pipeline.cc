@@ -1,6 +1,7 @@
 #include "server/rpc/pipeline.h"
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "absl/strings/str_join.h"
@@ -25,8 +26,10 @@ absl::StatusOr<size_t> Match(const std::vector<Declared>& declared, const std::s
 
 bool IsSet(const auto& variant) { return !std::holds_alternative<std::monostate>(variant); }
 
-absl::Status BindInputs(const Pipeline& pipeline, Request& request) {
-  std::vector<Input> inputs = pipeline.inputs;
+// `declared` is the pipeline's inputs, with the call's state key.
+absl::Status BindInputs(const Pipeline& pipeline, const std::vector<Input>& declared,
+                        Request& request) {
+  std::vector<Input> inputs = declared;
   std::vector<bool> given(inputs.size());
   for (size_t i = 0; i < request.inputs.size(); ++i) {
     Input& supplied = request.inputs[i];
@@ -38,17 +41,23 @@ absl::Status BindInputs(const Pipeline& pipeline, Request& request) {
     given[*place] = true;
     const auto* usual = std::get_if<ResidentSource>(&input.source);
     auto* chosen = std::get_if<ResidentSource>(&supplied.source);
-    if (usual != nullptr && chosen != nullptr && !chosen->initial) chosen->initial = usual->initial;
+    if (usual != nullptr && chosen != nullptr && !chosen->has_initial()) {
+      chosen->initial = usual->initial;
+      chosen->initial_from = usual->initial_from;
+    }
+    if (chosen != nullptr && !chosen->dtype && !chosen->initial_from.empty()) {
+      chosen->dtype = input.rule->type.dtype;
+    }
     input.source = std::move(supplied.source);
     input.type = std::move(supplied.type);
     // A resident tensor that is made on first use takes the declared type if that is whole.
-    const bool whole = std::ranges::count(input.expected->shape, -1) == 0;
-    if (!input.type && whole) input.type = input.expected;
+    const bool whole = std::ranges::count(input.rule->type.shape, -1) == 0;
+    if (!input.type && whole) input.type = input.rule->type;
   }
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (given[i] || IsSet(inputs[i].source)) continue;
     return Invalid("input ", Quoted(inputs[i].name), " is missing, expected ",
-                   ToString(*inputs[i].expected));
+                   ToString(inputs[i].rule->type));
   }
   inputs.insert(inputs.end(), pipeline.constants.begin(), pipeline.constants.end());
   request.inputs = std::move(inputs);
@@ -57,12 +66,12 @@ absl::Status BindInputs(const Pipeline& pipeline, Request& request) {
 
 // An output that replaces one of the file's resident inputs follows that input to the tensor that
 // the caller bound it to. Otherwise a caller would read its own state and overwrite another's.
-std::vector<Output> DeclaredOutputs(const Pipeline& pipeline, const std::vector<Input>& bound) {
-  std::vector<Output> outputs = pipeline.outputs;
+std::vector<Output> FollowInputs(std::vector<Output> outputs, const std::vector<Input>& declared,
+                                 const std::vector<Input>& bound) {
   for (Output& output : outputs) {
     auto* written = std::get_if<ResidentDestination>(&output.destination);
-    for (size_t i = 0; written != nullptr && i < pipeline.inputs.size(); ++i) {
-      const auto* usual = std::get_if<ResidentSource>(&pipeline.inputs[i].source);
+    for (size_t i = 0; written != nullptr && i < declared.size(); ++i) {
+      const auto* usual = std::get_if<ResidentSource>(&declared[i].source);
       const auto* actual = std::get_if<ResidentSource>(&bound[i].source);
       if (usual == nullptr || actual == nullptr || usual->name != written->name) continue;
       written->name = actual->name;
@@ -72,16 +81,46 @@ std::vector<Output> DeclaredOutputs(const Pipeline& pipeline, const std::vector<
   return outputs;
 }
 
+// The state is the resident tensors that the file writes. A caller that had only some of them to
+// itself would share the rest with every other caller.
+absl::Status CheckStateIsWhole(const Pipeline& pipeline, const Request& request) {
+  const std::string* own = nullptr;
+  const std::string* shared = nullptr;
+  for (const Output& output : pipeline.outputs) {
+    const auto* state = std::get_if<ResidentDestination>(&output.destination);
+    if (state == nullptr) continue;
+    const std::string* name = &output.name;
+    bool is_own = std::ranges::none_of(request.outputs, [&](const Output& bound) {
+      const auto* written = std::get_if<ResidentDestination>(&bound.destination);
+      return written != nullptr && written->name == state->name;
+    });
+    for (size_t i = 0; i < pipeline.inputs.size(); ++i) {
+      const auto* usual = std::get_if<ResidentSource>(&pipeline.inputs[i].source);
+      if (usual == nullptr || usual->name != state->name) continue;
+      const auto* actual = std::get_if<ResidentSource>(&request.inputs[i].source);
+      is_own |= actual == nullptr || actual->name != state->name;
+      name = &pipeline.inputs[i].name;
+    }
+    (is_own ? own : shared) = name;
+  }
+  if (own == nullptr || shared == nullptr) return absl::OkStatus();
+  return Invalid("the call binds ", Quoted(*own), " and not ", Quoted(*shared),
+                 ", which it would share with other callers; expected all of the state to be "
+                 "bound, or a state_key");
+}
+
 // What the caller leaves unset stays as the file has it.
 void Inherit(const Output& declared, ResidentDestination& chosen) {
   const auto* usual = std::get_if<ResidentDestination>(&declared.destination);
   if (usual == nullptr) return;
   if (!chosen.ttl_seconds) chosen.ttl_seconds = usual->ttl_seconds;
+  if (!chosen.transient) chosen.transient = usual->transient;
+  chosen.append |= usual->append;
+  chosen.durable |= usual->durable;
   if (chosen.location == ResidentDestination::Location::kDefault) chosen.location = usual->location;
 }
 
-absl::Status BindOutputs(const Pipeline& pipeline, Request& request) {
-  std::vector<Output> declared = DeclaredOutputs(pipeline, request.inputs);
+absl::Status BindOutputs(std::vector<Output> declared, Request& request) {
   if (request.outputs.empty()) {
     request.outputs = std::move(declared);
     return absl::OkStatus();
@@ -106,11 +145,44 @@ absl::Status BindOutputs(const Pipeline& pipeline, Request& request) {
 
 }  // namespace
 
-absl::Status Pipeline::Bind(Request& request) const {
-  absl::Status status = BindInputs(*this, request);
-  if (status.ok()) status = BindOutputs(*this, request);
+absl::Status Pipeline::Bind(Request& request, const std::string& state_key) const {
+  const absl::Status status = [&] {
+    std::vector<Input> own_inputs = inputs;
+    std::vector<Output> own_outputs = outputs;
+    TM_RETURN_IF_ERROR(ApplyStateKey(state_key, own_inputs, own_outputs));
+    TM_RETURN_IF_ERROR(BindInputs(*this, own_inputs, request));
+    TM_RETURN_IF_ERROR(
+        BindOutputs(FollowInputs(std::move(own_outputs), own_inputs, request.inputs), request));
+    return state_key.empty() ? CheckStateIsWhole(*this, request) : absl::OkStatus();
+  }();
   if (!status.ok()) return At(status, "pipeline ", Quoted(name));
   request.steps = steps;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<const Input*> Pipeline::FindInput(const std::string& input, size_t position) const {
+  const absl::StatusOr<size_t> place = Match(inputs, input, position);
+  if (!place.ok()) return At(place.status(), "pipeline ", Quoted(name), ": input ", position);
+  return &inputs[*place];
+}
+
+absl::Status ApplyStateKey(const std::string& key, std::vector<Input>& inputs,
+                           std::vector<Output>& outputs) {
+  if (key.empty()) return absl::OkStatus();
+  const auto apply = [&](auto* resident) {
+    if (resident == nullptr) return absl::OkStatus();
+    // Otherwise two pairs of a name and a key could give one tensor.
+    if (resident->name.empty() || resident->name.find('@') != std::string::npos) {
+      return Invalid("a resident tensor is called ", Quoted(resident->name),
+                     ", expected a name with no \"@\" beside a state_key");
+    }
+    absl::StrAppend(&resident->name, "@", key);
+    return absl::OkStatus();
+  };
+  for (Input& input : inputs) TM_RETURN_IF_ERROR(apply(std::get_if<ResidentSource>(&input.source)));
+  for (Output& output : outputs) {
+    TM_RETURN_IF_ERROR(apply(std::get_if<ResidentDestination>(&output.destination)));
+  }
   return absl::OkStatus();
 }
 

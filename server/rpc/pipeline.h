@@ -14,7 +14,8 @@ namespace tensormill::rpc {
 
 struct Pipeline {
   std::string name;
-  // Each has a name and an `expected` type. An input's source, if it has one, is its default.
+  // Each has a name and a `rule` or an `expected` type. An input's source, if it has one, is its
+  // default.
   std::vector<Input> inputs;
   std::vector<Input> constants;
   std::vector<Step> steps;
@@ -22,8 +23,15 @@ struct Pipeline {
 
   // Makes `request`, which has a caller's inputs and outputs, into a call of this pipeline. The
   // outputs that the caller asked for stay first; resident tensors to be written may follow.
-  absl::Status Bind(Request& request) const;
+  // With a `state_key`, the resident tensors that the file names are the key's own.
+  absl::Status Bind(Request& request, const std::string& state_key) const;
+  // The input that a caller's tensor with this name and position binds to.
+  absl::StatusOr<const Input*> FindInput(const std::string& input, size_t position) const;
 };
+
+// Makes each resident tensor NAME into NAME@KEY, unless the key is empty.
+absl::Status ApplyStateKey(const std::string& key, std::vector<Input>& inputs,
+                           std::vector<Output>& outputs);
 
 using Pipelines = std::map<std::string, Pipeline, std::less<>>;
 

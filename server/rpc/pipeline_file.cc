@@ -15,6 +15,7 @@
 #include "server/rpc/convert.h"
 #include "server/rpc/known_fields.h"
 #include "server/rpc/pipeline.h"
+#include "server/rpc/pipeline_migration.h"
 #include "spdlog/spdlog.h"
 #include "tensormill/v1/pipeline.pb.h"
 
@@ -23,7 +24,7 @@ namespace {
 
 using google::protobuf::TextFormat;
 
-constexpr uint32_t kFormatVersion = 1;
+constexpr uint32_t kFormatVersion = 2;
 // Divides by the usual block sizes, and fits the smallest index type.
 constexpr int64_t kExampleSize = 120;
 
@@ -49,6 +50,7 @@ class Reader {
     TM_RETURN_IF_ERROR(ForEach("outputs", file_.outputs(), &Reader::AddOutput));
     if (file_.inputs().empty()) return Invalid("1: there are no inputs, expected at least one");
     if (file_.outputs().empty()) return Invalid("1: there are no outputs, expected at least one");
+    TM_RETURN_IF_ERROR(CheckFirstCall());
     return std::move(pipeline_);
   }
 
@@ -67,10 +69,11 @@ class Reader {
     parser.ParseFromString(text, &file_);
     // A later format's version explains its unknown fields, so it is looked at first.
     if (file_.format_version() <= kFormatVersion) TM_RETURN_IF_ERROR(errors.status);
-    if (file_.format_version() == kFormatVersion) return absl::OkStatus();
+    if (file_.format_version() >= 1 && file_.format_version() <= kFormatVersion)
+      return absl::OkStatus();
     return Invalid(Line("format_version", -1), ": format_version is ",
                    file_.format_version() == 0 ? "missing" : absl::StrCat(file_.format_version()),
-                   ", expected ", kFormatVersion);
+                   ", expected ", kFormatVersion, " or 1");
   }
 
   int Line(const char* field, int index) const {
@@ -121,6 +124,10 @@ class Reader {
 
   absl::StatusOr<Input> DefaultOf(const v1::Pipeline::Input& message, const TensorType& declared) {
     v1::Tensor tensor = message.default_value();
+    if (!tensor.resident().initial_from().empty()) {
+      if (tensor.dtype() == v1::Tensor::UNSPECIFIED) tensor.set_dtype(message.dtype());
+      return Stored(tensor);
+    }
     const bool free = std::ranges::count(declared.shape, -1) > 0;
     const bool takes_any = tensor.has_resident() && !tensor.resident().has_initial();
     if (tensor.shape().empty() && free) {
@@ -140,7 +147,13 @@ class Reader {
         message.has_default_value() ? DefaultOf(message, declared) : Input();
     if (!input.ok()) return At(input.status(), "default_value");
     input->name = message.name();
-    input->expected = declared;
+    InputRule rule{declared, Dims(message.ascending_axes().begin(), message.ascending_axes().end()),
+                   message.description()};
+    for (const int64_t axis : rule.ascending_axes) {
+      if (axis >= 0 && axis < declared.rank()) continue;
+      return Invalid("ascending_axes has ", axis, ", outside [0, ", declared.rank() - 1, "]");
+    }
+    input->rule = std::make_shared<const InputRule>(std::move(rule));
 
     TensorType example = input->type.value_or(declared);
     if (!message.example_shape().empty()) {
@@ -169,7 +182,31 @@ class Reader {
     const auto index = static_cast<int>(pipeline_.steps.size());
     if (index == kMaxSteps) return Invalid("too many steps, expected at most ", kMaxSteps);
     TM_ASSIGN_OR_RETURN(pipeline_.steps.emplace_back(), FromProto(message, index));
+    if (file_.format_version() == 1) MigrateFromVersion1(examples_, pipeline_.steps);
+    Step& step = pipeline_.steps.back();
+    for (const v1::Output& output : file_.outputs()) {
+      if (output.name().empty() || step.outputs.empty() || output.name() != step.outputs[0])
+        continue;
+      if (CheckKnown(output, Depth::kShallow).ok())
+        step.destination_dtype = FromProto(output.dtype());
+    }
     return WithHint(Compile(examples_, pipeline_.steps, {}).status());
+  }
+
+  // The file is otherwise checked as if its resident tensors existed.
+  absl::Status CheckFirstCall() {
+    for (size_t i = 0; i < pipeline_.inputs.size(); ++i) {
+      const auto* resident = std::get_if<ResidentSource>(&pipeline_.inputs[i].source);
+      if (resident == nullptr || resident->initial_from.empty()) continue;
+      examples_[i].derivation = {resident->initial_from, resident->dtype, resident->initial};
+      const absl::StatusOr<Program> program = Compile(examples_, pipeline_.steps, {});
+      absl::Status status = program.status();
+      if (program.ok())
+        status = pipeline_.inputs[i].rule->Check(program->derived_inputs.front().second);
+      if (!status.ok()) return At(WithHint(status), Line("inputs", static_cast<int>(i)));
+      examples_[i].derivation.reset();
+    }
+    return absl::OkStatus();
   }
 
   absl::Status AddOutput(const v1::Output& message) {

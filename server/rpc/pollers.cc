@@ -26,14 +26,8 @@ class LoadMeter {
   }
 
  private:
-  static double CpuSeconds() {
-    timespec used{};
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
-    return static_cast<double>(used.tv_sec) + static_cast<double>(used.tv_nsec) * 1e-9;
-  }
-
   Clock::time_point time_ = Clock::now();
-  double cpu_seconds_ = CpuSeconds();
+  double cpu_seconds_ = ThreadCpuSeconds();
 };
 
 }  // namespace

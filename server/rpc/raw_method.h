@@ -10,6 +10,7 @@
 #include "google/protobuf/descriptor.h"
 #include "grpcpp/server_context.h"
 #include "grpcpp/support/async_stream.h"
+#include "server/rpc/connection.h"
 #include "server/rpc/exchange.h"
 
 namespace tensormill::rpc {
@@ -54,8 +55,12 @@ inline Clock::time_point DeadlineOf(const grpc::ServerContext& context) {
   return left < std::chrono::years(1) ? Clock::now() + left : Clock::time_point::max();
 }
 
-inline Peer PeerOf(const grpc::ServerContext& context) {
-  return context.peer().starts_with("unix:") ? Peer::kUnixSocket : Peer::kTcp;
+// For a blocking method.
+inline absl::Status CheckStillWanted(const grpc::ServerContext& context) {
+  const std::atomic<bool> cancelled = context.IsCancelled();
+  absl::Status status = Patience{.deadline = DeadlineOf(context)}.Check();
+  status.Update(Patience{.cancelled = &cancelled}.Check());
+  return status;
 }
 
 }  // namespace tensormill::rpc

@@ -24,6 +24,12 @@ absl::StatusOr<const Pipeline*> FindPipeline(const Pipelines& pipelines, const s
                         : "expected one of " + absl::StrJoin(pipelines, ", ", add_name)));
 }
 
+// Makes the reply name the resident tensor that the output really goes to.
+void EchoResident(const Output& output, v1::Output& asked) {
+  const auto* resident = std::get_if<ResidentDestination>(&output.destination);
+  if (resident != nullptr) asked.mutable_resident()->set_name(resident->name);
+}
+
 class RunCodec {
  public:
   absl::StatusOr<Request> Decode(grpc::ByteBuffer& wire, const Core& core) {
@@ -42,16 +48,17 @@ class RunCodec {
     if (!(message_.timeout_seconds() >= 0)) {
       return Invalid("timeout_seconds is ", message_.timeout_seconds(), ", expected 0 or more");
     }
-    TM_RETURN_IF_ERROR(DecodeTensors(payloads, pool, request));
-    if (pipeline == nullptr) return request;
+    TM_RETURN_IF_ERROR(DecodeTensors(payloads, pipeline, pool, request));
+    if (pipeline == nullptr) {
+      TM_RETURN_IF_ERROR(ApplyStateKey(message_.state_key(), request.inputs, request.outputs));
+      for (int i = 0; i < message_.outputs_size(); ++i)
+        EchoResident(request.outputs[i], *message_.mutable_outputs(i));
+      return request;
+    }
 
-    TM_RETURN_IF_ERROR(pipeline->Bind(request));
+    TM_RETURN_IF_ERROR(pipeline->Bind(request, message_.state_key()));
     if (message_.outputs().empty()) {
-      for (const Output& output : request.outputs) {
-        v1::Output& asked = *message_.add_outputs();
-        const auto* resident = std::get_if<ResidentDestination>(&output.destination);
-        if (resident != nullptr) asked.mutable_resident()->set_name(resident->name);
-      }
+      for (const Output& output : request.outputs) EchoResident(output, *message_.add_outputs());
     }
     return request;
   }
@@ -78,7 +85,7 @@ class RunCodec {
   }
 
   const v1::RunRequest& message() const { return message_; }
-  std::string_view op() const { return message_.plan_only() ? kPlanOp : op_; }
+  std::string_view op() const { return op_; }
 
  private:
   absl::StatusOr<const Pipeline*> DecodeSteps(const Pipelines& pipelines, Request& request) {
@@ -96,13 +103,24 @@ class RunCodec {
     return Invalid("the request has both a pipeline and steps, expected one or the other");
   }
 
-  absl::Status DecodeTensors(const Payloads& payloads, BufferPool& pool, Request& request) {
+  absl::Status DecodeTensors(const Payloads& payloads, const Pipeline* pipeline, BufferPool& pool,
+                             Request& request) {
     const auto redeem = [&](const std::string& token) -> absl::StatusOr<InlineData> {
       return payloads.Redeem(token);
     };
     request.inputs.reserve(message_.inputs_size());
     for (const v1::Tensor& tensor : message_.inputs()) {
-      absl::StatusOr<Input> input = FromProto(tensor, redeem, pool);
+      const Input* declared = nullptr;
+      if (pipeline != nullptr && tensor.dtype() == v1::Tensor::UNSPECIFIED) {
+        TM_ASSIGN_OR_RETURN(declared, pipeline->FindInput(tensor.name(), request.inputs.size()));
+      }
+      absl::StatusOr<Input> input =
+          FromProto(tensor, redeem, pool,
+                    declared != nullptr ? std::optional(declared->rule->type.dtype) : std::nullopt);
+      if (!input.ok() && declared != nullptr) {
+        return At(input.status(), "input ", request.inputs.size(), " (", Quoted(declared->name),
+                  ")");
+      }
       if (!input.ok()) return At(input.status(), "input ", request.inputs.size());
       request.inputs.push_back(*std::move(input));
     }

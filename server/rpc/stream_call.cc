@@ -13,8 +13,6 @@ namespace {
 
 // Of requests and replies. One request of any size is always let through.
 constexpr int64_t kMaxHeldBytes = 64 << 20;
-// A stream whose last message was smaller is taken to go on that way, and is not shed.
-constexpr size_t kLargeBytes = 256 << 10;
 
 class StreamCall final : public Call {
  public:
@@ -61,7 +59,7 @@ class StreamCall final : public Call {
     if (!ok && !ending_) ending_ = absl::OkStatus();
     if (ending_) return Advance();
     Exchange exchange = MakeExchange(now, now);
-    may_be_large_ = exchange.message.Length() >= kLargeBytes;
+    may_be_large_ = exchange.message.Length() >= kLargeMessageBytes;
     exchange.ticket.sequence = requests_read_++;
     slots_.push_back({exchange.ticket, static_cast<int64_t>(exchange.message.Length())});
     lock.unlock();
@@ -129,7 +127,7 @@ class StreamCall final : public Call {
   std::deque<Slot> slots_;  // in the order read
   uint64_t requests_read_ = 0;
   bool reading_ = false;
-  bool may_be_large_ = true;  // of the next message
+  bool may_be_large_ = true;  // of the next message, going by the last
   std::optional<int64_t> writing_bytes_;
   std::optional<absl::Status> ending_;  // set once no more requests are taken
   bool broken_ = false;                 // whether replies can no longer be sent

@@ -42,9 +42,17 @@ class TensorService final : public WithRawMethods<v1::TensorService> {
     limits.set_resident_limit_bytes(stores.residents.limit_bytes());
     limits.set_max_stream_requests(kMaxStreamRequests);
     if (stores.shared_memory.Admits(PeerOf(*context))) {
-      const SharedMemory::Options& rules = stores.shared_memory.options();
-      for (const std::string& glob : rules.read_globs) reply->add_shared_memory_read(glob);
-      for (const std::string& glob : rules.write_globs) reply->add_shared_memory_write(glob);
+      using enum SharedMemory::Access;
+      for (const std::string& glob : stores.shared_memory.Globs(kRead))
+        reply->add_shared_memory_read(glob);
+      for (const std::string& glob : stores.shared_memory.Globs(kWrite))
+        reply->add_shared_memory_write(glob);
+    }
+    auto& store = *reply->mutable_store();
+    if (const Saver* saver = core_.engine.saver()) {
+      store.set_directory(saver->path().string());
+      store.set_save_seconds(saver->save_seconds());
+      store.set_failure(std::string(saver->health().message()));
     }
     for (const auto& [name, pipeline] : core_.pipelines) reply->add_pipelines(name);
     reply->set_calibrated(core_.engine.calibrated());
@@ -54,10 +62,10 @@ class TensorService final : public WithRawMethods<v1::TensorService> {
   grpc::Status ListResidents(grpc::ServerContext* context, const v1::ListResidentsRequest* request,
                              v1::ListResidentsResponse* reply) override {
     TM_REQUIRE_TOKEN(core_, context);
-    for (const ResidentInfo& info :
-         core_.engine.stores().residents.List(request->prefix(), Clock::now())) {
-      ToProto(info, *reply->add_residents());
-    }
+    const auto listed =
+        core_.engine.ListResidents(request->prefix(), [&] { return CheckStillWanted(*context); });
+    if (!listed.ok()) return ToGrpc(listed.status());
+    for (const ResidentInfo& info : *listed) ToProto(info, *reply->add_residents());
     return ToGrpc(CheckKnown(*request, Depth::kDeep));
   }
 
@@ -71,7 +79,7 @@ class TensorService final : public WithRawMethods<v1::TensorService> {
     return ToGrpc(core_.engine.DeleteResident(
         request->name(),
         request->has_if_version() ? std::optional(request->if_version()) : std::nullopt,
-        {.deadline = DeadlineOf(*context)}));
+        [&] { return CheckStillWanted(*context); }));
   }
 
  private:

@@ -30,6 +30,11 @@ int Transport::CancelStalled() {
   return count;
 }
 
+size_t Transport::call_count() {
+  const std::lock_guard lock(mutex_);
+  return calls_.size();
+}
+
 // Visits outside the lock, since the last reference to a call withdraws it.
 void Transport::ForEachCall(const std::function<void(Call&)>& visit) {
   std::unique_lock lock(mutex_);

@@ -40,6 +40,7 @@ class Transport {
   // To be called about ten times a second after that.
   void Tick() { pollers_->Tick(); }
 
+  size_t call_count();
   void ForEachCall(const std::function<void(Call&)>& visit);
   // Cancels the calls whose caller has long left a reply unread, and says how many.
   int CancelStalled();

@@ -12,7 +12,7 @@ class UnaryCall final : public Call, public Gate::Entrant {
 
   void Admit() override {
     admission_ = Clock::now();
-    Read(/*may_be_large=*/true);
+    Read(/*expects_large=*/true);
   }
 
   void Expel(const absl::Status& status) override { Shed(status); }
@@ -32,13 +32,14 @@ class UnaryCall final : public Call, public Gate::Entrant {
  private:
   void OnStarted() override {
     arrival_ = Clock::now();
-    const absl::Status status = gate().Enter({shared_from_this(), this});
+    const absl::Status status = gate().Enter({shared_from_this(), this}, connection().name());
     if (!status.ok()) Refuse(status);
   }
 
   void OnRead(bool ok) override {
     if (ok) {
       Exchange exchange = MakeExchange(arrival_, admission_);
+      gate().Observe(connection().name(), static_cast<int64_t>(exchange.message.Length()));
       return Handle(exchange);
     }
     // gRPC has answered already if the message was too large or the call was cancelled.

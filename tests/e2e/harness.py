@@ -71,16 +71,19 @@ class Server:
 
     address: its Unix socket, as `unix:PATH`. It stays the same across restarts.
     tcp_address, metrics_address: `127.0.0.1:PORT`. They change with each start.
+    state_home: where its default store is made.
     """
 
-    def __init__(self, *flags, env=None, gpu_module="none", program=SERVER):
+    def __init__(self, *flags, env=None, gpu_module="none", program=SERVER, wrapper=()):
         # Not pytest's tmp_path: a socket's path has at most 107 bytes.
         self.directory = Path(tempfile.mkdtemp(prefix="tensormill-test-"))
         self.socket_path = self.directory / "tensormill.sock"
         self.address = f"unix:{self.socket_path}"
         self._log_path = self.directory / "server.log"
-        self._environment = clean_environment(XDG_RUNTIME_DIR=str(self.directory), **(env or {}))
-        self._command = [program, "--listen", self.address, "--listen", "127.0.0.1:0"]
+        self.state_home = self.directory / "state"
+        homes = {"XDG_RUNTIME_DIR": str(self.directory), "XDG_STATE_HOME": str(self.state_home)}
+        self._environment = clean_environment(**(homes | (env or {})))
+        self._command = [*wrapper, program, "--listen", self.address, "--listen", "127.0.0.1:0"]
         self._command += ["--metrics", "127.0.0.1:0", "--gpu-module", gpu_module, *flags]
         self.process = None
         try:

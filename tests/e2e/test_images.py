@@ -74,6 +74,10 @@ def test_the_server_in_an_image_answers(build, target):
         assert target == "rocm" or megabytes < 200
         assert not list(root.glob("usr/bin/*cc"))
 
+        assert "TENSORMILL_STATE_DIR=/var/lib/tensormill" in config["Env"]
+        assert "/var/lib/tensormill" in config["Volumes"]
+        assert (root / "var/lib/tensormill").stat().st_uid == 10001
+
         before = files(root / "usr") | files(root / "var") | files(root / "tmp")
         run = ["buildah", "run", f"--env=TENSORMILL_ADDRESS=127.0.0.1:{port}", name]
         flags = [f"--listen=127.0.0.1:{port}", f"--metrics=127.0.0.1:{metrics_port}"]

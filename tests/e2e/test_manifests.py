@@ -57,6 +57,22 @@ def test_the_monitor_and_the_budget_select_the_replicas(program):
     assert monitor["endpoints"][0]["port"] in [port["name"] for port in service["spec"]["ports"]]
 
 
+def test_replicas_are_closed_until_the_operator_opens_them(program):
+    items = kustomize(program, "base")
+    template, policy = items["Deployment"]["spec"]["template"], items["NetworkPolicy"]["spec"]
+    assert policy["podSelector"]["matchLabels"] == template["metadata"]["labels"]
+    [rule] = policy["ingress"]
+    assert rule["from"] == [{"podSelector": {"matchLabels": {"tensormill/caller": "true"}}}]
+    [container] = template["spec"]["containers"]
+    mounts = {mount["name"]: mount["mountPath"] for mount in container["volumeMounts"]}
+    [volume] = [volume for volume in template["spec"]["volumes"] if "secret" in volume]
+    assert not volume["secret"].get("optional")
+    assert {
+        "name": "TENSORMILL_TOKEN_FILE",
+        "value": f"{mounts[volume['name']]}/token",
+    } in container["env"]
+
+
 def test_the_server_takes_the_deployment_s_flags(program, start_server):
     [container] = kustomize(program, "base")["Deployment"]["spec"]["template"]["spec"]["containers"]
     flags = [word.replace("0.0.0.0:50051", "127.0.0.1:0") for word in container["args"]]
@@ -74,6 +90,8 @@ def test_compose_files(program, overrides, target):
     services = compose(program, "docker-compose.yml", *overrides)
     assert set(services) == {"tensormill", "prometheus", "grafana"}
     assert services["tensormill"]["build"]["target"] == target
+    [store] = re.findall(r"TENSORMILL_STATE_DIR=(\S+)", (ROOT / "Dockerfile").read_text())
+    assert store in [volume["target"] for volume in services["tensormill"]["volumes"]]
 
 
 def test_the_frigate_page_s_compose_file(program, tmp_path):

@@ -62,8 +62,9 @@ def test_the_pipelines_page_s_file(start_server, tmp_path):
     (tmp_path / "background.txtpb").write_text(example("docs/pipelines.md", "textproto"))
     frame = np.full((576, 768), 100, np.uint8)
     with tensormill.Client(start_server("--models", tmp_path).address) as client:
-        distances = [client.run("background", {"frame": frame})["distance"] for _ in range(2)]
-    assert distances == pytest.approx([95, 90.25], rel=1e-5)
+        frames = [frame, frame, frame * 2, frame * 2]
+        distances = [client.run("background", {"frame": x})["distance"] for x in frames]
+    assert distances == pytest.approx([0, 0, 95, 90.25], rel=1e-5, abs=1e-4)
 
 
 def test_every_flag_and_metric_is_in_the_manual(server, client):

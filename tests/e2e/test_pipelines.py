@@ -178,8 +178,8 @@ def test_files_as_people_save_them(serve, tmp_path, saved, name):
 @pytest.mark.parametrize(
     ("old", "new", "line", "cause"),
     [
-        ("format_version: 1", "", 1, "format_version is missing, expected 1"),
-        ("format_version: 1", "format_version: 2 novelty: 1", 2, "format_version is 2, expected 1"),
+        ("format_version: 1", "", 1, "format_version is missing, expected 2 or 1"),
+        ("format_version: 1", "format_version: 3 novelty: 1", 2, "format_version is 3, expected 2"),
         ("reduce {", "reduse {", 9, 'no field named "reduse"'),
         ("op: SUM", "op: TOTAL", 9, "TOTAL"),
         ("op: SUM", "", 9, "step 1 (reduce): op is missing"),

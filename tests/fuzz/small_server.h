@@ -48,7 +48,7 @@ class SmallServer {
     Require(Reply().ParseFromString(caller->reply.get_future().get()), "the reply parses");
     engine_.WaitUntilIdle();
     for (const ResidentInfo& info : engine_.stores().residents.List("", Clock::now())) {
-      engine_.DeleteResident(info.name, std::nullopt, {}).IgnoreError();
+      engine_.DeleteResident(info.name, std::nullopt, absl::OkStatus).IgnoreError();
     }
     Require(engine_.stores().pool.usage().used_bytes == 0, "all memory is given back");
   }

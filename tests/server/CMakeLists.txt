@@ -1,7 +1,7 @@
 find_package(spdlog CONFIG REQUIRED)
 
-tensormill_test(memory_test SOURCES memory_test.cc shared_memory_test.cc
-  LIBRARIES tensormill::host tensormill::memory Threads::Threads)
+tensormill_test(memory_test SOURCES memory_test.cc shared_memory_test.cc store_test.cc
+  LIBRARIES tensormill::host tensormill::memory spdlog::spdlog Threads::Threads)
 tensormill_test(engine_test SOURCES busy_engine_test.cc engine_test.cc
   LIBRARIES tensormill::cpu tensormill::engine tensormill::gpu_loader spdlog::spdlog)
 target_compile_definitions(engine_test PRIVATE TESTGPU_MODULE="$<TARGET_FILE:tensormill_testgpu>")

@@ -58,7 +58,7 @@ class BusyEngine : public gpu::WithFaults {
     return {.inputs = {{.type = Int64s({count}), .source = SharedView{"tensormill-numbers"}}},
             .steps = {{.op = ReduceOp{}}},
             .placement = placement,
-            .peer = Peer::kUnixSocket};
+            .peer = {User{geteuid()}}};
   }
 
   static Input Counter() {
@@ -106,7 +106,8 @@ TEST_F(BusyEngine, LosesNoUpdateOfAResidentTensor) {
     EXPECT_TRUE(placement == Placement::kAuto || sum.on_gpu == (placement == Placement::kGpu));
   });
   EXPECT_EQ(FirstNumber(Submit({.inputs = {Counter()}}).get()), kCallers * kRounds);
-  EXPECT_EQ(engine_.DeleteResident("counter", kCallers * kRounds, {}), absl::OkStatus());
+  EXPECT_EQ(engine_.DeleteResident("counter", kCallers * kRounds, absl::OkStatus),
+            absl::OkStatus());
 }
 
 TEST_F(BusyEngine, ACancelledRequestIsRightOrSaysSo) {

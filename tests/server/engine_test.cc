@@ -119,7 +119,9 @@ class GateTest : public testing::Test {
     std::string state = "waiting";
   };
 
-  absl::Status Enter() { return gate_.Enter(callers_.emplace_back(std::make_shared<Caller>())); }
+  absl::Status Enter(const std::string& connection = "") {
+    return gate_.Enter(callers_.emplace_back(std::make_shared<Caller>()), connection);
+  }
 
   std::vector<std::string> States() const {
     std::vector<std::string> states(callers_.size());
@@ -129,6 +131,7 @@ class GateTest : public testing::Test {
 
   bool has_room_ = true;
   Gate gate_{{.readers = 1,
+              .mixed_bytes = 3 << 20,
               .max_waiting = 2,
               .turn = seconds(100),
               .read_timeout = seconds(1000),
@@ -167,6 +170,30 @@ TEST_F(GateTest, SlowsToOneATickWhileMemoryIsShort) {
   has_room_ = true;
   gate_.Reconsider();
   EXPECT_THAT(States(), ElementsAre("reading", "reading"));
+}
+
+TEST_F(GateTest, ACallerOfSmallMessagesPassesTheCrowdEvenWhileMemoryIsShort) {
+  gate_.Observe("large", 1 << 20);
+  gate_.Observe("small", 100);
+  for (int i = 0; i < 3; ++i) ASSERT_TRUE(Enter("large").ok());
+  has_room_ = false;
+  ASSERT_TRUE(Enter("small").ok());
+  EXPECT_THAT(States(), ElementsAre("reading", "waiting", "waiting", "reading"));
+}
+
+TEST_F(GateTest, AConnectionWithBothKindsIsReadAsFarAsMemoryAllows) {
+  gate_.Observe("both", 1 << 20);
+  gate_.Observe("both", 100);
+  for (int i = 0; i < 4; ++i) ASSERT_TRUE(Enter("both").ok());
+  EXPECT_THAT(States(), ElementsAre("reading", "reading", "reading", "waiting"));
+}
+
+TEST_F(GateTest, ForgetsWhatAConnectionSentLongAgo) {
+  gate_.Observe("small", 100);
+  gate_.Tick(Clock::now() + seconds(11));
+  ASSERT_TRUE(Enter().ok());
+  ASSERT_TRUE(Enter("small").ok());
+  EXPECT_THAT(States(), ElementsAre("reading", "waiting"));
 }
 
 Curve Line(double fixed_seconds, double bytes_per_second) {
@@ -219,7 +246,8 @@ class PlacementTest : public testing::Test {
   static constexpr int64_t kLarge = 1 << 28;
   BufferPool pool_{2 * kLarge};
   SharedMemory shared_memory_{{}};
-  ResidentStore residents_{0};
+  VersionLedger ledger_{nullptr, {}};
+  ResidentTable residents_{0, ledger_, false};
   std::array<FakeGpu*, 2> gpus_{new FakeGpu("fake:0"), new FakeGpu("fake:1")};
   Devices devices_;
 };

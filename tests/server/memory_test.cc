@@ -128,23 +128,24 @@ TEST(NameLocks, RefusesOnlyWhatWouldWaitPastTheBound) {
   EXPECT_EQ(acquire("b"), NameLocks::State::kHeld);
 }
 
-class ResidentStoreTest : public testing::Test {
+class ResidentTableTest : public testing::Test {
  protected:
-  static ResidentStore::Time At(int seconds) {
-    return ResidentStore::Time(std::chrono::seconds(seconds));
+  static ResidentTable::Time At(int seconds) {
+    return ResidentTable::Time(std::chrono::seconds(seconds));
   }
 
   void Put(const std::string& name, int64_t bytes, double ttl_seconds = 0) {
-    store_.Put({{name, {DType::kUInt8, {bytes}}, 1, "cpu", ttl_seconds},
-                std::make_shared<ResidentMemory>(*pool_.Take(bytes))},
-               At(0));
+    Resident resident{{name, {DType::kUInt8, {bytes}}, 0, "cpu", ttl_seconds},
+                      std::make_shared<ResidentMemory>(*pool_.Take(bytes))};
+    store_.Put({&resident, 1}, At(0));
   }
 
   BufferPool pool_{kMiB};
-  ResidentStore store_{100};
+  VersionLedger ledger_{nullptr, {}};
+  ResidentTable store_{100, ledger_, false};
 };
 
-TEST_F(ResidentStoreTest, ReservationsShareTheQuota) {
+TEST_F(ResidentTableTest, ReservationsShareTheQuota) {
   Put("a", 40);
   auto growth = store_.Reserve("a", 70, At(0));
   ASSERT_TRUE(growth.ok());
@@ -154,7 +155,7 @@ TEST_F(ResidentStoreTest, ReservationsShareTheQuota) {
   EXPECT_TRUE(store_.Reserve("b", 60, At(0)).ok());
 }
 
-TEST_F(ResidentStoreTest, TimeToLiveCountsFromTheLastUse) {
+TEST_F(ResidentTableTest, TimeToLiveCountsFromTheLastUse) {
   Put("a", 100, 10);
   EXPECT_TRUE(store_.Find("a", At(9)));
   EXPECT_EQ(store_.List("", At(18)).size(), 1U);
@@ -163,7 +164,7 @@ TEST_F(ResidentStoreTest, TimeToLiveCountsFromTheLastUse) {
   EXPECT_EQ(pool_.usage().used_bytes, 0);
 }
 
-TEST_F(ResidentStoreTest, ATensorInUseDoesNotExpire) {
+TEST_F(ResidentTableTest, ATensorInUseDoesNotExpire) {
   Put("a", 1, 10);
   std::optional<Resident> used = store_.Find("a", At(0));
   store_.Expire(At(100));

@@ -19,7 +19,7 @@ namespace {
 class SharedMemoryTest : public testing::Test {
  protected:
   absl::StatusOr<std::shared_ptr<Segment>> Open(const std::string& name) {
-    return memory_.Open(name, SharedMemory::Access::kRead, Peer::kUnixSocket);
+    return memory_.Open(name, SharedMemory::Access::kRead, {User{geteuid()}});
   }
 
   static char Touch(const std::byte* byte) { return *reinterpret_cast<const volatile char*>(byte); }
@@ -29,8 +29,31 @@ class SharedMemoryTest : public testing::Test {
 
   const ScratchDirectory directory_;
   FakeGpu gpu_{"fake:0"};
-  SharedMemory memory_{{.directory = directory_.path(), .read_globs = {"*"}, .max_kept = 2}};
+  SharedMemory memory_{{.directory = directory_.path(), .read_grants = {"*"}, .max_kept = 2}};
 };
+
+TEST_F(SharedMemoryTest, ACallerGetsOnlyWhatItsUserCouldOpenUnlessANameIsGranted) {
+  using enum SharedMemory::Access;
+  const std::filesystem::path path = directory_.Write("tensormill-a", "x");
+  ASSERT_TRUE(geteuid() != 0 || chown(path.c_str(), 1000, 1000) == 0);
+  struct stat file {};
+  ASSERT_EQ(stat(path.c_str(), &file), 0);
+  const Peer owner{User{file.st_uid}};
+  const Peer colleague{User{file.st_uid + 1, {7, file.st_gid}}};
+  const Peer stranger{User{file.st_uid + 1, {file.st_gid + 1}}};
+  SharedMemory plain({.directory = directory_.path()});
+  SharedMemory granting({.directory = directory_.path(), .read_grants = {"*-a"}});
+  const auto rights = [](SharedMemory& memory, const Peer& peer) {
+    return std::string(memory.Open("tensormill-a", kRead, peer).ok() ? "r" : "-") +
+           (memory.Open("tensormill-a", kWrite, peer).ok() ? "w" : "-");
+  };
+  for (const auto& [mode, expected] :
+       {std::pair(0600, "rw----"), {0640, "rwr---"}, {0664, "rwrwr-"}}) {
+    ASSERT_EQ(chmod(path.c_str(), mode), 0);
+    EXPECT_EQ(rights(plain, owner) + rights(plain, colleague) + rights(plain, stranger), expected);
+    EXPECT_EQ(rights(granting, stranger), "r-");
+  }
+}
 
 TEST_F(SharedMemoryTest, ATouchPastTheEndPoisonsOnlyThatMapping) {
   const std::string contents(1 << 17, 'x');

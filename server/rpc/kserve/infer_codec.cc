@@ -55,8 +55,8 @@ class InferCodec {
     TM_RETURN_IF_ERROR(DecodeInputs(payloads, stores.pool, request));
     TM_RETURN_IF_ERROR(DecodeOutputs(request));
     if (model_->pipeline != nullptr) {
-      TM_RETURN_IF_ERROR(parameters.Finish());
-      TM_RETURN_IF_ERROR(model_->pipeline->Bind(request));
+      TM_ASSIGN_OR_RETURN(const std::string state_key, DecodeSequence(parameters, request));
+      TM_RETURN_IF_ERROR(model_->pipeline->Bind(request, state_key));
       return request;
     }
     absl::Status status = Translate(*model_->onnx, parameters, stores.shared_memory, request);
@@ -100,6 +100,17 @@ class InferCodec {
     timeout_seconds_ = static_cast<double>(parameters.Integer("timeout", 0).value_or(0)) * 1e-6;
     // Stock clients send this by themselves. Every reply here is its request's final one.
     parameters.Flag("triton_enable_empty_final_response");
+  }
+
+  // Gives the state key, and finishes the parameters. An id of 0 or "" means no sequence.
+  static absl::StatusOr<std::string> DecodeSequence(Parameters& parameters, Request& request) {
+    std::string key = parameters.Identifier("sequence_id").value_or("");
+    request.starts_state = parameters.Flag("sequence_start").value_or(false);
+    request.ends_state = parameters.Flag("sequence_end").value_or(false);
+    TM_RETURN_IF_ERROR(parameters.Finish());
+    if (!key.empty() || !(request.starts_state || request.ends_state)) return key;
+    return Invalid(
+        "parameter sequence_id is missing, expected one beside sequence_start or sequence_end");
   }
 
   absl::Status DecodeInputs(const Payloads& payloads, BufferPool& pool, Request& request) {

@@ -6,6 +6,7 @@
 
 #include "kernels/core/convert.h"
 #include "kernels/core/status_macros.h"
+#include "kernels/plan/program.h"
 #include "server/engine/shared_view.h"
 #include "server/rpc/kserve/datatypes.h"
 #include "server/rpc/kserve/parameters.h"
@@ -90,6 +91,7 @@ absl::StatusOr<Op> Reduce(Node& node) {
       .kind = kKind,
       .keep_dims = node.attributes.Flag("keepdims").value_or(true),
       .noop_with_empty_axes = node.attributes.Flag("noop_with_empty_axes").value_or(false),
+      .dtype = UnwidenedType(kKind, node.type(0).dtype),
   };
   TM_ASSIGN_OR_RETURN(op.axes, InputOrAttribute(node, 1, "axes"));
   op.noop_with_empty_axes &= op.axes.empty();

@@ -91,6 +91,16 @@ std::optional<std::string> Parameters::Text(const char* name) {
   return Refuse(name, "a string");
 }
 
+std::optional<std::string> Parameters::Identifier(const char* name) {
+  const InferParameter* value = Find(name);
+  if (value == nullptr) return std::nullopt;
+  if (value->has_string_param()) return value->string_param();
+  if (!value->has_int64_param() && !value->has_uint64_param())
+    return Refuse(name, "an integer or a string");
+  if (AsInteger(*value) == 0) return std::nullopt;
+  return Shown(*value);
+}
+
 std::optional<Dims> Parameters::List(const char* name) {
   const InferParameter* value = Find(name);
   if (value == nullptr) return std::nullopt;

@@ -24,6 +24,8 @@ class Parameters {
   std::optional<int64_t> Integer(const char* name, int64_t least = INT64_MIN);
   std::optional<bool> Flag(const char* name);
   std::optional<std::string> Text(const char* name);
+  // A string, or an integer as its digits. The integer 0 gives nothing.
+  std::optional<std::string> Identifier(const char* name);
   // "0,2,1", also with spaces and brackets, or one integer.
   std::optional<Dims> List(const char* name);
   // The position of the value among `choices`, in any letter case. By default 0.

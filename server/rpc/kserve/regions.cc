@@ -18,7 +18,7 @@ absl::Status CheckRange(uint64_t offset, uint64_t bytes, const char* kind, const
 
 }  // namespace
 
-absl::Status Regions::Register(const std::string& name, const Region& region, Peer peer) {
+absl::Status Regions::Register(const std::string& name, const Region& region, const Peer& peer) {
   if (name.empty() || name.size() > kMaxNameBytes) {
     return Invalid("the region's name has ", name.size(), " bytes, expected 1 to ", kMaxNameBytes);
   }
@@ -37,29 +37,35 @@ absl::Status Regions::Register(const std::string& name, const Region& region, Pe
     return absl::ResourceExhaustedError(
         absl::StrCat(kMaxRegions, " regions are registered, which is the limit"));
   }
-  if (regions_.emplace(name, region).second) return absl::OkStatus();
+  if (regions_.emplace(KeyOf(name, peer), region).second) return absl::OkStatus();
   return absl::AlreadyExistsError(absl::StrCat("region ", Quoted(name), " is registered already"));
 }
 
-void Regions::Unregister(const std::string& name, Peer peer) {
-  if (!shared_memory_.Admits(peer)) return;
+void Regions::Unregister(const std::string& name, const Peer& peer) {
   const std::lock_guard lock(mutex_);
-  if (name.empty()) regions_.clear();
-  regions_.erase(name);
+  const Key key = KeyOf(name, peer);
+  if (name.empty())
+    std::erase_if(regions_, [&](const auto& entry) { return entry.first.first == key.first; });
+  regions_.erase(key);
 }
 
 absl::StatusOr<std::map<std::string, Regions::Region>> Regions::List(const std::string& name,
-                                                                     Peer peer) const {
-  const bool admitted = shared_memory_.Admits(peer);
+                                                                     const Peer& peer) const {
+  const Key key = KeyOf(name, peer);
+  std::map<std::string, Region> listed;
   const std::lock_guard lock(mutex_);
-  if (name.empty()) return admitted ? regions_ : std::map<std::string, Region>();
-  if (const auto found = regions_.find(name); admitted && found != regions_.end()) {
-    return std::map<std::string, Region>{*found};
+  for (auto found = regions_.lower_bound(key);
+       found != regions_.end() &&
+       (name.empty() ? found->first.first == key.first : found->first == key);
+       ++found) {
+    listed.emplace(found->first.second, found->second);
   }
+  if (name.empty() || !listed.empty()) return listed;
   return absl::NotFoundError(absl::StrCat("region ", Quoted(name), " is not registered"));
 }
 
-absl::StatusOr<std::optional<SharedView>> Regions::ViewOf(Parameters& parameters, Peer peer) const {
+absl::StatusOr<std::optional<SharedView>> Regions::ViewOf(Parameters& parameters,
+                                                          const Peer& peer) const {
   const std::optional<std::string> name = parameters.Text("shared_memory_region");
   const std::optional<int64_t> bytes = parameters.Integer("shared_memory_byte_size", 0);
   const std::optional<int64_t> offset = parameters.Integer("shared_memory_offset", 0);

@@ -15,7 +15,8 @@ namespace tensormill::rpc::kserve {
 
 class Parameters;
 
-// Thread-safe. To a peer that may not use shared memory, no region exists.
+// Thread-safe. Each user has regions of its own, so none can point another's at its own memory.
+// To a peer that may not use shared memory, no region exists.
 class Regions {
  public:
   struct Region {
@@ -26,18 +27,25 @@ class Regions {
 
   explicit Regions(SharedMemory& shared_memory) : shared_memory_(shared_memory) {}
 
-  absl::Status Register(const std::string& name, const Region& region, Peer peer);
+  absl::Status Register(const std::string& name, const Region& region, const Peer& peer);
   // For these two, an empty name means all.
-  void Unregister(const std::string& name, Peer peer);
-  absl::StatusOr<std::map<std::string, Region>> List(const std::string& name, Peer peer) const;
+  void Unregister(const std::string& name, const Peer& peer);
+  absl::StatusOr<std::map<std::string, Region>> List(const std::string& name,
+                                                     const Peer& peer) const;
 
   // The view that a tensor's parameters name, if they name one. They are finished here.
-  absl::StatusOr<std::optional<SharedView>> ViewOf(Parameters& parameters, Peer peer) const;
+  absl::StatusOr<std::optional<SharedView>> ViewOf(Parameters& parameters, const Peer& peer) const;
 
  private:
+  using Key = std::pair<int64_t, std::string>;  // the user, or -1 for all callers on TCP; the name
+
+  static Key KeyOf(const std::string& name, const Peer& peer) {
+    return {peer.user ? int64_t{peer.user->uid} : -1, name};
+  }
+
   SharedMemory& shared_memory_;
   mutable std::mutex mutex_;
-  std::map<std::string, Region> regions_;  // guarded by mutex_
+  std::map<Key, Region> regions_;  // guarded by mutex_
 };
 
 }  // namespace tensormill::rpc::kserve

@@ -22,11 +22,10 @@ void ForEachDeclared(const Model& model, Tensors Pipeline::*tensors, Add add) {
   for (const auto& tensor : model.pipeline->*tensors) {
     // A client that makes up data from the metadata must not replace a resident tensor with it.
     if constexpr (std::is_same_v<Tensors, std::vector<Input>>) {
-      if (std::holds_alternative<ResidentSource>(tensor.source)) continue;
-    } else {
-      if (std::holds_alternative<ResidentDestination>(tensor.destination)) continue;
+      if (!std::holds_alternative<ResidentSource>(tensor.source)) add(tensor, tensor.rule->type);
+    } else if (!std::holds_alternative<ResidentDestination>(tensor.destination)) {
+      add(tensor, *tensor.expected);
     }
-    add(tensor, *tensor.expected);
   }
 }
 
@@ -65,8 +64,9 @@ class KServeService final : public WithRawMethods<inference::GRPCInferenceServic
     TM_REQUIRE_TOKEN(core_, context);
     reply->set_name(kPlatform);
     reply->set_version(kVersion);
-    for (const char* extension : {"model_configuration", "parameters", "schedule_policy",
-                                  "statistics", "system_shared_memory"}) {
+    for (const char* extension :
+         {"model_configuration", "parameters", "schedule_policy", "sequence", "sequence(string_id)",
+          "statistics", "system_shared_memory"}) {
       reply->add_extensions(extension);
     }
     return grpc::Status::OK;

@@ -1,0 +1,99 @@
+#include "server/memory/store/state_directory.h"
+
+#include <fcntl.h>
+#include <pwd.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <xxhash.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "kernels/core/status_macros.h"
+
+namespace tensormill {
+namespace {
+
+// As the XDG Base Directory Specification has it.
+std::filesystem::path StateHome() {
+  const char* state = std::getenv("XDG_STATE_HOME");
+  if (state != nullptr && *state == '/') return state;
+  const char* home = std::getenv("HOME");
+  if (home == nullptr || *home != '/') {
+    const passwd* user = getpwuid(geteuid());
+    home = user != nullptr ? user->pw_dir : "/";
+  }
+  return std::filesystem::path(home) / ".local/state";
+}
+
+}  // namespace
+
+std::filesystem::path DefaultStateDirectory(std::vector<std::string> listen_addresses) {
+  if (listen_addresses.empty()) return StateHome() / "tensormill/default";
+  std::ranges::sort(listen_addresses);
+  const std::string all = absl::StrJoin(listen_addresses, "\n");
+  return StateHome() / "tensormill" /
+         absl::StrCat(absl::Hex(XXH3_64bits(all.data(), all.size()), absl::kZeroPad16));
+}
+
+absl::StatusOr<File> StateDirectory::Lock() const {
+  File directory(open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (directory.is_open() && flock(directory.descriptor(), LOCK_EX | LOCK_NB) == 0)
+    return directory;
+  return absl::UnavailableError(errno == EWOULDBLOCK ? "another server holds it"
+                                                     : std::strerror(errno));
+}
+
+absl::StatusOr<bool> StateDirectory::HoldIfPresent() {
+  std::error_code ignored;
+  if (!std::filesystem::is_directory(path_, ignored)) return false;
+  absl::StatusOr<File> locked = Lock();
+  if (!locked.ok()) {
+    return absl::UnavailableError(absl::StrCat("the store in ", path_.string(),
+                                               " cannot be used: ", locked.status().message(),
+                                               "; --state-dir sets another"));
+  }
+  const std::lock_guard lock(mutex_);
+  held_ = *std::move(locked);
+  return true;
+}
+
+absl::Status StateDirectory::Create() {
+  const std::lock_guard lock(mutex_);
+  if (held_.is_open()) return absl::OkStatus();
+  std::error_code error;
+  std::filesystem::create_directories(path_.parent_path(), error);
+  if (error) return absl::UnavailableError(error.message());
+  if (mkdir(path_.c_str(), 0700) != 0 && errno != EEXIST) {
+    return absl::UnavailableError(std::strerror(errno));
+  }
+  TM_ASSIGN_OR_RETURN(File locked, Lock());
+  if (!std::filesystem::is_empty(path_, error)) {
+    return absl::UnavailableError("another server has written there since this one started");
+  }
+  held_ = std::move(locked);
+  return absl::OkStatus();
+}
+
+absl::Status StateDirectory::CheckWritable() const {
+  for (std::filesystem::path place = path_;; place = place.parent_path()) {
+    if (access((place / ".").c_str(), W_OK | X_OK) == 0) return absl::OkStatus();
+    if (errno != ENOENT || !place.has_relative_path()) {
+      return absl::UnavailableError(std::strerror(errno));
+    }
+  }
+}
+
+absl::Status StateDirectory::Refuse(const char* file, const absl::Status& cause) const {
+  return {
+      cause.code(),
+      absl::StrCat("the store ", (path_ / file).string(),
+                   absl::IsDataLoss(cause) ? " is damaged: " : " cannot be read: ", cause.message(),
+                   ". It is left as it is; to start without it, move its directory aside or "
+                   "set another with --state-dir")};
+}
+
+}  // namespace tensormill

@@ -1,0 +1,43 @@
+// The directory that holds the store's files. One server at a time holds it.
+#pragma once
+
+#include <filesystem>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "server/memory/file.h"
+
+namespace tensormill {
+
+// Under $XDG_STATE_HOME/tensormill, with a name for this set of addresses. None means the defaults.
+std::filesystem::path DefaultStateDirectory(std::vector<std::string> listen_addresses);
+
+// Thread-safe.
+class StateDirectory {
+ public:
+  explicit StateDirectory(std::filesystem::path path) : path_(std::move(path)) {}
+
+  const std::filesystem::path& path() const { return path_; }
+
+  // Holds it if it exists, and says whether it does. Fails if another server holds it.
+  absl::StatusOr<bool> HoldIfPresent();
+  // Makes and holds it, unless it is held already. Files that have appeared there meanwhile are
+  // another server's, so they are refused.
+  absl::Status Create();
+  // Whether its modes and its file system would let the store be written. Changes nothing.
+  absl::Status CheckWritable() const;
+
+  // Names one of its files in an error from reading it, and says what to do.
+  absl::Status Refuse(const char* file, const absl::Status& cause) const;
+
+ private:
+  absl::StatusOr<File> Lock() const;
+
+  const std::filesystem::path path_;
+  std::mutex mutex_;
+  File held_{-1};  // guarded by mutex_
+};
+
+}  // namespace tensormill

@@ -1,0 +1,79 @@
+// Makes sure that no version of a name is ever given out twice.
+//
+// A name's versions are leased a thousand at a time, and each lease is written down before its
+// first version is used. So after a delete or a crash, the name goes on above its last lease. The
+// records are in a database, which keeps memory bounded however many names come and go.
+//
+// Records are not flushed to the disk, since requests wait for them. They outlast the process but
+// perhaps not the machine, so a marker file says under which boot they are complete. If they may
+// not be, every name goes on above a floor that no earlier version can have reached.
+#pragma once
+
+#include <cstdint>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "absl/status/status.h"
+#include "server/memory/store/database.h"
+#include "server/memory/store/state_directory.h"
+
+namespace tensormill {
+
+// Thread-safe.
+class VersionLedger {
+ public:
+  struct Options {
+    // Past this many names, the records give way to a floor that is above them all.
+    int64_t max_names = 1 << 20;
+  };
+  struct Lease {
+    uint64_t first;
+    uint64_t last;
+  };
+  struct Issued {
+    std::string name;
+    uint64_t version;
+  };
+
+  // Without a directory, the records end with the process.
+  VersionLedger(StateDirectory* directory, Options options)
+      : directory_(directory), options_(options) {}
+
+  // Reads a directory that is held, and changes nothing in it.
+  absl::Status Load(bool has_tensors);
+  // Whether the last server that wrote there stopped in good order.
+  bool stopped_cleanly() const { return stopped_cleanly_; }
+
+  // Versions above `current` and above all that the name has had. A disk that fails does not stop
+  // this: the next start then raises the floor.
+  Lease Extend(const std::string& name, uint64_t current);
+
+  // Gives back the rest of these names' leases, so that they go on without a gap after a restart.
+  // Nothing may be leased afterwards.
+  void Close(std::span<const Issued> issued);
+
+ private:
+  // These need mutex_.
+  void Prepare();
+  absl::Status OpenOnDisk();
+  absl::Status Record(const std::string& name, uint64_t last, bool is_new);
+  absl::Status WriteMarker(const std::string& text) const;
+  void MarkIncomplete();
+
+  StateDirectory* const directory_;
+  const Options options_;
+  bool stopped_cleanly_ = false;
+
+  std::mutex mutex_;  // guards all below
+  std::optional<Database> database_;
+  bool prepared_ = false;
+  bool on_disk_ = false;
+  bool complete_ = true;
+  int64_t names_ = 0;
+  uint64_t floor_ = 0;
+  uint64_t highest_unrecorded_ = 0;
+};
+
+}  // namespace tensormill
