@@ -26,11 +26,12 @@ RUN cmake -B /build -DTENSORMILL_CUDA=ON "-DTENSORMILL_CUDA_ARCHS=${CUDA_ARCHS}"
 
 FROM ${BASE} AS runtime
 # A named volume takes its directory's owner from the image.
-RUN install -d -o 10001 -g 10001 -m 0770 /run/tensormill
+RUN install -d -o 10001 -g 10001 -m 0770 /run/tensormill /var/lib/tensormill
 ENV TENSORMILL_LISTEN=0.0.0.0:50051,unix:/run/tensormill/tensormill.sock \
     TENSORMILL_METRICS=0.0.0.0:9464 \
+    TENSORMILL_STATE_DIR=/var/lib/tensormill \
     TENSORMILL_ADDRESS=unix:/run/tensormill/tensormill.sock
-VOLUME /run/tensormill
+VOLUME /run/tensormill /var/lib/tensormill
 EXPOSE 50051 9464
 HEALTHCHECK --interval=10s --timeout=3s CMD ["tensormill", "health"]
 ENTRYPOINT ["tensormill-server"]

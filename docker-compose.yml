@@ -12,9 +12,10 @@ services:
     # A neighbour shares memory with `ipc: service:tensormill` and the `socket` volume.
     ipc: shareable
     shm_size: 2gb
-    volumes: ["socket:/run/tensormill"]
+    volumes: ["socket:/run/tensormill", "state:/var/lib/tensormill"]
     ports: ["127.0.0.1:50051:50051"]
-    stop_grace_period: 15s
+    # The grace period, and then the last save.
+    stop_grace_period: 60s
 
   prometheus:
     image: prom/prometheus:v3.5.0
@@ -33,4 +34,5 @@ services:
 
 volumes:
   socket:
+  state:
   prometheus:

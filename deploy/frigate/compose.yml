@@ -13,9 +13,10 @@ services:
     <<: *neighbour
     build: {context: ../.., target: cpu}
     command: [--listen, "unix:/socket/tensormill.sock", --shm-read, "*_frame*",
-              --memory-limit, 256MiB, --threads, "1"]
+              --memory-limit, 256MiB, --threads, "1", --state-dir, /state]
     environment: {TENSORMILL_ADDRESS: "unix:/socket/tensormill.sock"}
-    volumes: ["tensormill-socket:/socket"]
+    # The image's own place for the store is not root's to write without capabilities.
+    volumes: ["tensormill-socket:/socket", "tensormill-state:/state"]
 
   tensormill-frigate:
     <<: *neighbour
@@ -33,6 +34,7 @@ services:
 
 volumes:
   tensormill-socket:
+  tensormill-state:
   tensormill-heatmaps:
   frigate-cache:
     driver_opts: {type: tmpfs, device: tmpfs, o: size=1g}

@@ -32,3 +32,7 @@ groups:
       - alert: TensormillCpuFallback
         expr: increase(tensormill_fallbacks_total[10m]) > 0
         annotations: {summary: "Requests ran again on the CPU: {{ $labels.reason }}."}
+      - alert: TensormillStateNotSaved
+        expr: tensormill_store_failing == 1
+        for: 1m
+        annotations: {summary: "Resident tensors cannot be saved; the server's log says why."}

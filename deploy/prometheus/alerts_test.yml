@@ -12,6 +12,7 @@ tests:
       - {series: 'tensormill_request_duration_seconds_bucket{op="map", le="+Inf"}', values: 0+1000x20}
       - {series: 'tensormill_device_up{device="hip:0"}', values: 1x20}
       - {series: 'tensormill_fallbacks_total{reason="out_of_memory"}', values: 3x20}
+      - {series: tensormill_store_failing, values: 0x20}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 20m, exp_samples: []}
 
@@ -27,6 +28,7 @@ tests:
       - {series: 'tensormill_request_duration_seconds_bucket{op="map", le="+Inf"}', values: 0+1000x20}
       - {series: 'tensormill_device_up{device="hip:0"}', values: 1x15 0x4}
       - {series: 'tensormill_fallbacks_total{reason="device_lost"}', values: 0x15 1x4}
+      - {series: tensormill_store_failing, values: 0x15 1x4}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 20m
@@ -37,3 +39,4 @@ tests:
           - {labels: '{alertname="TensormillOverloaded"}', value: 1}
           - {labels: '{alertname="TensormillGpuLost"}', value: 1}
           - {labels: '{alertname="TensormillCpuFallback"}', value: 1}
+          - {labels: '{alertname="TensormillStateNotSaved"}', value: 1}

@@ -17,6 +17,10 @@ spec:
         - name: tensormill
           image: tensormill:cpu
           args: [--listen, "0.0.0.0:50051", --drain-seconds, "10", --max-connection-seconds, "60"]
+          env: [{name: TENSORMILL_TOKEN_FILE, value: /etc/tensormill/token}]
+          volumeMounts:
+            - {name: token, mountPath: /etc/tensormill, readOnly: true}
+            - {name: state, mountPath: /var/lib/tensormill}
           ports:
             - {name: grpc, containerPort: 50051}
             - {name: metrics, containerPort: 9464}
@@ -30,3 +34,8 @@ spec:
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
+      volumes:
+        # No replica starts until the operator has made this.
+        - {name: token, secret: {secretName: tensormill-token}}
+        # Resident tensors outlast a restart of the container, and end with the pod.
+        - {name: state, emptyDir: {}}

@@ -1,2 +1,8 @@
-resources: [deployment.yaml, service.yaml, disruption-budget.yaml]
-labels: [{pairs: {app.kubernetes.io/name: tensormill}, includeSelectors: true}]
+resources: [deployment.yaml, service.yaml, disruption-budget.yaml, network-policy.yaml]
+labels:
+  # Not includeSelectors, which would also narrow the policy's callers to the replicas themselves.
+  - pairs: {app.kubernetes.io/name: tensormill}
+    includeTemplates: true
+    fields:
+      - {kind: Deployment, path: spec/selector/matchLabels, create: true}
+      - {kind: Service, path: spec/selector, create: true}

@@ -18,6 +18,7 @@ spec:
       volumeMounts:
         - {name: socket, mountPath: /run/tensormill}
         - {name: shm, mountPath: /dev/shm}
+        - {name: state, mountPath: /var/lib/tensormill}
   containers:
     # Your pipeline goes here.
     - name: caller
@@ -29,4 +30,6 @@ spec:
         - {name: shm, mountPath: /dev/shm}
   volumes:
     - {name: socket, emptyDir: {}}
+    # With a persistentVolumeClaim here, resident tensors outlast the pod too.
+    - {name: state, emptyDir: {}}
     - {name: shm, emptyDir: {medium: Memory, sizeLimit: 1Gi}}
