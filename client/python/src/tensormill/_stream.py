@@ -59,9 +59,9 @@ class Stream:
         self._call.cancel(cygrpc.StatusCode.cancelled, "the call was cancelled")
 
     def close(self) -> None:
-        """grpcio frees a call once its last event is taken. A KeyboardInterrupt can lose one."""
+        """grpcio frees a call once its last event is taken. An exception within it can lose one."""
         self.cancel()
-        for pause_seconds in (0, 0, 0.001, 0.004, 0.015, 0):
+        for pause_seconds in (0, 0, *[0.001] * 1000):
             if not self._catch_up():
                 return
             time.sleep(pause_seconds)
