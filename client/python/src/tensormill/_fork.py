@@ -6,6 +6,7 @@ import time
 import weakref
 from typing import Protocol
 
+from tensormill import _pool, _segments
 from tensormill._errors import FailedPreconditionError
 
 WAIT_SECONDS = 10
@@ -45,6 +46,8 @@ def _before() -> None:
     give_up = time.monotonic() + WAIT_SECONDS
     while _calls and time.monotonic() < give_up:
         time.sleep(0.001)
+    _pool.before_fork()  # Only now, because those calls may have given results.
+    _segments.note_fork()
     if sum(engine.disconnect() for engine in list(engines)):
         time.sleep(_SETTLE_SECONDS)
 

@@ -35,8 +35,12 @@ class Pool:
     def __init__(self, mode: int) -> None:
         self.mode = mode
         self._idle: collections.deque[Segment] = collections.deque(maxlen=MAX_IDLE_SEGMENTS)
-        self._lent: set[str] = set()
+        self._lent: set[Segment] = set()
         _pools.add(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy starts empty, since segments are addresses in this process."""
+        return Pool, (self.mode,)
 
     def take(self, size: int) -> Segment | None:
         """None if there is no room. A segment that is not given back is destroyed."""
@@ -50,6 +54,7 @@ class Pool:
                     self._idle.remove(segment)
                 except ValueError:  # Another thread was quicker.
                     continue
+                segment.forked = False  # A child lets go of the idle ones.
                 return segment
         return None
 
@@ -67,7 +72,7 @@ class Pool:
 
     def give(self, segment: Segment) -> None:
         """Only for a segment that the server is known to have done with."""
-        if segment.linked:
+        if segment.linked and segment.reusable:
             self._idle.append(segment)
             while self._idle_bytes() > MAX_IDLE_BYTES and self._evict():
                 pass
@@ -78,12 +83,12 @@ class Pool:
             copy = segment.array(shape, dtype).copy()
             self.give(segment)
             return copy
-        self._lent.add(segment.name)
+        self._lent.add(segment)
         return segment.array(shape, dtype, self._on_return)
 
     def _on_return(self, segment: Segment) -> None:
-        if segment.name in self._lent:
-            self._lent.discard(segment.name)
+        if segment in self._lent:
+            self._lent.discard(segment)
             self.give(segment)
 
     def close(self) -> None:
@@ -108,10 +113,12 @@ class Pool:
 _pools: "weakref.WeakSet[Pool]" = weakref.WeakSet()
 
 
-def _keep_lent_segments_out() -> None:
-    """After a fork both processes hold each lent result, so neither may reuse its memory."""
+def before_fork() -> None:
+    """Turns results into ordinary memory, of which parent and child then each have their own."""
     for pool in list(_pools):
-        pool._lent.clear()
+        for segment in tuple(pool._lent):
+            pool._lent.discard(segment)
+            segment.make_private()
 
 
 def _clear_all() -> None:
@@ -119,8 +126,4 @@ def _clear_all() -> None:
         pool.clear()
 
 
-os.register_at_fork(
-    before=_keep_lent_segments_out,
-    after_in_parent=_keep_lent_segments_out,
-    after_in_child=_clear_all,
-)
+os.register_at_fork(after_in_child=_clear_all)

@@ -3,6 +3,9 @@
 A segment is unlinked when its last array goes, or else at exit. Its mappings hold a lock on it, so
 what a killed process leaves behind can be told from what is in use, from any container that shares
 the directory, and the next client removes it.
+
+Arrays know only a segment's address, so other memory can be mapped there under them. That is how
+they are taken away from a forked child, and from a request that the server may yet carry out.
 """
 
 import atexit
@@ -31,6 +34,8 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_ssize_t
 _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
 _libc.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+_READ_WRITE = mmap.PROT_READ | mmap.PROT_WRITE
+_MAP_FIXED, _MREMAP_FIXED = 0x10, 0x3  # The second includes MREMAP_MAYMOVE.
 
 # Re-entrant, because a segment can be collected while its own thread holds the lock.
 _lock = threading.RLock()
@@ -38,36 +43,92 @@ _starts: list[int] = []  # Sorted.
 _by_start: "weakref.WeakValueDictionary[int, Segment]" = weakref.WeakValueDictionary()
 
 
+def _map(address: int | None, size: int, flags: int, descriptor: int) -> int:
+    """Maps at any address, or in one step in place of what is at `address`."""
+    flags |= 0 if address is None else _MAP_FIXED
+    start: int = _libc.mmap(address, size, _READ_WRITE, flags, descriptor, 0)
+    if start == -1:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return start
+
+
 class Segment:
     """A new segment of zeros, mapped. Raises OSError if there is no room."""
 
     def __init__(self, size: int, mode: int) -> None:
         _sweep_once(os.getpid())
-        self.name = f"{_PREFIX}{os.getpid()}-{secrets.token_hex(8)}"
         self.size = size
-        self.path = DIRECTORY / self.name
         self.creator = os.getpid()
-        self.linked = True  # As far as is known.
-        descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_SH)
-            os.fchmod(descriptor, mode)
-            # A mere truncate would succeed in a full directory, and raise SIGBUS at a later write.
-            os.posix_fallocate(descriptor, 0, size)
-            access, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED | mmap.MAP_POPULATE
-            self.start: int = _libc.mmap(None, size, access, flags, descriptor, 0)
-            if self.start == -1:
-                raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-        except BaseException:
-            self.path.unlink()
-            raise
-        finally:
-            os.close(descriptor)
+        self.linked = True  # Whether the server can be given its name, as far as is known.
+        self.reusable = True  # False once a request that names it has been abandoned.
+        self.forked = False  # Whether it has been through a fork, so that others may map it.
+        self._mode = mode
+        self._writers: set[object] = set()
+        self._exposed = False  # Whether an abandoned request can still write to its arrays.
+        self._map_new_file(None)
         with _lock:
             bisect.insort(_starts, self.start)
             _by_start[self.start] = self
-        # Not at exit, when other threads and handlers may still use the memory.
-        weakref.finalize(self, _destroy, self.path, self.creator, self.start, size).atexit = False
+
+    def _map_new_file(self, address: int | None) -> None:
+        """With an address, the file takes the place and the contents of the memory there."""
+        path = DIRECTORY / f"{_PREFIX}{os.getpid()}-{secrets.token_hex(8)}"
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_SH)
+            os.fchmod(descriptor, self._mode)
+            # A mere truncate would succeed in a full directory, and raise SIGBUS at a later write.
+            os.posix_fallocate(descriptor, 0, self.size)
+            if address is not None:
+                with open(descriptor, "wb", closefd=False) as file:
+                    file.write(self.array((self.size,), np.dtype(np.uint8)).data)
+            self.start = _map(address, self.size, mmap.MAP_SHARED | mmap.MAP_POPULATE, descriptor)
+        except BaseException:
+            path.unlink()
+            raise
+        finally:
+            os.close(descriptor)
+        if address is not None:
+            self._finalizer.detach()
+            self.path.unlink(missing_ok=True)
+        self.name: str = path.name
+        self.path: Path = path
+        remains = (path, self.creator, self.start, self.size)
+        self._finalizer: Any = weakref.finalize(self, _destroy, *remains)
+        self._finalizer.atexit = False  # Other threads and handlers may still use the memory then.
+
+    def begin_write(self, request: object) -> None:
+        """Notes that the server is about to be asked to write here."""
+        with _lock:
+            self._writers.add(request)
+
+    def end_write(self, request: object, size: int, abandoned: bool) -> None:
+        """After an abandoned write of `size` bytes, moves the arrays out of the server's reach."""
+        with _lock:
+            self._writers.discard(request)
+            if abandoned and size == self.size:
+                # No other thread can be using any of it, so nothing is lost during the copy.
+                with contextlib.suppress(OSError):
+                    return self._map_new_file(self.start)
+            if abandoned:
+                self._exposed, self.linked = True, False
+            if self._exposed and not self._writers:  # The others' results must arrive first.
+                self.make_private()
+
+    def make_private(self) -> None:
+        """Turns it into ordinary memory with the same contents, at the same address."""
+        # A private page follows the file until it is written to, and populating counts as that.
+        flags = mmap.MAP_PRIVATE | (mmap.MAP_POPULATE if self._exposed else 0)
+        self.linked = self._exposed = False
+        try:
+            with self.path.open("rb") as file:
+                _map(self.start, self.size, flags, file.fileno())
+        except OSError:  # Somebody has removed the file. A copy is slower, and is not one step.
+            copy = _map(None, self.size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1)
+            ctypes.memmove(copy, self.start, self.size)
+            old, new, size = (ctypes.c_size_t(n) for n in (copy, self.start, self.size))
+            _libc.mremap(old, size, size, _MREMAP_FIXED, new)
+        self.path.unlink(missing_ok=True)
 
     def check_linked(self) -> bool:
         self.linked = self.linked and self.path.exists()
@@ -156,6 +217,12 @@ def _clean_up() -> None:
             segment.linked = False
             segment.path.unlink(missing_ok=True)
     _sweep()  # Workers of multiprocessing end without running exit handlers.
+
+
+def note_fork() -> None:
+    for reference in _by_start.valuerefs():
+        if (segment := reference()) is not None:
+            segment.forked = True
 
 
 def _renew_lock() -> None:
