@@ -5,7 +5,6 @@ import re
 import signal
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -52,15 +51,43 @@ def test_arrays_take_the_fastest_route_that_is_open(start_server, door, flags, e
     assert server.metric("tensormill_requests_total", status="PERMISSION_DENIED") == 0
 
 
+WORKERS = """
+import asyncio, functools, multiprocessing, sys
+import numpy as np
+import tensormill
+
+def work(client, other, request, number):
+    x = np.full(100_000, number)
+    return [client.mean(x), asyncio.run(other.mean(x)), client.run(request, [x])[0]]
+
+if __name__ == "__main__":
+    request = tensormill.Request()
+    request.mean(request.map(request.input("x"), 1, "multiply"))
+    tools = tensormill.Client(sys.argv[1]), tensormill.AsyncClient(sys.argv[1]), request
+    assert work(*tools, 7) == [7] * 3
+    with multiprocessing.get_context(sys.argv[2]).Pool(2) as pool:
+        means = pool.map(functools.partial(work, *tools), [1, 2, 3, 4])
+    assert means == [[number] * 3 for number in (1, 2, 3, 4)], means
+    assert work(*tools, 8) == [8] * 3
+"""
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_workers_may_be_sent_a_client_that_has_been_used(server, tmp_path, method):
+    (script := tmp_path / "workers.py").write_text(WORKERS)
+    command = [sys.executable, script, server.address, method]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
+    assert done.returncode == 0, done.stderr
+
+
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
 def test_a_client_outlives_a_restart(start_server, how):
-    server = start_server()
+    server = start_server("--state-dir", "off")
     with tensormill.Client(server.address, timeout=60) as client:
         x = client.empty(X.shape, X.dtype)
         x[:] = X
         client.put_resident("kept", x)
         assert server.stop(how) == (0 if how == signal.SIGTERM else -how)
-        time.sleep(0.1)  # A write that follows a reply more closely takes the connection on trust.
         server.start()
         assert client.put_resident("kept", x).version == 1
         assert routes() == ("shared", "resident")
@@ -153,7 +180,7 @@ def test_asyncio(placement, name):
 
 
 PIPELINE = """
-format_version: 1
+format_version: 2
 inputs { name: "x" dtype: FLOAT32 shape: [-1, -1] }
 inputs { name: "gain" dtype: FLOAT32 default_value { values { floats: 2 } } }
 steps { inputs: ["x", "gain"] outputs: "scaled" map { op: MULTIPLY } }

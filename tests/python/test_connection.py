@@ -6,7 +6,6 @@ import os
 import pickle
 import socket
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -16,7 +15,7 @@ from numpy.testing import assert_array_equal
 
 import tensormill
 from mirror import failure
-from tensormill import _client
+from tensormill import _client, _connection
 
 X = np.arange(6, dtype=np.int32)
 LARGE = np.arange(1 << 18)
@@ -91,10 +90,32 @@ def test_the_default_address(mirror, monkeypatch):
     assert tensormill.Client().info().version == "mirror"
 
 
-def test_a_write_works_at_once_after_a_restart(client, mirror):
+def test_a_socket_s_path_is_an_address(mirror, monkeypatch):
+    os.link(mirror.directory / "mirror.sock", odd := mirror.directory / "100% é?.sock")
+    monkeypatch.chdir(mirror.directory)
+    for path in (str(odd), odd, "./mirror.sock"):
+        with tensormill.Client(path) as client:
+            assert client.info().version == "mirror"
+
+
+@pytest.mark.parametrize("variable", ["http_proxy", "https_proxy", "grpc_proxy"])
+def test_a_web_proxy_is_never_used(mirror, monkeypatch, variable):
+    for other in ("no_proxy", "no_grpc_proxy", "http_proxy", "https_proxy", "grpc_proxy"):
+        monkeypatch.delenv(other, raising=False)
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        monkeypatch.setenv(variable, f"http://127.0.0.1:{proxy.getsockname()[1]}")
+        with tensormill.Client(mirror.tcp_address, timeout=60) as client:
+            assert_array_equal(client.reorder(X), X)
+        proxy.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            proxy.accept()
+
+
+def test_a_write_works_at_once_after_a_restart(client, mirror, monkeypatch):
+    monkeypatch.setattr(_connection, "_TRUST_SECONDS", 3600)  # However quick the restart is,
+    monkeypatch.setattr(_connection.Connection, "refresh", lambda *_: True)  # and gRPC slow.
     client.sum(X)
     mirror.stop()
-    time.sleep(0.1)
     mirror.start()
     assert client.put_resident("x", X).version == 1
 

@@ -6,7 +6,7 @@ from google.protobuf import json_format
 
 import tensormill
 from mirror import elements
-from tensormill import Fill, Request, Resident, _schema, _wire
+from tensormill import Fill, Request, Resident, _results, _schema, _wire
 
 X = np.zeros((2, 3), np.float32)
 BYTES = np.zeros(3, np.uint8)
@@ -22,8 +22,9 @@ def reorder(**fields):
 
 STEPS = [
     (lambda c: c.sum(X, 1), step(reduce={"op": "SUM", "axes": [1]})),
-    (lambda c: c.sum(BYTES), step(reduce={"op": "SUM", "dtype": "UINT64"})),
-    (lambda c: c.mean(BYTES), step(reduce={"op": "MEAN", "dtype": "FLOAT64"})),
+    (lambda c: c.sum(BYTES), step(reduce={"op": "SUM"})),
+    (lambda c: c.mean(BYTES, dtype="f4"), step(reduce={"op": "MEAN", "dtype": "FLOAT32"})),
+    (lambda c: c.sum(BYTES, out=Resident("total")), step(reduce={"op": "SUM"})),
     (lambda c: c.reduce(BYTES, "mean"), step(reduce={"op": "MEAN"})),
     (lambda c: c.min(X, ()), step(reduce={"op": "MIN", "noop_with_empty_axes": True})),
     (
@@ -148,6 +149,10 @@ def test_python_numbers_take_the_type_beside_them_if_they_fit(client, mirror, ca
         (lambda c: c.run(Request()), "the request is empty"),
         (lambda c: c.run("name", X), "inputs is a ndarray"),
         (lambda c: Resident("name", 0), "expected tensormill.Fill"),
+        (lambda c: Resident("name", X, like=X), "expected a number"),
+        (lambda c: Resident("name", dtype="f4"), "expected like or a tensor"),
+        (lambda c: c.sum(Resident("name", Request().input("x"))), "its own Request"),
+        (lambda c: c.run("name", [X], state_key=0), "state_key is 0, expected a string"),
         (lambda c: tensormill.Client("http://localhost:50051"), "expected HOST:PORT or unix:PATH"),
     ],
 )
@@ -182,6 +187,29 @@ def test_a_resident_is_one_input_and_keeps_zero_settings(client, mirror):
     assert (source.resident.initial.int_value, list(source.shape)) == (7, [2, 3])
     target = {"name": "heat", "if_version": 0, "location": "GPU", "ttl_seconds": 0}
     assert output.resident == _schema.message("ResidentDestination")(**target)
+
+
+def test_a_pipeline_gets_python_numbers_with_no_dtype(client, mirror):
+    plain = [[[1, 2]], 0.5, (True,), 2**63, []]
+    client.run("any", [X, np.float64(1), [BYTES, BYTES], *plain])
+    inputs = mirror.requests[0].inputs
+    assert [elements(tensor).dtype.name for tensor in inputs[:3]] == ["float32", "float64", "uint8"]
+    assert inputs[3:] == [
+        _schema.Tensor(shape=[1, 2], values={"ints": [1, 2]}),
+        _schema.Tensor(values={"doubles": [0.5]}),
+        _schema.Tensor(shape=[1], values={"bools": [True]}),
+        _schema.Tensor(values={"uints": [2**63]}),
+        _schema.Tensor(shape=[0], values={}),
+    ]
+
+
+def test_each_resident_output_is_decoded_once(client, monkeypatch):
+    decoded, decode = [], _results.resident_info
+    monkeypatch.setattr(_results, "resident_info", lambda x: decoded.append(x.name) or decode(x))
+    request, names = Request(), [f"r{i}" for i in range(250)]
+    for name in names:
+        request.output(X, out=Resident(name))
+    assert [info.name for info in client.run(request)] == decoded == names
 
 
 def test_a_request_checks_its_inputs_and_outputs_by_name(client):

@@ -27,6 +27,7 @@ from tensormill._results import (
     ResidentInfo,
     Selection,
     ServerInfo,
+    Store,
     TensorType,
 )
 from tensormill._segments import is_shared
@@ -56,6 +57,7 @@ __all__ = [
     "Selection",
     "ServerInfo",
     "SharedView",
+    "Store",
     "TensorType",
     "TensormillError",
     "Tls",

@@ -6,6 +6,7 @@ import contextvars
 import copy
 import functools
 import math
+import mmap
 import os
 from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -19,9 +20,9 @@ from tensormill._access import Target, Tls
 from tensormill._connection import Patience, choose_address
 from tensormill._engine import Engine, Options
 from tensormill._errors import DeadlineExceededError, UnavailableError
+from tensormill._numbers import Deferred
 from tensormill._operands import (
     Array,
-    Deferred,
     Destination,
     Operand,
     Resident,
@@ -73,10 +74,17 @@ def _resident(given: Resident | str) -> Resident:
     return given if isinstance(given, Resident) else Resident(given)
 
 
+def _refers_to_another(operand: Any) -> bool:
+    """Whether it takes a `Request`, in which tensors have names, to send this operand."""
+    if isinstance(operand, Resident):
+        return operand.origin is not None
+    return isinstance(operand, Deferred)
+
+
 class _Base(Ops[One, Two, Three]):
     def __init__(
         self,
-        address: str | None = None,
+        address: str | os.PathLike[str] | None = None,
         *,
         placement: Placement = "auto",
         device: str = "",
@@ -91,7 +99,8 @@ class _Base(Ops[One, Two, Three]):
     ) -> None:
         """Connects at the first call, and again whenever the connection has been lost.
 
-        address: HOST:PORT or unix:PATH. By default $TENSORMILL_ADDRESS, else the server's default.
+        address: HOST:PORT, unix:PATH, or a socket's path. By default $TENSORMILL_ADDRESS, else the
+            server's default.
         placement, device, priority, timeout: see `with_options`.
         wait_for_server: for how many seconds a call keeps trying to connect.
         shared_memory: False sends every tensor inline.
@@ -141,7 +150,8 @@ class _Base(Ops[One, Two, Three]):
     def empty(self, shape: Sizes, dtype: DTypeLike = np.float64) -> Array:
         """An array in shared memory: it and its views pass by reference, as inputs and as `out`.
 
-        If there is no room, it is an ordinary array, as `tensormill.is_shared` tells.
+        If there is no room, it travels as an ordinary array does, as `tensormill.is_shared` tells.
+        Either way a forked child shares it with its parent.
         """
         shape, dtype = integers("shape", shape), np.dtype(dtype)
         _schema.dtype_code(dtype)
@@ -149,37 +159,54 @@ class _Base(Ops[One, Two, Three]):
         if (pool := self._engine.pool) is not None and size > 0:
             with contextlib.suppress(OSError, OverflowError):
                 return Segment(size, pool.mode).array(shape, dtype)
-        return np.empty(shape, dtype)
+        with contextlib.suppress(OSError, OverflowError):
+            return np.ndarray(shape, dtype, mmap.mmap(-1, size))
+        return np.empty(shape, dtype)  # It has no elements, or numpy says why it cannot be had.
 
     def _apply(
         self,
         patience: Patience,
-        op: bytes | Deferred,
+        op: bytes,
         operands: Sequence[Any],
         outs: Sequence[Destination],
     ) -> Reply:
-        if isinstance(op, Deferred) or Deferred in map(type, operands):
+        if any(map(_refers_to_another, operands)):
             request = Request()
-            request._add(op, operands, outs)
-            return self._run(patience, request, (), None)
+            if op:
+                request._add(op, operands, outs)
+            else:
+                request.output(operands[0], out=outs[0])
+            return self._run(patience, request, (), None, "")
         inputs = [("", as_source(operand)) for operand in operands]
         program = Program(_steps.connect(op), inputs, [("", out) for out in outs])
         return self._engine.run(program, self._encoded_options, patience)
 
     def _bind(
-        self, patience: Patience, request: Request | str, inputs: Inputs, out: Outputs | None
+        self,
+        patience: Patience,
+        request: Request | str,
+        inputs: Inputs,
+        out: Outputs | None,
+        key: str,
     ) -> Program:
         out = {} if out is None else out
-        return bind(request, inputs, out, lambda part: self._engine.plan(part, patience))
+        return bind(request, inputs, out, key, lambda part: self._engine.dtype(part, patience))
 
     def _run(
-        self, patience: Patience, request: Request | str, inputs: Inputs, out: Outputs | None
+        self,
+        patience: Patience,
+        request: Request | str,
+        inputs: Inputs,
+        out: Outputs | None,
+        key: str,
     ) -> Reply:
-        program = self._bind(patience, request, inputs, out)
+        program = self._bind(patience, request, inputs, out, key)
         return self._engine.run(program, self._encoded_options, patience)
 
-    def _plan(self, patience: Patience, request: Request | str, inputs: Inputs) -> list[TensorType]:
-        planned = self._engine.plan(self._bind(patience, request, inputs, None), patience)
+    def _plan(
+        self, patience: Patience, request: Request | str, inputs: Inputs, key: str
+    ) -> list[TensorType]:
+        planned = self._engine.plan(self._bind(patience, request, inputs, None, key), patience)
         return [TensorType(header.shape, header.dtype) for header in planned]
 
     def _unary(self, patience: Patience, method: str, writes: bool = False, **fields: Any) -> Any:
@@ -209,7 +236,7 @@ class _Base(Ops[One, Two, Three]):
 
 
 class Client(_Base[Result, Selection, Detections]):
-    """A blocking client. Any number of threads may share one.
+    """A blocking client. Any number of threads may share one, and other processes may be sent it.
 
     A call that a lost connection interrupts is sent once more, unless it might have changed a
     resident tensor.
@@ -234,7 +261,7 @@ class Client(_Base[Result, Selection, Detections]):
         _last.set(reply._record)
         return reply
 
-    def _one(self, op: bytes | Deferred, operands: Sequence[Any], out: Destination) -> Result:
+    def _one(self, op: bytes, operands: Sequence[Any], out: Destination) -> Result:
         return self._recorded(self._apply, op, operands, (out,))[0]
 
     def _two(self, op: bytes, x: Operand, out: tuple[Destination, Destination]) -> Selection:
@@ -244,18 +271,28 @@ class Client(_Base[Result, Selection, Detections]):
         return Detections(*self._recorded(self._apply, op, operands, out))
 
     def run(
-        self, request: Request | str, inputs: Inputs = (), *, out: Outputs | None = None
+        self,
+        request: Request | str,
+        inputs: Inputs = (),
+        *,
+        out: Outputs | None = None,
+        state_key: str = "",
     ) -> Reply:
         """Runs a `Request`, or the server's pipeline of this name.
 
-        inputs: a dict by name, or a list in order.
+        inputs: a dict by name, or a list in order. A pipeline gives Python numbers and lists the
+            dtype that it declares.
         out: where outputs go, by name.
+        state_key: gives the call its own copy of the state. Each resident tensor NAME that the
+            request or the pipeline's file names becomes NAME@KEY.
         """
-        return self._recorded(self._run, request, inputs, out)
+        return self._recorded(self._run, request, inputs, out, state_key)
 
-    def plan(self, request: Request | str, inputs: Inputs = ()) -> list[TensorType]:
+    def plan(
+        self, request: Request | str, inputs: Inputs = (), *, state_key: str = ""
+    ) -> list[TensorType]:
         """Checks what `run` would run and gives its outputs' types, but sends no elements."""
-        return self._do(self._plan, request, inputs)
+        return self._do(self._plan, request, inputs, state_key)
 
     def put_resident(self, resident: Resident | str, value: Operand) -> ResidentInfo:
         """Creates or replaces a resident tensor."""
@@ -298,8 +335,9 @@ class AsyncClient(_Base[Pending[Result], Pending[Selection], Pending[Detections]
         await asyncio.get_running_loop().run_in_executor(_workers(os.getpid()), self._engine.close)
 
     async def _do(self, work: Callable[..., T], *arguments: Any) -> T:
-        patience, loop = Patience(self._options.timeout), asyncio.get_running_loop()
-        pending = loop.run_in_executor(_workers(os.getpid()), work, patience, *arguments)
+        patience = Patience(self._options.timeout)
+        job = _workers(os.getpid()).submit(work, patience, *arguments)
+        pending = asyncio.wrap_future(job)
         try:
             if (limit := self._options.timeout + patience.slack_seconds) < math.inf:
                 # The timeout also holds for a call that is still waiting for a thread.
@@ -310,6 +348,9 @@ class AsyncClient(_Base[Pending[Result], Pending[Selection], Pending[Detections]
         finally:
             pending.cancel()
             patience.cancel()
+            if not (job.cancel() or job.done()):
+                # Its thread gives up at once, but until then it may write to the caller's arrays.
+                await asyncio.gather(asyncio.wrap_future(job), return_exceptions=True)
 
     async def _recorded(self, work: Callable[..., Reply], *arguments: Any) -> Reply:
         _last.set(None)
@@ -317,7 +358,7 @@ class AsyncClient(_Base[Pending[Result], Pending[Selection], Pending[Detections]
         _last.set(reply._record)
         return reply
 
-    async def _one(self, op: bytes | Deferred, operands: Sequence[Any], out: Destination) -> Result:
+    async def _one(self, op: bytes, operands: Sequence[Any], out: Destination) -> Result:
         return (await self._recorded(self._apply, op, operands, (out,)))[0]
 
     async def _two(self, op: bytes, x: Operand, out: tuple[Destination, Destination]) -> Selection:
@@ -329,12 +370,19 @@ class AsyncClient(_Base[Pending[Result], Pending[Selection], Pending[Detections]
         return Detections(*await self._recorded(self._apply, op, operands, out))
 
     async def run(
-        self, request: Request | str, inputs: Inputs = (), *, out: Outputs | None = None
+        self,
+        request: Request | str,
+        inputs: Inputs = (),
+        *,
+        out: Outputs | None = None,
+        state_key: str = "",
     ) -> Reply:
-        return await self._recorded(self._run, request, inputs, out)
+        return await self._recorded(self._run, request, inputs, out, state_key)
 
-    async def plan(self, request: Request | str, inputs: Inputs = ()) -> list[TensorType]:
-        return await self._do(self._plan, request, inputs)
+    async def plan(
+        self, request: Request | str, inputs: Inputs = (), *, state_key: str = ""
+    ) -> list[TensorType]:
+        return await self._do(self._plan, request, inputs, state_key)
 
     async def put_resident(self, resident: Resident | str, value: Operand) -> ResidentInfo:
         return cast(ResidentInfo, await self._one(b"", (value,), _resident(resident)))

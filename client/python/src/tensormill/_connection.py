@@ -5,6 +5,7 @@ import math
 import os
 import threading
 import time
+import urllib.parse
 from pathlib import Path
 
 import grpc
@@ -27,6 +28,7 @@ _CHANNEL_OPTIONS = (
     # does not inherit the back-off of one that failed.
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.enable_retries", 0),
+    ("grpc.enable_http_proxy", 0),  # Tensors and tokens are not for a web proxy.
 )
 _MAX_MESSAGE_BYTES = (1 << 31) - 1  # Protobuf's limit.
 # The server can make a unary call wait before its bytes come, but not a request on a stream.
@@ -36,10 +38,25 @@ _TRUST_SECONDS = 0.05
 _PING = _schema.encode(_schema.RunRequest, inputs=[{"dtype": "BOOL"}], plan_only=True)
 
 
-def choose_address(given: str | None) -> str:
+def _socket_address(path: str | os.PathLike[str]) -> str:
+    return f"unix:{urllib.parse.quote(os.fsencode(path))}"  # gRPC reads it as a URI.
+
+
+def _socket_identity(address: str) -> tuple[int, int] | None:
+    """Differs for each run of a server on a Unix socket, because each makes the file anew."""
+    if address.startswith("unix:"):
+        with contextlib.suppress(OSError):
+            found = os.stat(urllib.parse.unquote(address.removeprefix("unix:")))
+            return found.st_ino, found.st_ctime_ns
+    return None
+
+
+def choose_address(given: str | os.PathLike[str] | None) -> str:
     """By default $TENSORMILL_ADDRESS, else the server's default socket if it exists, else TCP."""
     if address := given or os.environ.get("TENSORMILL_ADDRESS"):
-        if address.startswith(("/", ".", "http://", "https://", "grpc://")):
+        if not isinstance(address, str) or address.startswith(("/", ".")):
+            return _socket_address(address)
+        if address.startswith(("http://", "https://", "grpc://")):
             raise InvalidArgumentError(
                 f"the address is {address!r}, expected HOST:PORT or unix:PATH"
             )
@@ -50,7 +67,7 @@ def choose_address(given: str | None) -> str:
         # Any user can make that name in /tmp, and would then be sent our tensors.
         trusted = runtime or directory.lstat().st_uid == os.getuid()
         if trusted and (path := directory / "tensormill.sock").is_socket():
-            return f"unix:{path}"
+            return _socket_address(path)
     return "127.0.0.1:50051"
 
 
@@ -66,7 +83,7 @@ class Patience:
         self.slack_seconds = max(timeout / 10, 0.1)
         self.cancelled = False
         self._call: Stream | grpc.Future[bytes] | None = None
-        self._lock = threading.Lock()  # Keeps `cancel` off a stream that another call now has.
+        self._lock = threading.RLock()  # Keeps `cancel` off a stream that another call now has.
 
     def seconds_left(self) -> float:
         if self.cancelled or (left := self.deadline - time.monotonic()) <= 0:
@@ -84,7 +101,7 @@ class Patience:
             self._call = None
 
     def cancel(self) -> None:
-        """From any thread."""
+        """From any thread, or from a signal handler."""
         with self._lock:
             self.cancelled = True
             if self._call is not None:
@@ -96,11 +113,14 @@ class Connection:
 
     def __init__(self, target: Target, patience: Patience, wait_seconds: float) -> None:
         self.busy = False  # Whether a request was cut short, which makes this unfit for another.
-        self.pipelines: dict[bytes, list[Header]] = {}  # The outputs of those called so far.
+        # The outputs of those called so far, for each way in which their state was bound.
+        self.pipelines: dict[object, list[Header]] = {}
         self._stream: Stream | None = None
-        self._metadata, self._balances = target.metadata, target.balance
+        self._address, self._metadata = target.address, target.metadata
+        self._balances = target.balance
         give_up = min(time.monotonic() + wait_seconds, patience.deadline)
         while True:
+            self._heard, self._socket = time.monotonic(), _socket_identity(self._address)
             self._channel = target.channel(_CHANNEL_OPTIONS)
             try:
                 reply = self.unary(_schema.SERVICE + "GetServerInfo", b"", patience)
@@ -115,7 +135,6 @@ class Connection:
                         f"Is tensormill-server running? ({error})"
                     ) from None
             time.sleep(_RECONNECT_SECONDS)
-        self._heard = time.monotonic()
         self.info = _schema.message("GetServerInfoResponse").FromString(reply)
         # Whether the server can use our segments. None until that has been tried.
         self.shares_memory: bool | None = None if self.info.shared_memory_write else False
@@ -159,8 +178,10 @@ class Connection:
 
     def confirm(self, patience: Patience) -> None:
         """Fails if the server has gone during a pause, which gRPC may notice only when it sends."""
-        if time.monotonic() - self._heard > _TRUST_SECONDS:
+        socket = _socket_identity(self._address)
+        if socket != self._socket or time.monotonic() - self._heard > _TRUST_SECONDS:
             self.exchange([_PING], patience)
+            self._socket = socket
 
     def exchange(self, parts: list[bytes | memoryview], patience: Patience) -> bytes:
         """Sends the RunRequest that `parts` make up, and returns the RunResponse."""
@@ -176,12 +197,12 @@ class Connection:
             self._stream = Stream(
                 self._channel, _schema.SERVICE + "RunStream", deadline, self._metadata
             )
-        self.busy = True
+        self.busy, sent = True, time.monotonic()
         try:
             patience.watch(self._stream)
             reply = self._stream.exchange(b"".join(parts))
         finally:
             patience.release()
         self.busy = patience.cancelled
-        self._heard = time.monotonic()
+        self._heard = sent  # This thread may have been held up long after the reply came.
         return reply

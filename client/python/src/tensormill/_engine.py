@@ -5,20 +5,21 @@ import contextlib
 import math
 import weakref
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from tensormill import _fork, _schema, _wire
+from tensormill import _fork, _schema, _signals, _wire
 from tensormill._access import Target
 from tensormill._connection import Connection, Patience
 from tensormill._errors import (
     InvalidArgumentError,
     NotFoundError,
     PermissionDeniedError,
+    ResourceExhaustedError,
     UnavailableError,
 )
-from tensormill._operands import Resident
+from tensormill._operands import Fill, Resident
 from tensormill._pool import Pool
 from tensormill._results import Reply
 from tensormill._transfer import INLINE_BYTES, Program, Transfer, with_all_outputs
@@ -47,11 +48,13 @@ class Options(NamedTuple):
         )
 
 
+def _residents(program: Program) -> list[Resident]:
+    return [source for _, source in program.inputs if isinstance(source, Resident)]
+
+
 def _is_volatile(program: Program) -> bool:
     """Whether the outputs' types depend on the server's state."""
-    return program.pipeline or any(
-        isinstance(source, Resident) and source.initial is None for _, source in program.inputs
-    )
+    return program.pipeline or any(not isinstance(r.initial, Fill) for r in _residents(program))
 
 
 def _plan_request(program: Program) -> bytes:
@@ -65,13 +68,15 @@ def _may_return_much(program: Program) -> bool:
     """Whether it is worth a round trip, once, to learn the outputs' sizes."""
     if not [None for _, out in program.outputs if out is None]:
         return False
-    size = 0
-    for _, source in program.inputs:
-        known = source.initial if isinstance(source, Resident) else source
-        if known is None:
-            return True
-        size += math.prod(known.shape) * known.dtype.itemsize
-    return program.pipeline or size > INLINE_BYTES
+    if _is_volatile(program):
+        return True
+    known: list[Any] = [s.initial if isinstance(s, Resident) else s for _, s in program.inputs]
+    return bool(sum([math.prod(x.shape) * x.dtype.itemsize for x in known]) > INLINE_BYTES)
+
+
+def _has_other_shapes(reply: Reply, planned: Sequence[Header]) -> bool:
+    pairs = zip(reply, planned, strict=True)
+    return any(isinstance(x, np.ndarray) and x.shape != header.shape for x, header in pairs)
 
 
 def _close_all(idle: collections.deque[Connection]) -> None:
@@ -97,6 +102,10 @@ class Engine:
         weakref.finalize(self, _close_all, self._idle)
         _fork.engines.add(self)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy has only the settings. It makes its own connections and memory."""
+        return Engine, (self.target, self.pool, self._wait_for_server)
+
     def close(self) -> None:
         self._closed = True
         self.disconnect()
@@ -121,9 +130,13 @@ class Engine:
 
     def plan(self, program: Program, patience: Patience) -> list[Header]:
         request = _plan_request(program)
-        if not _is_volatile(program) and (planned := self._plans.get(request)):
-            return planned
         return self._connected(lambda c: self._plan(c, request, patience), patience)
+
+    def dtype(self, program: Program, patience: Patience) -> np.dtype[Any]:
+        """That of the first output."""
+        fixed = all(resident.declared_dtype is not None for resident in _residents(program))
+        remembered = self._plans.get(_plan_request(program)) if fixed else None
+        return (remembered or self.plan(program, patience))[0].dtype
 
     def _take(self, patience: Patience) -> Connection:
         while True:
@@ -141,7 +154,7 @@ class Engine:
     def _connected(self, work: Callable[[Connection], T], patience: Patience) -> T:
         try:
             _fork.begin(patience)
-            return self._try_twice(work, patience)
+            return _signals.uninterrupted(lambda: self._try_twice(work, patience), patience.cancel)
         finally:
             _fork.end(patience)
 
@@ -176,35 +189,54 @@ class Engine:
         pool = self.pool if connection.shares_memory else None
 
         if program.pipeline:
-            if program.body not in connection.pipelines:
-                request = _plan_request(program._replace(outputs=()))
-                connection.pipelines[program.body] = self._plan(connection, request, patience)
-            program = with_all_outputs(program, connection.pipelines[program.body])
+            program = with_all_outputs(program, self._declared(connection, program, patience))
 
         planned: Sequence[Header] = ()
         if pool is not None and _may_return_much(program):
             request = _plan_request(program)
             planned = self._plans.get(request) or self._plan(connection, request, patience)
+        may_be_stale = bool(planned) and _is_volatile(program)
         writes = program.pipeline or Resident in [type(out) for _, out in program.outputs]
         if writes:
             connection.confirm(patience)
 
         # A request that the server has refused has changed nothing, so it can be mended and sent.
+        replanned = False
         while True:
             transfer = Transfer(program, planned, pool)
             transfer.parts.append(options)
             try:
-                message = _guarded(writes, connection.exchange, transfer.parts, patience)
-                return transfer.collect(message)
-            except InvalidArgumentError:
-                if not (transfer.relies_on_plan and _is_volatile(program)):
+                reply = transfer.run(lambda p: _guarded(writes, connection.exchange, p, patience))
+            except (InvalidArgumentError, ResourceExhaustedError) as error:
+                # A result no longer has the shape of its segment, or has outgrown the message.
+                if not (may_be_stale and planned) or connection.busy:
                     raise
-                self._plans.pop(request, None)
-                planned = ()
+                fresh = planned if replanned else self._plan(connection, request, patience)
+                mismatch = transfer.relies_on_plan and isinstance(error, InvalidArgumentError)
+                if fresh == planned and not mismatch:
+                    raise
+                # Other callers can outrun any plan, so the last attempt does without one.
+                planned, replanned = () if fresh == planned else fresh, True
             except NotFoundError:
                 # Such as the segments of a forked child's parent, once that has dropped them.
                 if not [segment for segment in transfer.segments if not segment.check_linked()]:
                     raise
+            else:
+                if may_be_stale and planned and _has_other_shapes(reply, planned):
+                    self._plans.pop(request, None)
+                return reply
+
+    def _declared(
+        self, connection: Connection, program: Program, patience: Patience
+    ) -> list[Header]:
+        """A pipeline's outputs. Where they are kept depends on the key and on resident inputs."""
+        bound = [(name, isinstance(s, Resident) and s.name) for name, s in program.inputs]
+        if (key := (program.body, *bound)) not in connection.pipelines:
+            if len(connection.pipelines) >= _MAX_PLANS:
+                connection.pipelines.clear()
+            request = _plan_request(program._replace(outputs=()))
+            connection.pipelines[key] = self._plan(connection, request, patience)
+        return connection.pipelines[key]
 
     def _plan(self, connection: Connection, request: bytes, patience: Patience) -> list[Header]:
         tensors, _ = _wire.split_reply(connection.exchange([request], patience))

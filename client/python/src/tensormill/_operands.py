@@ -1,9 +1,9 @@
 """What an op can take besides an array."""
 
 import operator
-from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass
-from typing import Any, Literal, NamedTuple, SupportsIndex, TypeAlias
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any, Literal, SupportsIndex, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -71,26 +71,63 @@ class SharedView:
 class Resident:
     """Names a tensor that the server keeps between requests, to read it or, as `out`, to write it.
 
-    initial: stands in for the tensor until it exists, and then must match its shape and dtype.
+    initial: stands in for the tensor until it exists. A `Fill` also fixes the tensor's dtype and,
+        but for the axis that `append` extends, its shape. Any other operand is copied.
+    like: an operand whose shape the tensor starts with. `initial` is then a number, by default 0.
+    dtype: the tensor's, in place of that of the operand that it starts from.
 
     The rest concern writes.
     location: where a new tensor lives; by default on the host. A tensor never moves.
     ttl: deletes the tensor once it has gone unused for this many seconds. 0 is forever.
     if_version: raises AbortedError unless the tensor has this version. 0: unless it does not exist.
+    append: adds the result to the end of the first axis, instead of replacing the tensor.
+    durable: the call returns only once the write is on disk.
+    transient: whether the tensor is never saved. By default it keeps its setting, or is saved.
     """
 
     name: str
-    initial: Fill | None = None
+    initial: "Operand | None" = field(default=None, hash=False)
     _: KW_ONLY
+    like: "Operand | None" = field(default=None, hash=False)
+    dtype: DType = None
     location: Literal["host", "gpu"] | None = None
     ttl: float | None = None
     if_version: int | None = None
+    append: bool = False
+    durable: bool = False
+    transient: bool | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.initial, Fill | None):
+        is_number = isinstance(self.initial, int | float | np.generic)
+        if self.like is None and is_number:
             raise InvalidArgumentError(
-                f"initial is {self.initial!r}, expected tensormill.Fill(shape, dtype, value)"
+                f"initial is {self.initial!r}, which has no shape, "
+                "expected tensormill.Fill(shape, dtype, value), a tensor, or like beside it"
             )
+        if self.like is not None and not (is_number or self.initial is None):
+            raise InvalidArgumentError("got like and a tensor as initial, expected a number")
+        if self.dtype is not None and self.like is None and isinstance(self.initial, Fill | None):
+            raise InvalidArgumentError("got dtype, expected like or a tensor as initial beside it")
+
+    @property
+    def declared_dtype(self) -> np.dtype[Any] | None:
+        """None if only the server knows."""
+        if isinstance(self.initial, Fill):
+            return self.initial.dtype
+        return None if self.dtype is None else np.dtype(self.dtype)
+
+    @property
+    def origin(self) -> "Operand | None":
+        """The operand that gives a missing tensor its shape, without binding an existing one."""
+        if self.like is not None:
+            return self.like
+        return None if isinstance(self.initial, Fill) and not self.append else self.initial
+
+    def starting_from(self, origin: "Value") -> "Resident":
+        """The same, with its origin replaced by the name that this has within a request."""
+        if self.like is not None:
+            return replace(self, like=origin, initial=0 if self.initial is None else self.initial)
+        return replace(self, initial=origin, dtype=self.declared_dtype)
 
 
 class Value:
@@ -106,19 +143,20 @@ class Value:
         return f"<tensormill.Value {self._name}>"
 
 
+@dataclass(frozen=True)
+class Numbers:
+    """Python numbers for an input of a named pipeline, which decides their dtype."""
+
+    array: Array
+
+
 Operand: TypeAlias = ArrayLike | Fill | SharedView | Resident | Value
-Source: TypeAlias = Array | Fill | SharedView | Resident
+Typed: TypeAlias = Array | Fill | SharedView | Resident
+Source: TypeAlias = Typed | Numbers
 Destination: TypeAlias = Array | Resident | None
 
 
-class Deferred(NamedTuple):
-    """An op or an operand that depends on a dtype that only the server can tell."""
-
-    tensor: Any
-    make: Callable[[np.dtype[Any]], Any]
-
-
-def as_source(operand: Any) -> Source:
+def as_source(operand: Any) -> Typed:
     if type(operand) is np.ndarray or isinstance(operand, Fill | SharedView | Resident):
         return operand
     if isinstance(operand, Value):
@@ -133,36 +171,11 @@ def dtype_of(operand: Any) -> np.dtype[Any] | None:
     if isinstance(operand, Value):
         return None
     source = as_source(operand)
-    if isinstance(source, Resident):
-        return source.initial.dtype if source.initial else None
-    return source.dtype
+    return source.declared_dtype if isinstance(source, Resident) else source.dtype
 
 
 def result_dtype(dtype: DType, out: Any) -> np.dtype[Any] | None:
-    """The one asked for, else that of `out`."""
+    """The one asked for, else that of an array as `out`, or one that a `Resident` spells out."""
     if dtype is not None:
         return np.dtype(dtype)
-    return getattr(getattr(out, "initial", out), "dtype", None)
-
-
-def given_dtype(tensor: Any, make: Callable[[np.dtype[Any]], Any]) -> Any:
-    """`make(tensor's dtype)`, now if that is known."""
-    dtype = dtype_of(tensor)
-    return Deferred(tensor, make) if dtype is None else make(dtype)
-
-
-def like(tensor: Any, value: Any) -> Any:
-    """Gives Python numbers the dtype of the tensor beside them if they fit it, as numpy 2 does."""
-    if type(value) not in (bool, int, float, list, tuple):
-        return value
-
-    def convert(dtype: np.dtype[Any]) -> Array:
-        natural = np.asarray(value)
-        if dtype.kind in "biu" and natural.size > 0:
-            if natural.dtype.kind not in ("b" if dtype.kind == "b" else "biu"):
-                return natural
-            narrow = natural.astype(dtype)
-            return narrow if narrow.tolist() == natural.tolist() else natural
-        return natural.astype(dtype) if natural.dtype.kind in "biuf" else natural
-
-    return given_dtype(tensor, convert)
+    return out.declared_dtype if isinstance(out, Resident) else getattr(out, "dtype", None)

@@ -11,17 +11,16 @@ from typing import Any, Generic, Literal, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tensormill import _steps
+from tensormill import _numbers, _steps
 from tensormill._errors import InvalidArgumentError
+from tensormill._numbers import beside
 from tensormill._operands import (
     Destination,
     DType,
     Number,
     Operand,
     Sizes,
-    given_dtype,
     integers,
-    like,
     result_dtype,
 )
 from tensormill._video_ops import One, Three, VideoOps
@@ -47,6 +46,8 @@ BlockOrder: TypeAlias = Literal["dcr", "crd"]
 Slices: TypeAlias = slice | EllipsisType | Sequence[slice | EllipsisType]
 Axis: TypeAlias = Sizes | None
 
+_COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
+
 
 def _axes(axis: Axis) -> tuple[int, ...] | None:
     return None if axis is None else integers("axis", axis)
@@ -64,7 +65,8 @@ def _clash(options: str) -> InvalidArgumentError:
 
 class Ops(VideoOps[One, Three], Generic[One, Two, Three]):
     """Every op takes `out`: an array to write and return, or a `Resident`, for which it returns a
-    `ResidentInfo`. Where an op takes a `dtype`, that of `out` is its default.
+    `ResidentInfo`. Where an op takes a `dtype`, its default is that of an array as `out`. A
+    `Resident` gives one only if it spells one out, and never that of the tensor that it replaces.
     """
 
     @abc.abstractmethod
@@ -81,7 +83,11 @@ class Ops(VideoOps[One, Three], Generic[One, Two, Three]):
         dtype: DType = None,
         out: Destination = None,
     ) -> One:
-        """Combines elements over `axis`, by default all. The result has x's dtype by default."""
+        """Combines elements over `axis`, by default all.
+
+        By default floats keep their dtype, as do integers for "min" and "max". Otherwise integers
+        give float64 for "mean" and "l2", and 64-bit integers for sums and products.
+        """
         step = _steps.reduce(op, _axes(axis), keepdims, skip_nan, result_dtype(dtype, out))
         return self._one(step, (x,), out)
 
@@ -96,7 +102,9 @@ class Ops(VideoOps[One, Three], Generic[One, Two, Three]):
         out: Destination = None,
     ) -> One:
         """As `numpy.sum`: integers add up in 64 bits by default."""
-        return self._widening("sum", x, axis, keepdims, skip_nan, dtype, out)
+        return self.reduce(
+            x, "sum", axis, keepdims=keepdims, skip_nan=skip_nan, dtype=dtype, out=out
+        )
 
     def mean(
         self,
@@ -109,27 +117,9 @@ class Ops(VideoOps[One, Three], Generic[One, Two, Three]):
         out: Destination = None,
     ) -> One:
         """As `numpy.mean`: the mean of integers is float64 by default."""
-        return self._widening("mean", x, axis, keepdims, skip_nan, dtype, out)
-
-    def _widening(
-        self,
-        op: ReduceOp,
-        x: Operand,
-        axis: Axis,
-        keepdims: bool,
-        skip_nan: bool,
-        dtype: DType,
-        out: Destination,
-    ) -> One:
-        if (asked := result_dtype(dtype, out)) is not None:
-            return self._one(_steps.reduce(op, _axes(axis), keepdims, skip_nan, asked), (x,), out)
-
-        def step(given: np.dtype[Any]) -> bytes:
-            wide = "float64" if op == "mean" else "uint64" if given.kind == "u" else "int64"
-            result = np.dtype(wide) if given.kind in "biu" else None
-            return _steps.reduce(op, _axes(axis), keepdims, skip_nan, result)
-
-        return self._one(given_dtype(x, step), (x,), out)
+        return self.reduce(
+            x, "mean", axis, keepdims=keepdims, skip_nan=skip_nan, dtype=dtype, out=out
+        )
 
     def max(
         self,
@@ -245,7 +235,7 @@ class Ops(VideoOps[One, Three], Generic[One, Two, Three]):
         Updates broadcast. `unordered` is faster on a GPU, but a float sum's low bits then vary.
         """
         step = _steps.scatter(mode, axis, reduction, unordered)
-        return self._one(step, (data, indices, like(data, updates)), out)
+        return self._one(step, (data, indices, beside(data, updates, _numbers.as_elements)), out)
 
     def gather(
         self,
@@ -263,15 +253,14 @@ class Ops(VideoOps[One, Three], Generic[One, Two, Three]):
     def map(
         self, a: Operand, b: Operand, op: MapOp, *, dtype: DType = None, out: Destination = None
     ) -> One:
-        """Combines two tensors element by element, with broadcasting. Integers divide to integers.
+        """Combines two tensors element by element, with broadcasting.
 
-        A Python number takes the other tensor's dtype if it fits.
+        A Python number takes the other tensor's dtype if it fits. By default integers of up to 16
+        bits divide to float32, and wider ones to float64.
         """
-        if type(b) in (bool, int, float):
-            b = like(a, b)
-        elif type(a) in (bool, int, float):
-            a = like(b, a)
-        return self._one(_steps.elementwise(op, result_dtype(dtype, out)), (a, b), out)
+        rule = _numbers.for_comparison if op in _COMPARISONS else _numbers.for_arithmetic
+        operands = (beside(b, a, rule), beside(a, b, rule))
+        return self._one(_steps.elementwise(op, result_dtype(dtype, out)), operands, out)
 
     def reorder(
         self,
@@ -309,6 +298,9 @@ class Ops(VideoOps[One, Three], Generic[One, Two, Three]):
            two are (scale, zero point). Lists run along x's `channel_axis`, by default a layout's C.
         5. Adds `accumulate * factor`.
         6. Casts to `dtype`. Floats truncate and integers wrap, unless `round_nearest`, `saturate`.
+
+        With `scale`, `divisor` or `shift`, integers of up to 16 bits give float32 by default, and
+        wider ones float64, unless `round_nearest` or `saturate` is set.
         """
         result = result_dtype(dtype, out)
         pieces, operands = [], [x]
@@ -394,7 +386,7 @@ def _quantization(pair: Any, real: Operand, quantized: Operand) -> list[Any]:
     if not (isinstance(pair, tuple) and len(pair) == 2):
         raise InvalidArgumentError(f"got {pair!r}, expected (scale, zero point or None)")
     scale, zero_point = pair
-    if type(scale) in (int, float, list, tuple):
-        given = scale
-        scale = given_dtype(real, lambda d: np.asarray(given, d if d.name == "float64" else "f4"))
-    return [scale] if zero_point is None else [scale, like(quantized, zero_point)]
+    operands = [beside(real, scale, _numbers.as_scale)]
+    if zero_point is not None:
+        operands.append(beside(quantized, zero_point, _numbers.as_elements))
+    return operands

@@ -7,21 +7,40 @@ import numpy as np
 
 from tensormill import _schema, _steps
 from tensormill._errors import InvalidArgumentError
-from tensormill._operands import Deferred, Destination, Operand, Resident, Source, Value, as_source
+from tensormill._numbers import Deferred, for_pipeline, is_plain
+from tensormill._operands import (
+    Destination,
+    Operand,
+    Resident,
+    Source,
+    Typed,
+    Value,
+    as_source,
+    dtype_of,
+)
 from tensormill._ops import Ops
 from tensormill._transfer import Program
-from tensormill._wire import Header, remembered
+from tensormill._wire import remembered
 
 Inputs: TypeAlias = Mapping[str, Operand] | Sequence[Operand]
 Outputs: TypeAlias = Mapping[str, Destination]
-Planner: TypeAlias = Callable[[Program], Sequence[Header]]
+# Asks the server for the dtype of a program's first output.
+Planner: TypeAlias = Callable[[Program], np.dtype[Any]]
 
 
 class _Step(NamedTuple):
-    op: bytes | Deferred
-    inputs: tuple[str, ...]
+    op: bytes
+    inputs: tuple[str | Deferred, ...]  # A Deferred's tensor is a name, or else a dtype.
     outputs: tuple[str, ...]
-    constants: dict[str, Deferred]  # Those of its inputs that wait for a dtype.
+
+
+def _identity(source: Typed) -> object:
+    """Equal for operands that can be one input."""
+    if not isinstance(source, Resident):
+        return id(source)
+    origin = source.origin
+    start = None if source.initial is origin else repr(source.initial)
+    return source.name, start, id(origin), source.declared_dtype
 
 
 class Request(Ops[Value, tuple[Value, Value], tuple[Value, Value, Value]]):
@@ -42,10 +61,16 @@ class Request(Ops[Value, tuple[Value, Value], tuple[Value, Value, Value]]):
     def __init__(self) -> None:
         self._identity = object()  # Not `self`, so that arrays are not held by a cycle.
         self._parameters: list[str] = []
-        self._bound: dict[str, Source] = {}
+        self._bound: dict[str, Typed] = {}
+        self._names: dict[object, str] = {}  # Of those, by `_identity`.
         self._steps: list[_Step] = []
         self._outputs: dict[str, tuple[str, Destination]] = {}
         self._count = 0
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A copy's operands have other addresses."""
+        vars(self).update(state)
+        self._names = {_identity(source): name for name, source in self._bound.items()}
 
     def input(self, name: str) -> Value:
         """A tensor that is given to each `run`."""
@@ -71,32 +96,30 @@ class Request(Ops[Value, tuple[Value, Value], tuple[Value, Value, Value]]):
                 raise InvalidArgumentError(f"{operand!r} is of use only within its own Request")
             return operand._name
         source = as_source(operand)
-        for name, bound in self._bound.items():
-            if bound is source or (type(bound) is type(source) is Resident and bound == source):
-                return name
-        self._bound[name := self._new_name()] = source
-        return name
+        if (identity := _identity(source)) not in self._names:
+            self._names[identity] = name = self._new_name()
+            self._bound[name] = source
+        return self._names[identity]
 
-    def _add(
-        self, op: bytes | Deferred, operands: Sequence[Any], outs: Sequence[Destination]
-    ) -> list[Value]:
-        inputs, constants = [], {}
-        for operand in operands:
-            if isinstance(operand, Deferred):
-                inputs.append(self._new_name())
-                constants[inputs[-1]] = Deferred(self._name_of(operand.tensor), operand.make)
-            else:
-                inputs.append(self._name_of(operand))
-        if isinstance(op, Deferred):
-            op = Deferred(self._name_of(op.tensor), op.make)
+    def _step_input(self, operand: Any) -> str | Deferred:
+        if not isinstance(operand, Deferred):
+            return self._name_of(operand)
+        numbers, tensor, rule = operand
+        if isinstance(numbers, Value) and self._name_of(numbers) not in self._parameters:
+            return numbers._name
+        dtype = dtype_of(tensor)
+        return Deferred(numbers, self._name_of(tensor) if dtype is None else dtype, rule)
+
+    def _add(self, op: bytes, operands: Sequence[Any], outs: Sequence[Destination]) -> list[Value]:
+        inputs = tuple(map(self._step_input, operands))
         results = [Value(self._identity, self._new_name()) for _ in outs]
-        self._steps.append(_Step(op, tuple(inputs), tuple(r._name for r in results), constants))
+        self._steps.append(_Step(op, inputs, tuple(result._name for result in results)))
         if any(out is not None for out in outs):
             for result, out in zip(results, outs, strict=True):
                 self.output(result, out=out)
         return results
 
-    def _one(self, op: bytes | Deferred, operands: Sequence[Any], out: Destination) -> Value:
+    def _one(self, op: bytes, operands: Sequence[Any], out: Destination) -> Value:
         return self._add(op, operands, [out])[0]
 
     def _two(
@@ -111,7 +134,7 @@ class Request(Ops[Value, tuple[Value, Value], tuple[Value, Value, Value]]):
         indices, count, rows = self._add(op, operands, out)
         return indices, count, rows
 
-    def _arguments(self, inputs: Inputs) -> dict[str, Source]:
+    def _arguments(self, inputs: Inputs) -> dict[str, Operand]:
         given = _named(inputs)
         if not isinstance(inputs, Mapping) and len(given) == len(self._parameters):
             return {name: source for name, (_, source) in zip(self._parameters, given, strict=True)}
@@ -129,34 +152,88 @@ class Request(Ops[Value, tuple[Value, Value], tuple[Value, Value, Value]]):
             raise InvalidArgumentError(f"out names {sorted(unknown)}, expected {list(outputs)}")
         return outputs | {name: (outputs[name][0], target) for name, target in out.items()}
 
-    def _bind(self, inputs: Inputs, out: Outputs, plan: Planner) -> Program:
-        sources = self._arguments(inputs) | self._bound
-        outputs = self._destinations(out)
-        body = b""
 
-        def settle(deferred: Deferred) -> Any:
-            source = sources.get(deferred.tensor)
-            if isinstance(source, np.ndarray):
-                return deferred.make(source.dtype)
-            so_far = Program(body, list(sources.items()), [(deferred.tensor, None)])
-            return deferred.make(plan(so_far)[0].dtype)
+class _Binding:
+    """One run of a request: its inputs, and its steps as far as they have been encoded."""
 
-        for step in self._steps:
-            for name, constant in step.constants.items():
-                sources[name] = settle(constant)
-            op = settle(step.op) if isinstance(step.op, Deferred) else step.op
-            body += _steps.connect(op, step.inputs, step.outputs)
-        return Program(body, list(sources.items()), list(outputs.values()), list(outputs))
+    def __init__(self, request: Request, inputs: Inputs, state_key: str, plan: Planner) -> None:
+        self._request, self._state_key, self._plan = request, state_key, plan
+        self._arguments = request._arguments(inputs)
+        self._sources = {name: as_source(given) for name, given in self._arguments.items()}
+        self._sources |= request._bound
+        self._body, self._results = [_state_key(state_key)], set[str]()
+        self._count = request._count
+
+    def program(self, out: Outputs) -> Program:
+        outputs = self._request._destinations(out)
+        for name in list(self._sources):
+            self._link(name)
+        for step in self._request._steps:
+            inputs = tuple(x if isinstance(x, str) else self._settle(x) for x in step.inputs)
+            self._body.append(_steps.connect(step.op, inputs, step.outputs))
+            self._results.update(step.outputs)
+        ends = (list(self._sources.items()), list(outputs.values()), list(outputs))
+        return Program(b"".join(self._body), *ends, state_key=self._state_key)
+
+    def _add(self, source: Typed) -> str:
+        self._count += 1
+        self._sources[name := f"%{self._count}"] = source
+        return name
+
+    def _link(self, name: str) -> None:
+        """Gives a resident tensor the name of the operand that it starts from."""
+        source = self._sources[name]
+        if not isinstance(source, Resident) or (origin := source.origin) is None:
+            return
+        given = self._request._bound | self._arguments
+        if isinstance(origin, Value):
+            found = self._request._name_of(origin)
+        elif not (found := next((key for key in given if given[key] is origin), "")):
+            self._link(found := self._add(as_source(origin)))
+        self._sources[name] = source.starting_from(Value(None, found))
+
+    def _settle(self, operand: Deferred) -> str:
+        numbers, tensor, rule = operand
+        if isinstance(numbers, Value):
+            if not is_plain(self._arguments[numbers._name]):
+                return numbers._name
+            numbers = self._arguments[numbers._name]
+        return self._add(rule(numbers, self._dtype(tensor) if isinstance(tensor, str) else tensor))
+
+    def _dtype(self, name: str) -> np.dtype[Any]:
+        if name in self._sources and (dtype := dtype_of(self._sources[name])) is not None:
+            return dtype
+        ready = [(key, source) for key, source in self._sources.items() if self._is_ready(key)]
+        return self._plan(Program(b"".join(self._body), ready, [(name, None)]))
+
+    def _is_ready(self, name: str) -> bool:
+        """False for what depends on a step that is yet to be encoded."""
+        source = self._sources.get(name)
+        if isinstance(source, Resident) and isinstance(source.origin, Value):
+            return self._is_ready(source.origin._name)
+        return source is not None or name in self._results
 
 
-def _named(inputs: Inputs) -> list[tuple[str, Source]]:
+def _named(inputs: Inputs) -> list[tuple[str, Operand]]:
     if isinstance(inputs, Mapping):
-        return [(name, as_source(operand)) for name, operand in inputs.items()]
+        return list(inputs.items())
     if not isinstance(inputs, list | tuple):
         raise InvalidArgumentError(
             f"inputs is a {type(inputs).__name__}, expected a dict or a list of tensors"
         )
-    return [("", as_source(operand)) for operand in inputs]
+    return [("", operand) for operand in inputs]
+
+
+def _pipeline_input(operand: Operand, given: Sequence[tuple[str, Operand]]) -> Source:
+    if not isinstance(operand, Resident) or operand.origin is None:
+        return for_pipeline(operand)
+    for name, other in given:
+        if name and other is operand.origin:
+            return operand.starting_from(Value(None, name))
+    raise InvalidArgumentError(
+        f"resident tensor {operand.name!r} starts from a tensor that the pipeline does not get, "
+        "expected one in the dict of its inputs"
+    )
 
 
 @remembered
@@ -166,10 +243,22 @@ def _pipeline(name: str) -> bytes:
     return _schema.encode(_schema.RunRequest, pipeline=name)
 
 
-def bind(request: Request | str, inputs: Inputs, out: Outputs, plan: Planner) -> Program:
+@remembered
+def _state_key(key: str) -> bytes:
+    if not isinstance(key, str):
+        raise InvalidArgumentError(f"state_key is {key!r}, expected a string")
+    return _schema.encode(_schema.RunRequest, state_key=key)
+
+
+def bind(
+    request: Request | str, inputs: Inputs, out: Outputs, state_key: str, plan: Planner
+) -> Program:
     """What to send for a built request, or for the named pipeline."""
     if not isinstance(out, Mapping):
         raise InvalidArgumentError(f"out is a {type(out).__name__}, expected a dict by output name")
     if isinstance(request, Request):
-        return request._bind(inputs, out, plan)
-    return Program(_pipeline(request), _named(inputs), list(out.items()), pipeline=True)
+        return _Binding(request, inputs, state_key, plan).program(out)
+    given = _named(inputs)
+    sources = [(name, _pipeline_input(operand, given)) for name, operand in given]
+    body = _pipeline(request) + _state_key(state_key)
+    return Program(body, sources, list(out.items()), pipeline=True, state_key=state_key)

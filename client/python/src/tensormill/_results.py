@@ -34,7 +34,11 @@ class TensorType(NamedTuple):
 
 @dataclass(frozen=True)
 class ResidentInfo:
-    """A resident tensor's state. `version` is 1 when it is made, and one more after each write."""
+    """A resident tensor's state.
+
+    `version` is 1 for a name that was never used, and one more after each write. It skips ahead
+    after a delete, an expiry or a crash, so that it never repeats.
+    """
 
     name: str
     shape: tuple[int, ...]
@@ -43,6 +47,8 @@ class ResidentInfo:
     device: str
     nbytes: int
     ttl: float  # In seconds. 0 is forever.
+    transient: bool = False  # Whether it is never saved.
+    lost: bool = False  # Whether its elements were lost in a fault of their GPU.
 
 
 @dataclass(frozen=True)
@@ -78,6 +84,15 @@ class Device:
 
 
 @dataclass(frozen=True)
+class Store:
+    """Where the server saves resident tensors."""
+
+    directory: str  # Empty if it saves none.
+    save_seconds: float  # A crash loses at most the writes of so many seconds.
+    failure: str  # Why saving fails. Empty while it works.
+
+
+@dataclass(frozen=True)
 class ServerInfo:
     version: str
     devices: tuple[Device, ...]  # The CPU first.
@@ -89,6 +104,7 @@ class ServerInfo:
     shared_memory_write: tuple[str, ...]
     pipelines: tuple[str, ...]
     calibrated: bool  # Whether placement "auto" has measured the host yet.
+    store: Store
 
 
 class Record(NamedTuple):
@@ -164,7 +180,15 @@ class Reply:
 def resident_info(info: Any) -> ResidentInfo:
     dtype = _schema.numpy_dtype(info.dtype)
     return ResidentInfo(
-        info.name, tuple(info.shape), dtype, info.version, info.device, info.bytes, info.ttl_seconds
+        info.name,
+        tuple(info.shape),
+        dtype,
+        info.version,
+        info.device,
+        info.bytes,
+        info.ttl_seconds,
+        info.transient,
+        info.lost,
     )
 
 
@@ -180,4 +204,5 @@ def server_info(info: Any) -> ServerInfo:
         tuple(info.shared_memory_write),
         tuple(info.pipelines),
         info.calibrated,
+        Store(info.store.directory, info.store.save_seconds, info.store.failure),
     )

@@ -1,16 +1,22 @@
 """Chooses the way that each tensor of one request travels, and collects the results."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensormill import _segments, _wire
-from tensormill._errors import InternalError, InvalidArgumentError
-from tensormill._operands import Array, Destination, Resident, SharedView, Source
+from tensormill._errors import (
+    DeadlineExceededError,
+    InternalError,
+    InvalidArgumentError,
+    TensormillError,
+    UnavailableError,
+)
+from tensormill._operands import Array, Destination, Numbers, Resident, SharedView, Source
 from tensormill._pool import Pool
-from tensormill._results import Record, Reply, Route
+from tensormill._results import Record, Reply, ResidentInfo, Route
 from tensormill._segments import Segment
 from tensormill._wire import Header, View
 
@@ -23,11 +29,12 @@ _LITTLE_ENDIAN = "<|=" if np.little_endian else "<|"
 class Program(NamedTuple):
     """A request with its tensors bound. Names may be empty."""
 
-    body: bytes  # The steps, or the pipeline's name.
+    body: bytes  # The steps or the pipeline's name, and the state key.
     inputs: Sequence[tuple[str, Source]]
     outputs: Sequence[tuple[str, Destination]]
     labels: Sequence[str] = ()  # What the caller calls the outputs.
     pipeline: bool = False
+    state_key: str = ""
 
 
 class Unasked(Resident):
@@ -64,6 +71,12 @@ def _view(segment: Segment, offset: int, array: Array) -> View:
     return segment.name, offset, None if array.flags.c_contiguous else array.strides
 
 
+def _may_go_on(error: BaseException) -> bool:
+    """Whether the server may still be using the memory of a request that failed with this."""
+    unanswered = DeadlineExceededError | UnavailableError | InternalError
+    return isinstance(error, unanswered) or not isinstance(error, TensormillError)
+
+
 class Transfer:
     """One attempt at a request. With no pool, everything goes inline.
 
@@ -75,23 +88,29 @@ class Transfer:
         self.segments: list[Segment] = []  # All that the request names.
         self.relies_on_plan = False
         self._pool = pool
-        self._labels = program.labels
+        self._labels, self._state_key = program.labels, program.state_key
         self._staged: list[Segment] = []
-        self._in_place: list[Array] = []
+        self._written: list[tuple[Segment, int]] = []  # The caller's, and how many bytes of each.
+        self._arrays = [given for _, given in program.inputs if isinstance(given, np.ndarray)]
+        self._residents: dict[str, ResidentInfo] = {}
         self._input_routes = [self._add_input(*given) for given in program.inputs]
         self._outputs = [
             (out, *self._add_output(name, out, planned[i] if planned else None))
             for i, (name, out) in enumerate(program.outputs)
         ]
 
-    def _locate(self, array: Array) -> View | None:
+    def _locate(self, array: Array, *, writes: bool = False) -> View | None:
         """Where the server can use `array` as it lies."""
         if self._pool is None or (place := _segments.locate(array)) is None:
             return None
         if not (array.size and array.flags.aligned and array.dtype.byteorder in _LITTLE_ENDIAN):
             return None
+        if writes:
+            if place[0].forked:  # It could not be moved away from an abandoned request.
+                return None
+            self._written.append((place[0], array.nbytes))
+            self._arrays.append(array)
         self.segments.append(place[0])
-        self._in_place.append(array)
         return _view(*place, array)
 
     def _take(self, size: int) -> Segment | None:
@@ -105,6 +124,9 @@ class Transfer:
             place = (source.name, source.offset, source.strides)
             self.parts.append(_wire.shared_input(name, source.shape, source.dtype, place))
             return "shared"
+        if isinstance(source, Numbers):
+            self.parts.append(_wire.untyped_input(name, source.array))
+            return "inline"
         if not isinstance(source, np.ndarray):
             self.parts.append(_wire.described_input(name, source))
             return "resident" if isinstance(source, Resident) else "inline"
@@ -146,10 +168,10 @@ class Transfer:
         return self._add_array_output(name, out)
 
     def _add_array_output(self, name: str, out: Array) -> tuple[Route, Segment | None, None]:
-        # The server refuses an output that overlaps another tensor, but numpy's users expect it to
-        # work, so it takes the way of an ordinary array.
-        overlaps = [True for other in self._in_place if np.may_share_memory(out, other)]
-        view = None if overlaps else self._locate(out)
+        # An output that overlaps an input, however that travels, is copied in after a success. So
+        # the inputs are intact whenever a request has to be sent again.
+        overlaps = [True for other in self._arrays if np.may_share_memory(out, other)]
+        view = None if overlaps else self._locate(out, writes=True)
         segment = None if view else self._take(out.nbytes)
         route: Route = "shared" if view else "staged" if segment else "inline"
         if segment:
@@ -158,9 +180,21 @@ class Transfer:
         self.parts.append(_wire.typed_output(name, out.shape, _wire_dtype(out), view))
         return route, segment, None
 
-    def collect(self, message: bytes) -> Reply:
-        """Raises the reply's error, if it has one."""
-        tensors, others = _wire.split_reply(message)
+    def run(self, exchange: Callable[[list[bytes | memoryview]], bytes]) -> Reply:
+        """Sends the request with `exchange`. Raises the reply's error, if it has one."""
+        abandoned = False
+        try:
+            for segment, _ in self._written:
+                segment.begin_write(self)
+            tensors, others = _wire.split_reply(exchange(self.parts))
+        except BaseException as error:
+            if abandoned := _may_go_on(error):
+                for segment in self.segments:
+                    segment.reusable = False
+            raise
+        finally:
+            for segment, size in self._written:
+                segment.end_write(self, size, abandoned)
         record = Record(others, self._input_routes, [output[1] for output in self._outputs])
         remaining = iter(tensors)
         results = [self._result(remaining, record, *output) for output in self._outputs]
@@ -180,7 +214,9 @@ class Transfer:
     ) -> Any:
         tensor = None if isinstance(out, Unasked) else next(remaining, None)
         if isinstance(out, Resident):
-            return record.residents()[out.name]
+            written = self._residents = self._residents or record.residents()
+            keyed = written.get(f"{out.name}@{self._state_key}") if self._state_key else None
+            return keyed or written[out.name]
         if tensor is None:
             raise InternalError("the reply lacks an output")
         if out is None:

@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 from tensormill import _steps
 from tensormill._errors import InvalidArgumentError
 from tensormill._operands import (
-    Deferred,
     Destination,
     DType,
     Fill,
@@ -33,7 +32,7 @@ BoxForm: TypeAlias = Literal["corners", "centers"]
 
 class VideoOps(abc.ABC, Generic[One, Three]):
     @abc.abstractmethod
-    def _one(self, op: bytes | Deferred, operands: Sequence[Any], out: Destination) -> One: ...
+    def _one(self, op: bytes, operands: Sequence[Any], out: Destination) -> One: ...
 
     @abc.abstractmethod
     def _three(self, op: bytes, operands: Sequence[Any], out: Sequence[Destination]) -> Three: ...
@@ -56,14 +55,17 @@ class VideoOps(abc.ABC, Generic[One, Three]):
         shift: ArrayLike | None = None,
         channels_last: bool = False,
         frame_size: Sizes = (0, 0),
+        batch: bool = False,
         dtype: DType = None,
         out: Destination = None,
     ) -> One:
         """A batch of images of `size`, (height, width), from uint8 frames, in one pass.
 
-        frames: (H, W, 3), (H, W) or for YUV (H * 3 / 2, W); or a batch of those.
+        frames: (H, W, 3), grey (H, W) or (H, W, 1), or YUV (H * 3 / 2, W); or a batch of those.
         crops: rows of x0, y0, x1, y1. Each gives an image; outside the frame it has `padding`.
-        frame_size: the picture's height and width, where a decoder has padded the frames.
+        frame_size: the picture's height and width, where a decoder has padded the frames. With it,
+            YUV frames may have odd sides, and may be one axis of packed bytes.
+        batch: says that the first axis is a batch, for grey or YUV frames 1, 3 or 4 pixels wide.
         The result is nchw. It is float32 with `scale`, `divisor` or `shift`, and otherwise uint8.
         """
         step = _steps.image(
@@ -79,6 +81,7 @@ class VideoOps(abc.ABC, Generic[One, Three]):
             letterbox=bool(letterbox),
             full_range=bool(full_range),
             channels_last=bool(channels_last),
+            batch=bool(batch),
         )
         return self._one(step, (frames,) if crops is None else (frames, crops), out)
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from tensormill import _schema
 from tensormill._errors import from_status
-from tensormill._operands import Array, Fill, Resident, Source
+from tensormill._operands import Array, Fill, Number, Numbers, Resident, Source, Value
 from tensormill._schema import RunRequest, RunResponse, Tensor, dtype_code, encode, scalar
 
 Shape = tuple[int, ...]
@@ -65,7 +65,20 @@ def planned_input(name: str, source: Source) -> bytes:
     """As much of an input as planning needs."""
     if isinstance(source, Resident):
         return described_input(name, source)
+    if isinstance(source, Numbers):
+        return _untyped_zeros(name, source.array.shape)
     return _typed_input(name, source.shape, source.dtype)
+
+
+@remembered
+def _untyped_zeros(name: str, shape: Shape) -> bytes:
+    return _input(name, shape=shape, fill=scalar(0))
+
+
+def untyped_input(name: str, numbers: Array) -> bytes:
+    """Numbers to which a pipeline gives the dtype that it declares."""
+    field = {"b": "bools", "i": "ints", "u": "uints", "f": "doubles"}[numbers.dtype.kind]
+    return _input(name, shape=numbers.shape, values={field: tuple(numbers.ravel().tolist())})
 
 
 @remembered
@@ -81,18 +94,37 @@ def shared_input(name: str, shape: Shape, dtype: np.dtype[Any], view: View) -> b
 
 
 def described_input(name: str, source: Fill | Resident) -> bytes:
-    fill = source.initial if isinstance(source, Resident) else source
-    return _described_input(name, source, repr(fill.value) if fill else "")
+    """A resident tensor that starts from an operand must have been bound: see `starting_from`."""
+    if isinstance(source, Fill):
+        return _filled_input(name, None, source, repr(source.value))
+    if isinstance(fill := source.initial, Fill):
+        return _filled_input(name, source.name, fill, repr(fill.value))
+    if not isinstance(origin := source.origin, Value):
+        return _resident_input(name, source.name, None, None, None, "")
+    value: Any = None if source.like is None else source.initial
+    dtype = source.declared_dtype
+    return _resident_input(name, source.name, origin._name, dtype, value, repr(value))
 
 
 @remembered
-def _described_input(name: str, source: Fill | Resident, _tells_zeros_apart: str) -> bytes:
-    if isinstance(source, Fill):
-        return _input(name, fill=scalar(source.value), **_typed(source.shape, source.dtype))
-    if (initial := source.initial) is None:
-        return _input(name, resident={"name": source.name})
-    resident = {"name": source.name, "initial": scalar(initial.value)}
-    return _input(name, resident=resident, **_typed(initial.shape, initial.dtype))
+def _filled_input(name: str, resident: str | None, fill: Fill, _tells_zeros_apart: str) -> bytes:
+    typed = _typed(fill.shape, fill.dtype)
+    if resident is None:
+        return _input(name, fill=scalar(fill.value), **typed)
+    return _input(name, resident={"name": resident, "initial": scalar(fill.value)}, **typed)
+
+
+@remembered
+def _resident_input(
+    name: str,
+    resident: str,
+    origin: str | None,
+    dtype: np.dtype[Any] | None,
+    value: Number | None,
+    _tells_zeros_apart: str,
+) -> bytes:
+    source = {"name": resident, "initial_from": origin, "initial": scalar(value)}
+    return _input(name, resident=source, dtype=dtype_code(dtype))
 
 
 @remembered
@@ -108,19 +140,29 @@ def typed_output(name: str, shape: Shape, dtype: np.dtype[Any], view: View | Non
     return _output(name, shared_memory=_shared(view), **_typed(shape, dtype))
 
 
-@remembered
 def resident_output(name: str, target: Resident) -> bytes:
-    location = _schema.choice(
-        "ResidentDestination.Location", "location", target.location or "default"
+    return _resident_output(
+        name,
+        target.name,
+        target.initial if isinstance(target.initial, Fill) else None,
+        target.location or "default",
+        if_version=target.if_version,
+        ttl_seconds=target.ttl,
+        append=target.append,
+        durable=target.durable,
+        transient=target.transient,
     )
-    resident = {
-        "name": target.name,
-        "if_version": target.if_version,
-        "location": location,
-        "ttl_seconds": target.ttl,
-    }
-    typed = _typed(target.initial.shape, target.initial.dtype) if target.initial else {}
-    return _output(name, resident=resident, **typed)
+
+
+@remembered
+def _resident_output(
+    name: str, resident: str, fill: Fill | None, location: str, **settings: Any
+) -> bytes:
+    settings["location"] = _schema.choice("ResidentDestination.Location", "location", location)
+    typed = {}
+    if fill is not None:
+        typed = _typed((-1, *fill.shape[1:]) if settings["append"] else fill.shape, fill.dtype)
+    return _output(name, resident={"name": resident, **settings}, **typed)
 
 
 def _read_varint(data: memoryview, at: int) -> tuple[int, int]:
@@ -155,7 +197,7 @@ def _sized_fields(data: memoryview) -> Iterator[tuple[int, int, int, int]]:
 def split_reply(message: bytes) -> tuple[list[memoryview], bytes]:
     """A RunResponse's outputs, still encoded, and its other fields. Raises the error it holds."""
     data = memoryview(message)
-    outputs, others = [], b""
+    outputs, others = [], []
     for tag, start, payload, end in _sized_fields(data):
         if tag == _OUTPUTS:
             outputs.append(data[payload:end])
@@ -163,8 +205,8 @@ def split_reply(message: bytes) -> tuple[list[memoryview], bytes]:
             error = RunResponse.FromString(bytes(data[start:end])).error
             raise from_status(error.code, error.message)
         else:
-            others += data[start:end]
-    return outputs, others
+            others.append(data[start:end])
+    return outputs, b"".join(others)
 
 
 class Header(NamedTuple):

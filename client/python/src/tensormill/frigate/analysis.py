@@ -28,7 +28,8 @@ class Analysis:
     def __init__(self, client: Client, camera: str) -> None:
         def resident(role: str, initial: float) -> Resident:
             start = Fill((1, 1, *GRID), np.float32, initial)
-            return Resident(f"frigate/{camera}/{role}", start, ttl=_KEEP_SECONDS)
+            # Heat that came back from a save would be collected a second time.
+            return Resident(f"frigate/{camera}/{role}", start, ttl=_KEEP_SECONDS, transient=True)
 
         self._client = client
         previous, average = resident("previous", math.nan), resident("average", 0)

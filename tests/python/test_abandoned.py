@@ -1,0 +1,235 @@
+"""Calls that end with no answer, while the server may still be using their memory."""
+
+import asyncio
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import tensormill
+from mirror import elements, failure
+from tensormill import _segments
+
+ZEROS = np.zeros(5000, np.float32)
+
+
+def time_out(mirror, first, call):
+    first(lambda _: failure(grpc.StatusCode.DEADLINE_EXCEEDED, "too late"))
+    with pytest.raises(tensormill.DeadlineExceededError):
+        call()
+
+
+def lose_connection(mirror, first, call):
+    first(lambda context: context.cancel())
+    call()
+
+
+def interrupt(mirror, first, call):
+    ended = threading.Event()
+
+    def signal_and_hang(context):
+        context.add_callback(ended.set)
+        signal.raise_signal(signal.SIGUSR1)
+        ended.wait(60)
+
+    first(signal_and_hang)
+    before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            call()
+        assert signal.getsignal(signal.SIGUSR1) is signal.default_int_handler
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+    assert ended.wait(60)
+
+
+ENDINGS = pytest.mark.parametrize("end", [time_out, lose_connection, interrupt])
+
+
+@pytest.fixture
+def held():
+    """The server's own views of the input and the output of the request that was abandoned."""
+    return []
+
+
+@pytest.fixture
+def first(mirror, held):
+    """first(ending) has the mirror map the next request's memory, and then call ending(context)."""
+
+    def arrange(ending):
+        def hook(request, context):
+            if held:
+                return None
+            held.extend(elements(end) for end in (request.inputs[0], request.outputs[0]))
+            return ending(context)
+
+        mirror.hook = hook
+
+    return arrange
+
+
+@ENDINGS
+def test_a_dropped_result_that_was_out_is_not_reused(client, mirror, first, held, end):
+    results = [client.reorder(ZEROS)]
+    end(mirror, first, lambda: client.reorder(ZEROS + 1, out=results[0]))
+    results[:] = [client.reorder(ZEROS) for _ in range(2)]
+    results[:] = [client.reorder(ZEROS) for _ in range(4)]
+    held[1][...] = 7
+    assert [result.max() for result in results] == [0] * 4
+
+
+@ENDINGS
+def test_a_dropped_result_that_was_an_input_is_not_reused(client, mirror, first, held, end):
+    results = [client.reorder(ZEROS + 1)]
+    end(mirror, first, lambda: client.reorder(results[0]))
+    results.clear()
+    results += [client.reorder(ZEROS + 2) for _ in range(4)]
+    assert_array_equal(held[0], ZEROS + 1)
+
+
+@ENDINGS
+@pytest.mark.parametrize("rows", [1, 3], ids=["whole", "part"])
+def test_a_late_write_does_not_reach_out(client, mirror, first, held, end, rows):
+    sheet = client.empty((rows, ZEROS.size), ZEROS.dtype)
+    sheet[:] = 3
+    end(mirror, first, lambda: client.reorder(ZEROS + 3, out=sheet[0]))
+    held[1][...] = 7
+    assert (sheet == 3).all()
+    assert tensormill.is_shared(sheet) == (rows == 1)
+    client.reorder(ZEROS + 4, out=sheet[0])
+    assert [set(row) for row in client.reorder(sheet)] == [{4}, {3}, {3}][:rows]
+
+
+def test_a_late_write_does_not_reach_an_array_whose_file_is_gone(client, mirror, first, held):
+    sheet = client.empty((2, ZEROS.size), ZEROS.dtype)
+    sheet[:] = 3
+
+    def unlink_and_fail(_):
+        _segments.locate(sheet)[0].path.unlink()
+        return failure(grpc.StatusCode.DEADLINE_EXCEEDED, "too late")
+
+    first(unlink_and_fail)
+    with pytest.raises(tensormill.DeadlineExceededError):
+        client.reorder(ZEROS, out=sheet[0])
+    held[1][...] = 7
+    assert (sheet == 3).all()
+
+
+def test_a_refused_call_leaves_out_shared(client, mirror):
+    sheet = client.empty((2, ZEROS.size), ZEROS.dtype)
+    mirror.hook = lambda *_: failure(grpc.StatusCode.INVALID_ARGUMENT, "no")
+    with pytest.raises(tensormill.InvalidArgumentError):
+        client.reorder(ZEROS, out=sheet[0])
+    assert tensormill.is_shared(sheet)
+
+
+def test_another_call_s_part_of_the_array_still_arrives(client, mirror, first, held):
+    sheet = client.empty((2, ZEROS.size), ZEROS.dtype)
+    arrived, release = threading.Event(), threading.Event()
+
+    def stall(*_):
+        arrived.set()
+        release.wait(60)
+
+    mirror.hook = stall
+    with ThreadPoolExecutor() as threads:
+        slow = threads.submit(client.reorder, ZEROS + 5, out=sheet[1])
+        assert arrived.wait(60)
+        time_out(mirror, first, lambda: client.reorder(ZEROS, out=sheet[0]))
+        release.set()
+        slow.result()
+    held[1][...] = 7
+    assert [set(row) for row in sheet] == [{0}, {5}]
+
+
+def test_out_is_the_caller_s_again_once_a_cancelled_task_has_ended(mirror, first, held):
+    arrived, release = threading.Event(), threading.Event()
+
+    def stall(_):
+        arrived.set()
+        release.wait(60)
+
+    async def main():
+        async with tensormill.AsyncClient(mirror.address) as client:
+            out = client.empty(ZEROS.shape, ZEROS.dtype)
+            first(stall)
+            task = asyncio.create_task(client.reorder(ZEROS, out=out))
+            assert await asyncio.to_thread(arrived.wait, 60)
+            task.cancel()
+            with pytest.raises(asyncio.CancelledError):
+                await task
+            held[1][...] = 7
+            assert out.max() == 0
+
+    try:
+        asyncio.run(main())
+    finally:
+        release.set()
+
+
+@pytest.mark.parametrize(
+    "alias", [lambda x: x.view(">i4"), lambda x: x[::-1]], ids=["copied", "in place"]
+)
+def test_a_call_that_is_sent_again_has_its_first_input(client, mirror, first, held, alias):
+    x = client.empty(5000, np.int32)
+    x[:] = np.arange(x.size)
+    expected = alias(x).astype(np.int32)
+
+    def write_half_and_die(context):
+        held[1][:2500] = held[0][:2500]
+        context.cancel()
+
+    first(write_half_and_die)
+    client.reorder(alias(x), out=x)
+    assert len(mirror.requests) == 2
+    assert_array_equal(x, expected)
+
+
+@pytest.mark.parametrize("size", [1, 1 << 18], ids=["stream", "unary"])
+def test_interrupts_at_any_moment_leave_no_connection_open(run_script, size):
+    run_script(f"""
+        import contextlib, signal, time
+
+        def sockets():
+            count = 0
+            for name in os.listdir("/proc/self/fd"):
+                with contextlib.suppress(OSError):
+                    count += os.readlink(f"/proc/self/fd/{{name}}").startswith("socket:")
+            return count
+
+        sys.unraisablehook = lambda _: None  # An interrupt within a finalizer is lost.
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        client, before = tensormill.Client(sys.argv[1], shared_memory=False), sockets()
+        for turn in range(60):
+            assert (client.reorder(x := np.full({size}, turn)) == turn).all()
+            with contextlib.suppress(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, 0.0003 + turn * 0.00005)
+                while signal.getitimer(signal.ITIMER_REAL)[0]:
+                    client.reorder(x)
+                client.reorder(x)
+        client.close()
+        give_up = time.monotonic() + 30  # gRPC closes them on threads of its own.
+        while sockets() > before and time.monotonic() < give_up:
+            time.sleep(0.01)
+        assert sockets() == before
+    """)
+
+
+def test_a_signal_whose_handler_raises_nothing_leaves_the_call_alone(client, mirror):
+    handled = threading.Event()
+
+    def hook(*_):
+        signal.raise_signal(signal.SIGUSR1)
+        assert handled.wait(60)
+
+    mirror.hook = hook
+    before = signal.signal(signal.SIGUSR1, lambda *_: handled.set())
+    try:
+        assert client.reorder(5) == 5
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+    assert len(mirror.requests) == 1
