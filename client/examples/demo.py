@@ -30,6 +30,7 @@ def own_server(binary: Path) -> Iterator[tuple[tensormill.Client, str]]:
     with tempfile.TemporaryDirectory() as directory:
         address = f"unix:{directory}/tensormill.sock"
         flags = ["--listen", address, "--metrics", "127.0.0.1:0", "--models", str(PIPELINES)]
+        flags += ["--state-dir", "off"]
         with subprocess.Popen([binary, *flags], stderr=subprocess.PIPE, text=True) as server:
             try:
                 log = ""

@@ -17,9 +17,11 @@ heads = client.empty((1, 84, 8400), np.float32)
 heads[:] = 0
 heads[0, :4, :2] = np.transpose([[320, 320, 160, 180], [322, 318, 160, 180]])
 heads[0, 4 + 2, :2] = [0.9, 0.8]
-picture = np.array([0, 140, 640, 500], np.float32)  # Where the frame is, between the bars.
-detections, count = client.run("yolo_detections", {"heads": heads, "window": picture})
+picture = [0, 140, 640, 500]  # Where the frame is, between the bars.
+detections, count, truncated = client.run("yolo_detections", {"heads": heads, "window": picture})
 print("detections:", detections[0, : count[0]].astype(float).round(3).tolist())
+if truncated[0]:
+    print("more were found than the pipeline gives")
 
 logits = client.empty((1, 21, 512, 512), np.float32)
 logits[:] = 0
@@ -27,14 +29,13 @@ logits[0, 15, 100:200, 100:200] = 1
 mask, areas = client.run("segmentation_mask", {"logits": logits})
 print("class areas:", {kind: int(area) for kind, area in enumerate(areas) if area})
 
-# Each camera binds the pipeline's state to resident tensors of its own.
-state = {"previous": tensormill.Resident("door/last"), "old_heat": tensormill.Resident("door/heat")}
+# A key gives each camera its own copy of the pipeline's resident tensors.
 for left in (None, 600, 660, None):
     frames[0, :1080] = 128
     if left is not None:
         frames[0, 300:360, left : left + 60] = 235
-    client.run("motion_heatmap", {"frame": frames[0], **state})
-heat = client.get_resident("door/heat")
+    reply = client.run("motion_heatmap", {"frame": frames[0]}, state_key="example")
+heat = client.get_resident("motion_heatmap@example")
 print(f"heat: {heat.max()} at most, in {np.count_nonzero(heat)} of {heat.size} cells")
-for resident in state.values():
-    client.delete_resident(resident)
+for name in reply.residents:
+    client.delete_resident(name)
