@@ -1,8 +1,8 @@
 tensormill_library(client
   SOURCES
     address.cc array.cc client.cc request.cc
-    internal/connection.cc internal/dispatcher.cc internal/exchange.cc internal/segment.cc
-    internal/wire.cc
+    internal/connection.cc internal/dispatcher.cc internal/exchange.cc internal/plans.cc
+    internal/segment.cc internal/wire.cc
   PUBLIC tensormill::core absl::time
   PRIVATE tensormill::access tensormill::proto absl::cleanup gRPC::grpc++ Threads::Threads)
 target_compile_features(tensormill_client PUBLIC cxx_std_20)
@@ -10,8 +10,8 @@ target_compile_features(tensormill_client PUBLIC cxx_std_20)
 target_compile_options(tensormill_client PUBLIC $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 
 add_executable(tensormill_cli
-  cli/arguments.cc cli/bench.cc cli/commands.cc cli/files.cc cli/main.cc cli/npy.cc cli/op_commands.cc cli/parse.cc
-  cli/print.cc)
+  cli/arguments.cc cli/bench.cc cli/commands.cc cli/files.cc cli/inputs.cc cli/main.cc cli/npy.cc
+  cli/op_commands.cc cli/parse.cc cli/print.cc)
 target_link_libraries(tensormill_cli PRIVATE
   tensormill::access tensormill::client tensormill::proto absl::cleanup CLI11::CLI11 Threads::Threads)
 set_target_properties(tensormill_cli PROPERTIES OUTPUT_NAME tensormill)

@@ -17,7 +17,7 @@ using Repeat = Dispatcher::Repeat;
 template <typename Reply>
 absl::StatusOr<Reply> Ask(Dispatcher& dispatcher, const char* method,
                           const google::protobuf::MessageLite& request,
-                          Repeat repeat = Repeat::kOnce) {
+                          Repeat repeat = Repeat::kIfLost) {
   Reply reply;
   TM_RETURN_IF_ERROR(dispatcher.Unary(method, request, reply, repeat,
                                       DeadlineAfter(dispatcher.options().timeout)));
@@ -55,6 +55,7 @@ struct Stream::State {
     if (request.status) return absl::OkStatus();
     absl::Status read = call->Read(request.reply, DeadlineAfter(request.timeout));
     request.status = read.ok() ? internal::StatusOf(request.reply) : read;
+    request.exchange->Note(*request.status, request.reply);
     return read;
   }
 
@@ -73,15 +74,11 @@ absl::Status Stream::Send(const Request& request) {
   auto& [dispatcher, in_flight, call] = *state_;
   const absl::Duration timeout = dispatcher->TimeoutOf(*request.state_);
   const absl::Time deadline = DeadlineAfter(timeout);
-  if (call != nullptr && in_flight.empty() && !call->IsOpen()) {
-    call = nullptr;
-    dispatcher->Disconnect();
-  }
-  if (call == nullptr) {
-    TM_ASSIGN_OR_RETURN(call, dispatcher->OpenCall(deadline));
-  }
+  TM_RETURN_IF_ERROR(internal::ClaimGrpc());
+  if (in_flight.empty()) TM_RETURN_IF_ERROR(dispatcher->Renew(call, deadline));
+  // A second attempt would lose the request its place in the order.
   TM_ASSIGN_OR_RETURN(auto exchange,
-                      dispatcher->Prepare(*request.state_, Repeat::kNever, deadline));
+                      dispatcher->Prepare(*request.state_, /*may_guess=*/false, deadline));
   State::InFlight sent{.exchange = std::move(exchange), .timeout = timeout};
   if (sent.exchange->needs_unary_call()) {
     // Nothing orders it among the stream's requests, so it runs alone.
@@ -89,6 +86,7 @@ absl::Status Stream::Send(const Request& request) {
     bool lost = false;
     sent.status =
         dispatcher->SendUnary(sent.exchange->pieces(), sent.reply, DeadlineAfter(timeout), lost);
+    sent.exchange->Note(*sent.status, sent.reply);
   } else {
     TM_RETURN_IF_ERROR(call->Write(sent.exchange->pieces(), deadline));
   }
@@ -100,6 +98,7 @@ absl::StatusOr<Response> Stream::Receive() {
   if (state_->in_flight.empty()) return absl::FailedPreconditionError("no request is pending");
   State::InFlight oldest = std::move(state_->in_flight.front());
   state_->in_flight.pop_front();
+  TM_RETURN_IF_ERROR(internal::ClaimGrpc());
   TM_RETURN_IF_ERROR(state_->Collect(oldest));
   TM_RETURN_IF_ERROR(*oldest.status);
   return oldest.exchange->Finish(oldest.reply);
@@ -107,7 +106,7 @@ absl::StatusOr<Response> Stream::Receive() {
 
 size_t Stream::pending() const { return state_->in_flight.size(); }
 
-Client::Client(const ClientOptions& options) : dispatcher_(std::make_shared<Dispatcher>(options)) {}
+Client::Client(const ClientOptions& options) : dispatcher_(Dispatcher::Create(options)) {}
 
 const std::string& Client::address() const { return dispatcher_->options().address; }
 
@@ -191,7 +190,7 @@ absl::StatusOr<Response> Client::Run(const Request& request) const {
 }
 
 absl::StatusOr<std::vector<TensorType>> Client::Plan(const Request& request) const {
-  TM_ASSIGN_OR_RETURN(const internal::OutputPlan plan, dispatcher_->Plan(*request.state_));
+  TM_ASSIGN_OR_RETURN(const auto plan, dispatcher_->Plan(*request.state_));
   std::vector<TensorType> types;
   types.reserve(plan.size());
   for (const internal::PlannedOutput& output : plan) types.push_back(output.type);
@@ -243,7 +242,10 @@ absl::StatusOr<ServerInfo> Client::Info() const {
                   .shared_memory_read = Strings(reply.shared_memory_read()),
                   .shared_memory_write = Strings(reply.shared_memory_write()),
                   .pipelines = Strings(reply.pipelines()),
-                  .calibrated = reply.calibrated()};
+                  .calibrated = reply.calibrated(),
+                  .store = {.directory = reply.store().directory(),
+                            .save_interval = absl::Seconds(reply.store().save_seconds()),
+                            .failure = reply.store().failure()}};
   for (const auto& device : reply.devices()) {
     info.devices.push_back(
         {device.name(), device.description(), device.parallelism(), device.failure()});

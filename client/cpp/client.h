@@ -29,7 +29,7 @@ struct Tls {
 };
 
 struct ClientOptions {
-  // "HOST:PORT" or "unix:PATH". Empty means DefaultAddress().
+  // "HOST:PORT", "unix:PATH", or a path that starts with / or a dot. Empty means DefaultAddress().
   std::string address;
   // For requests that do not set their own.
   Placement placement = Placement::kAuto;
@@ -60,6 +60,12 @@ struct ServerInfo {
     std::string name;
     std::string reason;
   };
+  // Where resident tensors are saved.
+  struct Store {
+    std::string directory;  // empty if they are not
+    absl::Duration save_interval;
+    std::string failure;  // why saving fails; empty while it works
+  };
 
   std::string version;
   std::vector<Device> devices;  // the CPU first
@@ -73,6 +79,7 @@ struct ServerInfo {
   std::vector<std::string> shared_memory_write;
   std::vector<std::string> pipelines;
   bool calibrated = false;  // whether Placement::kAuto has measured the host yet
+  Store store;
 };
 
 // What IndexReduce and TopK find.
@@ -125,7 +132,8 @@ class Stream {
 // loss interrupts is sent once more, unless it might change a resident tensor. Failures carry the
 // server's code and message.
 //
-// Thread-safe. Copies share the connection. It must not be used in a child of fork().
+// Thread-safe. Copies share the connection. In a child of fork(), calls work if the parent had made
+// none with any client, and are otherwise FAILED_PRECONDITION.
 class Client {
  public:
   Client() : Client(ClientOptions{}) {}
@@ -136,6 +144,8 @@ class Client {
 
   // An array of zeros in shared memory. It and every view of it pass by reference, as inputs and
   // outputs, or inline if the server cannot use it. RESOURCE_EXHAUSTED if /dev/shm has no room.
+  // A child of fork() shares it. If a call that writes to it ends with no answer from the server,
+  // it becomes an ordinary array, which the server can no longer reach.
   absl::StatusOr<Array> SharedArray(DType dtype, Dims shape) const;
 
   absl::StatusOr<Array> Reduce(const Operand& x, const ReduceOp& op) const;
@@ -167,7 +177,7 @@ class Client {
   absl::StatusOr<ResidentInfo> PutResident(const ToResident& destination,
                                            const Operand& value) const;
   absl::StatusOr<Array> GetResident(const std::string& name) const;
-  // Sorted by name.
+  // Sorted by name. Waits for earlier requests that write the listed tensors.
   absl::StatusOr<std::vector<ResidentInfo>> ListResidents(const std::string& prefix = "") const;
   absl::Status DeleteResident(const std::string& name,
                               std::optional<uint64_t> if_version = std::nullopt) const;

@@ -10,6 +10,25 @@ using internal::RequestState;
 using internal::SetType;
 using internal::ToWire;
 
+namespace {
+
+// The index of the input of this name, emptied, or else of a new one.
+int ResetInput(const std::string& name, RequestState& state) {
+  auto& tensors = *state.message.mutable_inputs();
+  int index = name.empty() ? tensors.size() : 0;
+  while (index < tensors.size() && tensors[index].name() != name) ++index;
+  if (index == tensors.size()) {
+    tensors.Add();
+    state.inputs.emplace_back();
+  }
+  tensors[index].Clear();
+  tensors[index].set_name(name);
+  state.inputs[index].reset();
+  return index;
+}
+
+}  // namespace
+
 Request::Request() : state_(std::make_unique<RequestState>()) {}
 
 Request::Request(v1::RunRequest message) : Request() {
@@ -32,18 +51,8 @@ Request& Request::operator=(Request other) noexcept {
 Request& Request::Input(const Operand& operand) { return Input("", operand); }
 
 Request& Request::Input(const std::string& name, const Operand& operand) {
-  auto& tensors = *state_->message.mutable_inputs();
-  int index = 0;
-  while (index < tensors.size() && (name.empty() || tensors[index].name() != name)) ++index;
-  if (index == tensors.size()) {
-    tensors.Add();
-    state_->inputs.emplace_back();
-  }
-  v1::Tensor& tensor = tensors[index];
-  tensor.Clear();
-  tensor.set_name(name);
-  state_->inputs[index].reset();
-
+  const int index = ResetInput(name, *state_);
+  v1::Tensor& tensor = *state_->message.mutable_inputs(index);
   if (const auto* view = std::get_if<View>(&operand.source_)) {
     SetType(view->type(), tensor);
     state_->inputs[index] = {*view, operand.owner_};
@@ -53,11 +62,18 @@ Request& Request::Input(const std::string& name, const Operand& operand) {
   } else {
     const auto& resident = std::get<Resident>(operand.source_);
     tensor.mutable_resident()->set_name(resident.name);
+    tensor.mutable_resident()->set_initial_from(resident.initial_from);
     if (resident.initial) {
       SetType({resident.initial->dtype, resident.initial->shape}, tensor);
       ToWire(resident.initial->value, *tensor.mutable_resident()->mutable_initial());
     }
+    if (resident.dtype) tensor.set_dtype(ToWire(*resident.dtype));
   }
+  return *this;
+}
+
+Request& Request::Input(const std::string& name, const Numbers& numbers) {
+  ToWire(numbers, *state_->message.mutable_inputs(ResetInput(name, *state_)));
   return *this;
 }
 
@@ -74,6 +90,11 @@ Request& Request::Step(const Op& op, const std::vector<std::string>& inputs,
 
 Request& Request::Pipeline(const std::string& name) {
   state_->message.set_pipeline(name);
+  return *this;
+}
+
+Request& Request::StateKey(const std::string& key) {
+  state_->message.set_state_key(key);
   return *this;
 }
 

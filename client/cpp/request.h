@@ -2,10 +2,12 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -29,14 +31,38 @@ struct Fill {
   Scalar value = 0.0;
 };
 
+// A number or a list for an input of a named pipeline. It takes the dtype that the pipeline
+// declares.
+struct Numbers {
+  // NOLINTBEGIN(google-explicit-constructor): so that callers can write 0.85 or {0, 0, 640, 640}.
+  template <Element T>
+  Numbers(T value) {
+    using Whole = std::conditional_t<std::is_signed_v<T>, int64_t, uint64_t>;
+    values.emplace_back(std::conditional_t<std::is_floating_point_v<T>, double, Whole>{value});
+  }
+  Numbers(std::initializer_list<double> list)
+      : shape{std::ssize(list)}, values(list.begin(), list.end()) {}
+  // NOLINTEND(google-explicit-constructor)
+  Numbers(Dims shape, std::vector<Scalar> values)
+      : shape(std::move(shape)), values(std::move(values)) {}
+
+  Dims shape;
+  std::vector<Scalar> values;  // in row-major order
+};
+
 // An input that the server keeps between requests.
 struct Resident {
   std::string name;
   // Stands in for the tensor until it exists, and then must match its dtype and shape.
   std::optional<Fill> initial;
+  // Names another input, or an earlier step's output. Until the tensor exists it is a copy of that
+  // one, or with `initial`, which then has no shape, it has that one's shape.
+  std::string initial_from;
+  // What that copy is cast to.
+  std::optional<DType> dtype;
 };
 
-// An output that creates or replaces a resident tensor.
+// An output that creates, replaces or extends a resident tensor.
 struct ToResident {
   enum class Location : uint8_t { kDefault, kHost, kGpu };
 
@@ -46,6 +72,12 @@ struct ToResident {
   Location location = Location::kDefault;
   // Deletes the tensor once it has gone unused this long. Zero and infinity are forever.
   std::optional<absl::Duration> ttl;
+  // Adds the result to the end of the tensor's first axis.
+  bool append = false;
+  // The reply waits until the write is on disk.
+  bool durable = false;
+  // A transient tensor is never saved. If unset, the tensor keeps its setting.
+  std::optional<bool> transient;
 };
 
 // Anything that can be an input. It keeps an Array's memory alive, but not a view's.
@@ -93,6 +125,7 @@ class Request {
   Request& Input(const Operand& operand);
   // Replaces the input of this name, if there is one.
   Request& Input(const std::string& name, const Operand& operand);
+  Request& Input(const std::string& name, const Numbers& numbers);
 
   // With no `inputs`, the first step takes the request's inputs in order, and a later step the
   // first output of the one before. `outputs` names the op's outputs; "" skips one.
@@ -100,11 +133,14 @@ class Request {
                 const std::vector<std::string>& outputs = {});
   // Runs one of the server's named pipelines in place of steps.
   Request& Pipeline(const std::string& name);
+  // Gives the request its own copy of the state: each resident tensor NAME becomes NAME@KEY.
+  Request& StateKey(const std::string& key);
 
   // Asks for a tensor in Response::outputs. The n-th output with no name is the last step's n-th.
   // A request that asks for nothing gets the last step's outputs.
   Request& Output(const std::string& name = "");
-  // Writes it into memory of its dtype and shape, which is undefined if the request fails.
+  // Writes it into memory of its dtype and shape, which is undefined if the request fails. A step
+  // that would widen integers by default gives the destination's dtype instead.
   Request& Output(const std::string& name, const MutableView& destination);
   Request& Output(const std::string& name, Array& destination);
   Request& Output(const std::string& name, const ToResident& destination);
@@ -140,6 +176,8 @@ struct ResidentInfo {
   uint64_t version = 0;
   std::string device;
   absl::Duration ttl = absl::InfiniteDuration();
+  bool transient = false;
+  bool lost = false;  // whether its elements were lost in a fault of the GPU that held them
 };
 
 // The way a tensor took between the caller and the server.

@@ -71,12 +71,9 @@ void AddResident(CLI::App& app, Invocation& invocation) {
   read.Option("NAME", "NAME", "Its name", add_to(invocation.inputs));
   read.Output();
 
-  Command write(group, invocation, "write", "Create or replace one");
+  Command write(group, invocation, "write", "Create, replace or extend one");
   write.Option("NAME", "NAME", "Its name", add_to(invocation.outputs));
   write.Input("X", "Its new value");
-  write.Field("--if-version", resident, "if_version", "Only at this version. 0: only if it is new");
-  write.Field("--location", resident, "location", "Where a new one lives");
-  write.Field("--ttl", resident, "ttl_seconds", "Delete it when unused for N seconds. 0: never");
 
   Command remove(group, invocation, "delete", "Delete one", Action::kDeleteResident);
   remove.Field("NAME", resident, "name", "Its name");

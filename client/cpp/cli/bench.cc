@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
+#include "client/cpp/internal/segment.h"
 #include "kernels/core/status_macros.h"
 
 namespace tensormill::cli {
@@ -16,7 +17,10 @@ namespace tensormill::cli {
 absl::StatusOr<client::Array> RandomLogits(const client::Client* shared) {
   const Dims shape{21, 512, 512};
   absl::StatusOr<client::Array> logits;
-  if (shared != nullptr) logits = shared->SharedArray(DType::kFloat32, shape);
+  if (shared != nullptr &&
+      client::internal::HasSpareRoom(TensorType{DType::kFloat32, shape}.bytes())) {
+    logits = shared->SharedArray(DType::kFloat32, shape);
+  }
   if (!logits.ok()) logits = client::Array::Zeros(DType::kFloat32, shape);
   TM_RETURN_IF_ERROR(logits.status());
   std::ranges::generate(logits->values<float>(), std::minstd_rand());

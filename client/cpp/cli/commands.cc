@@ -8,6 +8,7 @@
 
 #include "client/cpp/cli/bench.h"
 #include "client/cpp/cli/files.h"
+#include "client/cpp/cli/inputs.h"
 #include "client/cpp/cli/npy.h"
 #include "client/cpp/cli/parse.h"
 #include "client/cpp/cli/print.h"
@@ -21,17 +22,6 @@ using client::Client;
 absl::Status Print(const std::string& text) {
   if (std::fputs(text.c_str(), stdout) >= 0 && std::fflush(stdout) == 0) return absl::OkStatus();
   return absl::ErrnoToStatus(errno, "cannot write to standard output");
-}
-
-template <typename T>
-absl::StatusOr<T> Named(const std::string& path, absl::StatusOr<T> result) {
-  if (result.ok()) return result;
-  return At(result.status(), path == "-" ? "standard input" : Printable(path));
-}
-
-std::optional<std::string> ResidentName(const std::string& text) {
-  if (!text.starts_with(kResidentPrefix)) return std::nullopt;
-  return text.substr(kResidentPrefix.size());
 }
 
 bool GoesToReply(const v1::Output& output) {
@@ -88,21 +78,43 @@ absl::Status CheckFiles(const Invocation& invocation, const std::vector<std::str
   return CheckOutputs(outputs, inputs);
 }
 
-// A file's elements are kept in `arrays`.
-absl::StatusOr<client::Operand> LoadInput(const std::string& text, const Client* shared,
-                                          std::vector<client::Array>& arrays) {
-  if (std::optional<std::string> name = ResidentName(text)) {
-    return client::Resident{*std::move(name)};
+// An option that did nothing would leave its user believing that a write was durable, or guarded.
+absl::Status CheckResidentOptions(const Invocation& invocation) {
+  const auto is_resident = [](const Argument& one) { return ResidentName(one.text).has_value(); };
+  if (invocation.resident.ByteSizeLong() > 0 &&
+      std::ranges::none_of(invocation.outputs, is_resident)) {
+    return Invalid("options for writing a resident tensor are given, but no -o resident:NAME");
   }
-  TM_ASSIGN_OR_RETURN(std::optional<client::Fill> fill, ParseFill(text));
-  if (fill) return *std::move(fill);
-  absl::StatusOr<NpyArray> npy = ReadNpy(text, shared);
-  if (absl::IsNotFound(npy.status()) && text.find_first_not_of("+-.0123456789") == text.npos) {
-    return Invalid("there is no such file; a constant needs a dtype, as in float32:", text);
+  if (invocation.initial.has_resident() && std::ranges::none_of(invocation.inputs, is_resident)) {
+    return Invalid("--initial-from is given, but no input is resident:NAME");
   }
-  TM_RETURN_IF_ERROR(npy.status());
-  arrays.push_back(std::move(npy->stored));
-  return npy->view;
+  return absl::OkStatus();
+}
+
+// For each output, whether it is saved in a file, if the request may change a resident tensor.
+std::vector<bool> SavedAfterAWrite(const v1::RunRequest& message,
+                                   const std::vector<std::string>& paths) {
+  if (message.pipeline().empty() &&
+      std::ranges::none_of(message.outputs(), &v1::Output::has_resident)) {
+    return {};
+  }
+  std::vector<bool> saved;
+  auto path = paths.begin();
+  for (const v1::Output& output : message.outputs()) {
+    saved.push_back(GoesToReply(output) && !(path++)->empty());
+  }
+  return saved;
+}
+
+// Such a request cannot be run again, so a result that no file can hold is refused beforehand.
+absl::Status CheckSavable(const Client& client, const client::Request& request,
+                          const std::vector<bool>& saved) {
+  if (std::ranges::count(saved, true) == 0) return absl::OkStatus();
+  TM_ASSIGN_OR_RETURN(const std::vector<TensorType> types, client.Plan(request));
+  for (size_t i = 0; i < std::min(types.size(), saved.size()); ++i) {
+    if (saved[i]) TM_RETURN_IF_ERROR(NpyHeader(types[i]).status());
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Deliver(const client::Response& response, std::vector<std::string> paths) {
@@ -144,20 +156,17 @@ absl::Status Run(const Client& client, const Invocation& invocation) {
   message.MergeFrom(invocation.request);
   const std::vector<std::string> paths = BindOutputs(invocation, message);
   TM_RETURN_IF_ERROR(CheckFiles(invocation, paths));
+  TM_RETURN_IF_ERROR(CheckResidentOptions(invocation));
+  const std::vector<bool> saved = SavedAfterAWrite(message, paths);
 
-  const bool plan_only = message.plan_only();
-  const std::string device = message.device();
-  client::Request request(std::move(message));
-  if (invocation.placement) request.Place(*invocation.placement, device);
+  client::Request request(message);
+  if (invocation.placement) request.Place(*invocation.placement, message.device());
   if (invocation.options.timeout != absl::InfiniteDuration()) {
     request.Timeout(invocation.options.timeout);
   }
-  std::vector<client::Array> arrays;
+  TM_ASSIGN_OR_RETURN(std::vector<client::Array> arrays,
+                      BindInputs(client, invocation, message, request));
   const Client* shared = invocation.options.use_shared_memory ? &client : nullptr;
-  for (const auto& [name, text] : invocation.inputs) {
-    TM_ASSIGN_OR_RETURN(const auto operand, Named(text, LoadInput(text, shared, arrays)));
-    request.Input(name, operand);
-  }
 
   const bool benches = invocation.action == Invocation::Action::kBench;
   if (benches && invocation.request_file.empty() && invocation.request.pipeline().empty()) {
@@ -168,7 +177,7 @@ absl::Status Run(const Client& client, const Invocation& invocation) {
     request.Step(IndexReduceOp{.axes = {0}, .index_dtype = DType::kInt32}).Output();
   }
 
-  if (plan_only) {
+  if (message.plan_only()) {
     TM_ASSIGN_OR_RETURN(const std::vector<TensorType> types, client.Plan(request));
     for (const TensorType& type : types) TM_RETURN_IF_ERROR(Print(ToString(type) + "\n"));
     return absl::OkStatus();
@@ -178,6 +187,7 @@ absl::Status Run(const Client& client, const Invocation& invocation) {
                         Bench(client, request, invocation.callers, invocation.seconds));
     return Print(report);
   }
+  TM_RETURN_IF_ERROR(CheckSavable(client, request, saved));
   TM_ASSIGN_OR_RETURN(const client::Response response, client.Run(request));
   if (invocation.verbose) {
     std::fputs((FormatExecution(response) + Format(response.residents)).c_str(), stderr);

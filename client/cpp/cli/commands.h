@@ -32,6 +32,8 @@ struct Invocation {
   std::optional<client::Placement> placement;
   std::vector<Argument> inputs;
   std::vector<Argument> outputs;
+  // How resident inputs that do not exist start. Its `initial_from` is an input's name or text.
+  v1::Tensor initial;
 
   // For `bench`.
   int callers = 1;

@@ -22,9 +22,9 @@ namespace tensormill::cli {
 using Action = Invocation::Action;
 
 inline constexpr const char* kTensorHelp =
-    "A TENSOR is a .npy file, - for one on standard input, resident:NAME, or a constant such as\n"
-    "float32:0.5 or 'int32[4,4]:0'. A TARGET is a .npy file, - for standard output, or\n"
-    "resident:NAME. A result with no target is printed. A LIST has commas: 0,2,-1.";
+    "A TENSOR is a .npy file, - for one on standard input, resident:NAME, a number, a LIST, or a\n"
+    "constant such as float32:0.5 or 'int32[4,4]:0'. A TARGET is a .npy file, - for standard\n"
+    "output, or resident:NAME. A result with no target is printed. A LIST has commas: 0,2,-1.";
 
 // Wraps help at a terminal's width, which CLI11 leaves to the terminal.
 inline std::string Wrap(const std::string& text) {
@@ -78,7 +78,10 @@ class Command {
       return absl::OkStatus();
     })->group(kServerGroup);
     AddAccessOptions();
-    if (action == Action::kRun || action == Action::kBench) AddRunOptions();
+    if (action == Action::kRun || action == Action::kBench) {
+      AddRunOptions();
+      AddStateOptions();
+    }
   }
 
   CLI::App& app() { return app_; }
@@ -202,6 +205,40 @@ class Command {
       option->group(kServerGroup);
     }
     app_.footer(kTensorHelp);
+  }
+
+  void AddStateOptions() {
+    v1::ResidentDestination& resident = invocation_.resident;
+    v1::Tensor& initial = invocation_.initial;
+    const auto save = [&resident](const std::string&) {
+      resident.set_transient(false);
+      return absl::OkStatus();
+    };
+    CLI::Option* from = Field("--initial-from", initial, "resident.initial_from",
+                              "A resident input that does not exist is a copy of this input");
+    CLI::Option* dtype =
+        Field("--initial-dtype", initial, "dtype", "Cast to this type")->needs(from);
+    CLI::Option* transient = Field("--transient", resident, "transient", "Never save it");
+    for (CLI::Option* option : {
+             Field("--state-key", invocation_.request, "state_key",
+                   "Use this key's own copy of each resident tensor, NAME@KEY"),
+             from,
+             dtype,
+             Field("--initial", initial, "resident.initial", "With this value in every element")
+                 ->needs(dtype),
+             Field("--if-version", resident, "if_version",
+                   "Write a resident output only at this version. 0: only if it is new"),
+             Field("--append", resident, "append", "Add to the end of its first axis"),
+             Field("--durable", resident, "durable", "Wait until it is on disk"),
+             transient,
+             Option("--no-transient", "", "Save it, though it was transient", save)
+                 ->excludes(transient),
+             Field("--location", resident, "location", "Where a new one lives"),
+             Field("--ttl", resident, "ttl_seconds",
+                   "Delete it when unused for N seconds. 0: never"),
+         }) {
+      option->group("Resident tensors");
+    }
   }
 
   CLI::App& app_;

@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "kernels/core/status_macros.h"
 
@@ -38,6 +39,21 @@ absl::StatusOr<fs::path> Target(const std::string& path) {
   fs::path target = fs::weakly_canonical(fs::path(".") / path, error);
   if (error) return WriteError(error.value(), path);
   return target;
+}
+
+// There is no list of all formats, so every extension counts as one but those known to mean none.
+absl::Status CheckFormat(const fs::path& path) {
+  const std::string extension = absl::AsciiStrToLower(path.extension().string());
+  constexpr std::string_view kNoPromise[] = {".npy", ".tmp", ".temp", ".part",
+                                             ".new", ".bak", ".out"};
+  const bool is_number = extension.find_first_not_of(".0123456789") == std::string::npos;
+  const bool is_from_mktemp = path.stem() == "tmp" && extension.size() == sizeof(".XXXXXXXXXX") - 1;
+  if (is_number || is_from_mktemp || std::ranges::count(kNoPromise, extension) > 0) {
+    return absl::OkStatus();
+  }
+  return Invalid("output ", Printable(path.filename().string()), " is named as a ",
+                 Printable(extension),
+                 " file, expected .npy, the only format that the command writes");
 }
 
 absl::Status CheckWritable(const std::string& path, const fs::path& target) {
@@ -77,13 +93,16 @@ absl::Status WriteBeside(const OutputFile& file, std::vector<Replacement>& made)
   TM_ASSIGN_OR_RETURN(const fs::path target, Target(file.path));
   const fs::path temporary =
       target.parent_path() / absl::StrCat(".tensormill-", getpid(), "-", std::random_device()());
-  const int descriptor = open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL, 0666);
+  struct stat old = {};
+  const bool replaces = stat(target.c_str(), &old) == 0;
+  // Whoever opened it before it had the old file's mode could read all that follows.
+  const int descriptor =
+      open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL, replaces ? 0600 : 0666);
   if (descriptor < 0) return WriteError(errno, file.path);
   const absl::Cleanup close_file = [descriptor] { close(descriptor); };
   made.push_back({file.path, target, temporary});
 
-  struct stat old = {};
-  if (stat(target.c_str(), &old) == 0 && fchmod(descriptor, old.st_mode & 0777) != 0) {
+  if (replaces && fchmod(descriptor, old.st_mode & 0777) != 0) {
     return WriteError(errno, file.path);
   }
   TM_RETURN_IF_ERROR(WriteAll(descriptor, file));
@@ -135,7 +154,10 @@ absl::Status CheckOutputs(const std::vector<std::string>& outputs,
   }
   std::vector<fs::path> targets;
   for (const std::string& output : outputs) {
-    if (IsStream(output)) continue;
+    if (IsStream(output)) {
+      TM_RETURN_IF_ERROR(CheckFormat(output));
+      continue;
+    }
     TM_ASSIGN_OR_RETURN(fs::path target, Target(output));
     TM_RETURN_IF_ERROR(CheckWritable(output, target));
     for (const std::string& input : inputs) {
@@ -147,6 +169,8 @@ absl::Status CheckOutputs(const std::vector<std::string>& outputs,
     if (std::find(targets.begin(), targets.end(), target) != targets.end()) {
       return Invalid("two outputs would be written to ", Printable(output));
     }
+    TM_RETURN_IF_ERROR(CheckFormat(output));
+    TM_RETURN_IF_ERROR(CheckFormat(target));
     targets.push_back(std::move(target));
   }
   return absl::OkStatus();

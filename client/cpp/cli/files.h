@@ -33,7 +33,8 @@ class InputFile {
   std::unique_ptr<std::FILE, Closer> file_;
 };
 
-// Refuses outputs that cannot be written, or that are an input or another output under any name.
+// Refuses outputs that cannot be written, whose names promise another format than .npy, or that are
+// an input or another output under any name.
 absl::Status CheckOutputs(const std::vector<std::string>& outputs,
                           const std::vector<std::string>& inputs);
 

@@ -9,11 +9,13 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "client/cpp/cli/files.h"
+#include "client/cpp/internal/segment.h"
 #include "kernels/core/status_macros.h"
 #include "kernels/core/text.h"
 
@@ -41,8 +43,38 @@ absl::Status Unsupported(absl::string_view what) {
   return Invalid("holds ", what, ", expected bools, integers or floats of up to 64 bits");
 }
 
+// The code that numpy on 64-bit Linux reads a name or a letter as. Anything else is its own code.
+std::string CodeOf(const std::string& spelling) {
+  constexpr std::pair<const char*, const char*> kSpellings[] = {
+      {"b1", "? bool bool_ bool8"},
+      {"i1", "b int8 byte"},
+      {"i2", "h int16 short"},
+      {"i4", "i int32 intc"},
+      {"i8", "l q p n int64 int int_ int0 intp long longlong"},
+      {"u1", "B uint8 ubyte"},
+      {"u2", "H uint16 ushort"},
+      {"u4", "I uint32 uintc"},
+      {"u8", "L Q P N uint64 uint uint0 uintp ulong ulonglong"},
+      {"f2", "e float16 half"},
+      {"f4", "f float32 single"},
+      {"f8", "d float64 double float float_"},
+      {"f16", "g f12 float96 float128 longdouble longfloat"},
+      {"c", "F D G complex complex64 complex128 complex256 csingle cdouble clongdouble"},
+      {"O", "object object_"},
+      {"U", "str str_ unicode"},
+      {"S", "a c bytes bytes_"},
+      {"V", "void"}};
+  for (const auto& [code, spellings] : kSpellings) {
+    for (const absl::string_view known : absl::StrSplit(spellings, ' ')) {
+      if (known == spelling) return code;
+    }
+  }
+  if (absl::StartsWith(spelling, "datetime64")) return "M";
+  return absl::StartsWith(spelling, "timedelta64") ? "m" : spelling;
+}
+
 absl::Status ParseDescr(const std::string& descr, Header& header) {
-  const std::string code = descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0);
+  const std::string code = CodeOf(descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0));
   header.big_endian = descr.starts_with(">");
   for (int i = 0; i < kDTypeCount; ++i) {
     header.type.dtype = static_cast<DType>(i);
@@ -51,9 +83,9 @@ absl::Status ParseDescr(const std::string& descr, Header& header) {
     }
   }
   constexpr std::pair<char, const char*> kKinds[] = {
-      {'O', "Python objects"}, {'U', "strings"}, {'S', "strings"},   {'c', "complex numbers"},
-      {'V', "raw bytes"},      {'M', "dates"},   {'m', "durations"}, {'f', "long doubles"}};
-  const char* what = "an unknown type";
+      {'O', "Python objects"}, {'U', "strings"}, {'S', "strings"},  {'c', "complex numbers"},
+      {'V', "raw bytes"},      {'M', "dates"},   {'m', "durations"}};
+  const char* what = code == "f16" ? "long doubles" : "an unknown type";
   for (const auto& [letter, name] : kKinds) {
     if (code[0] == letter) what = name;
   }
@@ -71,6 +103,7 @@ class Tokens {
   }
 
   std::optional<std::string> String() {
+    Take("u");  // as Python 2 marks text
     if (Take("'")) return Until('\'');
     return Take("\"") ? Until('"') : std::nullopt;
   }
@@ -187,7 +220,9 @@ absl::StatusOr<NpyArray> ReadNpy(const std::string& path, const client::Client* 
   }
   // Shared memory is reserved at once, which a pipe's unchecked header must not cause.
   absl::StatusOr<client::Array> stored;
-  if (shared != nullptr && left >= kMinSharedBytes) stored = shared->SharedArray(type.dtype, shape);
+  if (shared != nullptr && left >= kMinSharedBytes && client::internal::HasSpareRoom(*left)) {
+    stored = shared->SharedArray(type.dtype, shape);
+  }
   if (!stored.ok()) stored = client::Array::Zeros(type.dtype, shape);
   TM_RETURN_IF_ERROR(stored.status());
 

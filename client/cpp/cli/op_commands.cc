@@ -11,7 +11,7 @@ void AddReduce(Command& command) {
   command.Op("--keep-dims", "keep_dims", "Keep reduced axes, with size 1");
   command.Op("--noop-with-empty-axes", "noop_with_empty_axes", "With no --axes, reduce none");
   command.Op("--skip-nan", "skip_nan", "Leave NaN out instead of propagating it");
-  command.Op("--dtype", "dtype", "The result's type, by default the input's");
+  command.Op("--dtype", "dtype", "The result's type. By default sums of integers have 64 bits");
   command.Output();
 }
 
@@ -139,13 +139,14 @@ void AddImage(Command& command) {
   command.Op("--dtype", "dtype", "The result's type");
   command.Op("--frame-height", "frame_height", "The picture's, in a padded frame");
   command.Op("--frame-width", "frame_width", "Likewise");
+  command.Op("--batch", "batch", "The first axis is a batch, whatever the shape suggests");
   command.Output();
 }
 
 void AddNms(Command& command) {
   command.Input("BOXES", "Of shape (..., N, 4)");
   command.Input("SCORES", "Of shape (..., N)");
-  command.Input("SCORE_THRESHOLD", "What a score must exceed, such as float32:0.25");
+  command.Input("SCORE_THRESHOLD", "What a score must exceed, such as 0.25");
   command.Input("IOU_THRESHOLD", "The overlap above which the lesser box is dropped");
   command.Input("--class-ids", "For --classes id-input");
   command.Input("--window", "x0, y0, x1, y1 of what becomes 0 to 1", "window");

@@ -48,6 +48,7 @@ absl::StatusOr<Number> ParseNumber(const std::string& text) {
 // Whole numbers stay exact past 2^53.
 absl::StatusOr<Scalar> ParseScalar(const std::string& text) {
   if (text == "true" || text == "false") return int64_t{text == "true" ? 1 : 0};
+  if (text == "-0") return -0.0;
   if (int64_t whole = 0; absl::SimpleAtoi(text, &whole)) return whole;
   if (uint64_t natural = 0; absl::SimpleAtoi(text, &natural)) return natural;
   TM_ASSIGN_OR_RETURN(const double real, ParseNumber<double>(text));
@@ -63,6 +64,41 @@ std::vector<std::string> SplitList(const std::string& text) {
     if (inside.empty()) return {};
   }
   return absl::StrSplit(absl::StripSuffix(inside, ","), ',');
+}
+
+// The items of a list in brackets, which may be lists themselves.
+std::vector<std::string> SplitOuterList(absl::string_view inside) {
+  std::vector<std::string> items(1);
+  int depth = 0;
+  for (const char letter : inside) {
+    depth += int{letter == '['} - int{letter == ']'};
+    if (letter == ',' && depth == 0) {
+      items.emplace_back();
+    } else {
+      items.back() += letter;
+    }
+  }
+  if (absl::StripAsciiWhitespace(items.back()).empty()) items.pop_back();
+  return items;
+}
+
+// Adds the elements to `values`, and gives their shape.
+absl::StatusOr<Dims> ParseNested(absl::string_view text, int depth, std::vector<Scalar>& values) {
+  text = absl::StripAsciiWhitespace(text);
+  if (!absl::StartsWith(text, "[") || !absl::EndsWith(text, "]")) {
+    TM_ASSIGN_OR_RETURN(values.emplace_back(), ParseScalar(std::string(text)));
+    return Dims();
+  }
+  if (depth == kMaxRank) return Invalid("has more than ", kMaxRank, " axes");
+  const std::vector<std::string> items = SplitOuterList(text.substr(1, text.size() - 2));
+  Dims shape;
+  for (size_t i = 0; i < items.size(); ++i) {
+    TM_ASSIGN_OR_RETURN(Dims inner, ParseNested(items[i], depth + 1, values));
+    if (i > 0 && inner != shape) return Unexpected(std::string(text), "items of one shape");
+    shape = std::move(inner);
+  }
+  shape.insert(shape.begin(), std::ssize(items));
+  return shape;
 }
 
 template <typename Number>
@@ -207,6 +243,16 @@ absl::StatusOr<std::optional<client::Fill>> ParseFill(const std::string& text) {
     return fill;
   }
   return std::nullopt;
+}
+
+absl::StatusOr<std::optional<client::Numbers>> ParseNumbers(const std::string& text) {
+  const size_t comma = text.find(',');
+  const bool has_brackets = text.starts_with('[') && text.ends_with(']');
+  if (!has_brackets && !ParseScalar(text.substr(0, comma)).ok()) return std::nullopt;
+  const bool is_bare_list = !has_brackets && comma != std::string::npos;
+  std::vector<Scalar> values;
+  TM_ASSIGN_OR_RETURN(Dims shape, ParseNested(is_bare_list ? "[" + text + "]" : text, 0, values));
+  return client::Numbers(std::move(shape), std::move(values));
 }
 
 absl::StatusOr<v1::RunRequest> ReadRequest(const std::string& path) {

@@ -30,6 +30,10 @@ absl::Status SetSlices(v1::Reorder& reorder, const std::string& text);
 // have a colon after it or after the shape.
 absl::StatusOr<std::optional<client::Fill>> ParseFill(const std::string& text);
 
+// A number, a list with commas, or lists in brackets, as in "[[0, 1], [1, 2]]". Nothing if `text`
+// does not start as one of those.
+absl::StatusOr<std::optional<client::Numbers>> ParseNumbers(const std::string& text);
+
 // A RunRequest in protobuf's JSON form.
 absl::StatusOr<v1::RunRequest> ReadRequest(const std::string& path);
 

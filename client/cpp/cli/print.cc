@@ -87,6 +87,12 @@ std::string Format(const client::ServerInfo& info) {
   line("message limit", FormatBytes(info.max_message_bytes));
   line("memory limit", FormatBytes(info.memory_limit_bytes));
   line("resident limit", FormatBytes(info.resident_limit_bytes));
+  const client::ServerInfo::Store& store = info.store;
+  line("store",
+       store.directory.empty() ? "off"
+                               : absl::StrCat(Printable(store.directory), ", saved every ",
+                                              absl::FormatDuration(store.save_interval)),
+       store.failure.empty() ? "" : ", failing: ", store.failure);
   line("requests per stream", info.max_stream_requests);
   line("shared memory, read", FormatNames(info.shared_memory_read));
   line("shared memory, write", FormatNames(info.shared_memory_write));
@@ -100,7 +106,8 @@ std::string Format(const std::vector<client::ResidentInfo>& residents) {
     const bool expires = resident.ttl != absl::InfiniteDuration();
     absl::StrAppend(&text, Printable(resident.name), "\t", ToString(resident.type), "\tversion ",
                     resident.version, "\t", resident.device,
-                    expires ? "\tttl " + absl::FormatDuration(resident.ttl) : "", "\n");
+                    expires ? "\tttl " + absl::FormatDuration(resident.ttl) : "",
+                    resident.transient ? "\ttransient" : "", resident.lost ? "\tlost" : "", "\n");
   }
   return text;
 }

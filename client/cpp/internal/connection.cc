@@ -4,9 +4,12 @@
 #include <grpcpp/create_channel.h>
 #include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/support/proto_buffer_reader.h>
+#include <pthread.h>
+#include <sys/stat.h>
 
 #include <deque>
 #include <thread>
+#include <tuple>
 #include <utility>
 
 #include "absl/strings/strip.h"
@@ -19,11 +22,14 @@ namespace tensormill::client::internal {
 namespace {
 
 // gRPC reads a socket only while some thread polls, and handles one event for each poll. After a
-// pause it takes a few of them to learn that the server has gone.
+// pause it takes a few of them to learn that the server has closed the connection. They prove
+// nothing: while another thread of the process is gRPC's poller, they return without looking.
 constexpr int kCatchUpPolls = 16;
 constexpr absl::Duration kPause = absl::Milliseconds(1);
 constexpr int kConnectTimeoutMs = 5000;
 constexpr absl::Duration kCancelTime = absl::Milliseconds(100);
+
+std::atomic<bool> grpc_is_inherited = false;
 
 // A write that may be abandoned at a deadline must not point into the caller's memory.
 grpc::ByteBuffer ToBuffer(const Pieces& pieces, absl::Time deadline) {
@@ -128,13 +134,19 @@ absl::Status TooLate(const std::string& address) {
 class GrpcCall final : public Call {
  public:
   GrpcCall(std::shared_ptr<grpc::Channel> channel, const std::string& method, std::string address,
-           std::unique_ptr<CallState> state)
-      : address_(std::move(address)), state_(std::move(state)) {
+           std::unique_ptr<CallState> state, uint64_t generation)
+      : Call(generation), address_(std::move(address)), state_(std::move(state)) {
     state_->stream =
         grpc::GenericStub(std::move(channel)).PrepareCall(&state_->context, method, &state_->queue);
   }
 
-  ~GrpcCall() override { Cancel(absl::CancelledError()); }
+  ~GrpcCall() override {
+    if (GrpcIsInherited()) {
+      std::ignore = state_.release();
+    } else {
+      Cancel(absl::CancelledError());
+    }
+  }
 
   absl::Status Start(absl::Time deadline) {
     state_->stream->StartCall(&writing_);
@@ -250,6 +262,29 @@ class GrpcCall final : public Call {
 
 }  // namespace
 
+absl::Status ClaimGrpc() {
+  if (grpc_is_inherited) {
+    return absl::FailedPreconditionError(
+        "this process was forked from one that had called a server, which gRPC does not survive: "
+        "fork before the first call, or exec after the fork");
+  }
+  static const int error = pthread_atfork(nullptr, nullptr, [] { grpc_is_inherited = true; });
+  return error == 0 ? absl::OkStatus() : absl::ErrnoToStatus(error, "pthread_atfork");
+}
+
+bool GrpcIsInherited() { return grpc_is_inherited; }
+
+std::optional<std::array<int64_t, 3>> Connection::SocketFile() const {
+  constexpr std::string_view kScheme = "unix:";
+  struct stat found = {};
+  if (!options_.address.starts_with(kScheme) ||
+      stat(options_.address.c_str() + kScheme.size(), &found) != 0) {
+    return std::nullopt;
+  }
+  // A file system may give a new file the inode of the one that it replaces.
+  return {{static_cast<int64_t>(found.st_ino), found.st_ctim.tv_sec, found.st_ctim.tv_nsec}};
+}
+
 absl::Status Connection::Unary(const std::string& method, const Pieces& message,
                                google::protobuf::MessageLite& reply, absl::Time deadline) {
   TM_ASSIGN_OR_RETURN(auto channel, Channel());
@@ -273,10 +308,11 @@ absl::Status Connection::Unary(const std::string& method, const Pieces& message,
 
 absl::StatusOr<std::unique_ptr<Call>> Connection::Open(const std::string& method,
                                                        absl::Time deadline) {
+  const uint64_t generation = generation_;
   TM_ASSIGN_OR_RETURN(auto channel, Channel());
   TM_ASSIGN_OR_RETURN(auto state, NewCall(options_.token));
-  auto call =
-      std::make_unique<GrpcCall>(std::move(channel), method, options_.address, std::move(state));
+  auto call = std::make_unique<GrpcCall>(std::move(channel), method, options_.address,
+                                         std::move(state), generation);
   TM_RETURN_IF_ERROR(Note(call->Start(deadline)));
   return call;
 }
@@ -285,6 +321,7 @@ void Connection::Reset() {
   const std::lock_guard lock(mutex_);
   channel_ = nullptr;
   established_ = false;
+  ++generation_;
 }
 
 absl::Status Connection::Note(absl::Status status) {

@@ -2,9 +2,12 @@
 // so a call costs no hand-over, and none of gRPC's callback threads is started.
 #pragma once
 
+#include <array>
 #include <atomic>
+#include <cstdint>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -28,6 +31,13 @@ namespace tensormill::client::internal {
 using Pieces = std::vector<std::string_view>;
 inline constexpr size_t kMinBorrowedBytes = 4096;  // a smaller part is cheaper to copy
 
+// gRPC's threads and sockets do not survive fork(), and a child that touched them would disturb its
+// parent's calls. This comes before any use of them, and fails in a child of a process that used
+// them.
+absl::Status ClaimGrpc();
+// Whether this is such a child. It must not even destroy what it has of gRPC.
+bool GrpcIsInherited();
+
 // A call that streams both ways. Any failure, a missed deadline too, ends it. Not thread-safe.
 class Call {
  public:
@@ -37,13 +47,19 @@ class Call {
   virtual absl::Status Write(const Pieces& message, absl::Time deadline) = 0;
   // Replies that arrived before the call ended can still be read.
   virtual absl::Status Read(google::protobuf::MessageLite& reply, absl::Time deadline) = 0;
-  // Whether the call is open, as far as the socket tells without waiting.
+  // Whether the call is open, as far as gRPC can tell without waiting.
   virtual bool IsOpen() = 0;
 
   absl::Time opened() const { return opened_; }
+  // The connection's generation when the call was opened.
+  uint64_t generation() const { return generation_; }
+
+ protected:
+  explicit Call(uint64_t generation) : generation_(generation) {}
 
  private:
   const absl::Time opened_ = absl::Now();
+  const uint64_t generation_;
 };
 
 // Thread-safe.
@@ -55,6 +71,12 @@ class Connection {
   // Whether a call has reached the server since the last Reset. If not, a failure to reach it is
   // not worth a second try.
   bool established() const { return established_; }
+
+  // How many times it has been reset.
+  uint64_t generation() const { return generation_; }
+  // Identifies the socket file at the address, which each start of a server makes anew. Nothing if
+  // the address is not a path, or has no file.
+  std::optional<std::array<int64_t, 3>> SocketFile() const;
 
   absl::Status Unary(const std::string& method, const Pieces& message,
                      google::protobuf::MessageLite& reply, absl::Time deadline);
@@ -71,6 +93,7 @@ class Connection {
   std::mutex mutex_;
   std::shared_ptr<grpc::Channel> channel_;
   std::atomic<bool> established_ = false;
+  std::atomic<uint64_t> generation_ = 0;
 };
 
 }  // namespace tensormill::client::internal

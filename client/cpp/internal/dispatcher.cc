@@ -3,56 +3,32 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "absl/time/clock.h"
+#include "grpc/health/v1/health.pb.h"
 #include "kernels/core/status_macros.h"
 
 namespace tensormill::client::internal {
 namespace {
 
 constexpr size_t kMaxIdleCalls = 16;
-constexpr size_t kMaxPlans = 256;
+// No server stops and starts again within this time.
+constexpr absl::Duration kShortestRestart = absl::Milliseconds(5);
 
-// A named pipeline may write a resident tensor that the request does not show.
-bool MayWriteResident(const v1::RunRequest& message) {
-  return !message.pipeline().empty() ||
-         std::any_of(message.outputs().begin(), message.outputs().end(),
-                     [](const v1::Output& output) { return output.has_resident(); });
-}
-
-// Whether the request reads a resident tensor whose type only the server knows.
-bool HasUntypedInput(const v1::RunRequest& message) {
-  return std::any_of(message.inputs().begin(), message.inputs().end(), [](const v1::Tensor& input) {
-    return input.dtype() == v1::Tensor::UNSPECIFIED;
-  });
-}
-
-// Whether it is worth a round trip, once, to learn the sizes of the outputs.
-bool MayReturnMuch(const RequestState& request) {
-  const v1::RunRequest& message = request.message;
-  bool returns = message.outputs().empty() && message.pipeline().empty();
-  for (int i = 0; i < message.outputs_size(); ++i) {
-    returns |= !request.outputs[i] &&
-               message.outputs(i).destination_case() == v1::Output::DESTINATION_NOT_SET;
+Dispatcher::Repeat RepeatOf(const v1::RunRequest& message) {
+  // A segment that the caller names may be the memory of one of its inputs.
+  if (std::ranges::any_of(message.outputs(), &v1::Output::has_shared_memory)) {
+    return Dispatcher::Repeat::kNever;
   }
-  const auto large = [](const v1::Tensor& input) {
-    const absl::StatusOr<TensorType> type = TypeOf(input);
-    return !type.ok() || type->count() * int64_t{sizeof(double)} >= kMinStagedBytes;
-  };
-  return returns && std::any_of(message.inputs().begin(), message.inputs().end(), large);
+  // A named pipeline may write a resident tensor that the request does not show.
+  const bool may_write = !message.pipeline().empty() ||
+                         std::ranges::any_of(message.outputs(), &v1::Output::has_resident);
+  return may_write ? Dispatcher::Repeat::kIfRefused : Dispatcher::Repeat::kIfLost;
 }
 
-// The request without what cannot change the types of its outputs, so that it also serves as a key.
-std::string PlanQuestion(v1::RunRequest message, const std::string& steps) {
-  message.set_plan_only(true);
-  message.clear_id();
-  message.clear_priority();
-  message.clear_timeout_seconds();
-  for (v1::Tensor& input : *message.mutable_inputs()) {
-    if (!input.has_resident()) input.clear_source();
-  }
-  for (v1::Output& output : *message.mutable_outputs()) output.clear_destination();
-  return message.SerializeAsString() + steps;
+bool HasDestination(const RequestState& request) {
+  return std::ranges::any_of(request.outputs, [](const auto& bound) { return bound.has_value(); });
 }
 
 bool Matches(const google::protobuf::RepeatedPtrField<std::string>& globs, const Segment& segment) {
@@ -64,14 +40,6 @@ bool Matches(const google::protobuf::RepeatedPtrField<std::string>& globs, const
 // Failures of a preparing question that the request itself would only wait for again.
 bool IsNoAnswer(const absl::Status& status) {
   return absl::IsUnavailable(status) || absl::IsDeadlineExceeded(status);
-}
-
-// Whether a refusal may be the fault of what the client knew: a segment has been removed, or a
-// resident tensor, perhaps one that a pipeline reads, no longer has the shape it had in the plan.
-bool MayBeStale(const absl::Status& refusal, const v1::RunRequest& message) {
-  if (absl::IsNotFound(refusal) || absl::IsPermissionDenied(refusal)) return true;
-  return absl::IsInvalidArgument(refusal) &&
-         (HasUntypedInput(message) || !message.pipeline().empty());
 }
 
 ClientOptions WithAddress(const ClientOptions& given) {
@@ -91,6 +59,12 @@ absl::Time DeadlineAfter(absl::Duration timeout) {
   return absl::Now() + timeout + kGrace;
 }
 
+std::shared_ptr<Dispatcher> Dispatcher::Create(const ClientOptions& options) {
+  return {new Dispatcher(options), [](Dispatcher* dispatcher) {
+            if (!GrpcIsInherited()) delete dispatcher;
+          }};
+}
+
 Dispatcher::Dispatcher(const ClientOptions& options)
     : options_(WithAddress(options)),
       connection_(options_),
@@ -103,49 +77,100 @@ absl::Duration Dispatcher::TimeoutOf(const RequestState& request) const {
 
 absl::StatusOr<Response> Dispatcher::Run(const RequestState& request) {
   const absl::Time deadline = DeadlineAfter(TimeoutOf(request));
-  const Repeat repeat = MayWriteResident(request.message) ? Repeat::kNever : Repeat::kOnce;
-  // With one attempt only, it must not be spent on a server that has gone.
-  if (repeat == Repeat::kNever) DropClosedCalls();
+  const Repeat repeat = RepeatOf(request.message);
+  TM_RETURN_IF_ERROR(Begin(repeat, deadline));
+  // A lost attempt would be the only one, or would cost its destinations their shared memory.
+  if (repeat != Repeat::kIfLost || HasDestination(request)) DropClosedCalls();
 
-  v1::RunResponse reply;
-  bool lost = false;
-  const auto attempt = [&](const Exchange& exchange) {
-    return exchange.needs_unary_call() ? SendUnary(exchange.pieces(), reply, deadline, lost)
-                                       : Send(exchange.pieces(), reply, deadline, lost);
-  };
-  TM_ASSIGN_OR_RETURN(std::unique_ptr<Exchange> exchange, Prepare(request, repeat, deadline));
-  absl::Status status = attempt(*exchange);
-  if (lost && repeat == Repeat::kOnce) {
-    TM_ASSIGN_OR_RETURN(exchange, Prepare(request, repeat, deadline));
-    status = attempt(*exchange);
+  // Each cause for another attempt can arise only so often, so the loop ends.
+  bool may_lose = repeat == Repeat::kIfLost;
+  int guesses = repeat == Repeat::kNever ? 0 : 2;  // the plan that is known, and then a new one
+  bool all_inline = false;
+  while (true) {
+    std::unique_ptr<Exchange> exchange;
+    if (all_inline) {
+      TM_ASSIGN_OR_RETURN(v1::RunRequest message, Settle(request));
+      TM_ASSIGN_OR_RETURN(exchange, Exchange::Prepare(request, std::move(message), {}));
+    } else {
+      TM_ASSIGN_OR_RETURN(exchange, Prepare(request, guesses > 0, deadline));
+    }
+    v1::RunResponse reply;
+    bool lost = false;
+    absl::Status status = exchange->needs_unary_call()
+                              ? SendUnary(exchange->pieces(), reply, deadline, lost)
+                              : Send(exchange->pieces(), reply, deadline, lost);
+    exchange->Note(status, reply);
+    if (status.ok()) return exchange->Finish(reply);
+
+    if (lost && may_lose) {
+      may_lose = false;
+    } else if (absl::IsInvalidArgument(status) && exchange->guessed()) {
+      // A resident tensor may have grown, so that an output no longer fits its segment.
+      plans_.Erase(PlanQuestion(request.message, request.steps));
+      --guesses;
+    } else if ((absl::IsNotFound(status) || absl::IsPermissionDenied(status)) &&
+               exchange->uses_shared_memory()) {
+      // A segment may have been removed.
+      ForgetServer();
+      if (repeat == Repeat::kNever) return status;
+      all_inline = true;
+    } else {
+      return status;
+    }
   }
-  if (exchange->uses_shared_memory() && MayBeStale(status, request.message)) {
-    ForgetServer();
-    if (repeat == Repeat::kNever) return status;
-    TM_ASSIGN_OR_RETURN(v1::RunRequest message, Settle(request));
-    TM_ASSIGN_OR_RETURN(exchange, Exchange::Prepare(request, std::move(message), {}));
-    status = attempt(*exchange);
-  }
-  TM_RETURN_IF_ERROR(status);
-  return exchange->Finish(reply);
 }
 
-absl::StatusOr<OutputPlan> Dispatcher::Plan(const RequestState& request) {
+absl::StatusOr<std::vector<PlannedOutput>> Dispatcher::Plan(const RequestState& request) {
+  const absl::Time deadline = DeadlineAfter(TimeoutOf(request));
+  TM_RETURN_IF_ERROR(Begin(Repeat::kIfLost, deadline));
   TM_ASSIGN_OR_RETURN(v1::RunRequest message, Settle(request));
-  return FetchPlan(PlanQuestion(std::move(message), request.steps),
-                   DeadlineAfter(TimeoutOf(request)));
+  return FetchPlan(PlanQuestion(std::move(message), request.steps), deadline);
 }
 
 absl::Status Dispatcher::Unary(const std::string& method,
                                const google::protobuf::MessageLite& request,
                                google::protobuf::MessageLite& reply, Repeat repeat,
                                absl::Time deadline) {
+  TM_RETURN_IF_ERROR(Begin(repeat, deadline));
   const std::string bytes = request.SerializeAsString();
-  const bool may_repeat = repeat == Repeat::kOnce && connection_.established();
+  const bool may_repeat = repeat == Repeat::kIfLost && connection_.established();
   absl::Status status = connection_.Unary(method, {bytes}, reply, deadline);
   if (!absl::IsUnavailable(status)) return status;
   Disconnect();
   return may_repeat ? connection_.Unary(method, {bytes}, reply, deadline) : status;
+}
+
+// gRPC learns of a closed connection in its own time, and of a host that has rebooted only by
+// sending to it. A call with one attempt cannot count on that, so the socket file tells, or else a
+// question.
+absl::Status Dispatcher::Begin(Repeat repeat, absl::Time deadline) {
+  TM_RETURN_IF_ERROR(ClaimGrpc());
+  if (const auto file = connection_.SocketFile()) {
+    const std::lock_guard lock(socket_file_mutex_);
+    if (std::exchange(socket_file_, file) != file) Disconnect();
+    return absl::OkStatus();
+  }
+  const absl::Duration silence = absl::Now() - absl::FromUnixNanos(last_reply_nanoseconds_);
+  // With `balance`, the question would go to another host than the call.
+  if (repeat == Repeat::kIfLost || options_.balance || !connection_.established() ||
+      silence < kShortestRestart) {
+    return absl::OkStatus();
+  }
+  grpc::health::v1::HealthCheckResponse reply;
+  absl::Status status = connection_.Unary(kHealthCheck, {}, reply, deadline);
+  if (IsNoAnswer(status)) Disconnect();
+  return absl::IsDeadlineExceeded(status) ? status : absl::OkStatus();
+}
+
+absl::Status Dispatcher::Renew(std::unique_ptr<Call>& call, absl::Time deadline) {
+  TM_RETURN_IF_ERROR(Begin(Repeat::kNever, deadline));
+  if (call != nullptr && call->generation() == connection_.generation()) {
+    if (call->IsOpen()) return absl::OkStatus();
+    Disconnect();
+  }
+  call = nullptr;
+  TM_ASSIGN_OR_RETURN(call, OpenCall(deadline));
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::unique_ptr<Call>> Dispatcher::OpenCall(absl::Time deadline) {
@@ -158,13 +183,11 @@ absl::StatusOr<std::unique_ptr<Call>> Dispatcher::OpenCall(absl::Time deadline) 
 }
 
 absl::StatusOr<std::unique_ptr<Exchange>> Dispatcher::Prepare(const RequestState& request,
-                                                              Repeat repeat, absl::Time deadline) {
+                                                              bool may_guess, absl::Time deadline) {
   TM_ASSIGN_OR_RETURN(v1::RunRequest message, Settle(request));
-  OpenRoutes routes{.pool = pool_.get()};
+  OpenRoutes routes{.pool = pool_.get(), .may_guess = may_guess};
   if (options_.use_shared_memory) {
-    // The plan for an untyped input can go stale, which only a second attempt can mend.
-    const bool plan =
-        (repeat == Repeat::kOnce || !HasUntypedInput(message)) && MayReturnMuch(request);
+    const bool plan = (may_guess || !ReadsResident(message)) && MayReturnMuch(request);
     if (plan || WantsSharedMemory(request)) {
       TM_ASSIGN_OR_RETURN(const Access access, SharedMemoryAccess(deadline));
       routes.read = access.read;
@@ -213,6 +236,7 @@ absl::Status Dispatcher::SendUnary(const Pieces& request, v1::RunResponse& reply
   absl::Status status = connection_.Unary(kRun, request, reply, deadline);
   lost = established && absl::IsUnavailable(status);
   if (lost) Disconnect();
+  if (status.ok()) last_reply_nanoseconds_ = absl::GetCurrentTimeNanos();
   return status;
 }
 
@@ -231,6 +255,7 @@ absl::Status Dispatcher::Send(const Pieces& request, v1::RunResponse& reply, abs
     Disconnect();
     return status;
   }
+  last_reply_nanoseconds_ = absl::GetCurrentTimeNanos();
   const std::lock_guard lock(mutex_);
   // A connection that the server wants to end lasts as long as its streams.
   const bool is_young = absl::Now() - call->opened() < absl::Seconds(10);
@@ -249,10 +274,12 @@ absl::StatusOr<v1::RunResponse> Dispatcher::Ask(const std::string& request, absl
 
 std::unique_ptr<Call> Dispatcher::TakeIdleCall() {
   const std::lock_guard lock(mutex_);
-  if (idle_calls_.empty()) return nullptr;
-  std::unique_ptr<Call> call = std::move(idle_calls_.back());
-  idle_calls_.pop_back();
-  return call;
+  while (!idle_calls_.empty()) {
+    std::unique_ptr<Call> call = std::move(idle_calls_.back());
+    idle_calls_.pop_back();
+    if (call->generation() == connection_.generation()) return call;
+  }
+  return nullptr;
 }
 
 void Dispatcher::DropClosedCalls() {
@@ -278,7 +305,7 @@ absl::StatusOr<Dispatcher::Access> Dispatcher::SharedMemoryAccess(absl::Time dea
 absl::StatusOr<Dispatcher::Access> Dispatcher::ProbeAccess(absl::Time deadline) {
   v1::GetServerInfoResponse info;
   TM_RETURN_IF_ERROR(
-      Unary(kGetServerInfo, v1::GetServerInfoRequest(), info, Repeat::kOnce, deadline));
+      Unary(kGetServerInfo, v1::GetServerInfoRequest(), info, Repeat::kIfLost, deadline));
   if (info.shared_memory_read().empty() && info.shared_memory_write().empty()) return Access{};
   TM_ASSIGN_OR_RETURN(const auto segment, Segment::Create(1, options_.shared_memory_mode));
 
@@ -306,9 +333,10 @@ absl::StatusOr<Dispatcher::Access> Dispatcher::ProbeAccess(absl::Time deadline) 
   return access;
 }
 
-absl::StatusOr<OutputPlan> Dispatcher::FetchPlan(const std::string& question, absl::Time deadline) {
+absl::StatusOr<std::vector<PlannedOutput>> Dispatcher::FetchPlan(const std::string& question,
+                                                                 absl::Time deadline) {
   TM_ASSIGN_OR_RETURN(const v1::RunResponse reply, Ask(question, deadline));
-  OutputPlan plan;
+  std::vector<PlannedOutput> plan;
   for (const v1::Tensor& output : reply.outputs()) {
     TM_ASSIGN_OR_RETURN(TensorType type, TypeOf(output));
     plan.push_back({output.name(), std::move(type)});
@@ -317,26 +345,25 @@ absl::StatusOr<OutputPlan> Dispatcher::FetchPlan(const std::string& question, ab
 }
 
 // Null if the server refuses the request, which the request itself will then report.
-absl::StatusOr<std::shared_ptr<const OutputPlan>> Dispatcher::CachedPlan(
-    const RequestState& request, absl::Time deadline) {
+absl::StatusOr<std::shared_ptr<OutputPlan>> Dispatcher::CachedPlan(const RequestState& request,
+                                                                   absl::Time deadline) {
   std::string question = PlanQuestion(request.message, request.steps);
-  {
-    const std::lock_guard lock(mutex_);
-    if (const auto known = plans_.find(question); known != plans_.end()) return known->second;
-  }
-  absl::StatusOr<OutputPlan> plan = FetchPlan(question, deadline);
-  if (IsNoAnswer(plan.status())) return plan.status();
-  if (!plan.ok()) return nullptr;
-  const std::lock_guard lock(mutex_);
-  if (plans_.size() >= kMaxPlans) plans_.clear();
-  return plans_[std::move(question)] = std::make_shared<OutputPlan>(*std::move(plan));
+  if (auto known = plans_.Find(question)) return known;
+  absl::StatusOr<std::vector<PlannedOutput>> outputs = FetchPlan(question, deadline);
+  if (IsNoAnswer(outputs.status())) return outputs.status();
+  if (!outputs.ok()) return nullptr;
+  auto plan = std::make_shared<OutputPlan>();
+  plan->outputs = *std::move(outputs);
+  plan->fixed = request.message.pipeline().empty() && !ReadsResident(request.message);
+  plans_.Put(std::move(question), plan);
+  return plan;
 }
 
 void Dispatcher::ForgetServer() {
   pool_->DropIdle();
+  plans_.Clear();
   const std::lock_guard lock(mutex_);
   access_.reset();
-  plans_.clear();
 }
 
 }  // namespace tensormill::client::internal

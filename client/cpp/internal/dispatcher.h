@@ -1,7 +1,8 @@
 // What a client's calls share: the connection, its idle streams, and what is known of the server.
 #pragma once
 
-#include <map>
+#include <array>
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -27,34 +28,46 @@ absl::Time DeadlineAfter(absl::Duration timeout);
 // Thread-safe.
 class Dispatcher {
  public:
-  // Whether a call may be sent again when its fate is unknown.
-  enum class Repeat : bool { kNever, kOnce };
+  // When a call may be sent again.
+  enum class Repeat : uint8_t {
+    kNever,
+    kIfRefused,  // only once the server has said that it changed nothing
+    kIfLost,     // also when its fate is unknown
+  };
 
-  explicit Dispatcher(const ClientOptions& options);
+  static std::shared_ptr<Dispatcher> Create(const ClientOptions& options);
 
   const ClientOptions& options() const { return options_; }
   absl::Duration TimeoutOf(const RequestState& request) const;
 
   absl::StatusOr<Response> Run(const RequestState& request);
-  absl::StatusOr<OutputPlan> Plan(const RequestState& request);
+  absl::StatusOr<std::vector<PlannedOutput>> Plan(const RequestState& request);
   absl::Status Unary(const std::string& method, const google::protobuf::MessageLite& request,
                      google::protobuf::MessageLite& reply, Repeat repeat, absl::Time deadline);
 
-  // For a Stream, which sends its exchanges itself.
-  absl::StatusOr<std::unique_ptr<Call>> OpenCall(absl::Time deadline);
-  absl::StatusOr<std::unique_ptr<Exchange>> Prepare(const RequestState& request, Repeat repeat,
+  // For a Stream, which sends its exchanges itself. Replaces `call`, which has nothing in flight,
+  // unless it is open to the server that is there now.
+  absl::Status Renew(std::unique_ptr<Call>& call, absl::Time deadline);
+  // `may_guess` is as in OpenRoutes.
+  absl::StatusOr<std::unique_ptr<Exchange>> Prepare(const RequestState& request, bool may_guess,
                                                     absl::Time deadline);
   // One attempt in a unary call. `lost` is as for Send.
   absl::Status SendUnary(const Pieces& request, v1::RunResponse& reply, absl::Time deadline,
                          bool& lost);
-  // Drops the connection and all that was learned on it: the next server may be another.
-  void Disconnect();
 
  private:
   struct Access {
     bool read = false;
     bool write = false;
   };
+
+  explicit Dispatcher(const ClientOptions& options);
+
+  // Comes first in every call, and drops a connection to a server that has since been replaced.
+  absl::Status Begin(Repeat repeat, absl::Time deadline);
+  // Drops the connection and all that was learned on it: the next server may be another.
+  void Disconnect();
+  absl::StatusOr<std::unique_ptr<Call>> OpenCall(absl::Time deadline);
 
   absl::StatusOr<v1::RunRequest> Settle(const RequestState& request) const;
   // One attempt. `lost` says whether it failed because a connection that had worked was lost.
@@ -66,19 +79,24 @@ class Dispatcher {
 
   absl::StatusOr<Access> SharedMemoryAccess(absl::Time deadline);
   absl::StatusOr<Access> ProbeAccess(absl::Time deadline);
-  absl::StatusOr<OutputPlan> FetchPlan(const std::string& question, absl::Time deadline);
-  absl::StatusOr<std::shared_ptr<const OutputPlan>> CachedPlan(const RequestState& request,
-                                                               absl::Time deadline);
+  absl::StatusOr<std::vector<PlannedOutput>> FetchPlan(const std::string& question,
+                                                       absl::Time deadline);
+  absl::StatusOr<std::shared_ptr<OutputPlan>> CachedPlan(const RequestState& request,
+                                                         absl::Time deadline);
   void ForgetServer();
 
   const ClientOptions options_;
   Connection connection_;
   const std::shared_ptr<StagingPool> pool_;
+  PlanCache plans_;
+  std::atomic<int64_t> last_reply_nanoseconds_ = 0;
+
+  std::mutex socket_file_mutex_;  // held until the connection to an earlier file is dropped
+  std::optional<std::array<int64_t, 3>> socket_file_;
 
   std::mutex mutex_;
   std::vector<std::unique_ptr<Call>> idle_calls_;
   std::optional<Access> access_;
-  std::map<std::string, std::shared_ptr<const OutputPlan>> plans_;  // by plan_only request
 };
 
 }  // namespace tensormill::client::internal

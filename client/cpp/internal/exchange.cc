@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <functional>
 #include <limits>
 
 #include "kernels/core/status_macros.h"
@@ -55,6 +56,7 @@ absl::StatusOr<std::unique_ptr<Exchange>> Exchange::Prepare(const RequestState& 
                                                             const OpenRoutes& routes) {
   std::unique_ptr<Exchange> exchange(new Exchange);
   exchange->pool_ = routes.pool;
+  exchange->plan_ = routes.plan;
 
   Pieces payloads(request.inputs.size());
   for (int i = 0; i < message.inputs_size(); ++i) {
@@ -66,7 +68,9 @@ absl::StatusOr<std::unique_ptr<Exchange>> Exchange::Prepare(const RequestState& 
     exchange->input_routes_.push_back(route);
   }
 
-  const OutputPlan* plan = routes.plan.get();
+  const bool fixed = routes.plan != nullptr && routes.plan->fixed;
+  const std::vector<PlannedOutput>* plan =
+      routes.plan != nullptr && (fixed || routes.may_guess) ? &routes.plan->outputs : nullptr;
   if (plan != nullptr && message.outputs().empty()) {
     for (const PlannedOutput& output : *plan) message.add_outputs()->set_name(output.name);
   }
@@ -76,18 +80,38 @@ absl::StatusOr<std::unique_ptr<Exchange>> Exchange::Prepare(const RequestState& 
     OutputSlot& slot = exchange->outputs_.emplace_back(OutputSlot{.route = GivenRoute(wire)});
     if (!request.outputs.empty()) slot.destination = request.outputs[i];
     if (routes.write && slot.route == Route::kInline) {
-      exchange->RouteOutput(slot, plan != nullptr ? &(*plan)[i].type : nullptr, wire);
+      exchange->RouteOutput(request, slot, plan != nullptr ? &(*plan)[i].type : nullptr, wire);
     }
+    exchange->guessed_ |= !fixed && !slot.destination && slot.route == Route::kStaged;
   }
 
   TM_RETURN_IF_ERROR(exchange->Serialize(message, request.steps, payloads));
+  exchange->in_doubt_ = true;
   return exchange;
 }
 
 Exchange::~Exchange() {
   if (finished_) return;
-  // The server may still be at work on an abandoned request, so these must not carry another.
+  // The server may be at work on these, or have refused them, so they must not carry another
+  // request.
   for (const auto& segment : staged_) segment->Unlink();
+  if (!in_doubt_) return;
+  for (const Reference& reference : referenced_) {
+    if (reference.written) {
+      reference.segment->Detach();
+    } else if (reference.segment->holds_result()) {
+      reference.segment->Unlink();
+    }
+  }
+}
+
+void Exchange::Note(const absl::Status& status, const v1::RunResponse& reply) {
+  // After a fault, a GPU may still carry out a transfer. The other codes may be gRPC's own.
+  in_doubt_ =
+      absl::IsUnavailable(status) ||
+      (!reply.has_error() &&
+       (absl::IsDeadlineExceeded(status) || absl::IsCancelled(status) || absl::IsInternal(status) ||
+        absl::IsUnknown(status) || absl::IsResourceExhausted(status)));
 }
 
 std::optional<Exchange::Reference> Exchange::Locate(const View& view) {
@@ -146,18 +170,33 @@ absl::StatusOr<Route> Exchange::RouteInput(const Binding<View>& input, bool shar
   return Route::kInline;
 }
 
-void Exchange::RouteOutput(OutputSlot& slot, const TensorType* type, v1::Output& wire) {
+// Inputs count on every route: a second attempt reads them again.
+bool Exchange::IsInUse(const Reference& reference, const RequestState& request) const {
+  const auto overlaps = [&](const std::byte* begin, const std::byte* end) {
+    return std::less()(begin, reference.end) && std::less()(reference.begin, end);
+  };
+  const auto is_read = [&](const std::optional<Binding<View>>& input) {
+    if (!input || input->view.type().count() == 0) return false;
+    const auto* data = static_cast<const std::byte*>(input->view.data());
+    const Extent extent = ExtentOf(input->view);
+    return overlaps(data + extent.begin, data + extent.end);
+  };
+  return std::ranges::any_of(request.inputs, is_read) ||
+         std::ranges::any_of(
+             referenced_, [&](const Reference& other) { return overlaps(other.begin, other.end); });
+}
+
+void Exchange::RouteOutput(const RequestState& request, OutputSlot& slot, const TensorType* type,
+                           v1::Output& wire) {
   if (slot.destination) {
     const MutableView& view = slot.destination->view;
     type = &view.type();
-    // The server refuses to write over memory that the request also uses. Such an output takes a
-    // detour, so that writing in place means the same on every route.
+    // An output over memory that the request also uses takes a detour, and is copied there once the
+    // request has succeeded. So writing in place means the same on every route and every attempt.
+    // So does one that could not be put out of the server's reach if the call were abandoned.
     std::optional<Reference> reference = Locate(view);
-    const auto overlaps = [&](const Reference& other) {
-      return other.segment == reference->segment && other.begin < reference->end &&
-             reference->begin < other.end;
-    };
-    if (reference && std::none_of(referenced_.begin(), referenced_.end(), overlaps)) {
+    if (reference && !reference->segment->shared_by_fork() && !IsInUse(*reference, request)) {
+      reference->written = true;
       Refer(view, *std::move(reference), *wire.mutable_shared_memory());
       slot.route = Route::kShared;
       return;
@@ -167,8 +206,6 @@ void Exchange::RouteOutput(OutputSlot& slot, const TensorType* type, v1::Output&
   slot.staging = Stage(type->bytes());
   if (slot.staging == nullptr) return;
   slot.route = Route::kStaged;
-  slot.staged_type = *type;
-  SetType(*type, wire);
   wire.clear_encoding();
   wire.mutable_shared_memory()->set_name(slot.staging->name());
 }
@@ -209,6 +246,13 @@ absl::Status Exchange::Serialize(v1::RunRequest& message, const std::string& ste
 
 absl::StatusOr<Response> Exchange::Finish(v1::RunResponse& reply) {
   finished_ = true;
+  if (plan_ != nullptr && reply.residents().empty()) plan_->fixed = true;
+  for (const Reference& reference : referenced_) {
+    if (!reference.written || !reference.segment->detached()) continue;
+    return absl::UnavailableError(
+        "the request ran, but its output was lost: another call that wrote to the same shared "
+        "array was abandoned meanwhile");
+  }
   if (outputs_.empty()) {
     for (const v1::Tensor& output : reply.outputs()) outputs_.push_back({GivenRoute(output)});
   }
@@ -230,13 +274,20 @@ absl::Status Exchange::Deliver(const OutputSlot& slot, v1::Tensor& wire, Respons
   if (slot.route == Route::kShared || GivenRoute(wire) == Route::kResident) return absl::OkStatus();
   Array array;
   if (slot.route == Route::kStaged) {
-    array = Array(slot.staged_type, std::shared_ptr<void>(slot.staging, slot.staging->data()));
+    TM_ASSIGN_OR_RETURN(TensorType type, TypeOf(wire));
+    if (type.bytes() > slot.staging->bytes()) {
+      return absl::InternalError(absl::StrCat("the reply has ", ToString(type), " in a segment of ",
+                                              slot.staging->bytes(), " bytes"));
+    }
+    array = Array(std::move(type), std::shared_ptr<void>(slot.staging, slot.staging->data()));
   } else {
     TM_ASSIGN_OR_RETURN(array, TakeArray(wire));
   }
   if (slot.destination) return Copy(array.view(), slot.destination->view);
   if (slot.route == Route::kStaged && pool_->Crowded()) {
     TM_ASSIGN_OR_RETURN(array, Array::CopyOf(array.view()));
+  } else if (slot.route == Route::kStaged) {
+    slot.staging->set_holds_result(true);
   }
   response.outputs.push_back(std::move(array));
   response.names.push_back(wire.name());

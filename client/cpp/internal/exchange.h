@@ -8,20 +8,13 @@
 #include <vector>
 
 #include "client/cpp/internal/connection.h"
+#include "client/cpp/internal/plans.h"
 #include "client/cpp/internal/segment.h"
 #include "client/cpp/internal/wire.h"
 
 namespace tensormill::client::internal {
 
-// Ordinary arrays below this size go inline: it saves no time to stage them.
-inline constexpr int64_t kMinStagedBytes = int64_t{32} << 10;
 inline constexpr int64_t kMaxStreamedBytes = int64_t{1} << 20;
-
-struct PlannedOutput {
-  std::string name;
-  TensorType type;
-};
-using OutputPlan = std::vector<PlannedOutput>;
 
 // The routes that are open besides inline.
 struct OpenRoutes {
@@ -29,7 +22,9 @@ struct OpenRoutes {
   bool write = false;  // and write them
   StagingPool* pool = nullptr;
   // Without it, outputs that have no destination come back inline.
-  std::shared_ptr<const OutputPlan> plan;
+  std::shared_ptr<OutputPlan> plan;
+  // Whether to use a plan that is not fixed. That needs a second attempt if it has gone stale.
+  bool may_guess = false;
 };
 
 // Whether some view of the request would leave the message, if it could.
@@ -48,6 +43,11 @@ class Exchange {
   // The server can hold back a unary call until it has memory for it, but not a stream's message.
   bool needs_unary_call() const { return bytes_ > kMaxStreamedBytes; }
   bool uses_shared_memory() const { return !referenced_.empty() || !staged_.empty(); }
+  // Whether some output has only the room that a plan which is not fixed gave it.
+  bool guessed() const { return guessed_; }
+  // Takes note of how the attempt ended. Unless that shows the server to have done with the
+  // request, none of the memory that it might still touch is ever used again.
+  void Note(const absl::Status& status, const v1::RunResponse& reply);
   // Delivers the outputs of a request that succeeded.
   absl::StatusOr<Response> Finish(v1::RunResponse& reply);
 
@@ -57,12 +57,12 @@ class Exchange {
     std::shared_ptr<Segment> segment;
     const std::byte* begin;
     const std::byte* end;
+    bool written = false;
   };
   struct OutputSlot {
     Route route = Route::kInline;
     std::optional<Binding<MutableView>> destination;
     std::shared_ptr<Segment> staging;
-    TensorType staged_type;
   };
 
   Exchange() = default;
@@ -74,11 +74,14 @@ class Exchange {
   std::shared_ptr<Segment> Stage(int64_t bytes);
   absl::StatusOr<Route> RouteInput(const Binding<View>& input, bool shared, v1::Tensor& wire,
                                    std::string_view& payload);
-  void RouteOutput(OutputSlot& slot, const TensorType* type, v1::Output& wire);
+  bool IsInUse(const Reference& reference, const RequestState& request) const;
+  void RouteOutput(const RequestState& request, OutputSlot& slot, const TensorType* type,
+                   v1::Output& wire);
   absl::Status Serialize(v1::RunRequest& message, const std::string& steps, const Pieces& payloads);
   absl::Status Deliver(const OutputSlot& slot, v1::Tensor& wire, Response& response) const;
 
   StagingPool* pool_ = nullptr;
+  std::shared_ptr<OutputPlan> plan_;
   std::vector<Route> input_routes_;
   std::vector<OutputSlot> outputs_;
   std::vector<Reference> referenced_;
@@ -88,6 +91,8 @@ class Exchange {
   std::vector<std::string> headers_;
   Pieces pieces_;
   int64_t bytes_ = 0;
+  bool guessed_ = false;
+  bool in_doubt_ = false;
   bool finished_ = false;
 };
 

@@ -1,15 +1,18 @@
 #include "client/cpp/internal/segment.h"
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <bit>
 #include <cerrno>
 #include <cstdlib>
+#include <cstring>
 #include <filesystem>
 #include <map>
 #include <random>
@@ -26,6 +29,7 @@ namespace {
 constexpr size_t kMaxSegments = 64;
 constexpr size_t kCrowdedSegments = 16;
 constexpr int64_t kMaxIdleBytes = int64_t{512} << 20;
+constexpr int64_t kReserveBytes = int64_t{1} << 30;
 
 constexpr const char* kPrefix = "tensormill-cpp-";
 
@@ -47,23 +51,6 @@ void UnlinkAbandoned() {
   }
 }
 
-struct Registry {
-  std::mutex mutex;
-  std::set<Segment*> named;  // from before it is mapped, since reserving can take seconds
-  std::map<uintptr_t, std::weak_ptr<Segment>> by_address;
-  bool closed = false;
-};
-
-// Never destroyed, since a static array may outlive it.
-Registry& TheRegistry() {
-  static Registry* const registry = [] {
-    UnlinkAbandoned();
-    std::atexit(Segment::UnlinkAll);
-    return new Registry;
-  }();
-  return *registry;
-}
-
 // Containers that share /dev/shm repeat process ids.
 std::string NewName(int pid) {
   std::random_device random;
@@ -78,6 +65,57 @@ int64_t RoundUp(int64_t bytes) {
 }
 
 }  // namespace
+
+struct Segment::Registry {
+  std::mutex mutex;
+  std::set<Segment*> named;  // from before it is mapped, since reserving can take seconds
+  std::map<uintptr_t, std::weak_ptr<Segment>> by_address;
+  bool closed = false;
+};
+
+// Never destroyed, since a static array may outlive it.
+Segment::Registry& Segment::TheRegistry() {
+  static Registry* const registry = [] {
+    UnlinkAbandoned();
+    std::atexit(UnlinkAll);
+    pthread_atfork(
+        BeforeFork, [] { AfterFork(false); }, [] { AfterFork(true); });
+    return new Registry;
+  }();
+  return *registry;
+}
+
+// The copies are made now, since the parent may change or reuse a result before its child first
+// runs.
+void Segment::BeforeFork() {
+  Registry& registry = TheRegistry();
+  registry.mutex.lock();
+  for (Segment* segment : registry.named) {
+    if (!segment->holds_result_) continue;
+    void* copy =
+        mmap(nullptr, segment->bytes_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (copy != MAP_FAILED) std::memcpy(copy, segment->data_, segment->bytes_);
+    segment->copy_for_child_ = copy;
+  }
+}
+
+void Segment::AfterFork(bool in_child) {
+  Registry& registry = TheRegistry();
+  for (Segment* segment : registry.named) {
+    void* copy = std::exchange(segment->copy_for_child_, nullptr);
+    const size_t bytes = segment->bytes_;
+    if (copy == nullptr) {
+      segment->forked_ = true;
+    } else if (!in_child) {
+      if (copy != MAP_FAILED) munmap(copy, bytes);
+    } else if (copy == MAP_FAILED || mremap(copy, bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED,
+                                            segment->data_) == MAP_FAILED) {
+      // With no memory for a copy, a child that touches the result must not reach its parent's.
+      mprotect(segment->data_, bytes, PROT_NONE);
+    }
+  }
+  registry.mutex.unlock();
+}
 
 Segment::Segment(int64_t bytes)
     : creator_pid_(getpid()), name_(NewName(creator_pid_)), bytes_(bytes) {}
@@ -147,7 +185,36 @@ Segment::~Segment() {
 
 void Segment::Unlink() {
   // A child of fork() must leave its parent's names alone.
-  if (linked_.exchange(false) && getpid() == creator_pid_) shm_unlink(("/" + name_).c_str());
+  if (linked_.exchange(false) && !inherited()) shm_unlink(("/" + name_).c_str());
+}
+
+void Segment::Detach() {
+  const std::lock_guard lock(TheRegistry().mutex);
+  if (detached_ || shared_by_fork()) return;
+  const int file = shm_open(("/" + name_).c_str(), O_RDONLY, 0);
+  Unlink();
+  if (file < 0) return;
+  const absl::Cleanup close_file = [file] { close(file); };
+  detached_ = true;
+  // A private mapping follows the file until a page is written. Unlike a copy, writing each page
+  // with what it holds loses nothing that another thread stores meanwhile.
+  if (mmap(data_, bytes_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED, file, 0) == MAP_FAILED) {
+    return;
+  }
+  auto* const bytes = reinterpret_cast<volatile uint8_t*>(data_);
+  for (int64_t i = 0, page = getpagesize(); i < bytes_; i += page) {
+    __atomic_fetch_or(bytes + i, 0, __ATOMIC_SEQ_CST);
+  }
+}
+
+bool Segment::inherited() const { return getpid() != creator_pid_; }
+
+bool HasSpareRoom(int64_t bytes) {
+  struct statvfs space = {};
+  if (statvfs("/dev/shm", &space) != 0) return false;
+  const auto total = static_cast<int64_t>(space.f_blocks * space.f_frsize);  // 0 with no limit
+  const auto free = static_cast<int64_t>(space.f_bavail * space.f_frsize);
+  return total == 0 || bytes <= free - std::min(total / 2, kReserveBytes);
 }
 
 std::shared_ptr<Segment> StagingPool::Borrow(int64_t bytes) {
@@ -157,10 +224,10 @@ std::shared_ptr<Segment> StagingPool::Borrow(int64_t bytes) {
     if (lent_count_ >= kMaxSegments) return nullptr;
     segment = TakeIdle(bytes);
   }
-  if (segment == nullptr) segment = Segment::Create(RoundUp(bytes), mode_).value_or(nullptr);
+  if (segment == nullptr) segment = Create(RoundUp(bytes));
   if (segment == nullptr) {
     DropIdle();
-    segment = Segment::Create(bytes, mode_).value_or(nullptr);
+    segment = Create(bytes);
   }
   if (segment == nullptr) return nullptr;
 
@@ -168,6 +235,8 @@ std::shared_ptr<Segment> StagingPool::Borrow(int64_t bytes) {
   ++lent_count_;
   lent_bytes_ += segment->bytes();
   return {segment.get(), [segment, weak_pool = weak_from_this()](Segment*) mutable {
+            // In a child of fork(), the pool's lock may be held by a thread that is not there.
+            if (segment->inherited()) return;
             if (const auto pool = weak_pool.lock()) pool->Return(std::move(segment));
           }};
 }
@@ -195,7 +264,12 @@ std::shared_ptr<Segment> StagingPool::TakeIdle(int64_t bytes) {
   return segment;
 }
 
+std::shared_ptr<Segment> StagingPool::Create(int64_t bytes) const {
+  return HasSpareRoom(bytes) ? Segment::Create(bytes, mode_).value_or(nullptr) : nullptr;
+}
+
 void StagingPool::Return(std::shared_ptr<Segment> segment) {
+  segment->set_holds_result(false);
   const std::lock_guard lock(mutex_);
   --lent_count_;
   lent_bytes_ -= segment->bytes();

@@ -37,15 +37,42 @@ class Segment {
   void Unlink();
   bool linked() const { return linked_; }
 
+  // For a segment that the server may still write. The mapping keeps its address and contents, but
+  // becomes this process's own. It does nothing to one that is shared_by_fork().
+  void Detach();
+  bool detached() const { return detached_; }
+
+  // A result is not a shared array, so a child of fork() gets a copy of it.
+  void set_holds_result(bool holds) { holds_result_ = holds; }
+  bool holds_result() const { return holds_result_; }
+  // Whether it is a shared array that another process has too, and counts on seeing changes in.
+  bool shared_by_fork() const { return forked_ && !holds_result_; }
+  // Whether it came to this process through fork().
+  bool inherited() const;
+
  private:
+  struct Registry;
+
   explicit Segment(int64_t bytes);
+
+  static Registry& TheRegistry();
+  static void BeforeFork();
+  static void AfterFork(bool in_child);
 
   const int creator_pid_;
   const std::string name_;
   const int64_t bytes_;
   std::byte* data_ = nullptr;
   std::atomic<bool> linked_ = false;
+  std::atomic<bool> detached_ = false;
+  std::atomic<bool> holds_result_ = false;
+  std::atomic<bool> forked_ = false;
+  void* copy_for_child_ = nullptr;  // while fork() holds the registry's mutex
 };
+
+// Whether /dev/shm can give `bytes` and keep 1 GiB free for other programs, or half if that is
+// less. Only a caller's own wish for a shared array may take more.
+bool HasSpareRoom(int64_t bytes);
 
 // Segments that carry ordinary arrays. They are reused, because making one and having the server
 // map it costs several times more than filling it. Thread-safe.
@@ -62,6 +89,7 @@ class StagingPool : public std::enable_shared_from_this<StagingPool> {
 
  private:
   std::shared_ptr<Segment> TakeIdle(int64_t bytes);
+  std::shared_ptr<Segment> Create(int64_t bytes) const;
   void Return(std::shared_ptr<Segment> segment);
 
   const uint32_t mode_;

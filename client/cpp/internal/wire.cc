@@ -168,6 +168,7 @@ void Set(const ImageOp& op, v1::Step& step) {
   if (op.dtype) wire.set_dtype(ToWire(*op.dtype));
   wire.set_frame_height(op.frame_height);
   wire.set_frame_width(op.frame_width);
+  wire.set_batch(op.batch);
 }
 
 void Set(const NmsOp& op, v1::Step& step) {
@@ -207,6 +208,32 @@ void ToWire(const Scalar& value, v1::Scalar& wire) {
   if (const auto* natural = std::get_if<uint64_t>(&value)) wire.set_uint_value(*natural);
 }
 
+void ToWire(const Numbers& numbers, v1::Tensor& wire) {
+  wire.mutable_shape()->Assign(numbers.shape.begin(), numbers.shape.end());
+  if (numbers.shape.empty() && numbers.values.size() == 1) {
+    return ToWire(numbers.values[0], *wire.mutable_fill());
+  }
+  // One list must hold them all. Whole numbers stay exact past 2^53.
+  bool real = false;
+  bool negative = false;
+  bool huge = false;
+  for (const Scalar& value : numbers.values) {
+    real |= std::holds_alternative<double>(value);
+    negative |= ExactValue(value) < 0;
+    huge |= ExactValue(value) > std::numeric_limits<int64_t>::max();
+  }
+  v1::Values& values = *wire.mutable_values();
+  for (const Scalar& value : numbers.values) {
+    if (real || (negative && huge)) {
+      values.add_doubles(static_cast<double>(ExactValue(value)));
+    } else if (huge) {
+      values.add_uints(static_cast<uint64_t>(ExactValue(value)));
+    } else {
+      values.add_ints(static_cast<int64_t>(ExactValue(value)));
+    }
+  }
+}
+
 void ToWire(const Op& op, v1::Step& wire) {
   std::visit([&](const auto& held) { Set(held, wire); }, op);
 }
@@ -219,6 +246,9 @@ void ToWire(const ToResident& destination, v1::ResidentDestination& wire) {
     const bool forever = *destination.ttl == absl::InfiniteDuration();
     wire.set_ttl_seconds(forever ? 0 : absl::ToDoubleSeconds(*destination.ttl));
   }
+  wire.set_append(destination.append);
+  wire.set_durable(destination.durable);
+  if (destination.transient) wire.set_transient(*destination.transient);
 }
 
 absl::StatusOr<TensorType> TypeFromWire(int dtype,
@@ -253,7 +283,8 @@ absl::StatusOr<std::vector<ResidentInfo>> FromWire(
     TM_ASSIGN_OR_RETURN(TensorType type, TypeOf(resident));
     const double ttl = resident.ttl_seconds();
     residents.push_back({resident.name(), std::move(type), resident.version(), resident.device(),
-                         ttl > 0 ? absl::Seconds(ttl) : absl::InfiniteDuration()});
+                         ttl > 0 ? absl::Seconds(ttl) : absl::InfiniteDuration(),
+                         resident.transient(), resident.lost()});
   }
   return residents;
 }

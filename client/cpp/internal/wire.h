@@ -33,6 +33,7 @@ struct RequestState {
 v1::Tensor::DType ToWire(DType dtype);
 v1::RunRequest::Placement ToWire(Placement placement);
 void ToWire(const Scalar& value, v1::Scalar& wire);
+void ToWire(const Numbers& numbers, v1::Tensor& wire);
 void ToWire(const Op& op, v1::Step& wire);
 void ToWire(const ToResident& destination, v1::ResidentDestination& wire);
 

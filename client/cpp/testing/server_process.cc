@@ -49,15 +49,19 @@ absl::Status ServerProcess::Start() {
   words.insert(words.end(), {"--listen", address()});
   std::vector<char*> arguments(words.size() + 1);
   for (size_t i = 0; i < words.size(); ++i) arguments[i] = words[i].data();
-  std::vector<char*> environment;
+  std::string state_home = "XDG_STATE_HOME=" + directory_;
+  std::vector<char*> environment = {state_home.data()};
   for (char** entry = environ; *entry != nullptr; ++entry) {
-    if (!std::string_view(*entry).starts_with("TENSORMILL_")) environment.push_back(*entry);
+    const std::string_view setting = *entry;
+    if (setting.starts_with("TENSORMILL_") || setting.starts_with("XDG_STATE_HOME=")) continue;
+    environment.push_back(*entry);
   }
   environment.push_back(nullptr);
 
   const int log = open(log_path().c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
   if (log < 0) return absl::ErrnoToStatus(errno, log_path());
-  const pid_t child = fork();
+  // It skips the handlers of fork(), which would take the child for one that keeps shared arrays.
+  const pid_t child = _Fork();
   if (child == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     dup2(log, STDOUT_FILENO);

@@ -17,6 +17,7 @@ namespace tensormill::client {
 class ServerProcess {
  public:
   // Runs `command` with `--listen address()` added, and none of the caller's TENSORMILL_* settings.
+  // Its default store is in directory().
   // Returns once it has logged "ready". It is killed when the calling thread ends, at the latest.
   static absl::StatusOr<std::unique_ptr<ServerProcess>> Launch(std::vector<std::string> command);
 
