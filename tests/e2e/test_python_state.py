@@ -119,13 +119,17 @@ def test_a_gallery_is_read_as_it_grows(client, name):
         client.put_resident(gallery, rows[:, :7])
 
 
-def test_a_request_that_grows_what_it_reads_writes_once_a_call(client, name):
-    log, request = Resident(name, Fill((0, 2000), np.int64), append=True), Request()
+def test_a_request_that_grows_what_it_reads_writes_once_a_call(start_server):
+    log, request = Resident("log", Fill((0, 2000), np.int64), append=True), Request()
     request.output(log, "before")
     request.output(request.input("row"), out=log)
-    for turn in range(6):
-        before, info = client.run(request, [np.full((1, 2000), turn)])
-        assert (before[:, 0].tolist(), info.version) == (list(range(turn)), turn + 1)
+    with tensormill.Client((server := start_server()).address, timeout=120) as client:
+        client.put_resident(log, np.full((1, 2000), 0))
+        for turn in range(1, 7):
+            before, info = client.run(request, [np.full((1, 2000), turn)])
+            assert (before[:, 0].tolist(), info.version) == (list(range(turn)), turn + 1)
+    # The client learns from its first stale plan.
+    assert server.metric("tensormill_requests_total", status="INVALID_ARGUMENT") == 1
 
 
 def test_reads_succeed_while_another_caller_changes_the_shape(client, name):

@@ -76,9 +76,10 @@ def first(mirror, held):
 def test_a_dropped_result_that_was_out_is_not_reused(client, mirror, first, held, end):
     results = [client.reorder(ZEROS)]
     end(mirror, first, lambda: client.reorder(ZEROS + 1, out=results[0]))
-    results[:] = [client.reorder(ZEROS) for _ in range(2)]
-    results[:] = [client.reorder(ZEROS) for _ in range(4)]
-    held[1][...] = 7
+    results.clear()
+    mirror.hook = lambda *_: held[1].fill(7)
+    results += [client.reorder(ZEROS) for _ in range(4)]
+    held[1].fill(7)
     assert [result.max() for result in results] == [0] * 4
 
 

@@ -98,6 +98,7 @@ class Engine:
         self._wait_for_server = wait_for_server
         self._idle: collections.deque[Connection] = collections.deque()
         self._plans: dict[bytes, list[Header]] = {}
+        self._unsteady: set[bytes] = set()  # Planned for each call, until two plans in a row agree.
         self._closed = False
         weakref.finalize(self, _close_all, self._idle)
         _fork.engines.add(self)
@@ -194,9 +195,10 @@ class Engine:
         planned: Sequence[Header] = ()
         if pool is not None and _may_return_much(program):
             request = _plan_request(program)
-            planned = self._plans.get(request) or self._plan(connection, request, patience)
+            remembered = None if request in self._unsteady else self._plans.get(request)
+            planned = remembered or self._plan(connection, request, patience)
         may_be_stale = bool(planned) and _is_volatile(program)
-        writes = program.pipeline or Resident in [type(out) for _, out in program.outputs]
+        writes = program.pipeline or any(isinstance(o, Resident) for _, o in program.outputs)
         if writes:
             connection.confirm(patience)
 
@@ -223,7 +225,7 @@ class Engine:
                     raise
             else:
                 if may_be_stale and planned and _has_other_shapes(reply, planned):
-                    self._plans.pop(request, None)
+                    self._unsteady.add(request)
                 return reply
 
     def _declared(
@@ -243,6 +245,11 @@ class Engine:
         planned = [_wire.read_tensor(tensor)[0] for tensor in tensors]
         if len(self._plans) >= _MAX_PLANS:
             self._plans.clear()
+            self._unsteady.clear()
+        if self._plans.get(request, planned) == planned:
+            self._unsteady.discard(request)
+        else:
+            self._unsteady.add(request)
         self._plans[request] = planned
         return planned
 
