@@ -15,15 +15,51 @@ class Ops : public testing::Test {
 };
 
 TEST_F(Ops, Reduce) {
-  EXPECT_THAT(Values(client.Reduce(x, {.axes = {1}})), ElementsAre(-1, 12));
+  EXPECT_THAT(Values<int64_t>(client.Reduce(x, {.axes = {1}})), ElementsAre(-1, 12));
   EXPECT_THAT(Must(client.Reduce(x, {.axes = {0}, .keep_dims = true})).shape(), ElementsAre(1, 3));
   EXPECT_THAT(Values<double>(
                   client.Reduce(x, {ReduceKind::kMean, {0}, false, false, false, DType::kFloat64})),
               ElementsAre(3, -2.5, 5));
-  EXPECT_THAT(Values(client.Reduce(x, {.kind = ReduceKind::kL1, .noop_with_empty_axes = true})),
-              ElementsAre(1, 7, 5, 5, 2, 5));
+  EXPECT_THAT(
+      Values<int64_t>(client.Reduce(x, {.kind = ReduceKind::kL1, .noop_with_empty_axes = true})),
+      ElementsAre(1, 7, 5, 5, 2, 5));
   EXPECT_THAT(Values<float>(client.Reduce(with_nan, {.skip_nan = true})), ElementsAre(4));
-  EXPECT_THAT(Values(client.Reduce(Counting({0, 2}), {.axes = {0}})), ElementsAre(0, 0));
+  EXPECT_THAT(Values<int64_t>(client.Reduce(Counting({0, 2}), {.axes = {0}})), ElementsAre(0, 0));
+}
+
+TEST_F(Ops, DefaultTypesHoldTheResult) {
+  const Fill picture{DType::kUInt8, {480, 640}, 201.0};
+  EXPECT_THAT(Values<uint64_t>(client.Reduce(picture, {})), ElementsAre(480 * 640 * 201));
+  EXPECT_THAT(Values<double>(client.Reduce(Counting({4}), {ReduceKind::kMean})), ElementsAre(1.5));
+  EXPECT_THAT(Values<float>(client.Reorder(Make<uint8_t>({1}, {51}),
+                                           {.arithmetic = ReorderOp::Affine{.divisor = {255}}})),
+              ElementsAre(0.2F));
+  const Array mask = Make<int64_t>({2}, {0, 1});
+  EXPECT_THAT(Values<bool>(client.Map(mask, Fill{DType::kFloat64, {}, 0.5}, {MapKind::kGreater})),
+              ElementsAre(false, true));
+  EXPECT_THAT(Values<double>(client.Map(Make<float>({2}, {1.5, 2.5}), mask, {MapKind::kMultiply})),
+              ElementsAre(0, 2.5));
+}
+
+TEST_F(Ops, AnArrayFixesTheResultsTypeAndAResidentDoesNot) {
+  const Request sum = Request().Input(x).Step(ReduceOp{.axes = {1}});
+  Array out = Counting({2});
+  Must(client.Run(Request(sum).Output("", out)));
+  EXPECT_THAT(Values(out), ElementsAre(-1, 12));
+  Must(client.PutResident({"types/sums"}, out));
+  Must(client.Run(Request(sum).Output("", ToResident{"types/sums"})));
+  EXPECT_THAT(Values<int64_t>(client.GetResident("types/sums")), ElementsAre(-1, 12));
+}
+
+TEST_F(Ops, ImageIsToldOfABatch) {
+  const Fill grey{DType::kUInt8, {48, 64, 1}};
+  const auto pixels = [&](bool batch) {
+    const Dims shape =
+        Must(client.Image(grey, {.source = ImageOp::Format::kGray, .batch = batch})).shape();
+    return Dims(shape.end() - 2, shape.end());
+  };
+  EXPECT_THAT(pixels(false), ElementsAre(48, 64));
+  EXPECT_THAT(pixels(true), ElementsAre(64, 1));
 }
 
 TEST_F(Ops, IndexReduce) {
@@ -106,7 +142,7 @@ TEST_F(Ops, ReorderComputes) {
   const Array real = Make<float>({3}, {1.5, -2.75, 300});
   const Fill half{DType::kFloat32, {}, 0.5};
   const Fill zero_point{DType::kInt8, {}, int64_t{1}};
-  EXPECT_THAT(Values(client.Reorder(
+  EXPECT_THAT(Values<double>(client.Reorder(
                   x, {.arithmetic = Op::Affine{.scale = {2, 3}, .shift = {1}}, .channel_axis = 0})),
               ElementsAre(3, -13, 11, 16, 7, 16));
   EXPECT_THAT(Values<float>(client.Reorder(real, {.arithmetic = Op::Affine{.divisor = {2}}})),
@@ -135,16 +171,16 @@ TEST_F(Ops, StepsChainByNameOrInOrder) {
       .Output("best")
       .Output("sums");
   EXPECT_THAT(Must(client.Plan(request)),
-              ElementsAre(TensorType{DType::kInt32, {}}, TensorType{DType::kInt32, {3}}));
+              ElementsAre(TensorType{DType::kInt64, {}}, TensorType{DType::kInt64, {3}}));
   const Response response = Must(client.Run(request));
   EXPECT_THAT(response.names, ElementsAre("best", "sums"));
-  EXPECT_THAT(Values(*response.Find("sums")), ElementsAre(6, -5, 10));
+  EXPECT_THAT(Values<int64_t>(*response.Find("sums")), ElementsAre(6, -5, 10));
   EXPECT_EQ(response.Find("x"), nullptr);
   EXPECT_EQ(response.execution.device, "cpu");
   EXPECT_EQ(response.execution.kernels.size(), 2U);
 
   request.Input("x", Counting({2, 3}));
-  EXPECT_THAT(Values(Must(client.Run(request)).outputs[0]), ElementsAre(7));
+  EXPECT_THAT(Values<int64_t>(Must(client.Run(request)).outputs[0]), ElementsAre(7));
 }
 
 TEST_F(Ops, FailuresCarryTheServersCodeAndMessage) {
@@ -168,7 +204,7 @@ TEST_F(Ops, Residents) {
   EXPECT_EQ(made.type, x.type());
   EXPECT_EQ(made.ttl, absl::Hours(1));
   EXPECT_THAT(client.PutResident({"ops/x", 0}, x).status(), Fails(Code::kAborted, "ops/x"));
-  EXPECT_THAT(Values(client.Reduce(Resident{"ops/x"}, {})), ElementsAre(11));
+  EXPECT_THAT(Values<int64_t>(client.Reduce(Resident{"ops/x"}, {})), ElementsAre(11));
 
   Request count;
   count.Input(Resident{"ops/count", Fill{DType::kInt32, {2}, int64_t{10}}})

@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "absl/time/clock.h"
 #include "tests/client/fixture.h"
 #include "tests/client/relay.h"
 
@@ -29,7 +30,8 @@ class Recovery : public testing::TestWithParam<bool> {
     return Client(ClientOptions{.address = address, .reuse_streams = GetParam()});
   }
 
-  const std::unique_ptr<ServerProcess> server = StartServer();
+  // With no store, each start is a server that has never seen "count".
+  const std::unique_ptr<ServerProcess> server = StartServer({"--state-dir", "off"});
   const Client client = Connect(server->address());
   const Array x = Counting({20000});
 };
@@ -51,6 +53,79 @@ TEST_P(Recovery, TheFirstCallAfterARestartWorks) {
     restart(signal);
     Must(client.Health());
   }
+}
+
+// gRPC cannot have noticed the change here, since the old server's end of the socket stays open.
+TEST_P(Recovery, AWriteGoesToTheServerThatIsThereNow) {
+  const auto next = StartServer();
+  const std::string path = server->directory() + "/current.sock";
+  std::filesystem::create_symlink(server->socket_path(), path);
+  const Client linked = Connect(path);
+  Stream stream = linked.OpenStream();
+  Must(stream.Send(Increment()));
+  Must(stream.Receive());
+  Must(linked.Run(Increment()));
+  std::filesystem::remove(path);
+  std::filesystem::create_symlink(next->socket_path(), path);
+
+  EXPECT_THAT(linked.DeleteResident("count"), Fails(Code::kNotFound, "count"));
+  Must(linked.Run(Increment()));
+  Must(stream.Send(Increment()));
+  Must(stream.Receive());
+  EXPECT_THAT(Values(client.GetResident("count")), ElementsAre(2));
+  EXPECT_THAT(Values(Client(next->address()).GetResident("count")), ElementsAre(2));
+}
+
+TEST_P(Recovery, AWriteIsNotSpentOnAHostThatHasRebooted) {
+  Relay relay(server->socket_path(), Relay::Transport::kTcp);
+  const Client relayed = Connect(relay.address());
+  const auto reboot = [&] {
+    Must(relayed.ArgMax(Counting({4})));
+    absl::SleepFor(absl::Milliseconds(10));  // the least that a restart takes
+    relay.BreakSilently();
+  };
+  reboot();
+  EXPECT_THAT(relayed.DeleteResident("count"), Fails(Code::kNotFound, "count"));
+  reboot();
+  Must(relayed.Run(Increment()));
+  Stream stream = relayed.OpenStream();
+  for (int i = 0; i < 2; ++i) {
+    reboot();
+    Must(stream.Send(Increment()));
+    Must(stream.Receive());
+  }
+  EXPECT_THAT(Values(client.GetResident("count")), ElementsAre(3));
+}
+
+// An input that is not aligned is copied on its way, so the server cannot see the overlap.
+TEST_P(Recovery, ASecondAttemptReadsTheInputThatTheFirstDid) {
+  Relay relay(server->socket_path());
+  const Client relayed = Connect(relay.address());
+  Array memory = Counting(Must(relayed.SharedArray(DType::kInt32, {20001})));
+  const View input(DType::kInt32, static_cast<const char*>(memory.data()) + 1, {20000});
+  const Array expected = Must(Array::CopyOf(input));
+  Must(relayed.ArgMax(x));
+
+  relay.LoseNextReply();
+  const MutableView output = memory.view().Slice(0, 0, 20000);
+  Must(relayed.Run(Request().Input(input).Output("", output)));
+  EXPECT_EQ(relay.lost_replies(), 1);
+  EXPECT_TRUE(Values(Array::CopyOf(output)) == Values(expected));
+}
+
+TEST_P(Recovery, ATimeoutLeavesTheRestOfASharedArrayAsItWas) {
+  Array memory = Counting(Must(client.SharedArray(DType::kInt32, {2, 20000})));
+  Request request = Request().Input(x).Output("", memory.view().Select(0, 0));
+  EXPECT_THAT(Must(client.Run(request)).output_routes, ElementsAre(Route::kShared));
+  kill(server->pid(), SIGSTOP);
+  waitpid(server->pid(), nullptr, WUNTRACED);
+  EXPECT_EQ(client.Run(request.Timeout(absl::Milliseconds(20))).status().code(),
+            Code::kDeadlineExceeded);
+  kill(server->pid(), SIGCONT);
+
+  request.Timeout(absl::InfiniteDuration());
+  EXPECT_THAT(Must(client.Run(request)).output_routes, ElementsAre(Route::kStaged));
+  EXPECT_TRUE(Values(memory) == Values(Counting({2, 20000})));
 }
 
 TEST_P(Recovery, AnAbsentServerIsNamedAndFoundOnceItIsBack) {
@@ -101,7 +176,7 @@ TEST_P(Recovery, ATimeoutAlsoEndsAWriteThatFillsTheSocket) {
 }
 
 TEST(Stream, FailsWhatWasInFlightAndThenConnectsAgain) {
-  const auto server = StartServer();
+  const auto server = StartServer({"--state-dir", "off"});
   Stream stream = Client(server->address()).OpenStream();
   Must(stream.Send(Increment()));
   Must(stream.Receive());

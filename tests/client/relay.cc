@@ -1,5 +1,6 @@
 #include "tests/client/relay.h"
 
+#include <netinet/in.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -19,10 +20,19 @@ int OpenSocket(const std::string& path, int (*attach)(int, const sockaddr*, sock
   return descriptor;
 }
 
+int BindLoopback() {
+  const sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  const int descriptor = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  return bind(descriptor, reinterpret_cast<const sockaddr*>(&address), sizeof(address)) == 0
+             ? descriptor
+             : -1;
+}
+
 }  // namespace
 
-Relay::Relay(const std::string& server_path)
-    : path_(server_path + ".relay"), listener_(OpenSocket(path_, bind)) {
+Relay::Relay(const std::string& server_path, Transport transport)
+    : path_(transport == Transport::kUnix ? server_path + ".relay" : ""),
+      listener_(path_.empty() ? BindLoopback() : OpenSocket(path_, bind)) {
   listen(listener_, 8);
   thread_ = std::thread([this, server_path] {
     for (int client = 0; (client = accept4(listener_, nullptr, nullptr, SOCK_CLOEXEC)) >= 0;) {
@@ -40,6 +50,14 @@ Relay::~Relay() {
   close(listener_);
 }
 
+std::string Relay::address() const {
+  if (!path_.empty()) return "unix:" + path_;
+  sockaddr_in address = {};
+  socklen_t bytes = sizeof(address);
+  getsockname(listener_, reinterpret_cast<sockaddr*>(&address), &bytes);
+  return "127.0.0.1:" + std::to_string(ntohs(address.sin_port));
+}
+
 void Relay::Carry(int client, int server) {
   // The listener wakes this for a newer connection, or for the end.
   pollfd ends[] = {{client, POLLIN}, {server, POLLIN}, {listener_, POLLIN}};
@@ -48,6 +66,7 @@ void Relay::Carry(int client, int server) {
     char buffer[1 << 16];
     const ssize_t bytes = read(is_reply ? server : client, buffer, sizeof(buffer));
     if (bytes <= 0) return;
+    if (!is_reply && broken_.exchange(false)) return;
     const bool ran = std::string_view(buffer, bytes).find("\003cpu") != std::string_view::npos;
     if (is_reply && ran && armed_.exchange(false)) {
       ++lost_replies_;

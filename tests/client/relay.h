@@ -1,4 +1,4 @@
-// Stands between a client and a server's Unix socket, to lose a reply to a request that has run.
+// Stands between a client and a server's Unix socket, to lose a reply or a connection.
 #pragma once
 
 #include <atomic>
@@ -10,13 +10,17 @@ namespace tensormill::client {
 // Serves one connection at a time.
 class Relay {
  public:
-  explicit Relay(const std::string& server_path);
+  enum class Transport : bool { kUnix, kTcp };
+
+  explicit Relay(const std::string& server_path, Transport transport = Transport::kUnix);
   ~Relay();
 
-  std::string address() const { return "unix:" + path_; }
+  std::string address() const;
   // The next reply that says it ran on the CPU is dropped, with its connection.
   void LoseNextReply() { armed_ = true; }
   int lost_replies() const { return lost_replies_; }
+  // The connection ends, but the client learns of it only once it has sent something.
+  void BreakSilently() { broken_ = true; }
 
  private:
   void Carry(int client, int server);
@@ -24,6 +28,7 @@ class Relay {
   const std::string path_;
   const int listener_;
   std::atomic<bool> armed_ = false;
+  std::atomic<bool> broken_ = false;
   std::atomic<int> lost_replies_ = 0;
   std::thread thread_;
 };

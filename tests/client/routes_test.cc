@@ -75,6 +75,14 @@ TEST(Routes, ASegmentThatWasRemovedGoesInline) {
   ExpectRoutes(client, Counting(kLarge), Route::kStaged, Route::kStaged);
 }
 
+TEST(Routes, AWriteSurvivesASegmentThatWasRemoved) {
+  const Client client(SharedAddress());
+  const Array x = Counting(kLarge);
+  Must(client.PutResident({"routes/removed"}, x));
+  for (const auto& path : SegmentsOf()) std::filesystem::remove(path);
+  EXPECT_EQ(Must(client.PutResident({"routes/removed"}, x)).version, 2U);
+}
+
 TEST(Routes, RandomViewsReadAndWriteTheSameOnEveryRoute) {
   const Dims shape = {24, 32, 48};
   std::mt19937 random(1);

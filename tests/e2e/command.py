@@ -11,15 +11,16 @@ from harness import CLI, clean_environment
 class Command:
     """The command, in one directory and with one server. A `line` is a string or its words."""
 
-    def __init__(self, address, directory, **environment):
+    def __init__(self, address, directory, wrapper=(), **environment):
         self.directory = directory
+        self._program = [*wrapper, CLI]
         self._environment = clean_environment(TENSORMILL_ADDRESS=address, **environment)
 
     def start(self, line, **options):
         words = shlex.split(line) if isinstance(line, str) else line
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         return subprocess.Popen(
-            [CLI, *words], cwd=self.directory, env=self._environment, **(pipes | options)
+            [*self._program, *words], cwd=self.directory, env=self._environment, **(pipes | options)
         )
 
     def run(self, line, stdin=b"", **options):

@@ -41,6 +41,21 @@ OPS = {
     "reduce --axis '(1, 2)' SUM_SQUARE x.npy": (X * X).sum((1, 2)),
     "reduce l1 x.npy --noop-with-empty-axes": abs(X),
     "reduce sum image.npy --axes 0,1,2 --dtype int64": IMAGE.sum((0, 1, 2), np.int64),
+    "reduce sum image.npy": IMAGE.sum(),
+    "reduce mean points.npy --axis 0": ARRAYS["points"].mean(0),
+    "reduce l2 uint8[480,640]:200": np.sqrt(np.float64(480 * 640 * 200**2)),
+    "reorder image.npy --divisor 255": IMAGE / np.float32(255),
+    "map divide points.npy int64:2": ARRAYS["points"] / 2,
+    "map greater points.npy 0.5": ARRAYS["points"] > 0.5,
+    "map greater points.npy float32:0.5": ARRAYS["points"] > 0.5,
+    "map multiply scales.npy points.npy": ARRAYS["scales"] * ARRAYS["points"],
+    "map add x.npy 0.1": X + 0.1,
+    "map subtract -3 columns.npy": -3 - COLUMNS,
+    "map less image.npy 300": IMAGE < 300,
+    "map multiply scales.npy 2,3": ARRAYS["scales"] * [2, 3],
+    "gather x.npy '[[0, 1], [1, 2]]' --mode nd": X[[0, 1], [1, 2]],
+    "scatter uint8[3]:0 [[1],[1]] 2 --reduction add": np.uint8([0, 4, 0]),
+    "reorder x.npy --quantize 0.5 --zero-point int8:0": (2 * X).astype(np.int8),
     "reduce mean nan.npy --axis 0 --skip-nan": np.nanmean(NAN, 0),
     "argmax x.npy --axis 1": X.argmax(1),
     "argmin x.npy": X.argmin(),
@@ -113,6 +128,8 @@ def test_a_second_output_takes_the_values(cli):
         ("map less scales.npy float32:1", "[true, false]\n"),
         ("reorder bfloat16[2]:-1.5", "[-1.5, -1.5]\n"),
         ("reorder float64:0.1 --scale 3", "0.30000000000000004\n"),
+        ("reorder float32:-0", "-0\n"),
+        ("reorder 18446744073709551615,1", "[18446744073709551615, 1]\n"),
         ("reorder int8[1000000000,0]:0", "[]\n"),
         ("reduce sum x.npy --axis 1 --plan", "float32[2, 4, 6]\n"),
     ],
@@ -167,7 +184,11 @@ def test_usage_errors_name_the_cause(cli, line, message):
         ("reduce sum x.npy --placement gpu", "UNAVAILABLE"),
         ("reorder uint8:300", "300"),
         ("reorder float32:1,5", 'got "1,5", expected a number'),
-        ("map add x.npy 0.5", "a constant needs a dtype, as in float32:0.5"),
+        ("reorder [[1,2],[3]]", "expected items of one shape"),
+        ("reorder 1,,2", 'got "", expected a number'),
+        ("scatter uint8[3]:0 [[1]] 0.5", "0.5: value is 0.5, expected a whole number"),
+        ("reorder x.npy --durable", "no -o resident:NAME"),
+        ("map add x.npy 1 --initial-from x.npy", "no input is resident:NAME"),
         ("reorder x.npy --dtype bfloat16", ".npy has no bfloat16"),
         ("resident read absent", "NOT_FOUND"),
         ("run -p absent -i x.npy", "NOT_FOUND"),
@@ -212,6 +233,46 @@ def test_residents(start_server, cli):
     assert cli("resident list") == "a=b\\x1b[2J\\n\tfloat32[2, 3]\tversion 1\tcpu\n"
 
 
+def test_residents_last_grow_and_belong_to_a_key(start_server, cli):
+    server = start_server(env={"XDG_STATE_HOME": str(cli.directory / "state")})
+    cli = Command(server.address, cli.directory)
+    add = "map add resident:sum scales.npy -o resident:sum --initial-from scales.npy"
+    cli(f"{add} --state-key door")
+    cli(f"{add} --state-key yard --initial-dtype float64 --initial 10")
+    cli("map multiply resident:sum 3 -o resident:sum --state-key door")
+    cli("resident write brief 1 --transient")
+    cli("resident write rows [[1,2]] --append --transient")
+    assert cli("resident list b") == "brief\tint64[]\tversion 1\tcpu\ttransient\n"
+    cli("resident write rows [[3,4]] --append --no-transient")
+    server.restart()
+    cli("resident write rows [[5,6]] --append --durable")
+    server.restart(signal.SIGKILL)
+
+    assert cli("resident read sum --state-key door") == "[3, 24]\n"
+    np.testing.assert_array_equal(cli.result("resident read sum@yard"), [10.5, 14], strict=True)
+    assert cli.result("resident read rows").tolist() == [[1, 2], [3, 4], [5, 6]]
+    assert cli("resident list b") == ""
+    store = re.search(r"^store: +(.*), saved every 30s$", cli("info"), re.MULTILINE)[1]
+    assert store.startswith(str(cli.directory / "state"))
+
+
+def test_a_grey_frame_is_one_picture_unless_it_is_called_a_batch(cli):
+    assert cli.result("image gray uint8[48,64,1]:7").shape[-2:] == (48, 64)
+    assert cli.result("image gray uint8[48,64,1]:7 --batch").shape[-2:] == (64, 1)
+
+
+def test_plain_numbers_for_a_pipeline_and_for_nms(start_server, cli):
+    cli = Command(start_server("--models", ROOT / "pipelines").address, cli.directory)
+    heads = np.zeros((1, 5, 8), np.float32)
+    heads[0, :, :2] = [[25, 75], [25, 75], [10, 10], [10, 10], [0.9, 0.8]]
+    np.save(cli.directory / "heads.npy", heads)
+    line = "run -p yolo_detections -i heads.npy -i score_threshold=0.85 -i window=0,0,100,50"
+    rows = cli.result(line, "detections=out.npy")[0]
+    np.testing.assert_allclose(rows[rows[:, 1] > 0], [[0, 0.9, 0.4, 0.2, 0.6, 0.3]], rtol=1e-6)
+    cli("nms [[0,0,1,1],[2,2,3,3]] 0.8,0.9 0.85 0.5 --max-total 1 -o out.npy -o n.npy -o r.npy")
+    assert cli.load("out.npy").ravel().tolist() == [1]
+
+
 STEPS = [
     {"reduce": {"op": "SUM", "axes": [1]}, "inputs": ["x"], "outputs": ["sums"]},
     {"index_reduce": {"op": "MAX"}, "outputs": ["best"]},
@@ -236,6 +297,7 @@ def test_run_binds_inputs_and_outputs(cli):
     assert cli.load("a=b.npy") == 1
     assert cli("resident read cli/sums") == "[3, 7]\n"
     assert cli("run - -o sums.npy", stdin=REQUEST_TEXT.encode()) == "best:\n1\n"
+    assert cli.result("run r.json -i x=[[1,2]] -o best=b.npy", "sums=out.npy").dtype == np.float32
     assert "would overwrite input r.json" in cli.error("run r.json -o r.json")
 
 

@@ -22,8 +22,8 @@ def saved(array, version=None):
     return file.getvalue()
 
 
-def with_header(text):
-    return b"\x93NUMPY\x01\x00" + len(text).to_bytes(2, "little") + text.encode() + X.tobytes()
+def with_header(text, array=X):
+    return b"\x93NUMPY\x01\x00" + len(text).to_bytes(2, "little") + text.encode() + array.tobytes()
 
 
 @pytest.fixture
@@ -71,11 +71,24 @@ def test_large_fortran_arrays_on_every_route(cli, rows, flags):
     "header",
     [
         "{'descr': '<f4', 'fortran_order': False, 'shape': (2L, 3L, 4L), }   \n",
+        "{u'descr': u'<f4', u'fortran_order': False, u'shape': (2, 3, 4)}",
         '{"shape":(2,3,4,),"fortran_order":False,"descr":"=f4"}',
     ],
 )
 def test_headers_of_python_2_and_other_writers(cli, header):
     assert_read_as(cli, with_header(header), X)
+
+
+SPELLINGS = """? b B h H i I l L q Q p P e f d >f <h bool int8 int16 int32 int64 uint8 uint16 uint32
+    uint64 float16 float32 float64 byte ubyte short ushort intc uintc int uint long ulong longlong
+    ulonglong intp uintp half single double float"""
+
+
+def test_every_spelling_of_a_dtype_that_numpy_reads(cli):
+    for descr in SPELLINGS.split():
+        array = X.astype(descr)
+        header = f"{{'descr': '{descr}', 'fortran_order': False, 'shape': (2, 3, 4)}}"
+        assert_read_as(cli, with_header(header, array), array)
 
 
 def npz():
@@ -88,7 +101,14 @@ def with_shape(shape):
     return with_header(f"{{'descr': '<f4', 'fortran_order': False, 'shape': {shape}}}")
 
 
+def with_descr(descr):
+    return with_header(f"{{'descr': '{descr}', 'fortran_order': False, 'shape': (2, 3, 4)}}")
+
+
 REFUSED = {
+    'holds an unknown type ("float33")': with_descr("float33"),
+    'holds long doubles ("float128")': with_descr("float128"),
+    'holds dates ("datetime64[s]")': with_descr("datetime64[s]"),
     "holds Python objects": saved(np.array([{}])),
     "holds a structured array": saved(np.zeros(2, [("größe→", "f4"), ("n", "i4")]), (3, 0)),
     'holds strings ("<U3")': saved(["abc"]),
@@ -149,6 +169,30 @@ def test_no_file_is_harmed(cli, line, message):
     (cli.directory / "hard.npy").hardlink_to(cli.directory / "x.npy")
     (cli.directory / "out.npy").write_bytes(b"an earlier result")
     assert message in cli.error(line)
+
+
+@pytest.mark.parametrize(
+    "name", ["out.png", "out.CSV", "out.safetensors", "out.npz", "out.npy.gz", "out.bin", "out.7z"]
+)
+def test_a_name_that_promises_another_format_is_refused_before_the_call(cli, name):
+    message = cli.error(f"reorder x.npy -o {name} -a unix:absent.sock")
+    assert f"output {name} is named as a {Path(name).suffix.lower()} file, expected .npy" in message
+
+
+@pytest.mark.parametrize("name", ["out", "OUT.NPY", "out.npy.tmp", "frame.001", "tmp.Ab3dE9xYz1"])
+def test_a_name_that_promises_no_other_format_is_written(cli, name):
+    cli(f"reorder x.npy -o {name}")
+    np.testing.assert_array_equal(cli.load(name), X, strict=True)
+
+
+def test_a_file_that_is_named_as_a_number_is_read(cli):
+    cli("reorder x.npy -o 1")
+    np.testing.assert_array_equal(cli.result("reorder 1"), X, strict=True)
+
+
+def test_a_result_that_cannot_be_saved_changes_no_resident(cli, name):
+    assert "no bfloat16" in cli.error(f"topk bfloat16[2]:1 -k 1 -o resident:{name} -o v.npy")
+    assert cli(f"resident list {name}") == ""
 
 
 def test_a_write_that_fails_halfway_changes_no_output(cli):
