@@ -82,6 +82,10 @@ absl::StatusOr<std::unique_ptr<Exchange>> Exchange::Prepare(const RequestState& 
     if (routes.write && slot.route == Route::kInline) {
       exchange->RouteOutput(request, slot, plan != nullptr ? &(*plan)[i].type : nullptr, wire);
     }
+    // An input that is a list would otherwise have the reply come as numbers, which is slower.
+    if (slot.route == Route::kInline && wire.encoding() == v1::Output::DEFAULT) {
+      wire.set_encoding(v1::Output::RAW);
+    }
     exchange->guessed_ |= !fixed && !slot.destination && slot.route == Route::kStaged;
   }
 
