@@ -75,7 +75,7 @@ def test_a_pipeline_gives_numbers_and_lists_its_dtypes(start_server):
 
         same(client.run("motion", [[[0, 90]], [[0, 0]], 50])["moving"], [[False, True]])
         for threshold in (300, 0.5, np.int64(50)):
-            with pytest.raises(tensormill.InvalidArgumentError, match="threshold"):
+            with pytest.raises(tensormill.InvalidArgumentError, match="input 2"):
                 client.run("motion", [[[0, 90]], [[0, 0]], threshold])
 
 

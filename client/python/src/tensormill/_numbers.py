@@ -28,6 +28,11 @@ def is_plain(operand: Any) -> bool:
     return type(operand) in (bool, int, float, list, tuple)
 
 
+def sendable(operand: Any) -> Any:
+    """An integer of more than 64 bits becomes a float."""
+    return float(operand) if type(operand) is int and not -(2**63) <= operand < 2**64 else operand
+
+
 def beside(tensor: Any, operand: Any, rule: Rule) -> Any:
     """`operand`, with the dtype that `rule` chooses if it is plain numbers."""
     if isinstance(operand, Value):
@@ -46,8 +51,7 @@ def as_elements(numbers: Any, dtype: np.dtype[Any]) -> Array:
             return natural
         narrow = natural.astype(dtype)
         return narrow if narrow.tolist() == natural.tolist() else natural
-    if type(numbers) is int and natural.dtype.kind == "O":  # It has more than 64 bits.
-        natural = np.asarray(float(numbers))
+    natural = np.asarray(sendable(numbers))
     return natural.astype(dtype) if natural.dtype.kind in "biuf" else natural
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from tensormill import _schema, _steps
 from tensormill._errors import InvalidArgumentError
-from tensormill._numbers import Deferred, for_pipeline, is_plain
+from tensormill._numbers import Deferred, for_pipeline, is_plain, sendable
 from tensormill._operands import (
     Destination,
     Operand,
@@ -159,7 +159,7 @@ class _Binding:
     def __init__(self, request: Request, inputs: Inputs, state_key: str, plan: Planner) -> None:
         self._request, self._state_key, self._plan = request, state_key, plan
         self._arguments = request._arguments(inputs)
-        self._sources = {name: as_source(given) for name, given in self._arguments.items()}
+        self._sources = {name: as_source(sendable(x)) for name, x in self._arguments.items()}
         self._sources |= request._bound
         self._body, self._results = [_state_key(state_key)], set[str]()
         self._count = request._count
