@@ -18,9 +18,9 @@ heads[:] = 0
 heads[0, :4, :2] = np.transpose([[320, 320, 160, 180], [322, 318, 160, 180]])
 heads[0, 4 + 2, :2] = [0.9, 0.8]
 picture = [0, 140, 640, 500]  # Where the frame is, between the bars.
-detections, count, truncated = client.run("yolo_detections", {"heads": heads, "window": picture})
+detections, count = reply = client.run("yolo_detections", {"heads": heads, "window": picture})
 print("detections:", detections[0, : count[0]].astype(float).round(3).tolist())
-if truncated[0]:
+if reply["truncated"][0]:
     print("more were found than the pipeline gives")
 
 logits = client.empty((1, 21, 512, 512), np.float32)

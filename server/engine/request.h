@@ -104,6 +104,7 @@ struct Output {
   std::string name;
   std::optional<TensorType> expected;  // a size of -1 fits any
   std::variant<std::monostate, SharedView, ResidentDestination> destination;  // or the reply
+  bool extra = false;
 };
 
 // Tells when a request's result is no longer wanted.

@@ -146,7 +146,7 @@ absl::StatusOr<Input> FromProto(const v1::Tensor& tensor, RawResolver resolve, B
 
 absl::StatusOr<Output> FromProto(const v1::Output& message) {
   TM_RETURN_IF_ERROR(CheckKnown(message, Depth::kDeep));
-  Output output{.name = message.name()};
+  Output output{.name = message.name(), .extra = message.extra()};
   TM_ASSIGN_OR_RETURN(output.expected, TypeOf(message));
   if (message.has_shared_memory()) output.destination = ViewOf(message.shared_memory());
   if (message.has_resident()) {

@@ -217,6 +217,10 @@ class Reader {
     if (std::ranges::count(pipeline_.outputs, message.name(), &Output::name) > 0) {
       return Invalid("output ", Quoted(message.name()), " is declared twice, expected once");
     }
+    if (!message.extra() && !pipeline_.outputs.empty() && pipeline_.outputs.back().extra) {
+      return Invalid("output ", Quoted(message.name()),
+                     " follows an extra one, expected those last");
+    }
     TM_ASSIGN_OR_RETURN(pipeline_.outputs.emplace_back(), FromProto(message));
     const ProgramOutput wanted{.name = message.name()};
     TM_ASSIGN_OR_RETURN(const Program program, Compile(examples_, pipeline_.steps, {&wanted, 1}));

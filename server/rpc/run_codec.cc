@@ -24,8 +24,9 @@ absl::StatusOr<const Pipeline*> FindPipeline(const Pipelines& pipelines, const s
                         : "expected one of " + absl::StrJoin(pipelines, ", ", add_name)));
 }
 
-// Makes the reply name the resident tensor that the output really goes to.
-void EchoResident(const Output& output, v1::Output& asked) {
+// Makes the reply tell what a pipeline or a state key has made of an output.
+void EchoBinding(const Output& output, v1::Output& asked) {
+  asked.set_extra(output.extra);
   const auto* resident = std::get_if<ResidentDestination>(&output.destination);
   if (resident != nullptr) asked.mutable_resident()->set_name(resident->name);
 }
@@ -52,13 +53,13 @@ class RunCodec {
     if (pipeline == nullptr) {
       TM_RETURN_IF_ERROR(ApplyStateKey(message_.state_key(), request.inputs, request.outputs));
       for (int i = 0; i < message_.outputs_size(); ++i)
-        EchoResident(request.outputs[i], *message_.mutable_outputs(i));
+        EchoBinding(request.outputs[i], *message_.mutable_outputs(i));
       return request;
     }
 
     TM_RETURN_IF_ERROR(pipeline->Bind(request, message_.state_key()));
     if (message_.outputs().empty()) {
-      for (const Output& output : request.outputs) EchoResident(output, *message_.add_outputs());
+      for (const Output& output : request.outputs) EchoBinding(output, *message_.add_outputs());
     }
     return request;
   }
@@ -150,6 +151,7 @@ class RunCodec {
     tensor.set_name(std::move(output.name));
     tensor.set_dtype(ToProto(output.type.dtype));
     tensor.mutable_shape()->Assign(output.type.shape.begin(), output.type.shape.end());
+    tensor.set_extra(asked.extra());
     if (asked.has_shared_memory()) *tensor.mutable_shared_memory() = asked.shared_memory();
     if (asked.has_resident()) tensor.mutable_resident()->set_name(asked.resident().name());
     WireWriter writer;

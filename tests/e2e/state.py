@@ -28,10 +28,12 @@ def add_one(name, size, index=0, **destination):
 
 
 def method(stub, name):
-    codec = getattr(_schema, f"{name}Request"), getattr(_schema, f"{name}Response", None)
-    parse = codec[1] and codec[1].FromString
+    """It takes a dict."""
+    request, response = (_schema.message(name + end) for end in ("Request", "Response"))
     return stub.channel.unary_unary(
-        _schema.SERVICE + name, lambda fields: codec[0](**fields).SerializeToString(), parse
+        _schema.SERVICE + name,
+        lambda fields: request(**fields).SerializeToString(),
+        response.FromString,
     )
 
 

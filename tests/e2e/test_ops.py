@@ -58,7 +58,8 @@ def test_reduce(placed, op):
 
 def test_reduce_options(placed):
     same(placed.sum(BYTES, 1, keepdims=True), BYTES.sum(1, keepdims=True))
-    same(placed.reduce(BYTES, "sum", 1), BYTES.sum(1, dtype=np.uint8))
+    same(placed.reduce(BYTES, "sum", 1), BYTES.sum(1))
+    same(placed.reduce(BYTES, "sum", 1, dtype=np.uint8), BYTES.sum(1, dtype=np.uint8))
     same(placed.sum(BYTES > 9), (BYTES > 9).sum())
     same(placed.mean(BYTES, 0), BYTES.mean(0))
     same(placed.min(NAN, 1), NAN.min(1))
@@ -156,7 +157,8 @@ def test_map(placed, op):
 def test_map_types(placed):
     same(placed.map(BYTES, BYTES[0], "subtract", dtype="i2"), BYTES.astype("i2") - BYTES[0])
     same(placed.map(BYTES, 300, "less"), np.ones(BYTES.shape, bool))
-    same(placed.map([7, -7], 2, "divide"), [3, -3])
+    same(placed.map([7, -7], 2, "divide"), [3.5, -3.5])
+    same(placed.map([7, -7], 2, "divide", dtype=np.int64), [3, -3])
 
 
 def test_reorder_moves(placed):

@@ -50,8 +50,13 @@ TEST(Snapshot, WithNoRoomForACopyAnUpdateWaitsOrGivesUp) {
   memory->BeginSnapshot(3 * kChunk);
   EXPECT_TRUE(
       absl::IsCancelled(memory->PreserveSnapshot(pool, [] { return absl::CancelledError(); })));
-  EXPECT_TRUE(
-      memory->PreserveSnapshot(pool, [&] { return memory->EndSnapshot(), absl::OkStatus(); }).ok());
+  std::jthread saver;
+  const auto end_the_save = [&] {
+    if (!saver.joinable()) saver = std::jthread([&] { memory->EndSnapshot(); });
+    return absl::OkStatus();
+  };
+  EXPECT_TRUE(memory->PreserveSnapshot(pool, end_the_save).ok());
+  EXPECT_FALSE(memory->in_snapshot());
 }
 
 // The parts of one run of a server. Dropping it without Stop is a crash.

@@ -48,13 +48,13 @@ void AddReductions(const Sink& cases) {
   // Integers reduced by way of float32 lose low bits.
   Add(cases, {"sum-int32-through-float",
               "microsoft/onnxruntime/pull/2096",
-              ReduceOp{kSum},
+              ReduceOp{.kind = kSum, .dtype = kInt32},
               {Tensor(kInt32, {3}, {16777217, 2, 2})},
               {Tensor(kInt32, {}, {16777221})}});
   // An integer L2 norm comes out negative.
   Add(cases, {"l2-int32-negative",
               "microsoft/onnxruntime/pull/28681",
-              ReduceOp{kL2},
+              ReduceOp{.kind = kL2, .dtype = kInt32},
               {Tensor(kInt32, {2}, {30000, 40000})},
               {Tensor(kInt32, {}, {50000})}});
   // A 64-bit comparison built from 32-bit ones takes the low word as signed.

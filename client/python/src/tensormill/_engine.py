@@ -75,7 +75,7 @@ def _may_return_much(program: Program) -> bool:
 
 
 def _has_other_shapes(reply: Reply, planned: Sequence[Header]) -> bool:
-    pairs = zip(reply, planned, strict=True)
+    pairs = zip(reply, planned, strict=False)  # A reply does not unpack its extra outputs.
     return any(isinstance(x, np.ndarray) and x.shape != header.shape for x, header in pairs)
 
 
@@ -210,7 +210,7 @@ class Engine:
             try:
                 reply = transfer.run(lambda p: _guarded(writes, connection.exchange, p, patience))
             except (InvalidArgumentError, ResourceExhaustedError) as error:
-                # A result no longer has the shape of its segment, or has outgrown the message.
+                # A result has outgrown its segment or the message.
                 if not (may_be_stale and planned) or connection.busy:
                     raise
                 fresh = planned if replanned else self._plan(connection, request, patience)

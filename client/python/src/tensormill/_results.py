@@ -137,28 +137,32 @@ class Record(NamedTuple):
 class Reply:
     """The outputs of `Client.run`, by position or by name. It unpacks like a tuple.
 
-    An output that went to a resident tensor is its `ResidentInfo`.
+    An output that went to a resident tensor is its `ResidentInfo`. A pipeline's extra outputs are
+    not unpacked, as with `os.stat`, and are there by name.
     """
 
-    __slots__ = ("_names", "_outputs", "_record")
+    __slots__ = ("_length", "_names", "_outputs", "_record")
 
-    def __init__(self, names: Sequence[str], outputs: Sequence[Any], record: Record) -> None:
+    def __init__(
+        self, names: Sequence[str], outputs: Sequence[Any], record: Record, extras: int = 0
+    ) -> None:
+        self._length = len(outputs) - extras
         self._names = names
         self._outputs = outputs
         self._record = record
 
     def __len__(self) -> int:
-        return len(self._outputs)
+        return self._length
 
     def __iter__(self) -> Iterator[Array | Any]:
-        return iter(self._outputs)
+        return iter(self._outputs[: self._length])
 
     def __getitem__(self, key: int | str) -> Array | Any:
         if isinstance(key, str):
             if key not in self._names:
                 raise KeyError(f"no output is called {key!r}, only {list(self._names)}")
-            key = self._names.index(key)
-        return self._outputs[key]
+            return self._outputs[self._names.index(key)]
+        return self._outputs[: self._length][key]
 
     def __repr__(self) -> str:
         return f"<tensormill.Reply {list(zip(self._names, self._outputs, strict=True))}>"

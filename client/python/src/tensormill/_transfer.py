@@ -35,6 +35,7 @@ class Program(NamedTuple):
     labels: Sequence[str] = ()  # What the caller calls the outputs.
     pipeline: bool = False
     state_key: str = ""
+    extras: int = 0  # How many of the last outputs a reply does not unpack.
 
 
 class Unasked(Resident):
@@ -50,7 +51,7 @@ def with_all_outputs(program: Program, declared: Sequence[Header]) -> Program:
     outputs = [
         (h.name, given.get(h.name, Unasked(h.resident) if h.resident else None)) for h in declared
     ]
-    return program._replace(outputs=outputs, labels=names)
+    return program._replace(outputs=outputs, labels=names, extras=sum(h.extra for h in declared))
 
 
 def _wire_dtype(array: Array) -> np.dtype[Any]:
@@ -89,6 +90,7 @@ class Transfer:
         self.relies_on_plan = False
         self._pool = pool
         self._labels, self._state_key = program.labels, program.state_key
+        self._extras = program.extras
         self._staged: list[Segment] = []
         self._written: list[tuple[Segment, int]] = []  # The caller's, and how many bytes of each.
         self._arrays = [given for _, given in program.inputs if isinstance(given, np.ndarray)]
@@ -148,26 +150,26 @@ class Transfer:
 
     def _add_output(
         self, name: str, out: Destination, planned: Header | None
-    ) -> tuple[Route, Segment | None, Header | None]:
+    ) -> tuple[Route, Segment | None]:
         if out is None:
-            segment = planned and self._take(math.prod(planned.shape) * planned.dtype.itemsize)
-            if planned is None or segment is None:
+            size = math.prod(planned.shape) * planned.dtype.itemsize if planned else 0
+            segment = self._take(size)
+            if not segment:
                 self.parts.append(_wire.inline_output(name))
-                return "inline", None, None
+                return "inline", None
             self.relies_on_plan = True
-            view = (segment.name, 0, None)
-            self.parts.append(_wire.typed_output(name, planned.shape, planned.dtype, view))
-            return "shared", segment, planned
+            self.parts.append(_wire.shared_output(name, segment.name))
+            return "shared", segment
         if isinstance(out, Resident):
             if not isinstance(out, Unasked):
                 self.parts.append(_wire.resident_output(name, out))
-            return "resident", None, None
+            return "resident", None
         if not isinstance(out, np.ndarray) or not out.flags.writeable:
             given = "read-only" if isinstance(out, np.ndarray) else f"a {type(out).__name__}"
             raise InvalidArgumentError(f"out is {given}, expected a writeable array or a Resident")
         return self._add_array_output(name, out)
 
-    def _add_array_output(self, name: str, out: Array) -> tuple[Route, Segment | None, None]:
+    def _add_array_output(self, name: str, out: Array) -> tuple[Route, Segment | None]:
         # An output that overlaps an input, however that travels, is copied in after a success. So
         # the inputs are intact whenever a request has to be sent again.
         overlaps = [True for other in self._arrays if np.may_share_memory(out, other)]
@@ -178,7 +180,7 @@ class Transfer:
             self._staged.append(segment)
             view = (segment.name, 0, None)
         self.parts.append(_wire.typed_output(name, out.shape, _wire_dtype(out), view))
-        return route, segment, None
+        return route, segment
 
     def run(self, exchange: Callable[[list[bytes | memoryview]], bytes]) -> Reply:
         """Sends the request with `exchange`. Raises the reply's error, if it has one."""
@@ -201,7 +203,7 @@ class Transfer:
         if self._pool is not None:
             for segment in self._staged:
                 self._pool.give(segment)
-        return Reply(self._labels, results, record)
+        return Reply(self._labels, results, record, self._extras)
 
     def _result(
         self,
@@ -210,7 +212,6 @@ class Transfer:
         out: Destination,
         route: Route,
         segment: Segment | None,
-        planned: Header | None,
     ) -> Any:
         tensor = None if isinstance(out, Unasked) else next(remaining, None)
         if isinstance(out, Resident):
@@ -220,9 +221,10 @@ class Transfer:
         if tensor is None:
             raise InternalError("the reply lacks an output")
         if out is None:
-            if segment and planned and self._pool:
-                return self._pool.lend(segment, planned.shape, planned.dtype)
-            return _wire.elements(*_wire.read_tensor(tensor)).copy()
+            header, raw = _wire.read_tensor(tensor)
+            if segment and self._pool:
+                return self._pool.lend(segment, header.shape, header.dtype)
+            return _wire.elements(header, raw).copy()
         if segment:
             np.copyto(out, segment.array(out.shape, _wire_dtype(out)))
         elif route == "inline":

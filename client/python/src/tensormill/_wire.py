@@ -133,6 +133,12 @@ def inline_output(name: str) -> bytes:
 
 
 @remembered
+def shared_output(name: str, segment: str) -> bytes:
+    """An output of any type that fits the segment. Naming a dtype could change the result."""
+    return _output(name, shared_memory=_shared((segment, 0, None)))
+
+
+@remembered
 def typed_output(name: str, shape: Shape, dtype: np.dtype[Any], view: View | None) -> bytes:
     """An output that the server refuses unless it has this shape and dtype."""
     if view is None:
@@ -216,13 +222,14 @@ class Header(NamedTuple):
     shape: Shape
     dtype: np.dtype[Any]
     resident: str  # Where it went, if anywhere.
+    extra: bool
 
 
 @remembered
 def _header(encoded: bytes) -> Header:
     tensor = Tensor.FromString(encoded)
     dtype = _schema.numpy_dtype(tensor.dtype)
-    return Header(tensor.name, tuple(tensor.shape), dtype, tensor.resident.name)
+    return Header(tensor.name, tuple(tensor.shape), dtype, tensor.resident.name, tensor.extra)
 
 
 def read_tensor(data: memoryview) -> tuple[Header, memoryview]:
