@@ -52,9 +52,15 @@ int64_t SettledHeapBytes(const Stores& stores) {
 }
 
 // Empty if nothing is to be saved.
-std::filesystem::path StateDirectoryOf(const Config& config) {
+std::filesystem::path PrepareStateDirectory(const Config& config) {
   if (config.state_dir == "off") return {};
-  if (!config.state_dir.empty()) return std::filesystem::absolute(config.state_dir);
+  if (!config.state_dir.empty()) {
+    // It is made now, so that a second server finds it held. A default one has its addresses for
+    // that.
+    const std::filesystem::path directory = std::filesystem::absolute(config.state_dir);
+    MakeStateDirectory(directory).IgnoreError();  // the saver reports what is wrong with it
+    return directory;
+  }
   std::vector<std::string> addresses(config.listen.size());
   std::ranges::transform(config.listen, addresses.begin(), CanonicalAddress);
   return DefaultStateDirectory(std::move(addresses));
@@ -187,7 +193,7 @@ class RunningServer final : public Server {
     // Each mapping holds a file, and connections need some too.
     options.shared_memory.max_kept =
         std::min<size_t>(options.shared_memory.max_kept, MaxOpenFiles() / 4);
-    options.state_directory = StateDirectoryOf(config_);
+    options.state_directory = PrepareStateDirectory(config_);
     engine_.emplace(options, cpu::MakeBackend({.threads = config_.threads}), std::move(gpus));
     for (const std::unique_ptr<Device>& device : engine_->devices()) {
       spdlog::info("{}: {}; {} {}", device->name(), device->backend().description(),

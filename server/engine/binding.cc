@@ -111,13 +111,28 @@ class Binder {
     return Plan();
   }
 
-  std::optional<Resident> Find(const std::string& name) const {
-    const auto writes_it = [&](const Output& output) {
+  bool Writes(const std::string& name) const {
+    return std::ranges::any_of(request_.outputs, [&](const Output& output) {
       const auto* destination = std::get_if<ResidentDestination>(&output.destination);
       return destination != nullptr && destination->name == name;
-    };
-    if (request_.starts_state && std::ranges::any_of(request_.outputs, writes_it)) return {};
+    });
+  }
+
+  std::optional<Resident> Find(const std::string& name) const {
+    if (request_.starts_state && Writes(name)) return {};
     return stores_.residents.Find(name, Clock::now());
+  }
+
+  // A tensor that is only read, such as a mask, may be meant for all keys or be another caller's.
+  absl::Status CheckNotHidden(const ResidentSource& source) const {
+    if (source.unkeyed_name.empty() || request_.plan_only || Writes(source.name) ||
+        stores_.residents.BytesOf(source.unkeyed_name) == 0) {
+      return absl::OkStatus();
+    }
+    return absl::FailedPreconditionError(
+        absl::StrCat("resident tensor ", Quoted(source.name), " does not exist, and ",
+                     Quoted(source.unkeyed_name),
+                     " does; write the key's own, or bind the input to that one by name"));
   }
 
   absl::Status BindInput(const Input& input, Binding::Source& source, ProgramInput& planned) {
@@ -128,6 +143,7 @@ class Binder {
       source.resident = Find(resident->name);
       if (source.resident) return BindResident(input, *source.resident, planned);
       if (!resident->has_initial()) return MissingResident(resident->name);
+      TM_RETURN_IF_ERROR(CheckNotHidden(*resident));
       if (!resident->initial_from.empty()) {
         planned.derivation = {resident->initial_from, resident->dtype, resident->initial};
         return absl::OkStatus();

@@ -68,6 +68,7 @@ struct ResidentSource {
   std::optional<Scalar> initial;
   std::string initial_from;
   std::optional<DType> dtype;  // with `initial_from`, which leaves the shape open
+  std::string unkeyed_name;    // what `name` was before a state key, if there is one
 
   bool has_initial() const { return initial || !initial_from.empty(); }
 };

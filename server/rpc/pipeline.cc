@@ -86,23 +86,28 @@ std::vector<Output> FollowInputs(std::vector<Output> outputs, const std::vector<
 absl::Status CheckStateIsWhole(const Pipeline& pipeline, const Request& request) {
   const std::string* own = nullptr;
   const std::string* shared = nullptr;
+  const auto note = [&](const std::string& name, bool is_shared) {
+    const std::string*& first = is_shared ? shared : own;
+    if (first == nullptr) first = &name;
+  };
+  int tensors = 0;
   for (const Output& output : pipeline.outputs) {
     const auto* state = std::get_if<ResidentDestination>(&output.destination);
     if (state == nullptr) continue;
-    const std::string* name = &output.name;
-    bool is_own = std::ranges::none_of(request.outputs, [&](const Output& bound) {
-      const auto* written = std::get_if<ResidentDestination>(&bound.destination);
-      return written != nullptr && written->name == state->name;
-    });
+    ++tensors;
     for (size_t i = 0; i < pipeline.inputs.size(); ++i) {
       const auto* usual = std::get_if<ResidentSource>(&pipeline.inputs[i].source);
       if (usual == nullptr || usual->name != state->name) continue;
       const auto* actual = std::get_if<ResidentSource>(&request.inputs[i].source);
-      is_own |= actual == nullptr || actual->name != state->name;
-      name = &pipeline.inputs[i].name;
+      note(pipeline.inputs[i].name, actual != nullptr && actual->name == state->name);
     }
-    (is_own ? own : shared) = name;
+    note(output.name, std::ranges::any_of(request.outputs, [&](const Output& bound) {
+           const auto* written = std::get_if<ResidentDestination>(&bound.destination);
+           return written != nullptr && written->name == state->name;
+         }));
   }
+  // State of one tensor is whole wherever it comes from or goes.
+  if (tensors < 2) return absl::OkStatus();
   if (own == nullptr || shared == nullptr) return absl::OkStatus();
   return Invalid("the call binds ", Quoted(*own), " and not ", Quoted(*shared),
                  ", which it would share with other callers; expected all of the state to be "
@@ -179,7 +184,11 @@ absl::Status ApplyStateKey(const std::string& key, std::vector<Input>& inputs,
     absl::StrAppend(&resident->name, "@", key);
     return absl::OkStatus();
   };
-  for (Input& input : inputs) TM_RETURN_IF_ERROR(apply(std::get_if<ResidentSource>(&input.source)));
+  for (Input& input : inputs) {
+    auto* source = std::get_if<ResidentSource>(&input.source);
+    if (source != nullptr) source->unkeyed_name = source->name;
+    TM_RETURN_IF_ERROR(apply(source));
+  }
   for (Output& output : outputs) {
     TM_RETURN_IF_ERROR(apply(std::get_if<ResidentDestination>(&output.destination)));
   }

@@ -81,10 +81,13 @@ def test_binding_a_part_of_the_state_is_refused(cameras):
     with Stub(cameras.address) as stub:
         with fails("INVALID_ARGUMENT", 'binds "old_heat" and not "previous"', "state_key"):
             share(stub, frame, heat)
+        given = inline(np.zeros((180, 320), np.float32), name="previous")
         with fails("INVALID_ARGUMENT", 'binds "previous" and not "old_heat"'):
-            share(stub, frame, inline(np.zeros((180, 320), np.float32), name="previous"))
+            share(stub, frame, given)
+        with fails("INVALID_ARGUMENT", 'binds "old_heat" and not "small"'):
+            share(stub, frame, heat, given)
         with fails("INVALID_ARGUMENT", 'binds "old_heat" and not "previous"'):
-            share(stub, frame, outputs=[{"name": "heat", "resident": {"name": "mine"}}])
+            share(stub, frame, heat, outputs=[{"name": "small", "resident": {"name": "mine"}}])
         assert not listing(stub)
         assert share(stub, frame, heat, previous) == 0
         assert list(listing(stub)) == ["old_heat", "previous"]
@@ -95,6 +98,16 @@ def test_a_key_applies_to_a_request_s_own_tensors(stub, name):
     assert reply.outputs[0].resident.name == reply.residents[0].name == f"{name}@a@b"
     with fails("INVALID_ARGUMENT", '"@"'):
         stub.run([{"resident": {"name": f"{name}@a"}}], state_key="b")
+
+
+def test_a_key_hides_no_tensor_that_is_only_read(stub, name):
+    mask = typed([], "INT64", resident={"name": name, "initial": {"int_value": 1}})
+    assert array(stub.run([mask], state_key="door").outputs[0]) == 1
+    put(stub, name, 0)
+    with fails("FAILED_PRECONDITION", f'"{name}@door" does not exist'):
+        stub.run([mask], state_key="door")
+    put(stub, f"{name}@door", 5)
+    assert array(stub.run([mask], state_key="door").outputs[0]) == 5
 
 
 def test_state_starts_from_an_input_or_a_step_and_takes_its_size(placement, name):

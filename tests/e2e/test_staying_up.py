@@ -65,13 +65,14 @@ def test_the_server_lends_no_caller_its_own_rights(start_server, make_segment):
         segment.path.chmod(mode)
         os.chown(segment.path, 1234, 99)
     code = f"""if True:
-        import grpc, os, raw
+        import os, raw
         os.setgroups([*range(40), 99]); os.setgid(4321); os.setuid(4321)
         with raw.Stub({server.address!r}) as stub:
             for name in {[segment.name for segment in segments]}:
                 view = {{"shared_memory": {{"name": name}}}}
                 for call in ([[raw.typed([1], **view)]], [[raw.ones(1)], [], [view]]):
-                    print((stub.unary.future(raw.request(*call)).code() == grpc.StatusCode.OK) + 0, end="")
+                    status = stub.unary.future(raw.request(*call)).code().name
+                    print({{"OK": 1, "PERMISSION_DENIED": 0}}[status], end="")
     """
     printed = subprocess.check_output(
         [sys.executable, "-c", code], cwd=os.path.dirname(__file__), text=True

@@ -1,6 +1,7 @@
 """Resident tensors outlast the server."""
 
 import resource
+import shutil
 import signal
 import sqlite3
 from contextlib import closing
@@ -244,15 +245,30 @@ def test_so_is_one_that_is_too_large_or_held(start_server, stored):
     assert files(stored) == before
 
 
-def test_of_two_servers_that_start_on_a_new_store_the_second_writes_nothing(start_server, tmp_path):
-    first, second = (start_server("--state-dir", tmp_path / "new") for _ in range(2))
-    with Stub(first.address) as stub:
-        put(stub, "x", X)
-    first.stop()
-    before = files(tmp_path / "new")
-    with Stub(second.address) as stub, fails("DATA_LOSS", "another server"):
-        put(stub, "x", -X, durable=True)
-    assert files(tmp_path / "new") == before
+def test_a_new_store_is_held_from_the_start(start_server, tmp_path):
+    start_server("--state-dir", f"{tmp_path}/new/")
+    with pytest.raises(RuntimeError, match="another server holds it"):
+        start_server("--state-dir", tmp_path / "new")
+
+
+def test_a_store_that_is_removed_is_missed(start_server):
+    server = start_server()
+    with Stub(server.address) as stub:
+        put(stub, "x", X, durable=True)
+        shutil.rmtree(server.state_home)
+        with fails("DATA_LOSS", "removed"):
+            put(stub, "x", -X, durable=True)
+
+
+def test_notes_of_versions_that_are_lost_let_none_repeat(start_server, tmp_path):
+    server = start_server("--state-dir", tmp_path, "--save-seconds", "1000")
+    with Stub(server.address) as stub:
+        assert put(stub, "x", [1]) == 1
+    server.stop(signal.SIGKILL)
+    cut(0.9)(tmp_path / "versions.db-wal")
+    server.start()
+    with Stub(server.address) as stub:
+        assert put(stub, "x", [2]) > 1
 
 
 def test_a_store_that_cannot_be_made_is_reported_and_the_server_serves(start_server, tmp_path):

@@ -12,7 +12,7 @@ import numpy as np
 from tensormill import _schema, _segments
 
 
-def _shared(view, tensor):
+def mapped(view, tensor):
     dtype = _schema.numpy_dtype(tensor.dtype)
     memory = np.memmap(_segments.DIRECTORY / view.name, np.uint8, "r+")
     return np.ndarray(tuple(tensor.shape), dtype, memory, view.offset, tuple(view.strides) or None)
@@ -22,7 +22,7 @@ def elements(tensor):
     """An input's elements. A fill, or a resident tensor, is zeros."""
     dtype = _schema.numpy_dtype(tensor.dtype or _schema.Tensor.FLOAT32)
     if tensor.HasField("shared_memory"):
-        return _shared(tensor.shared_memory, tensor)
+        return mapped(tensor.shared_memory, tensor)
     if tensor.HasField("raw"):
         return np.frombuffer(tensor.raw, dtype).reshape(tuple(tensor.shape))
     return np.zeros(tuple(tensor.shape), dtype)
@@ -100,7 +100,7 @@ class Mirror:
             tensor = reply.outputs.add(name=output.name, shape=x.shape)
             tensor.dtype = _schema.dtype_code(x.dtype)
             if output.HasField("shared_memory"):
-                _shared(output.shared_memory, output if output.dtype else tensor)[...] = x
+                mapped(output.shared_memory, output if output.dtype else tensor)[...] = x
             elif output.HasField("resident"):
                 reply.residents.add(name=output.resident.name, dtype=tensor.dtype, version=1)
             elif not request.plan_only:

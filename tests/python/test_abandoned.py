@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tensormill
-from mirror import elements, failure
+from mirror import elements, mapped, failure
 from tensormill import _segments
 
 ZEROS = np.zeros(5000, np.float32)
@@ -64,7 +64,8 @@ def first(mirror, held):
         def hook(request, context):
             if held:
                 return None
-            held.extend(elements(end) for end in (request.inputs[0], request.outputs[0]))
+            source, view = request.inputs[0], request.outputs[0].shared_memory
+            held.extend([elements(source), mapped(view, source)])
             return ending(context)
 
         mirror.hook = hook

@@ -134,7 +134,7 @@ TEST(Store, AnyHistoryComesBackAsItWasSavedAndRepeatsNoVersion) {
     saved = server.Contents();
     server.saver.Stop();
     // As if the machine had lost power.
-    if (random() % 4 == 0) directory.Write("versions.boot", "another-boot");
+    if (random() % 4 == 0) directory.Write("versions.boot", "another-boot 0");
   }
 }
 
@@ -148,7 +148,7 @@ TEST(Store, AfterAPowerCutEvenANameWhoseRecordWasLostGoesOnHigher) {
   }
   std::filesystem::copy(directory.path(), earlier.path());
   EXPECT_EQ(Lifetime(directory.path()).Put("new"), 1U);
-  earlier.Write("versions.boot", "another-boot");
+  earlier.Write("versions.boot", "another-boot 0");
   EXPECT_GT(Lifetime(earlier.path()).Put("new"), 1U << 31);
 }
 

@@ -105,7 +105,8 @@ void Saver::Work(const std::stop_token& stop) {
 
     const steady_clock::time_point start = steady_clock::now();
     const std::optional<steady_clock::time_point> since = table_.unsaved_since();
-    const bool due = since && start - *since >= interval - std::max(interval / 3, 2 * slowest) &&
+    const bool due = since &&
+                     start - *since >= interval - std::max(interval / 2 + look, 2 * slowest) &&
                      start - failed_at >= interval / 2;
     if (!due && flushes.empty()) continue;
     const absl::Status status = Save();

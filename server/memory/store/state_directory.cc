@@ -39,6 +39,15 @@ std::filesystem::path DefaultStateDirectory(std::vector<std::string> listen_addr
          absl::StrCat(absl::Hex(XXH3_64bits(all.data(), all.size()), absl::kZeroPad16));
 }
 
+absl::Status MakeStateDirectory(const std::filesystem::path& path) {
+  const std::filesystem::path bare = path.has_filename() ? path : path.parent_path();
+  std::error_code error;
+  std::filesystem::create_directories(bare.parent_path(), error);
+  if (error) return absl::UnavailableError(error.message());
+  if (mkdir(bare.c_str(), 0700) == 0 || errno == EEXIST) return absl::OkStatus();
+  return absl::UnavailableError(std::strerror(errno));
+}
+
 absl::StatusOr<File> StateDirectory::Lock() const {
   File directory(open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (directory.is_open() && flock(directory.descriptor(), LOCK_EX | LOCK_NB) == 0)
@@ -64,18 +73,25 @@ absl::StatusOr<bool> StateDirectory::HoldIfPresent() {
 absl::Status StateDirectory::Create() {
   const std::lock_guard lock(mutex_);
   if (held_.is_open()) return absl::OkStatus();
-  std::error_code error;
-  std::filesystem::create_directories(path_.parent_path(), error);
-  if (error) return absl::UnavailableError(error.message());
-  if (mkdir(path_.c_str(), 0700) != 0 && errno != EEXIST) {
-    return absl::UnavailableError(std::strerror(errno));
-  }
+  TM_RETURN_IF_ERROR(MakeStateDirectory(path_));
   TM_ASSIGN_OR_RETURN(File locked, Lock());
-  if (!std::filesystem::is_empty(path_, error)) {
+  if (std::error_code ignored; !std::filesystem::is_empty(path_, ignored)) {
     return absl::UnavailableError("another server has written there since this one started");
   }
   held_ = std::move(locked);
   return absl::OkStatus();
+}
+
+absl::Status StateDirectory::CheckInPlace(const char* file) {
+  const std::lock_guard lock(mutex_);
+  struct stat held {};
+  struct stat named {};
+  if (fstatat(held_.descriptor(), file, &held, 0) == 0 &&
+      stat((path_ / file).c_str(), &named) == 0 && held.st_dev == named.st_dev &&
+      held.st_ino == named.st_ino) {
+    return absl::OkStatus();
+  }
+  return absl::UnavailableError("the store was removed or moved while the server ran");
 }
 
 absl::Status StateDirectory::CheckWritable() const {

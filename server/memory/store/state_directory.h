@@ -14,6 +14,9 @@ namespace tensormill {
 // Under $XDG_STATE_HOME/tensormill, with a name for this set of addresses. None means the defaults.
 std::filesystem::path DefaultStateDirectory(std::vector<std::string> listen_addresses);
 
+// Makes it for this user alone, unless it exists.
+absl::Status MakeStateDirectory(const std::filesystem::path& path);
+
 // Thread-safe.
 class StateDirectory {
  public:
@@ -26,6 +29,8 @@ class StateDirectory {
   // Makes and holds it, unless it is held already. Files that have appeared there meanwhile are
   // another server's, so they are refused.
   absl::Status Create();
+  // Fails once the directory that is held no longer has its name, or lacks this file.
+  absl::Status CheckInPlace(const char* file);
   // Whether its modes and its file system would let the store be written. Changes nothing.
   absl::Status CheckWritable() const;
 

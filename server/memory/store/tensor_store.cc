@@ -151,6 +151,7 @@ absl::Status TensorStore::Save(Snapshot& snapshot) {
     TM_ASSIGN_OR_RETURN(database_,
                         Database::Create(directory_.path() / kTensorsFile, kTensorsFormat));
   }
+  TM_RETURN_IF_ERROR(directory_.CheckInPlace(kTensorsFile));
   // A small tensor is the likelier to be updated soon, which would cost a copy.
   std::ranges::sort(snapshot.changed, {}, [](const Snapshot::Tensor& tensor) {
     return tensor.resident.info.type.bytes();
@@ -166,7 +167,7 @@ absl::Status TensorStore::Save(Snapshot& snapshot) {
     return database_->Run("UPDATE digest SET checksums = ?", {static_cast<int64_t>(digest)});
   }));
   Shrink().IgnoreError();  // the save stands, and the next one tries again
-  return absl::OkStatus();
+  return directory_.CheckInPlace(kTensorsFile);
 }
 
 absl::Status TensorStore::SaveTensor(Snapshot::Tensor& tensor, uint64_t& digest) {

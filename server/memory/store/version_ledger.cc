@@ -8,6 +8,7 @@
 #include <cstring>
 #include <fstream>
 
+#include "absl/strings/str_format.h"
 #include "kernels/core/status_macros.h"
 
 namespace tensormill {
@@ -23,21 +24,19 @@ constexpr Database::Format kLedgerFormat{
     .version = 1,
     .schema =
         "CREATE TABLE leases (name TEXT PRIMARY KEY, last INTEGER NOT NULL) WITHOUT ROWID;"
-        "CREATE TABLE floor (version INTEGER NOT NULL);"
-        "INSERT INTO floor VALUES (0);"
+        "CREATE TABLE totals (floor INTEGER NOT NULL, records INTEGER NOT NULL);"
+        "INSERT INTO totals VALUES (0, 0);"
         "PRAGMA journal_mode = WAL;",
     .settings = "PRAGMA synchronous = NORMAL",
 };
 constexpr const char* kHighestLease = "SELECT max(last) FROM leases";
-constexpr const char* kSetFloor = "UPDATE floor SET version = ?";
+constexpr const char* kSetFloor = "UPDATE totals SET floor = ?";
 
-std::string FirstWordOf(const std::filesystem::path& path) {
-  std::string word;
-  std::ifstream(path) >> word;
-  return word;
+std::string BootId() {
+  std::string id;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> id;
+  return id;
 }
-
-std::string BootId() { return FirstWordOf("/proc/sys/kernel/random/boot_id"); }
 
 // No name is written once a microsecond, so versions that count on from the clock never catch up
 // with it. The other term is for a host whose clock starts anew.
@@ -63,10 +62,16 @@ absl::Status VersionLedger::Load(bool has_tensors) {
                                       : absl::DataLossError("its pages do not fit together");
         }));
     TM_ASSIGN_OR_RETURN(names_, database_->Integer("SELECT count(*) FROM leases"));
-    TM_ASSIGN_OR_RETURN(floor_, database_->Integer("SELECT version FROM floor"));
-    const std::string marker = FirstWordOf(directory_->path() / kMarkerFile);
-    stopped_cleanly_ = marker == kStoppedMarker;
-    if (stopped_cleanly_ || (!marker.empty() && marker == BootId())) return absl::OkStatus();
+    TM_ASSIGN_OR_RETURN(floor_, database_->Integer("SELECT floor FROM totals"));
+    TM_ASSIGN_OR_RETURN(records_, database_->Integer("SELECT records FROM totals"));
+    std::string state;
+    int64_t written = 0;
+    // SQLite drops a damaged end of its log in silence, which the count shows.
+    if (std::ifstream(directory_->path() / kMarkerFile) >> state >> written &&
+        records_ >= written) {
+      stopped_cleanly_ = state == kStoppedMarker;
+      if (stopped_cleanly_ || state == BootId()) return absl::OkStatus();
+    }
     TM_ASSIGN_OR_RETURN(const uint64_t highest, database_->Integer(kHighestLease));
     floor_ = FloorAbove(std::max(floor_, highest));
     return absl::OkStatus();
@@ -107,7 +112,10 @@ absl::Status VersionLedger::OpenOnDisk() {
                         Database::Create(directory_->path() / kLedgerFile, kLedgerFormat));
   }
   TM_RETURN_IF_ERROR(database_->Run(kSetFloor, {static_cast<int64_t>(floor_)}));
-  return WriteMarker(BootId());
+  marker_ =
+      File(open((directory_->path() / kMarkerFile).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+  marker_state_ = BootId();
+  return WriteMarker(/*flush=*/true);
 }
 
 absl::Status VersionLedger::Record(const std::string& name, uint64_t last, bool is_new) {
@@ -120,10 +128,13 @@ absl::Status VersionLedger::Record(const std::string& name, uint64_t last, bool 
     }));
     names_ = 0;
   }
-  TM_RETURN_IF_ERROR(
-      database_->Run("REPLACE INTO leases VALUES (?, ?)", {name, static_cast<int64_t>(last)}));
+  TM_RETURN_IF_ERROR(database_->Transaction([&] {
+    TM_RETURN_IF_ERROR(database_->Run("UPDATE totals SET records = ?", {records_ + 1}));
+    return database_->Run("REPLACE INTO leases VALUES (?, ?)", {name, static_cast<int64_t>(last)});
+  }));
+  ++records_;
   names_ += is_new ? 1 : 0;
-  return absl::OkStatus();
+  return marker_.is_open() ? WriteMarker(/*flush=*/false) : absl::OkStatus();
 }
 
 void VersionLedger::Close(std::span<const Issued> issued) {
@@ -138,14 +149,16 @@ void VersionLedger::Close(std::span<const Issued> issued) {
   });
   if (status.ok()) status = database_->Run("PRAGMA wal_checkpoint(TRUNCATE)");
   // If this is not reached, the marker stays that of this boot, which is as safe.
-  if (status.ok()) WriteMarker(kStoppedMarker).IgnoreError();
+  marker_state_ = kStoppedMarker;
+  if (status.ok()) WriteMarker(/*flush=*/true).IgnoreError();
 }
 
-absl::Status VersionLedger::WriteMarker(const std::string& text) const {
-  const File marker(open((directory_->path() / kMarkerFile).c_str(),
-                         O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
-  const bool written = write(marker.descriptor(), text.data(), text.size()) == std::ssize(text) &&
-                       fsync(marker.descriptor()) == 0;
+// It has one length, so that one write replaces it.
+absl::Status VersionLedger::WriteMarker(bool flush) const {
+  const std::string text = absl::StrFormat("%-40s %20d\n", marker_state_, records_);
+  const bool written =
+      pwrite(marker_.descriptor(), text.data(), text.size(), 0) == std::ssize(text) &&
+      (!flush || fsync(marker_.descriptor()) == 0);
   return written ? absl::OkStatus() : absl::UnavailableError(std::strerror(errno));
 }
 

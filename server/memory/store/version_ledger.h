@@ -5,8 +5,9 @@
 // records are in a database, which keeps memory bounded however many names come and go.
 //
 // Records are not flushed to the disk, since requests wait for them. They outlast the process but
-// perhaps not the machine, so a marker file says under which boot they are complete. If they may
-// not be, every name goes on above a floor that no earlier version can have reached.
+// perhaps not the machine, so a marker file says under which boot they are complete, and how many
+// were written. If some may be missing, every name goes on above a floor that no earlier version
+// can have reached.
 #pragma once
 
 #include <cstdint>
@@ -59,7 +60,7 @@ class VersionLedger {
   void Prepare();
   absl::Status OpenOnDisk();
   absl::Status Record(const std::string& name, uint64_t last, bool is_new);
-  absl::Status WriteMarker(const std::string& text) const;
+  absl::Status WriteMarker(bool flush) const;
   void MarkIncomplete();
 
   StateDirectory* const directory_;
@@ -71,6 +72,9 @@ class VersionLedger {
   bool prepared_ = false;
   bool on_disk_ = false;
   bool complete_ = true;
+  File marker_{-1};
+  std::string marker_state_;
+  int64_t records_ = 0;  // ever written
   int64_t names_ = 0;
   uint64_t floor_ = 0;
   uint64_t highest_unrecorded_ = 0;
