@@ -14,7 +14,7 @@ from raw import Stub, inline, request, typed
 from state import delete, get, listing, put
 
 SAVE_SECONDS = 0.25
-SIZE = 3 << 17  # Three chunks of the store.
+SIZE = 3 << 17  # Many chunks of the store.
 
 
 def step(writer, number):

@@ -17,7 +17,7 @@
 namespace tensormill {
 namespace {
 
-constexpr int64_t kChunk = 1 << 20;
+constexpr int64_t kMebibyte = 1 << 20;
 
 std::shared_ptr<ResidentMemory> Filled(BufferPool& pool, int64_t bytes, int value) {
   auto memory = *ResidentMemory::Allocate(bytes, nullptr, pool);
@@ -26,28 +26,28 @@ std::shared_ptr<ResidentMemory> Filled(BufferPool& pool, int64_t bytes, int valu
 }
 
 TEST(Snapshot, CopiesOnlyWhatIsUnreadAndOnlyForAnUpdate) {
-  BufferPool pool(8 * kChunk);
-  const auto memory = Filled(pool, 3 * kChunk, 1);
-  std::vector<std::byte> chunk(kChunk);
-  memory->BeginSnapshot(3 * kChunk);
+  BufferPool pool(8 * kMebibyte);
+  const auto memory = Filled(pool, 3 * kMebibyte, 1);
+  std::vector<std::byte> chunk(kMebibyte);
+  memory->BeginSnapshot(3 * kMebibyte);
   ASSERT_TRUE(memory->ReadSnapshot(chunk).ok());
-  EXPECT_EQ(pool.usage().used_bytes, 3 * kChunk);
-  memory->data()[3 * kChunk - 1] = std::byte{9};
+  EXPECT_EQ(pool.usage().used_bytes, 3 * kMebibyte);
+  memory->data()[3 * kMebibyte - 1] = std::byte{9};
   for (int update = 0; update < 2; ++update) {
     ASSERT_TRUE(memory->PreserveSnapshot(pool, absl::OkStatus).ok());
-    std::fill_n(memory->data(), 3 * kChunk, std::byte{2});
-    EXPECT_EQ(pool.usage().used_bytes, 5 * kChunk);
+    std::fill_n(memory->data(), 3 * kMebibyte, std::byte{2});
+    EXPECT_EQ(pool.usage().used_bytes, 5 * kMebibyte);
     ASSERT_TRUE(memory->ReadSnapshot(chunk).ok());
-    EXPECT_EQ(std::ranges::count(chunk, std::byte{1}), kChunk - update);
+    EXPECT_EQ(std::ranges::count(chunk, std::byte{1}), kMebibyte - update);
   }
   memory->EndSnapshot();
-  EXPECT_EQ(pool.usage().used_bytes, 3 * kChunk);
+  EXPECT_EQ(pool.usage().used_bytes, 3 * kMebibyte);
 }
 
 TEST(Snapshot, WithNoRoomForACopyAnUpdateWaitsOrGivesUp) {
-  BufferPool pool(4 * kChunk);
-  const auto memory = Filled(pool, 3 * kChunk, 1);
-  memory->BeginSnapshot(3 * kChunk);
+  BufferPool pool(4 * kMebibyte);
+  const auto memory = Filled(pool, 3 * kMebibyte, 1);
+  memory->BeginSnapshot(3 * kMebibyte);
   EXPECT_TRUE(
       absl::IsCancelled(memory->PreserveSnapshot(pool, [] { return absl::CancelledError(); })));
   std::jthread saver;
@@ -104,8 +104,8 @@ class Lifetime {
   VersionLedger ledger_;
 
  public:
-  BufferPool pool{64 * kChunk};
-  ResidentTable table{32 * kChunk, ledger_, true};
+  BufferPool pool{64 * kMebibyte};
+  ResidentTable table{32 * kMebibyte, ledger_, true};
   Saver saver;
 };
 
@@ -125,7 +125,7 @@ TEST(Store, AnyHistoryComesBackAsItWasSavedAndRepeatsNoVersion) {
       } else if (action < 3) {
         server.table.Erase({&name, 1}, Lifetime::Now());
       } else {
-        const int64_t bytes = std::array<int64_t, 4>{0, 5, kChunk, kChunk + 1}[random() % 4];
+        const int64_t bytes = std::array<int64_t, 4>{0, 5, kMebibyte, kMebibyte + 1}[random() % 4];
         const uint64_t version = server.Put(name, bytes, static_cast<int>(random() % 2));
         ASSERT_GT(version, std::exchange(highest[name], version)) << name << " in run " << run;
       }
@@ -153,7 +153,7 @@ TEST(Store, AfterAPowerCutEvenANameWhoseRecordWasLostGoesOnHigher) {
 }
 
 TEST(Store, NoSaveShowsHalfOfARequest) {
-  constexpr int64_t kBytes = 2 * kChunk + 7;
+  constexpr int64_t kBytes = 2 * kMebibyte + 7;
   const ScratchDirectory directory;
   for (int run = 0; run < 6; ++run) {
     Lifetime server(directory.path(), 0.01);

@@ -89,7 +89,7 @@ absl::Status Saver::health() const {
 
 void Saver::Work(const std::stop_token& stop) {
   pthread_setname_np(pthread_self(), "tensormill-save");
-  // A thread that wakes for a request then takes the core at once.
+  // When it wakes from the disk, it then takes no core from a request.
   const sched_param no_priority{};
   pthread_setschedparam(pthread_self(), SCHED_BATCH, &no_priority);
 

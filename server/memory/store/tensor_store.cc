@@ -1,5 +1,6 @@
 #include "server/memory/store/tensor_store.h"
 
+#include <fcntl.h>
 #include <xxhash.h>
 
 #include <algorithm>
@@ -7,6 +8,7 @@
 #include <chrono>
 #include <cstring>
 #include <string>
+#include <thread>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -19,7 +21,7 @@ namespace tensormill {
 namespace {
 
 constexpr const char* kTensorsFile = "tensors.db";
-constexpr int64_t kChunkBytes = 1 << 20;
+constexpr int64_t kChunkBytes = 64 << 10;
 constexpr size_t kHashBytes = sizeof(XXH128_canonical_t);
 
 constexpr Database::Format kTensorsFormat{
@@ -58,6 +60,22 @@ struct TensorRow {
   double ttl_seconds;
   double used_at;  // in seconds since 1970
   std::string hashes;
+};
+
+// Lets a request that shares this core go first, where it would otherwise wait for a whole time
+// slice. On a busy host that would starve the save, so it gives up half of its time at most.
+class Courtesy {
+ public:
+  void Yield() {
+    const auto before = std::chrono::steady_clock::now();
+    if (2 * given_ > before - start_) return;
+    std::this_thread::yield();
+    given_ += std::chrono::steady_clock::now() - before;
+  }
+
+ private:
+  const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  std::chrono::steady_clock::duration given_{};
 };
 
 double UnixSeconds() {
@@ -200,7 +218,9 @@ absl::Status TensorStore::SaveChunks(Resident& resident, std::string& hashes) {
   }
   hashes.resize(count * kHashBytes);
   std::string chunk;
-  for (int64_t position = 0; position < count; ++position) {
+  Courtesy courtesy;
+  for (int64_t position = 0, written = 0; position < count; ++position) {
+    courtesy.Yield();
     chunk.resize(std::min(kChunkBytes, bytes - position * kChunkBytes));
     TM_RETURN_IF_ERROR(resident.memory->ReadSnapshot(std::as_writable_bytes(std::span(chunk))));
     const std::string hash = HashOf(chunk);
@@ -209,9 +229,20 @@ absl::Status TensorStore::SaveChunks(Resident& resident, std::string& hashes) {
     TM_RETURN_IF_ERROR(database_->Run(
         "INSERT INTO chunks VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET data = excluded.data",
         {name, position, Database::Blob{chunk}}));
+    if (++written % 16 == 0) WriteOut();
   }
   std::exchange(resident.memory, nullptr)->EndSnapshot();
   return absl::OkStatus();
+}
+
+// Left to itself, the kernel gathers a whole save and then writes it in bursts that hold up a core
+// for tens of milliseconds. This keeps a few chunks on their way to the disk at a time.
+void TensorStore::WriteOut() const {
+  for (const char* suffix : {"", "-journal"}) {
+    const std::string path = (directory_.path() / kTensorsFile).string() + suffix;
+    sync_file_range(File(open(path.c_str(), O_RDONLY | O_CLOEXEC)).descriptor(), 0, 0,
+                    SYNC_FILE_RANGE_WRITE);
+  }
 }
 
 absl::StatusOr<std::string> TensorStore::RemoveRow(const std::string& name, uint64_t& digest) {

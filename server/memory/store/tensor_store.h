@@ -40,6 +40,7 @@ class TensorStore {
                           ResidentMemory& memory);
   absl::Status SaveTensor(Snapshot::Tensor& tensor, uint64_t& digest);
   absl::Status SaveChunks(Resident& resident, std::string& hashes);
+  void WriteOut() const;
   // Gives its chunks' hashes.
   absl::StatusOr<std::string> RemoveRow(const std::string& name, uint64_t& digest);
   absl::Status Shrink();
