@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tensormill
-from mirror import elements, mapped, failure
+from mirror import elements, failure, mapped
 from tensormill import _segments
 
 ZEROS = np.zeros(5000, np.float32)
