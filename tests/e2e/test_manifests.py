@@ -11,6 +11,8 @@ import yaml
 from cloudcoil.models.prometheus_operator.v1 import ServiceMonitor
 
 from harness import ROOT
+from raw import Stub, fails
+from state import put
 
 
 def kustomize(program, overlay):
@@ -78,6 +80,8 @@ def test_the_server_takes_the_deployment_s_flags(program, start_server):
     flags = [word.replace("0.0.0.0:50051", "127.0.0.1:0") for word in container["args"]]
     server = start_server(*flags)
     assert server.log.count("listening on 127.0.0.1") == 2
+    with Stub(server.address) as stub, fails("RESOURCE_EXHAUSTED", "resident limit is 0"):
+        put(stub, "state", [1])
     server.process.kill()
     server.process.wait()
 

@@ -16,7 +16,9 @@ spec:
       containers:
         - name: tensormill
           image: tensormill:cpu
-          args: [--listen, "0.0.0.0:50051", --drain-seconds, "10", --max-connection-seconds, "60"]
+          # Callers move between replicas, so state is refused rather than split among them.
+          args: [--listen, "0.0.0.0:50051", --drain-seconds, "10", --max-connection-seconds, "60",
+                 --resident-limit, "0"]
           env: [{name: TENSORMILL_TOKEN_FILE, value: /etc/tensormill/token}]
           volumeMounts:
             - {name: token, mountPath: /etc/tensormill, readOnly: true}
@@ -37,5 +39,5 @@ spec:
       volumes:
         # No replica starts until the operator has made this.
         - {name: token, secret: {secretName: tensormill-token}}
-        # Resident tensors outlast a restart of the container, and end with the pod.
+        # For one replica that keeps state, put a persistentVolumeClaim here.
         - {name: state, emptyDir: {}}
