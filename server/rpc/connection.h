@@ -1,5 +1,6 @@
 // What the socket under a call tells. The server accepts connections itself and hands gRPC their
-// descriptors, which gRPC keeps open for as long as a call on them exists.
+// descriptors, which gRPC 1.51 keeps open for as long as a call on them exists. Much later versions
+// close one sooner, so that its number could by then be another caller's.
 #pragma once
 
 #include <cstdint>
