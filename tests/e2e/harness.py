@@ -115,6 +115,11 @@ class Server:
             self.process.kill()
             self.process.wait()
 
+    def freeze(self):
+        """Returns once every thread has stopped, which on a busy host is well after the signal."""
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitpid(self.pid, os.WUNTRACED)
+
     def restart(self, how=signal.SIGTERM):
         self.stop(how)
         self.start()

@@ -369,7 +369,7 @@ def test_an_absent_server_is_named(cli):
 
 def test_a_timeout_ends_the_wait_for_a_server_that_hangs(start_server, cli):
     hung = start_server()
-    hung.process.send_signal(signal.SIGSTOP)
+    hung.freeze()
     for line in ("health", "reduce sum x.npy"):
         assert "DEADLINE_EXCEEDED" in cli.error(f"{line} -a {hung.address} --timeout 0.1")
     hung.process.send_signal(signal.SIGCONT)

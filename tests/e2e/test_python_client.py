@@ -126,7 +126,7 @@ def test_a_timeout_ends_a_call_whether_the_server_is_busy_or_hangs(start_server)
         with occupied(server), pytest.raises(tensormill.DeadlineExceededError):
             hasty.sum(Fill(LARGE, np.float32))
         assert client.sum([1, 2]) == 3
-        server.process.send_signal(signal.SIGSTOP)
+        server.freeze()
         try:
             with pytest.raises(tensormill.DeadlineExceededError):
                 hasty.sum(Fill(LARGE, np.float32))
