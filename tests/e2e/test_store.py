@@ -315,6 +315,23 @@ def test_versions_that_a_full_disk_could_not_record_do_not_repeat(start_server):
         assert first < second < put(stub, "new", [1])
 
 
+def test_nor_do_those_of_a_store_that_cannot_even_be_marked(start_server, stored):
+    server, marker = start_server("--state-dir", stored), stored / "versions.boot"
+    before = files(stored)
+    # As on a read-only disk, nothing can be written or removed.
+    marker.unlink()
+    marker.mkdir()
+    resource.prlimit(server.pid, resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
+    with Stub(server.address) as stub:
+        unrecorded = put(stub, "x", [1])
+    server.stop(signal.SIGKILL)
+    marker.rmdir()
+    marker.write_bytes(before[marker.name])
+    server.start()
+    with Stub(server.address) as stub:
+        assert put(stub, "x", [2]) == 2 != unrecorded
+
+
 def test_the_first_format_is_read(start_server, tmp_path):
     """A store as the manual describes it, with checksums that the first release of it wrote."""
     with closing(sqlite3.connect(tmp_path / "tensors.db")) as database:

@@ -89,10 +89,13 @@ VersionLedger::Lease VersionLedger::Extend(const std::string& name, uint64_t cur
   // A tensor that has lived through the failures is above its own name's unrecorded leases.
   const uint64_t first =
       std::max({current, used, floor_, current == 0 ? highest_unrecorded_ : 0}) + 1;
-  const Lease lease{first, first + kLeaseVersions - 1};
+  Lease lease{first, first + kLeaseVersions - 1};
   if (!database_ || !Record(name, lease.last, used == 0).ok()) {
-    highest_unrecorded_ = std::max(highest_unrecorded_, lease.last);
     MarkIncomplete();
+    // The next start will then count on from the records, so this lease must be out of their way.
+    if (marker_is_stale_) lease.first = std::max(first, FloorAbove(floor_));
+    lease.last = lease.first + kLeaseVersions - 1;
+    highest_unrecorded_ = std::max(highest_unrecorded_, lease.last);
   }
   return lease;
 }
@@ -162,10 +165,10 @@ absl::Status VersionLedger::WriteMarker(bool flush) const {
   return written ? absl::OkStatus() : absl::UnavailableError(std::strerror(errno));
 }
 
-// A file can be removed from a full disk.
+// A file can be removed from a full disk, though not from one that has become read-only.
 void VersionLedger::MarkIncomplete() {
   if (!std::exchange(complete_, false) || !on_disk_) return;
-  unlink((directory_->path() / kMarkerFile).c_str());
+  marker_is_stale_ = unlink((directory_->path() / kMarkerFile).c_str()) != 0 && errno != ENOENT;
   fsync(File(open(directory_->path().c_str(), O_RDONLY | O_CLOEXEC)).descriptor());
 }
 

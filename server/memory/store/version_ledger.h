@@ -72,6 +72,7 @@ class VersionLedger {
   bool prepared_ = false;
   bool on_disk_ = false;
   bool complete_ = true;
+  bool marker_is_stale_ = false;  // whether it calls records complete that are not
   File marker_{-1};
   std::string marker_state_;
   int64_t records_ = 0;  // ever written
