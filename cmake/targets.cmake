@@ -10,6 +10,7 @@ target_compile_features(tensormill_options INTERFACE cxx_std_20)
 target_compile_options(tensormill_options INTERFACE
   "$<BUILD_INTERFACE:-Wall;-Wextra;-Wno-missing-field-initializers;-ffp-contract=off>"
   $<BUILD_INTERFACE:-fno-semantic-interposition>
+  $<BUILD_INTERFACE:$<$<COMPILE_LANG_AND_ID:CXX,Clang>:-Wthread-safety>>
   # With this, checkouts share the compiler's cache.
   $<BUILD_INTERFACE:-fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=>
   $<BUILD_INTERFACE:$<$<BOOL:${TENSORMILL_WERROR}>:-Werror>>)

@@ -5,15 +5,15 @@ add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 
 add_subdirectory(memory)
 add_subdirectory(engine)
-add_subdirectory(metrics)
-add_subdirectory(rpc)
+add_subdirectory(service)
+add_subdirectory(doors/grpc)
 
 tensormill_library(host SOURCES host.cc PUBLIC absl::strings)
 
 add_executable(tensormill-server
   acceptor.cc config.cc gpus.cc listeners.cc main.cc self_test.cc server.cc)
 target_link_libraries(tensormill-server PRIVATE
-  tensormill::access tensormill::cpu tensormill::gpu_loader tensormill::host tensormill::rpc
-  absl::synchronization CLI11::CLI11 gRPC::grpc++_reflection spdlog::spdlog)
+  tensormill::access tensormill::cpu tensormill::gpu_loader tensormill::grpc_door tensormill::host
+  absl::synchronization CLI11::CLI11 spdlog::spdlog)
 # These run once, and are slow to optimize.
 set_source_files_properties(config.cc self_test.cc PROPERTIES COMPILE_OPTIONS -O0)

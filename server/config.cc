@@ -114,12 +114,12 @@ std::variant<Config, int> ParseConfig(int argc, const char* const* argv) {
       AddSize(app, "--resident-limit", engine.resident_limit_bytes,
               "For all resident tensors [half the memory limit]", 0, kMaxTensorBytes);
   const CLI::Option* max_message = AddSize(
-      app, "--max-message", config.max_message_bytes,
+      app, "--max-message", engine.admission.max_message_bytes,
       "The largest request [1GiB, or half the memory limit if that is less]", 1024, 2047 * kMiB);
-  app.add_option("--max-queue", engine.max_queue, "Requests that may wait in each queue")
+  app.add_option("--max-queue", engine.admission.max_queue, "Requests that may wait in each queue")
       ->check(CLI::Range(1, 1 << 20))
       ->capture_default_str();
-  app.add_option("--max-streams", config.max_streams, "Streams that may be open at once")
+  app.add_option("--max-streams", engine.admission.max_streams, "Streams that may be open at once")
       ->check(CLI::Range(1, 1 << 20))
       ->capture_default_str();
   AddFile(app, "--tls-cert", config.tls.cert, "Serves TCP with TLS and this PEM certificate chain");
@@ -168,8 +168,9 @@ std::variant<Config, int> ParseConfig(int argc, const char* const* argv) {
 
   if (resident_limit->empty()) engine.resident_limit_bytes = engine.memory_limit_bytes / 2;
   if (max_message->empty()) {
-    config.max_message_bytes = std::min(1024 * kMiB, engine.memory_limit_bytes / 2);
+    engine.admission.max_message_bytes = std::min(1024 * kMiB, engine.memory_limit_bytes / 2);
   }
+  engine.admission.FitTo(engine.memory_limit_bytes);
   // As in a request, a name may start with a slash.
   const auto add_globs = [](const std::vector<std::string>& more, std::vector<std::string>& globs) {
     for (const std::string& glob : more)

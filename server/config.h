@@ -24,8 +24,6 @@ struct Config {
   bool require_gpu = false;
   gpu::Options gpu;
   Engine::Options engine;
-  int64_t max_message_bytes = 0;
-  int max_streams = 4096;
   bool bdp_probe = false;
   double max_connection_seconds = 0;  // 0 is no limit
   double drain_seconds = 0;

@@ -6,13 +6,13 @@
 
 #include "absl/status/statusor.h"
 #include "server/config.h"
-#include "server/rpc/services.h"
+#include "server/service/unused_backend.h"
 
 namespace tensormill {
 
 struct Gpus {
   std::vector<std::unique_ptr<GpuDevice>> devices;
-  std::vector<rpc::ServerFacts::UnusedBackend> unused;
+  std::vector<service::UnusedBackend> unused;
 };
 
 absl::StatusOr<Gpus> LoadGpus(const Config& config);

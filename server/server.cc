@@ -12,44 +12,20 @@
 #include <utility>
 
 #include "absl/strings/str_join.h"
-#include "grpcpp/ext/proto_server_reflection_plugin.h"
-#include "grpcpp/resource_quota.h"
-#include "grpcpp/security/server_credentials.h"
-#include "grpcpp/server.h"
-#include "grpcpp/server_builder.h"
-#include "grpcpp/server_posix.h"
 #include "kernels/core/status_macros.h"
 #include "kernels/cpu/backend.h"
 #include "server/acceptor.h"
+#include "server/doors/grpc/door.h"
 #include "server/gpus.h"
 #include "server/host.h"
 #include "server/listeners.h"
-#include "server/rpc/kserve/onnx_models.h"
-#include "server/rpc/services.h"
-#include "server/rpc/shedder.h"
-#include "server/rpc/transport.h"
+#include "server/service/kserve/onnx_models.h"
 #include "spdlog/spdlog.h"
 
 namespace tensormill {
 namespace {
 
 constexpr int64_t kMiB = 1 << 20;
-// Threads that never run a long request, so that calls are accepted and health is answered.
-constexpr int kFreePollers = 2;
-
-// For messages that are still arriving. The largest must fit beside the buffers that connections
-// keep, of about 1 MiB each.
-rpc::Shedder::Options ArrivalLimits(const Config& config) {
-  const int64_t bytes = std::max(config.engine.memory_limit_bytes / 2, config.max_message_bytes);
-  return {.budget_bytes = bytes + 64 * kMiB, .grpc_quota_bytes = bytes + 256 * kMiB};
-}
-
-// What the heap holds for tensors, which the memory limit covers.
-int64_t SettledHeapBytes(const Stores& stores) {
-  constexpr int64_t kResidentEntryBytes = 1024;
-  return stores.pool.usage().heap_bytes +
-         kResidentEntryBytes * static_cast<int64_t>(stores.residents.count());
-}
 
 // Empty if nothing is to be saved.
 std::filesystem::path PrepareStateDirectory(const Config& config) {
@@ -66,37 +42,25 @@ std::filesystem::path PrepareStateDirectory(const Config& config) {
   return DefaultStateDirectory(std::move(addresses));
 }
 
-// docs/architecture.md gives the reason for each of these.
-void Tune(grpc::ServerBuilder& builder, const Config& config) {
-  builder.SetMaxReceiveMessageSize(static_cast<int>(config.max_message_bytes));
-  builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, config.bdp_probe ? 1 : 0);
-  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 4 * kMiB);
-  builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
-  if (config.max_connection_seconds > 0) {
-    builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_MS,
-                               std::max(static_cast<int>(config.max_connection_seconds * 1000), 1));
-  }
-  builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
-  builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
-  grpc::ResourceQuota quota;
-  quota.Resize(ArrivalLimits(config).grpc_quota_bytes);
-  quota.SetMaxThreads(rpc::kMaxBlockingThreads);
-  builder.SetResourceQuota(quota);
+absl::StatusOr<access::Tls> ReadServerTls(const access::Tls& paths) {
+  absl::StatusOr<access::Tls> tls = access::ReadTls(paths);
+  if (!tls.ok() || !paths.cert.empty() || paths.ca.empty()) return tls;
+  return Invalid("--tls-client-ca is set, expected --tls-cert and --tls-key beside it");
 }
 
-// Null for no TLS.
-absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> TlsCredentials(const access::Tls& paths) {
-  TM_ASSIGN_OR_RETURN(const access::Tls tls, access::ReadTls(paths));
-  if (paths.cert.empty()) {
-    if (paths.ca.empty()) return nullptr;
-    return Invalid("--tls-client-ca is set, expected --tls-cert and --tls-key beside it");
-  }
-  grpc::SslServerCredentialsOptions options(
-      paths.ca.empty() ? GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE
-                       : GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
-  options.pem_root_certs = tls.ca;
-  options.pem_key_cert_pairs = {{tls.key, tls.cert}};
-  return grpc::SslServerCredentials(options);
+absl::StatusOr<service::Pipelines> LoadCatalogue(const Config& config, BufferPool& pool) {
+  const std::filesystem::path installed = InstallPrefix() / "share/tensormill/pipelines";
+  if (config.models.empty() && !std::filesystem::exists(installed)) return service::Pipelines();
+  const std::string directory = config.models.empty() ? installed.string() : config.models;
+  const auto is_taken = [](const std::string& name) {
+    return IsOpLabel(name) || service::kserve::FindOnnxModel(name) != nullptr;
+  };
+  TM_ASSIGN_OR_RETURN(service::Pipelines pipelines,
+                      service::LoadPipelines(directory, pool, is_taken));
+  const auto add_name = [](std::string* out, const auto& entry) { *out += entry.first; };
+  spdlog::info("{} named pipelines: {}", pipelines.size(),
+               absl::StrJoin(pipelines, ", ", add_name));
+  return pipelines;
 }
 
 class RunningServer final : public Server {
@@ -107,22 +71,20 @@ class RunningServer final : public Server {
 
   void Stop() override {
     if (std::exchange(stopping_, true) || grpc_ == nullptr) return;
-    ready_ = false;
+    service_->ready = false;
     // A balancer needs a while to notice, and sends callers meanwhile.
     for (const auto start = Clock::now(); SecondsSince(start) < config_.drain_seconds; Maintain()) {
       std::this_thread::sleep_for(std::chrono::milliseconds(100));
     }
-    running_ = false;
+    service_->running = false;
     // Whoever stops the server may not wait for the whole grace period.
     if (Saver* saver = engine_->saver()) saver->Flush([](const absl::Status& /*saved*/) {});
     const auto grace = std::chrono::duration<double>(config_.grace_seconds);
     const auto deadline = Clock::now() + grace;
-    while (!transport_->Drain(std::chrono::milliseconds(100)) && Clock::now() < deadline)
+    while (!engine_->admission().Drain(std::chrono::milliseconds(100)) && Clock::now() < deadline)
       Maintain();
-    shedder_.reset();
     acceptor_.reset();
-    // gRPC would wait for idle clients to acknowledge, which they may never do.
-    grpc_->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(100));
+    grpc_->Close();
     engine_->WaitUntilIdle();
     engine_->SaveState();
   }
@@ -131,52 +93,41 @@ class RunningServer final : public Server {
     TM_ASSIGN_OR_RETURN(std::vector<Listener> listeners, OpenListeners(config_.listen));
     if (config_.metrics != "off")
       TM_RETURN_IF_ERROR(CheckHostAndPort(config_.metrics, "--metrics"));
-    TM_ASSIGN_OR_RETURN(tls_, TlsCredentials(config_.tls));
+    TM_ASSIGN_OR_RETURN(access::Tls tls, ReadServerTls(config_.tls));
+    service::Service::Options options;
     if (!config_.token_file.empty()) {
-      TM_ASSIGN_OR_RETURN(std::string token, access::ReadToken(config_.token_file));
-      guard_ = rpc::Guard(std::move(token));
+      TM_ASSIGN_OR_RETURN(options.token, access::ReadToken(config_.token_file));
     }
     TM_ASSIGN_OR_RETURN(Gpus gpus, LoadGpus(config_));
     if (gpus.devices.empty()) spdlog::info("no usable GPU, so every request runs on the CPU");
     StartEngine(std::move(gpus.devices));
     TM_RETURN_IF_ERROR(engine_->RestoreState());
-    const std::filesystem::path installed = InstallPrefix() / "share/tensormill/pipelines";
-    if (!config_.models.empty() || std::filesystem::exists(installed)) {
-      const std::string directory = config_.models.empty() ? installed.string() : config_.models;
-      const auto is_taken = [](const std::string& name) {
-        return IsOpLabel(name) || rpc::kserve::FindOnnxModel(name) != nullptr;
-      };
-      TM_ASSIGN_OR_RETURN(pipelines_,
-                          rpc::LoadPipelines(directory, engine_->stores().pool, is_taken));
-      const auto add_name = [](std::string* out, const auto& entry) { *out += entry.first; };
-      spdlog::info("{} named pipelines: {}", pipelines_.size(),
-                   absl::StrJoin(pipelines_, ", ", add_name));
-    }
-    metrics_.emplace(*engine_, *gate_);
-    TM_RETURN_IF_ERROR(Listen(std::move(listeners), std::move(gpus.unused)));
+    TM_ASSIGN_OR_RETURN(options.pipelines, LoadCatalogue(config_, engine_->stores().pool));
+    options.unused_backends = std::move(gpus.unused);
+    service_.emplace(*engine_, std::move(options));
+    kserve_.emplace(*service_);
+    TM_ASSIGN_OR_RETURN(
+        grpc_, grpc_door::Door::Open(*service_, *kserve_,
+                                     {.tls = std::move(tls),
+                                      .working_threads = borrowed_threads(),
+                                      .bdp_probe = config_.bdp_probe,
+                                      .max_connection_seconds = config_.max_connection_seconds}));
+    Listen(std::move(listeners));
     if (config_.metrics == "off") return absl::OkStatus();
-    TM_ASSIGN_OR_RETURN(const int port, metrics_->Serve(config_.metrics));
+    TM_ASSIGN_OR_RETURN(const int port, service_->metrics().Serve(config_.metrics));
     spdlog::info("metrics on {}", WithPort(config_.metrics, port));
     return absl::OkStatus();
   }
 
   void Maintain() override {
-    transport_->Tick();
-    gate_->Tick(Clock::now());
+    grpc_->Tick();
     engine_->Maintain();
     const Devices& devices = engine_->devices();
     const auto is_working_gpu = [](const auto& device) {
       return device->gpu() != nullptr && device->gpu()->health().ok();
     };
-    ready_ = !stopping_ && (!config_.require_gpu || std::ranges::any_of(devices, is_working_gpu));
-
-    // A reply that is not being read harms nobody until its memory is needed.
-    const int64_t crowded_out = engine_->stores().pool.usage().crowded_out;
-    if (std::exchange(crowded_out_seen_, crowded_out) != crowded_out) {
-      if (const int count = transport_->CancelStalled(); count > 0) {
-        spdlog::warn("memory is short, so {} calls that left replies unread are cancelled", count);
-      }
-    }
+    service_->ready =
+        !stopping_ && (!config_.require_gpu || std::ranges::any_of(devices, is_working_gpu));
 
     // Trimming under load would bring back the page faults that the heap's settings avoid.
     constexpr int kTicksUntilTrim = 20;
@@ -189,7 +140,6 @@ class RunningServer final : public Server {
   void StartEngine(std::vector<std::unique_ptr<GpuDevice>> gpus) {
     Engine::Options options = config_.engine;
     options.borrowed_threads = borrowed_threads();
-    options.shared_memory.before_mapping = rpc::Pollers::HandOver;
     // Each mapping holds a file, and connections need some too.
     options.shared_memory.max_kept =
         std::min<size_t>(options.shared_memory.max_kept, MaxOpenFiles() / 4);
@@ -202,41 +152,9 @@ class RunningServer final : public Server {
     }
     spdlog::info("memory limit {} MiB, of which resident tensors may take {} MiB",
                  options.memory_limit_bytes / kMiB, options.resident_limit_bytes / kMiB);
-    gate_.emplace(Gate::Options{
-        .readers = std::clamp<size_t>(options.memory_limit_bytes / (128 * kMiB), 2, 16),
-        .mixed_bytes = options.memory_limit_bytes / 4,
-        .max_waiting = static_cast<size_t>(options.max_queue),
-        .has_room = [this] { return !engine_->crowded(); },
-    });
   }
 
-  absl::Status Listen(std::vector<Listener> listeners,
-                      std::vector<rpc::ServerFacts::UnusedBackend> unused_backends) {
-    const rpc::Core core{*engine_, *metrics_, pipelines_, guard_, running_, ready_};
-    services_.push_back(
-        rpc::MakeTensorService(core, {std::move(unused_backends), config_.max_message_bytes}));
-    services_.push_back(rpc::MakeKServeService(core));
-    services_.push_back(rpc::MakeHealthService(core));
-
-    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-    grpc::ServerBuilder builder;
-    Tune(builder, config_);
-    for (const rpc::Service& service : services_) builder.RegisterService(service.service.get());
-    if (tls_ != nullptr) {
-      tls_acceptor_ = builder.experimental().AddExternalConnectionAcceptor(
-          grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, tls_);
-    }
-    transport_.emplace(builder.AddCompletionQueue(), *gate_, guard_, config_.max_streams,
-                       [this](const absl::Status& status, Clock::time_point arrival) {
-                         metrics_->Record(kUnknownOp, {.status = status}, SecondsSince(arrival));
-                       });
-    grpc_ = builder.BuildAndStart();
-    if (grpc_ == nullptr) return absl::InternalError("gRPC has failed to start");
-    for (const rpc::Service& service : services_) transport_->Serve(service.raw_methods);
-    transport_->StartThreads(borrowed_threads() + kFreePollers);
-    rpc::Shedder::Options limits = ArrivalLimits(config_);
-    limits.settled_bytes = [this] { return SettledHeapBytes(engine_->stores()); };
-    shedder_.emplace(*transport_, std::move(limits));
+  void Listen(std::vector<Listener> listeners) {
     for (const Listener& listener : listeners) {
       spdlog::info("listening on {}", listener.address);
       if (listener.is_loopback) continue;
@@ -244,45 +162,29 @@ class RunningServer final : public Server {
         spdlog::warn(
             "anyone who can reach {} can use this server; see --token-file and --tls-client-ca",
             listener.address);
-      } else if (tls_ == nullptr) {
+      } else if (config_.tls.cert.empty()) {
         spdlog::warn("the token comes to {} unencrypted; see --tls-cert", listener.address);
       }
     }
-    acceptor_.emplace(std::move(listeners), std::bind_front(&RunningServer::HandToGrpc, this));
-    return absl::OkStatus();
+    acceptor_.emplace(std::move(listeners), std::bind_front(&RunningServer::Adopt, this));
   }
 
-  void HandToGrpc(const Listener& listener, int descriptor) {
-    if (tls_acceptor_ != nullptr && !listener.is_unix()) {
-      grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection{
-          .listener_fd = listener.sockets.front().descriptor(), .fd = descriptor};
-      return tls_acceptor_->HandleNewConnection(&connection);
-    }
-    gate_->Forget(rpc::Connection::NameOf(descriptor));
-    grpc::AddInsecureChannelFromFd(grpc_.get(), descriptor);
+  void Adopt(const Listener& listener, int descriptor) {
+    if (listener.is_unix()) return grpc_->AdoptUnix(descriptor);
+    grpc_->AdoptTcp(descriptor, listener.sockets.front().descriptor());
   }
 
   int borrowed_threads() const { return std::min(config_.threads, 8); }
 
   const Config config_;
   bool stopping_ = false;
-  std::atomic<bool> running_ = true;
-  std::atomic<bool> ready_ = true;
-  std::shared_ptr<grpc::ServerCredentials> tls_;
-  rpc::Guard guard_{""};
-  int64_t crowded_out_seen_ = 0;
   int64_t requests_seen_ = 0;
   int64_t quiet_ticks_ = 0;
   // Each of these uses the ones before it.
   std::optional<Engine> engine_;
-  std::optional<Gate> gate_;
-  rpc::Pipelines pipelines_;
-  std::optional<Metrics> metrics_;
-  std::vector<rpc::Service> services_;
-  std::optional<rpc::Transport> transport_;
-  std::unique_ptr<grpc::Server> grpc_;
-  std::optional<rpc::Shedder> shedder_;
-  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> tls_acceptor_;
+  std::optional<service::Service> service_;
+  std::optional<service::kserve::KServe> kserve_;
+  std::unique_ptr<grpc_door::Door> grpc_;
   std::optional<Acceptor> acceptor_;
 };
 

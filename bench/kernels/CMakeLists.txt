@@ -4,7 +4,7 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 add_library(tensormill_bench MODULE bridge.cc eigen_peer.cc onednn_peer.cc)
 target_link_libraries(tensormill_bench PRIVATE
-  tensormill::cpu tensormill::gpu_loader tensormill::rpc DNNL::dnnl Eigen3::Eigen OpenMP::OpenMP_CXX)
+  tensormill::cpu tensormill::gpu_loader tensormill::service DNNL::dnnl Eigen3::Eigen OpenMP::OpenMP_CXX)
 target_link_options(tensormill_bench PRIVATE LINKER:--as-needed LINKER:--exclude-libs=ALL)
 set_target_properties(tensormill_bench PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)

@@ -12,7 +12,7 @@
 #include "kernels/cpu/context.h"
 #include "kernels/gpu/loader.h"
 #include "kernels/plan/program.h"
-#include "server/rpc/convert.h"
+#include "server/service/convert.h"
 #include "tensormill/v1/service.pb.h"
 
 namespace tensormill::bench {
@@ -54,7 +54,7 @@ absl::StatusOr<Request> Parse(std::string_view bytes) {
   Request request;
   for (const v1::Tensor& tensor : message.inputs()) {
     ProgramInput& input = request.inputs.emplace_back();
-    input.type = {rpc::FromProto(tensor.dtype()).value_or(DType::kUInt8),
+    input.type = {service::FromProto(tensor.dtype()).value_or(DType::kUInt8),
                   {tensor.shape().begin(), tensor.shape().end()}};
     for (const int64_t stride : tensor.shared_memory().strides()) {
       input.strides.push_back(stride / ElementBytes(input.type.dtype));
@@ -62,7 +62,7 @@ absl::StatusOr<Request> Parse(std::string_view bytes) {
     TM_ASSIGN_OR_RETURN(const Extent extent, ViewExtent(input.type, input.strides));
     request.lowest_bytes.push_back(extent.begin);
   }
-  TM_ASSIGN_OR_RETURN(request.steps.emplace_back(), rpc::FromProto(message.steps(0), 0));
+  TM_ASSIGN_OR_RETURN(request.steps.emplace_back(), service::FromProto(message.steps(0), 0));
   request.outputs.resize(message.outputs_size());
   return request;
 }

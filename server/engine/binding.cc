@@ -6,15 +6,12 @@
 
 #include "kernels/core/status_macros.h"
 #include "kernels/core/text.h"
-#include "server/engine/rates.h"
 
 namespace tensormill {
 namespace {
 
 using Location = ResidentDestination::Location;
 
-// Broadcasting lets a few bytes ask for any amount of work.
-constexpr double kMaxWorkBytes = 0x1p38;
 // Protobuf's 2 GiB, less room for all but the tensors.
 constexpr int64_t kMaxReplyBytes = int64_t{2000} << 20;
 
@@ -45,47 +42,36 @@ absl::StatusOr<TensorType> Appended(const Resident& resident, const TensorType& 
   return type;
 }
 
-// An update in place cannot be stopped once it has begun. So it is made in place only if it and the
-// kernels after it take little longer than the copy that it saves.
-bool IsBriefAfterCommit(const Program& program) {
-  double allowed_bytes = 32 << 20;
-  for (const Buffer& buffer : program.buffers) {
-    if (buffer.use == BufferUse::kInPlace) allowed_bytes += 2 * static_cast<double>(buffer.bytes);
-  }
-  for (const Kernel& kernel : std::span(program.kernels).subspan(program.commit_kernel)) {
-    allowed_bytes -= Effort(kernel);
-  }
-  return allowed_bytes >= 0;
-}
-
 class Binder {
  public:
-  Binder(const Request& request, const Stores& stores) : request_(request), stores_(stores) {}
+  Binder(const Request& request, const Stores& stores, PlanCache& plans)
+      : request_(request), stores_(stores), plans_(plans) {}
 
   absl::StatusOr<Binding> Bind() && {
     binding_.sources.resize(request_.inputs.size());
-    binding_.inputs.resize(request_.inputs.size());
+    binding_.signature.inputs.resize(request_.inputs.size());
     for (size_t i = 0; i < request_.inputs.size(); ++i) {
       const Input& input = request_.inputs[i];
-      absl::Status status = BindInput(input, binding_.sources[i], binding_.inputs[i]);
-      if (status.ok() && input.rule && !binding_.inputs[i].derivation) {
-        status = input.rule->Check(binding_.inputs[i].type);
+      absl::Status status = BindInput(input, binding_.sources[i], binding_.signature.inputs[i]);
+      if (status.ok() && input.rule && !binding_.signature.inputs[i].derivation) {
+        status = input.rule->Check(binding_.signature.inputs[i].type);
       }
       if (!status.ok()) return AtInput(status, i);
     }
     for (const Output& output : request_.outputs) {
-      binding_.outputs.push_back(
+      binding_.signature.outputs.push_back(
           {.name = output.name,
            .unreliable = std::holds_alternative<SharedView>(output.destination),
            .replaces_input = ReplacedInput(output),
            .dtype = output.expected ? std::optional(output.expected->dtype) : std::nullopt});
     }
-    TM_RETURN_IF_ERROR(Plan());
-    TM_RETURN_IF_ERROR(CheckWork());
-    binding_.sinks.resize(binding_.program.outputs.size());
+    TM_RETURN_IF_ERROR(FindPlan());
+    binding_.sinks.resize(program().outputs.size());
     for (size_t i = 0; i < request_.outputs.size(); ++i) {
       if (const absl::Status status = BindOutput(i); !status.ok()) return At(status, "output ", i);
     }
+    // A view's strides can be checked only against the result's type, which took a plan to learn.
+    if (!binding_.signature.strided_outputs.empty()) TM_RETURN_IF_ERROR(FindPlan());
     if (!request_.plan_only) TM_RETURN_IF_ERROR(MeasureReply());
     return std::move(binding_);
   }
@@ -97,18 +83,17 @@ class Binder {
                         : At(status, "input ", index, " (", Quoted(name), ")");
   }
 
-  absl::Status Plan() {
-    TM_ASSIGN_OR_RETURN(binding_.program,
-                        Compile(binding_.inputs, request_.steps, binding_.outputs));
-    for (const auto& [index, type] : binding_.program.derived_inputs) {
+  const Program& program() const { return binding_.plan->program; }
+
+  absl::Status FindPlan() {
+    TM_ASSIGN_OR_RETURN(binding_.plan, plans_.Get(request_.steps, binding_.signature));
+    for (const auto& [index, type] : program().derived_inputs) {
       const auto& rule = request_.inputs[index].rule;
       if (!rule) continue;
       if (const absl::Status status = rule->Check(type); !status.ok())
         return AtInput(status, index);
     }
-    if (IsBriefAfterCommit(binding_.program)) return absl::OkStatus();
-    for (ProgramOutput& output : binding_.outputs) output.replaces_input = -1;
-    return Plan();
+    return absl::OkStatus();
   }
 
   bool Writes(const std::string& name) const {
@@ -206,18 +191,10 @@ class Binder {
                             sources.begin());
   }
 
-  absl::Status CheckWork() const {
-    double bytes = 0;
-    for (const Kernel& kernel : binding_.program.kernels) bytes += WorkBytes(kernel);
-    if (bytes <= kMaxWorkBytes) return absl::OkStatus();
-    return Invalid("the steps would read and write ", std::ceil(bytes / 0x1p30),
-                   " GiB, expected at most ", kMaxWorkBytes / 0x1p30, " in one request");
-  }
-
   absl::Status MeasureReply() {
     for (size_t i = 0; i < binding_.sinks.size(); ++i) {
       if (binding_.sinks[i].view || binding_.sinks[i].destination != nullptr) continue;
-      const TensorType& type = binding_.program.outputs[i].type;
+      const TensorType& type = program().outputs[i].type;
       binding_.reply_bytes +=
           request_.replies_with_values ? type.count() * MaxValueBytes(type.dtype) : type.bytes();
       if (binding_.reply_bytes > kMaxReplyBytes) {
@@ -231,7 +208,7 @@ class Binder {
 
   absl::Status BindOutput(size_t index) {
     const Output& output = request_.outputs[index];
-    const TensorType& type = binding_.program.outputs[index].type;
+    const TensorType& type = program().outputs[index].type;
     if (output.expected && !Fits(type, *output.expected)) {
       return Invalid("the result is ", ToString(type), ", expected ", ToString(*output.expected));
     }
@@ -241,6 +218,9 @@ class Binder {
                                                      request_.peer, stores_.shared_memory));
       TM_RETURN_IF_ERROR(CheckApart(mapped, binding_.sources, "input", view->name));
       TM_RETURN_IF_ERROR(CheckApart(mapped, binding_.sinks, "output", view->name));
+      if (!mapped.strides.empty()) {
+        binding_.signature.strided_outputs.push_back({static_cast<int>(index), mapped.strides});
+      }
       binding_.sinks[index].view = std::move(mapped);
     }
     if (const auto* destination = std::get_if<ResidentDestination>(&output.destination)) {
@@ -309,25 +289,26 @@ class Binder {
 
   const Request& request_;
   const Stores& stores_;
+  PlanCache& plans_;
   Binding binding_;
 };
 
 }  // namespace
 
-absl::StatusOr<Binding> Bind(const Request& request, const Stores& stores) {
-  return Binder(request, stores).Bind();
+absl::StatusOr<Binding> Bind(const Request& request, const Stores& stores, PlanCache& plans) {
+  return Binder(request, stores, plans).Bind();
 }
 
-absl::Status AdaptToGpu(const Request& request, Binding& binding) {
+absl::Status AdaptToGpu(const Request& request, Binding& binding, PlanCache& plans) {
   bool changed = false;
-  for (ProgramOutput& output : binding.outputs) {
+  for (ProgramOutput& output : binding.signature.outputs) {
     const int input = output.replaces_input;
     if (input < 0 || binding.sources[input].resident->memory->device() != nullptr) continue;
     output.replaces_input = -1;
     changed = true;
   }
   if (changed) {
-    TM_ASSIGN_OR_RETURN(binding.program, Compile(binding.inputs, request.steps, binding.outputs));
+    TM_ASSIGN_OR_RETURN(binding.plan, plans.Get(request.steps, binding.signature));
   }
   return absl::OkStatus();
 }

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "kernels/plan/program.h"
+#include "server/engine/plan.h"
 #include "server/engine/request.h"
 #include "server/engine/shared_view.h"
 
@@ -44,17 +44,16 @@ struct Binding {
 
   std::vector<Source> sources;  // for each input
   std::vector<Sink> sinks;      // for each of the program's outputs
-  std::vector<ProgramInput> inputs;
-  std::vector<ProgramOutput> outputs;
-  Program program;
+  Signature signature;
+  std::shared_ptr<const Plan> plan;
   bool durable = false;     // whether the reply waits for the disk
   int64_t reply_bytes = 0;  // at most, of the tensors in the reply
 };
 
-absl::StatusOr<Binding> Bind(const Request& request, const Stores& stores);
+absl::StatusOr<Binding> Bind(const Request& request, const Stores& stores, PlanCache& plans);
 
-// A GPU cannot update host memory in place. Plans again if the program does.
-absl::Status AdaptToGpu(const Request& request, Binding& binding);
+// A GPU cannot update host memory in place. Takes another plan if this one does.
+absl::Status AdaptToGpu(const Request& request, Binding& binding, PlanCache& plans);
 
 absl::Status MissingResident(const std::string& name);
 

@@ -13,11 +13,6 @@
 namespace tensormill {
 namespace {
 
-// Shorter than taking a place in a queue and telling the caller so would be.
-constexpr double kTinySeconds = 10e-6;
-// The new prediction for a request that proved not to be quick.
-constexpr double kOverrunSeconds = 0.1;
-
 absl::Status CheckCounts(const Request& request) {
   const auto check = [](size_t count, size_t limit, const char* what) {
     if (count <= limit) return absl::OkStatus();
@@ -26,7 +21,7 @@ absl::Status CheckCounts(const Request& request) {
   if (request.inputs.empty()) return Invalid("the request has no inputs, expected at least one");
   TM_RETURN_IF_ERROR(check(request.inputs.size(), kMaxTensors, "inputs"));
   TM_RETURN_IF_ERROR(check(request.outputs.size(), kMaxTensors, "outputs"));
-  return check(request.steps.size(), kMaxSteps, "steps");
+  return check(request.steps.list().size(), kMaxSteps, "steps");
 }
 
 void ClaimResidents(const Request& request, NameLocks::Claim& claim) {
@@ -54,16 +49,27 @@ int64_t GuessReplyBytes(const Request& request, const ResidentTable& residents) 
   return bytes;
 }
 
+bool NamesUnmappedSegment(const Request& request, SharedMemory& memory) {
+  const auto is_unmapped = [&](const auto& place) {
+    const auto* view = std::get_if<SharedView>(&place);
+    return view != nullptr && !memory.IsMapped(view->name);
+  };
+  return !request.plan_only &&
+         (std::ranges::any_of(request.inputs, is_unmapped, &Input::source) ||
+          std::ranges::any_of(request.outputs, is_unmapped, &Output::destination));
+}
+
 }  // namespace
 
-// Owns itself from Submit to Finish.
 struct Engine::Task {
+  Task(Request request, Done done) : request(std::move(request)), done(std::move(done)) {}
+
   Request request;
   Done done;
   NameLocks::Claim claim;
   std::optional<Clock::time_point> waiting_since;
   Binding binding;
-  Choice choice;
+  Choice choice{};
   std::optional<Attempt> attempt;
   Result result;
 
@@ -87,8 +93,9 @@ Engine::Engine(const Options& options, std::unique_ptr<Backend> cpu,
       shared_memory_(options.shared_memory),
       residents_(options.resident_limit_bytes, versions_, !options.state_directory.empty()),
       calibrated_(gpus.empty()) {
-  devices_.push_back(std::make_unique<Device>(std::move(cpu)));
-  for (auto& gpu : gpus) devices_.push_back(std::make_unique<Device>(std::move(gpu)));
+  devices_.push_back(std::make_unique<Device>(std::move(cpu), options_.admission));
+  for (auto& gpu : gpus)
+    devices_.push_back(std::make_unique<Device>(std::move(gpu), options_.admission));
   if (!calibrated_) {
     calibration_ = std::jthread([this](const std::stop_token& stop) { CalibrateDevices(stop); });
   }
@@ -115,18 +122,19 @@ void Engine::Submit(Request request, Accepted accepted, Done done) {
   if (absl::Status status = CheckCounts(request); !status.ok())
     return done({.status = std::move(status)});
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     ++tasks_;
   }
-  auto* task = new Task{.request = std::move(request), .done = std::move(done)};
+  const auto task = std::make_shared<Task>(std::move(request), std::move(done));
   ClaimResidents(task->request, task->claim);
   if (task->claim.empty()) return Start(task, accepted, true);
 
   const int64_t reply_bytes = GuessReplyBytes(task->request, residents_);
   task->BeginWaiting(waiting_);
-  switch (locks_.Acquire(task->claim,
-                         {.wake = [this, task] { Resume(task); },
-                          .abandoned = [task] { return !task->request.patience.Check().ok(); }})) {
+  switch (locks_.Acquire(
+      task->claim,
+      {.wake = [this, task] { Resume(task); },
+       .abandoned = [deadline = task->request.deadline] { return !deadline.Check().ok(); }})) {
     case NameLocks::State::kHeld:
       return Start(task, accepted, true);
     case NameLocks::State::kWaiting:
@@ -134,17 +142,12 @@ void Engine::Submit(Request request, Accepted accepted, Done done) {
     case NameLocks::State::kRefused:
       task->claim = {};
       task->EndWaiting(waiting_);
-      return Finish(task, Overloaded());
+      return Finish(*task, admission_.QueueIsFull());
   }
 }
 
-absl::Status Engine::Overloaded() const {
-  return absl::ResourceExhaustedError(absl::StrCat("the server is overloaded: ", options_.max_queue,
-                                                   " requests are waiting to run"));
-}
-
 // Not on the waking thread, where a chain of requests would nest without bound.
-void Engine::Resume(Task* task) {
+void Engine::Resume(const TaskPtr& task) {
   const auto start = [this, task] {
     const auto accepted_already = [](int64_t /*reply_bytes*/) {};
     Start(task, accepted_already, false);
@@ -152,43 +155,45 @@ void Engine::Resume(Task* task) {
   resumed_.Submit({.run = [] {}, .then = start}, false);
 }
 
-void Engine::Start(Task* task, Accepted accepted, bool may_borrow) {
+void Engine::Start(const TaskPtr& task, Accepted accepted, bool may_borrow) {
   task->EndWaiting(waiting_);
   const Request& request = task->request;
+  const bool maps = NamesUnmappedSegment(request, shared_memory_);
+  if (maps) accepted(GuessReplyBytes(request, residents_));
   const absl::Status status = [&]() -> absl::Status {
-    TM_RETURN_IF_ERROR(request.patience.Check());
-    TM_ASSIGN_OR_RETURN(task->binding, Bind(request, stores_));
+    TM_RETURN_IF_ERROR(request.deadline.Check());
+    TM_ASSIGN_OR_RETURN(task->binding, Bind(request, stores_, plans_));
     if (request.plan_only) return absl::OkStatus();
     TM_ASSIGN_OR_RETURN(task->choice, Place(request, task->binding, devices_));
     if (task->choice.device->gpu() == nullptr) return absl::OkStatus();
-    return AdaptToGpu(request, task->binding);
+    return AdaptToGpu(request, task->binding, plans_);
   }();
-  if (!status.ok()) return Finish(task, status);
+  if (!status.ok()) return Finish(*task, status);
   if (request.plan_only) {
-    for (const Program::Output& output : task->binding.program.outputs) {
+    for (const Program::Output& output : task->binding.plan->program.outputs) {
       task->result.outputs.push_back({output.name, output.type, {}});
     }
-    return Finish(task, absl::OkStatus());
+    return Finish(*task, absl::OkStatus());
   }
-  if (task->choice.device->gpu() == nullptr && task->choice.predicted_seconds <= kTinySeconds &&
-      !task->binding.durable) {
+  if (task->choice.device->gpu() == nullptr &&
+      task->choice.predicted_seconds <= options_.admission.tiny_seconds && !task->binding.durable) {
     Run(*task);
     return Conclude(task);
   }
-  accepted(task->binding.reply_bytes);
+  if (!maps) accepted(task->binding.reply_bytes);
   Enqueue(task, may_borrow);
 }
 
-void Engine::Enqueue(Task* task, bool may_borrow) {
+void Engine::Enqueue(const TaskPtr& task, bool may_borrow) {
   const double seconds = task->choice.predicted_seconds;
   Lane& lane = task->choice.device->LaneFor(seconds);
-  if (std::cmp_greater_equal(lane.waiting(), options_.max_queue)) return Finish(task, Overloaded());
+  if (lane.full()) return Finish(*task, admission_.QueueIsFull());
   task->BeginWaiting(waiting_);
   Lane::Work work{
       .priority = task->request.priority,
-      .patience = task->request.patience,
+      .deadline = task->request.deadline,
       .predicted_seconds = seconds,
-      .run = [this, task] { Run(*task); },
+      .run = [this, held = task.get()] { Run(*held); },
       .then = [this, task] { Conclude(task); },
   };
   const bool borrow = ++borrowed_ <= options_.borrowed_threads && may_borrow;
@@ -201,43 +206,44 @@ void Engine::Run(Task& task) {
   Device& device = *task.choice.device;
   task.result.device = device.name();
   task.result.on_gpu = device.gpu() != nullptr;
-  task.attempt = Execute(task.request, task.binding, device, devices_.front()->backend(), stores_,
-                         task.choice.predicted_seconds <= Device::kQuickSeconds, task.result);
+  task.attempt = Execute(
+      task.request, task.binding, device, devices_.front()->backend(), stores_,
+      device.IsQuick(task.choice.predicted_seconds) ? &options_.admission : nullptr, task.result);
 }
 
-void Engine::Conclude(Task* task) {
+void Engine::Conclude(const TaskPtr& task) {
   task->EndWaiting(waiting_);
   if (!task->attempt) {
-    absl::Status cause = task->request.patience.Check();
+    absl::Status cause = task->request.deadline.Check();
     cause.Update(absl::ResourceExhaustedError(
         "the server is overloaded: the request's turn came too near its deadline"));
-    return Finish(task, std::move(cause));
+    return Finish(*task, std::move(cause));
   }
   Attempt attempt = *std::exchange(task->attempt, std::nullopt);
   if (attempt.overran) {
-    task->choice.predicted_seconds = kOverrunSeconds;
+    task->choice.predicted_seconds = options_.admission.overrun_seconds;
     return Enqueue(task, false);
   }
   if (attempt.status.code() == absl::StatusCode::kUnavailable) {
     spdlog::warn("{}", std::string(attempt.status.message()));
   }
   if (!attempt.retryable || !task->choice.may_fall_back) {
-    return Finish(task, std::move(attempt.status));
+    return Finish(*task, std::move(attempt.status));
   }
   task->result.fallback = attempt.retryable;
   task->choice = PlaceOnCpu(task->binding, devices_, std::string(attempt.status.message()));
   Enqueue(task, false);
 }
 
-void Engine::Finish(Task* task, absl::Status status) {
-  Result result = std::move(task->result);
+void Engine::Finish(Task& task, absl::Status status) {
+  Result result = std::move(task.result);
   result.status = std::move(status);
-  result.reason = std::move(task->choice.reason);
-  const bool awaits_disk = task->binding.durable && result.status.ok();
-  task->binding = {};  // the next holder of a name must find its quota free
-  locks_.Release(task->claim);
-  Done done = std::move(task->done);
-  delete task;
+  result.reason = std::move(task.choice.reason);
+  const bool awaits_disk = task.binding.durable && result.status.ok();
+  task.binding = {};  // the next holder of a name must find its quota free
+  locks_.Release(task.claim);
+  task.request.inputs.clear();  // and the caller's next request its memory
+  Done done = std::move(task.done);
   if (!awaits_disk) return Answer(std::move(done), std::move(result));
   saver_->Flush([this, done = std::move(done),
                  result = std::move(result)](const absl::Status& saved) mutable {
@@ -253,8 +259,8 @@ void Engine::Answer(Done done, Result result) {
   done(std::move(result));
   done = nullptr;
 
-  const std::lock_guard lock(mutex_);
-  if (--tasks_ == 0) idle_.notify_all();
+  const MutexLock lock(mutex_);
+  if (--tasks_ == 0) idle_.NotifyAll();
 }
 
 absl::Status Engine::DeleteResident(const std::string& name, std::optional<uint64_t> if_version,
@@ -267,7 +273,7 @@ absl::Status Engine::DeleteResident(const std::string& name, std::optional<uint6
   const NameLocks::State state = locks_.Acquire(
       claim,
       {.wake = [woken] { woken->set_value(); }, .abandoned = [&] { return abandoned.load(); }});
-  if (state == NameLocks::State::kRefused) return Overloaded();
+  if (state == NameLocks::State::kRefused) return admission_.QueueIsFull();
   absl::Status status;
   while (state == NameLocks::State::kWaiting &&
          turn.wait_for(std::chrono::milliseconds(20)) != std::future_status::ready) {
@@ -292,6 +298,7 @@ absl::StatusOr<std::vector<ResidentInfo>> Engine::ListResidents(const std::strin
 }
 
 void Engine::Maintain() {
+  admission_.Tick();
   for (const std::unique_ptr<Device>& device : devices_) device->DropAbandoned();
   locks_.WakeAbandoned();
   const int64_t calls = ++maintenance_calls_;
@@ -302,14 +309,17 @@ void Engine::Maintain() {
 }
 
 void Engine::WaitUntilIdle() {
-  std::unique_lock lock(mutex_);
-  idle_.wait(lock, [this] { return tasks_ == 0; });
+  const MutexLock lock(mutex_);
+  while (tasks_ > 0) idle_.Wait(mutex_);
 }
 
-bool Engine::crowded() const {
+Admission::Load Engine::ReadLoad() const {
   const int64_t resident_bytes = residents_.host_bytes();
-  return waiting_ > 0 &&
-         pool_.usage().used_bytes - resident_bytes > (pool_.limit_bytes() - resident_bytes) / 2;
+  const BufferPool::Usage usage = pool_.usage();
+  return {.waiting_requests = waiting_,
+          .request_bytes = usage.used_bytes - resident_bytes,
+          .request_limit_bytes = pool_.limit_bytes() - resident_bytes,
+          .memory_refusals = usage.refusals};
 }
 
 void Engine::CalibrateDevices(const std::stop_token& stop) {

@@ -1,15 +1,10 @@
-// Takes requests from every door through their stages: order, bind, place, queue, run.
-//
-// Overload: a request is refused at once with RESOURCE_EXHAUSTED if it would have to wait where
-// `max_queue` others do, and when its turn comes if the pool has no room for it. Waiting requests
-// hold only their inputs.
+// Takes requests from every door through their phases: order, bind, place, queue, run.
+// admission/admission.h says when one waits or is refused.
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <thread>
@@ -18,6 +13,8 @@
 #include "absl/functional/any_invocable.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "kernels/core/mutex.h"
+#include "server/engine/admission/admission.h"
 #include "server/engine/binding.h"
 #include "server/engine/device.h"
 #include "server/engine/request.h"
@@ -32,7 +29,8 @@ class Engine {
   struct Options {
     int64_t memory_limit_bytes = int64_t{1} << 30;
     int64_t resident_limit_bytes = int64_t{1} << 29;
-    int max_queue = 1024;
+    int64_t plan_cache_bytes = 4 << 20;
+    AdmissionOptions admission;
     // How many threads that call Submit may be kept at one time to run their own request.
     int borrowed_threads = 0;
     SharedMemory::Options shared_memory;
@@ -76,23 +74,26 @@ class Engine {
 
   const Devices& devices() const { return devices_; }
   const Stores& stores() const { return stores_; }
+  Admission& admission() { return admission_; }
+  const PlanCache& plans() const { return plans_; }
   Saver* saver() const { return saver_.get(); }  // null if nothing is saved
   bool calibrated() const { return calibrated_; }
-  int queue_depth() const { return waiting_; }
+  // Requests that wait to be read or to run.
+  size_t queue_depth() const { return waiting_ + admission_.read_gate().waiting(); }
   int64_t requests() const { return requests_; }  // ever submitted
-  // Whether waiting requests hold so much memory that reading more would only get them refused.
-  bool crowded() const;
 
  private:
   struct Task;
+  // Whatever the task waits in holds it: a queue for resident tensors, a lane, or a thread's stack.
+  using TaskPtr = std::shared_ptr<Task>;
 
-  absl::Status Overloaded() const;
-  void Resume(Task* task);
-  void Start(Task* task, Accepted accepted, bool may_borrow);
-  void Enqueue(Task* task, bool may_borrow);
+  Admission::Load ReadLoad() const;
+  void Resume(const TaskPtr& task);
+  void Start(const TaskPtr& task, Accepted accepted, bool may_borrow);
+  void Enqueue(const TaskPtr& task, bool may_borrow);
   void Run(Task& task);
-  void Conclude(Task* task);
-  void Finish(Task* task, absl::Status status);
+  void Conclude(const TaskPtr& task);
+  void Finish(Task& task, absl::Status status);
   void Answer(Done done, Result result);
   void CalibrateDevices(const std::stop_token& stop);
 
@@ -104,19 +105,21 @@ class Engine {
   VersionLedger versions_{options_.state_directory.empty() ? nullptr : &state_directory_, {}};
   ResidentTable residents_;
   const Stores stores_{pool_, shared_memory_, residents_};
-  NameLocks locks_{static_cast<size_t>(options_.max_queue)};
+  NameLocks locks_{options_.admission.max_queue};
+  PlanCache plans_{options_.plan_cache_bytes};
+  Admission admission_{options_.admission, [this] { return ReadLoad(); }};
 
   std::atomic<int64_t> requests_ = 0;
   std::atomic<int> waiting_ = 0;
   std::atomic<int> borrowed_ = 0;
   std::atomic<bool> calibrated_ = false;
   std::atomic<int64_t> maintenance_calls_ = 0;
-  mutable std::mutex mutex_;
-  std::condition_variable idle_;
-  int tasks_ = 0;  // guarded by mutex_
+  mutable Mutex mutex_;
+  CondVar idle_;
+  int tasks_ TM_GUARDED_BY(mutex_) = 0;
 
   std::unique_ptr<Saver> saver_;
-  Lane resumed_{1};  // starts requests that waited for a resident tensor
+  Lane resumed_{1, options_.admission};  // starts requests that waited for a resident tensor
   std::jthread calibration_;
 };
 

@@ -7,7 +7,6 @@
 
 #include "absl/container/inlined_vector.h"
 #include "kernels/core/status_macros.h"
-#include "kernels/plan/strided_copy.h"
 
 namespace tensormill {
 namespace {
@@ -17,19 +16,21 @@ namespace {
 // to.
 class Overrun {
  public:
+  explicit Overrun(const AdmissionOptions& options) : options_(options) {}
+
   bool Check() {
-    constexpr double kMaxWorkSeconds = 0.02;
-    if (SecondsSince(start_) < Device::kQuickSeconds) return false;
+    if (SecondsSince(start_) < options_.quick_seconds) return false;
     thread_local Clock::time_point job;
     thread_local double seconds_at_first_look = 0;
     const double seconds = ThreadCpuSeconds();
     if (std::exchange(job, start_) != start_) seconds_at_first_look = seconds;
-    if (seconds - seconds_at_first_look > kMaxWorkSeconds) happened_ = true;
+    if (seconds - seconds_at_first_look > options_.max_quick_cpu_seconds) happened_ = true;
     return happened_;
   }
   bool happened() const { return happened_; }
 
  private:
+  const AdmissionOptions& options_;
   const Clock::time_point start_ = Clock::now();
   std::atomic<bool> happened_ = false;
 };
@@ -37,32 +38,33 @@ class Overrun {
 class Execution {
  public:
   Execution(const Request& request, Binding& binding, Device& device, const Stores& stores,
-            bool quick)
+            const AdmissionOptions* quick)
       : request_(request),
         binding_(binding),
-        program_(binding.program),
+        plan_(*binding.plan),
+        program_(plan_.program),
         backend_(device.backend()),
         gpu_(device.gpu()),
         stores_(stores),
-        homes_(binding.sinks.size()),
-        kernel_names_(binding.program.kernels.size()) {
-    if (quick && gpu_ == nullptr) overrun_.emplace();
+        buffers_(program_.buffers.begin(), program_.buffers.end()),
+        outputs_(binding.sinks.size()),
+        kernel_names_(program_.kernels.size()) {
+    if (quick != nullptr && gpu_ == nullptr) overrun_.emplace(*quick);
   }
 
   Attempt Run(Backend& cpu, Result& result) {
     if (absl::Status status = AttachBuffers(); !status.ok()) return {std::move(status)};
     // A GPU makes its copy on a stream, so that cannot wait until the job holds one.
-    if (gpu_ != nullptr && UpdatesInPlace()) {
+    if (gpu_ != nullptr && plan_.updates_in_place()) {
       if (absl::Status status = BeginUpdate(); !status.ok()) return {std::move(status)};
     }
-    if (!program_.kernels.empty()) {
-      if (Attempt attempt = RunJob(result.times); !attempt.status.ok()) return attempt;
+    for (const auto& stage : plan_.stages) {
+      Attempt attempt = RunStage(*stage, stage->host_only() ? cpu : backend_, result.times);
+      if (!attempt.status.ok()) return attempt;
     }
     // Past a commit the segments no longer matter: the planner lets no later kernel touch one.
     if (!committed_) {
-      absl::Status status = FillGappedViews(cpu, result.times);
-      status.Update(CheckSegments());
-      if (!status.ok()) return {std::move(status)};
+      if (absl::Status status = CheckSegments(); !status.ok()) return {std::move(status)};
     }
     Commit(result);
     update_.reset();
@@ -72,29 +74,28 @@ class Execution {
 
  private:
   // Where an output is computed, unless that is its own segment.
-  struct Home {
+  struct OutputMemory {
     Block block;
-    Block room;  // see Result::Output
+    Block values_buffer;  // see Result::Output
     std::shared_ptr<ResidentMemory> resident;
   };
 
-  bool UpdatesInPlace() const { return program_.commit_kernel < std::ssize(program_.kernels); }
-
   absl::Status AttachBuffers() {
     for (size_t i = 0; i < binding_.sources.size(); ++i) {
-      AttachSource(binding_.sources[i], program_.buffers[i]);
+      AttachSource(binding_.sources[i], buffers_[i]);
     }
-    program_.buffers[program_.constants_buffer].data = program_.constants.data();
-    Buffer& scratch = program_.buffers[program_.scratch_buffer];
+    buffers_[program_.constants_buffer].data = const_cast<std::byte*>(program_.constants.data());
+    Buffer& scratch = buffers_[program_.scratch_buffer];
     if (gpu_ == nullptr && scratch.bytes > 0) {
       TM_ASSIGN_OR_RETURN(scratch_, stores_.pool.Take(scratch.bytes));
       scratch.data = scratch_.data();
     }
-    if (const int64_t bytes = backend_.WorkspaceBytes(program_.kernels); bytes > 0) {
-      TM_ASSIGN_OR_RETURN(workspace_, stores_.pool.Take(bytes));
-    }
-    for (size_t i = 0; i < homes_.size(); ++i) {
+    for (size_t i = 0; i < outputs_.size(); ++i) {
       if (const absl::Status status = AttachSink(i); !status.ok()) return At(status, "output ", i);
+    }
+    for (const Signature::StridedOutput& strided : binding_.signature.strided_outputs) {
+      const MappedView& view = *binding_.sinks[strided.output].view;
+      buffers_.push_back({view.data(), view.end - view.begin, Memory::kHost, BufferUse::kOutput});
     }
     return absl::OkStatus();
   }
@@ -123,35 +124,36 @@ class Execution {
 
   absl::Status AttachSink(size_t index) {
     const Binding::Sink& sink = binding_.sinks[index];
-    Home& home = homes_[index];
-    Buffer& buffer = program_.buffers[program_.outputs[index].buffer];
+    OutputMemory& memory = outputs_[index];
+    Buffer& buffer = buffers_[program_.outputs[index].buffer];
     if (buffer.use == BufferUse::kInPlace) {
-      home.resident = sink.replaced->memory;
+      memory.resident = sink.replaced->memory;
     } else if (sink.view && sink.view->strides.empty()) {
       AttachView(*sink.view, buffer);
     } else if (sink.appends()) {
       // Nothing reads past the tensor's end, so a failure from here on changes nothing.
-      TM_ASSIGN_OR_RETURN(home.resident, WithRoomForRows(sink));
-      AttachResident(*home.resident, buffer);
-      buffer.data = home.resident->data() + sink.replaced->info.type.bytes();
+      TM_ASSIGN_OR_RETURN(memory.resident, GrownForRows(sink));
+      AttachResident(*memory.resident, buffer);
+      buffer.data = memory.resident->data() + sink.replaced->info.type.bytes();
     } else if (sink.destination != nullptr) {
       TM_ASSIGN_OR_RETURN(
-          home.resident,
+          memory.resident,
           ResidentMemory::Allocate(buffer.bytes, sink.on_gpu ? gpu_ : nullptr, stores_.pool));
-      AttachResident(*home.resident, buffer);
+      AttachResident(*memory.resident, buffer);
     } else {
-      TM_ASSIGN_OR_RETURN(home.block, stores_.pool.Take(buffer.bytes));
-      buffer.data = home.block.data();
+      TM_ASSIGN_OR_RETURN(memory.block, stores_.pool.Take(buffer.bytes));
+      buffer.data = memory.block.data();
     }
     if (request_.replies_with_values && !sink.view && sink.destination == nullptr) {
       const TensorType& type = program_.outputs[index].type;
-      TM_ASSIGN_OR_RETURN(home.room, stores_.pool.Take(type.count() * MaxValueBytes(type.dtype)));
+      TM_ASSIGN_OR_RETURN(memory.values_buffer,
+                          stores_.pool.Take(type.count() * MaxValueBytes(type.dtype)));
     }
     return absl::OkStatus();
   }
 
   // Grows by a half, or by less if memory is short, so that a row costs a constant on average.
-  absl::StatusOr<std::shared_ptr<ResidentMemory>> WithRoomForRows(const Binding::Sink& sink) const {
+  absl::StatusOr<std::shared_ptr<ResidentMemory>> GrownForRows(const Binding::Sink& sink) const {
     const Resident& old = *sink.replaced;
     const int64_t bytes = sink.type.bytes();
     if (bytes <= old.memory->capacity_bytes()) return old.memory;
@@ -166,54 +168,61 @@ class Execution {
     return grown;
   }
 
-  Attempt RunJob(StageTimes& times) {
-    Job job = program_.MakeJob(kernel_names_.data());
-    job.workspace = workspace_.data();
-    job.context = this;
-    job.should_stop = [](void* self) { return static_cast<Execution*>(self)->ShouldStop(); };
-    job.may_commit = [](void* self) { return static_cast<Execution*>(self)->MayCommit(); };
-    const JobReport report = backend_.Run(job);
-    times.copy_in_seconds += report.copy_in_seconds;
-    times.compute_seconds += report.compute_seconds;
-    times.copy_out_seconds += report.copy_out_seconds;
-    if (report.outcome == Outcome::kDone) return {};
+  Attempt RunStage(const Stage& stage, Backend& backend, PhaseTimes& times) {
+    const absl::StatusOr<JobReport> ran = stage.Run({
+        .backend = backend,
+        .pool = stores_.pool,
+        .buffers = buffers_,
+        .kernel_names = kernel_names_.data(),
+        .may_commit = [](void* self) { return static_cast<Execution*>(self)->MayCommit(); },
+        .should_stop = [](void* self) { return static_cast<Execution*>(self)->ShouldStop(); },
+        .run = this,
+    });
+    if (ran.ok()) {
+      times.copy_in_seconds += ran->copy_in_seconds;
+      times.compute_seconds += ran->compute_seconds;
+      times.copy_out_seconds += ran->copy_out_seconds;
+      if (ran->outcome == Outcome::kDone) return {};
+    }
 
     // A vanished segment explains whatever else went wrong.
     absl::Status cause = CheckSegments();
-    if (report.outcome == Outcome::kBadIndex) cause.Update(program_.Explain(report.fault));
+    cause.Update(ran.status());
+    if (!ran.ok()) return {std::move(cause)};
+    const JobReport& report = *ran;
     if (report.outcome == Outcome::kStopped) {
       cause.Update(refusal_);
-      cause.Update(request_.patience.Check());
+      cause.Update(request_.deadline.Check());
     }
     if (cause.ok() && overrun_ && overrun_->happened()) return {absl::AbortedError(""), {}, true};
     if (committed_ && report.outcome != Outcome::kOutOfMemory) MarkUpdatesLost();
     return cause.ok() ? DeviceFailure(report) : Attempt{std::move(cause)};
   }
 
-  bool ShouldStop() { return !request_.patience.Check().ok() || (overrun_ && overrun_->Check()); }
+  bool ShouldStop() { return !request_.deadline.Check().ok() || (overrun_ && overrun_->Check()); }
 
   // An update in place must not show in a snapshot that was taken before it.
   absl::Status BeginUpdate() {
     update_.emplace(stores_.residents.BeginUpdate());
     for (size_t i = 0; i < binding_.sources.size(); ++i) {
-      if (program_.buffers[i].use != BufferUse::kInPlace) continue;
+      if (buffers_[i].use != BufferUse::kInPlace) continue;
       TM_RETURN_IF_ERROR(binding_.sources[i].resident->memory->PreserveSnapshot(
-          stores_.pool, [this] { return request_.patience.Check(); }));
+          stores_.pool, [this] { return request_.deadline.Check(); }));
     }
     return absl::OkStatus();
   }
 
   bool MayCommit() {
     refusal_ = CheckSegments();
-    if (refusal_.ok() && UpdatesInPlace() && !update_) refusal_ = BeginUpdate();
-    refusal_.Update(request_.patience.Check());
-    committed_ = refusal_.ok() && UpdatesInPlace();
+    if (refusal_.ok() && plan_.updates_in_place() && !update_) refusal_ = BeginUpdate();
+    refusal_.Update(request_.deadline.Check());
+    committed_ = refusal_.ok() && plan_.updates_in_place();
     return refusal_.ok();
   }
 
   void MarkUpdatesLost() {
     for (size_t i = 0; i < binding_.sources.size(); ++i) {
-      if (program_.buffers[i].use != BufferUse::kInPlace) continue;
+      if (buffers_[i].use != BufferUse::kInPlace) continue;
       binding_.sources[i].resident->memory->MarkLost();
     }
   }
@@ -227,28 +236,6 @@ class Execution {
         report.host_writes_pending ? "; it may still write to the outputs in shared memory" : ""))};
     if (!report.host_writes_pending && !committed_) attempt.retryable = report.outcome;
     return attempt;
-  }
-
-  absl::Status FillGappedViews(Backend& cpu, StageTimes& times) const {
-    for (size_t i = 0; i < homes_.size(); ++i) {
-      const std::optional<MappedView>& view = binding_.sinks[i].view;
-      if (!view || view->strides.empty()) continue;
-      const Kernel copy = PlanStridedCopy(program_.outputs[i].type, view->strides);
-      const Buffer buffers[] = {
-          {homes_[i].block.data(), homes_[i].block.bytes(), Memory::kHost, BufferUse::kInput},
-          {view->data(), view->end - view->begin, Memory::kHost, BufferUse::kOutput}};
-      TM_ASSIGN_OR_RETURN(const Block workspace, stores_.pool.Take(cpu.WorkspaceBytes({&copy, 1})));
-      const char* name = nullptr;
-      times.copy_out_seconds += cpu.Run({.kernels = &copy,
-                                         .kernel_count = 1,
-                                         .buffers = buffers,
-                                         .buffer_count = 2,
-                                         .workspace = workspace.data(),
-                                         .kernel_names = &name,
-                                         .commit_kernel = 1})
-                                    .compute_seconds;
-    }
-    return absl::OkStatus();
   }
 
   absl::Status CheckSegments() const {
@@ -266,12 +253,12 @@ class Execution {
 
   void Commit(Result& result) {
     CommitResidents(result);
-    result.outputs.reserve(homes_.size());
-    for (size_t i = 0; i < homes_.size(); ++i) {
-      Program::Output& output = program_.outputs[i];
-      result.outputs.push_back({std::move(output.name), std::move(output.type),
-                                binding_.sinks[i].view ? Block() : std::move(homes_[i].block),
-                                std::move(homes_[i].room)});
+    result.outputs.reserve(outputs_.size());
+    for (size_t i = 0; i < outputs_.size(); ++i) {
+      const Program::Output& output = program_.outputs[i];
+      result.outputs.push_back({output.name, output.type,
+                                binding_.sinks[i].view ? Block() : std::move(outputs_[i].block),
+                                std::move(outputs_[i].values_buffer)});
     }
     for (const Binding::Source& source : binding_.sources) {
       if (!source.resident) continue;
@@ -287,13 +274,13 @@ class Execution {
   void CommitResidents(Result& result) {
     std::vector<Resident> written;
     std::vector<std::string> ended;
-    for (size_t i = 0; i < homes_.size(); ++i) {
+    for (size_t i = 0; i < outputs_.size(); ++i) {
       const Binding::Sink& sink = binding_.sinks[i];
       if (sink.destination == nullptr) continue;
       if (request_.ends_state) {
         ended.push_back(sink.destination->name);
       } else {
-        written.push_back(Written(sink, std::move(homes_[i].resident)));
+        written.push_back(Written(sink, std::move(outputs_[i].resident)));
       }
     }
     if (!ended.empty()) stores_.residents.Erase(ended, Clock::now());
@@ -313,7 +300,7 @@ class Execution {
   }
 
   void NameKernels(Result& result) const {
-    result.kernels.resize(request_.steps.size());
+    result.kernels.resize(request_.steps.list().size());
     for (size_t k = 0; k < kernel_names_.size(); ++k) {
       const int step = program_.kernel_steps[k];
       if (step < 0) continue;  // an input's copy
@@ -326,14 +313,15 @@ class Execution {
 
   const Request& request_;
   Binding& binding_;
-  Program& program_;
+  const Plan& plan_;
+  const Program& program_;
   Backend& backend_;
   GpuDevice* const gpu_;
   const Stores& stores_;
 
+  absl::InlinedVector<Buffer, 8> buffers_;
   Block scratch_;
-  Block workspace_;
-  absl::InlinedVector<Home, 2> homes_;  // for each output
+  absl::InlinedVector<OutputMemory, 2> outputs_;  // for each output
   std::vector<Segment::Pin> pins_;
   absl::InlinedVector<const char*, 8> kernel_names_;
   absl::Status refusal_;    // why MayCommit said no
@@ -345,7 +333,7 @@ class Execution {
 }  // namespace
 
 Attempt Execute(const Request& request, Binding& binding, Device& device, Backend& cpu,
-                const Stores& stores, bool quick, Result& result) {
+                const Stores& stores, const AdmissionOptions* quick, Result& result) {
   return Execution(request, binding, device, stores, quick).Run(cpu, result);
 }
 

@@ -1,4 +1,4 @@
-// Runs a bound request on one device: takes its memory, runs the job, and commits the result.
+// Runs a bound request on one device: takes its memory, runs its stages, and commits the result.
 #pragma once
 
 #include <optional>
@@ -20,7 +20,8 @@ struct Attempt {
 
 // Adds to `result`'s times, and on success fills its outputs, kernels and resident tensors.
 // A failure changes no resident tensor, unless a GPU failed while it updated one in place.
+// `quick` is set for a request that holds a quick lane's slot.
 Attempt Execute(const Request& request, Binding& binding, Device& device, Backend& cpu,
-                const Stores& stores, bool quick, Result& result);
+                const Stores& stores, const AdmissionOptions* quick, Result& result);
 
 }  // namespace tensormill

@@ -16,7 +16,7 @@ Traffic::Route RouteOf(const std::optional<MappedView>& view) {
 }
 
 Traffic GpuTraffic(const Binding& binding) {
-  const Program& program = binding.program;
+  const Program& program = binding.plan->program;
   Traffic traffic;
   for (size_t i = 0; i < binding.sources.size(); ++i) {
     const Binding::Source& source = binding.sources[i];
@@ -34,14 +34,14 @@ Traffic GpuTraffic(const Binding& binding) {
   return traffic;
 }
 
-// A write can have to copy the tensor first: to make room for rows, or while it is being saved.
+// A write can have to copy the tensor first: to grow it for new rows, or while it is being saved.
 double ResidentCopySeconds(const Binding& binding) {
   int64_t bytes = 0;
   for (size_t i = 0; i < binding.sinks.size(); ++i) {
     const Binding::Sink& sink = binding.sinks[i];
     if (!sink.replaced) continue;
     const ResidentMemory& memory = *sink.replaced->memory;
-    const Buffer& buffer = binding.program.buffers[binding.program.outputs[i].buffer];
+    const Buffer& buffer = binding.plan->program.buffers[binding.plan->program.outputs[i].buffer];
     if (sink.appends() ? sink.type.bytes() > memory.capacity_bytes()
                        : buffer.use == BufferUse::kInPlace && memory.in_snapshot()) {
       bytes += sink.replaced->info.type.bytes();
@@ -92,6 +92,14 @@ absl::Status CheckDeviceName(const Request& request, const Devices& devices) {
                  absl::StrJoin(names, ", "));
 }
 
+double StageSeconds(const Plan& plan, const Device& device, const Devices& devices) {
+  double seconds = 0;
+  for (const auto& stage : plan.stages) {
+    seconds += stage->PredictSeconds((stage->host_only() ? *devices.front() : device).rates());
+  }
+  return seconds;
+}
+
 struct Estimate {
   Device* device;
   double run_seconds;
@@ -101,13 +109,7 @@ struct Estimate {
 // Of the GPUs that the request allows, the one that would finish first.
 absl::StatusOr<Estimate> BestGpu(const Request& request, const Binding& binding,
                                  const Devices& devices, const Anchor& anchor, bool measured_only) {
-  const std::vector<Kernel>& kernels = binding.program.kernels;
-  const auto too_long = std::ranges::find_if(kernels, IsTooLongForGpu);
-  if (too_long != kernels.end()) {
-    return Invalid(
-        "step ", binding.program.kernel_steps[too_long - kernels.begin()],
-        " could keep a GPU busy for too long, expected fewer crops or boxes, or the CPU");
-  }
+  for (const auto& stage : binding.plan->stages) TM_RETURN_IF_ERROR(stage->CheckFitsGpu());
   const Traffic traffic = GpuTraffic(binding);
   absl::StatusOr<Estimate> best = absl::UnavailableError("the server has no GPU");
   for (const std::unique_ptr<Device>& device : devices) {
@@ -125,7 +127,7 @@ absl::StatusOr<Estimate> BestGpu(const Request& request, const Binding& binding,
       continue;
     }
     const Rates& rates = device->rates();
-    const double run = rates.ComputeSeconds(binding.program.kernels) + rates.CopySeconds(traffic);
+    const double run = StageSeconds(*binding.plan, *device, devices) + rates.CopySeconds(traffic);
     const double finish = run + device->WaitSeconds(run);
     if (!best.ok() || finish < best->finish_seconds) best = Estimate{device.get(), run, finish};
   }
@@ -151,8 +153,8 @@ Choice PlaceAutomatically(const Request& request, const Binding& binding, const 
 
 Choice PlaceOnCpu(const Binding& binding, const Devices& devices, std::string reason) {
   Device* cpu = devices.front().get();
-  return {cpu, cpu->rates().ComputeSeconds(binding.program.kernels) + ResidentCopySeconds(binding),
-          false, std::move(reason)};
+  return {cpu, StageSeconds(*binding.plan, *cpu, devices) + ResidentCopySeconds(binding), false,
+          std::move(reason)};
 }
 
 absl::StatusOr<Choice> Place(const Request& request, const Binding& binding,

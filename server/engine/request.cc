@@ -1,8 +1,17 @@
 #include "server/engine/request.h"
 
+#include <atomic>
+#include <utility>
+
 #include "kernels/core/status_macros.h"
 
 namespace tensormill {
+
+Steps::Steps(std::vector<Step> steps) {
+  static std::atomic<uint64_t> last_id = 0;
+  list_ = std::make_shared<const std::vector<Step>>(std::move(steps));
+  id_ = ++last_id;
+}
 
 absl::Status InputRule::Check(const TensorType& given) const {
   const auto refuse = [&](const auto&... expected) {

@@ -3,12 +3,11 @@
 #pragma once
 
 #include <algorithm>
-#include <atomic>
-#include <chrono>
 #include <cstdint>
-#include <ctime>
+#include <initializer_list>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <variant>
 #include <vector>
@@ -16,23 +15,12 @@
 #include "absl/status/status.h"
 #include "kernels/core/ops.h"
 #include "kernels/core/tensor.h"
+#include "server/engine/deadline.h"
 #include "server/memory/buffer_pool.h"
 #include "server/memory/residents.h"
 #include "server/memory/shared_memory.h"
 
 namespace tensormill {
-
-using Clock = std::chrono::steady_clock;
-
-inline double SecondsSince(Clock::time_point start) {
-  return std::chrono::duration<double>(Clock::now() - start).count();
-}
-
-inline double ThreadCpuSeconds() {
-  timespec used{};
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
-  return static_cast<double>(used.tv_sec) + static_cast<double>(used.tv_nsec) * 1e-9;
-}
 
 inline constexpr int kMaxSteps = 256;
 inline constexpr int kMaxTensors = 256;  // inputs, and outputs
@@ -108,39 +96,41 @@ struct Output {
   bool extra = false;
 };
 
-// Tells when a request's result is no longer wanted.
-struct Patience {
-  Clock::time_point deadline = Clock::time_point::max();
-  const std::atomic<bool>* cancelled = nullptr;  // if set, outlives the request
+// A list of steps that never changes. Copies share it, and the plans that were made for it.
+class Steps {
+ public:
+  Steps() = default;
+  explicit Steps(std::vector<Step> steps);
+  Steps(std::initializer_list<Step> steps) : Steps(std::vector<Step>(steps)) {}
 
-  absl::Status Check() const {
-    if (cancelled != nullptr && *cancelled) return absl::CancelledError("the caller has left");
-    if (deadline != Clock::time_point::max() && Clock::now() >= deadline) {
-      return absl::DeadlineExceededError("the deadline passed before the request had run");
-    }
-    return absl::OkStatus();
-  }
+  std::span<const Step> list() const { return list_ ? *list_ : std::span<const Step>(); }
+  // No other list ever has it.
+  uint64_t id() const { return id_; }
+
+ private:
+  std::shared_ptr<const std::vector<Step>> list_;
+  uint64_t id_ = 0;
 };
 
 enum class Placement : uint8_t { kAuto, kCpu, kGpu };
 
 struct Request {
   std::vector<Input> inputs;
-  std::vector<Step> steps;
+  Steps steps;
   std::vector<Output> outputs;
   Placement placement = Placement::kAuto;
   std::string device;
   int priority = 0;
   bool plan_only = false;
-  bool replies_with_values = false;  // which take more room than raw bytes
+  bool replies_with_values = false;  // which take more memory than raw bytes
   // The resident tensors that the request writes count as missing; are deleted in place of that.
   bool starts_state = false;
   bool ends_state = false;
   Peer peer;
-  Patience patience;
+  Deadline deadline;
 };
 
-struct StageTimes {
+struct PhaseTimes {
   double queue_seconds = 0;
   double copy_in_seconds = 0;
   double compute_seconds = 0;
@@ -151,8 +141,8 @@ struct Result {
   struct Output {
     std::string name;
     TensorType type;
-    Block data;  // of an output that goes to the reply
-    Block room;  // with `replies_with_values`: MaxValueBytes for each element
+    Block data;           // of an output that goes to the reply
+    Block values_buffer;  // with `replies_with_values`: MaxValueBytes for each element
   };
 
   // With a failure, only the members from `device` on mean anything.
@@ -165,7 +155,7 @@ struct Result {
   std::string device;  // empty if none was chosen
   bool on_gpu = false;
   std::optional<Outcome> fallback;  // what went wrong on the GPU that was tried first
-  StageTimes times;
+  PhaseTimes times;
 };
 
 }  // namespace tensormill

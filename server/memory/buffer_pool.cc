@@ -44,10 +44,10 @@ absl::StatusOr<Block> BufferPool::Take(int64_t bytes) {
   const int64_t capacity = Capacity(bytes);
   IdleBlocks evicted;
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     const int64_t kept_bytes = capacity > kMaxHeapBytes ? limit_bytes_ / 64 : 0;
     if (capacity > limit_bytes_ - kept_bytes - usage_.used_bytes) {
-      usage_.crowded_out += capacity <= limit_bytes_ - kept_bytes ? 1 : 0;
+      usage_.refusals += capacity <= limit_bytes_ - kept_bytes ? 1 : 0;
       return absl::ResourceExhaustedError(
           absl::StrCat("no room for ", bytes, " bytes: ", usage_.used_bytes,
                        " are in use and the memory limit is ", limit_bytes_));
@@ -64,7 +64,7 @@ absl::StatusOr<Block> BufferPool::Take(int64_t bytes) {
   }
   Unmap(evicted);
   if (std::byte* data = Allocate(capacity)) return Block(data, {this, bytes});
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   usage_.used_bytes -= capacity;
   if (capacity <= kMaxHeapBytes) usage_.heap_bytes -= capacity;
   return absl::ResourceExhaustedError(absl::StrCat("the system has no room for ", bytes, " bytes"));
@@ -74,7 +74,7 @@ void BufferPool::Give(std::byte* data, int64_t bytes) {
   const int64_t capacity = Capacity(bytes);
   const bool pooled = capacity > kMaxHeapBytes;
   if (!pooled) std::free(data);
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   usage_.used_bytes -= capacity;
   if (!pooled) usage_.heap_bytes -= capacity;
   if (pooled) usage_.idle_bytes += idle_.emplace(capacity, Idle{data, false})->first;
@@ -83,7 +83,7 @@ void BufferPool::Give(std::byte* data, int64_t bytes) {
 void BufferPool::Trim() {
   IdleBlocks stale;
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     for (auto block = idle_.begin(); block != idle_.end();) {
       if (std::exchange(block->second.stale, true)) {
         usage_.idle_bytes -= stale.insert(idle_.extract(block++))->first;
@@ -96,7 +96,7 @@ void BufferPool::Trim() {
 }
 
 BufferPool::Usage BufferPool::usage() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return usage_;
 }
 

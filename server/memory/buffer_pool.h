@@ -6,9 +6,9 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <mutex>
 
 #include "absl/status/statusor.h"
+#include "kernels/core/mutex.h"
 
 namespace tensormill {
 
@@ -41,8 +41,8 @@ class BufferPool {
   struct Usage {
     int64_t used_bytes;
     int64_t idle_bytes;
-    int64_t crowded_out;  // how often blocks in use have left no room for one that would fit alone
-    int64_t heap_bytes;   // of the blocks in use, those that are small enough to come from malloc
+    int64_t refusals;    // how often blocks in use have left no room for one that would fit alone
+    int64_t heap_bytes;  // of the blocks in use, those that are small enough to come from malloc
   };
 
   explicit BufferPool(int64_t limit_bytes) : limit_bytes_(limit_bytes) {}
@@ -70,9 +70,9 @@ class BufferPool {
   static void Unmap(const IdleBlocks& blocks);
 
   const int64_t limit_bytes_;
-  mutable std::mutex mutex_;
-  Usage usage_{};    // guarded by mutex_
-  IdleBlocks idle_;  // guarded by mutex_
+  mutable Mutex mutex_;
+  Usage usage_ TM_GUARDED_BY(mutex_){};
+  IdleBlocks idle_ TM_GUARDED_BY(mutex_);
 };
 
 }  // namespace tensormill

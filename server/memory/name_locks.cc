@@ -9,12 +9,13 @@ namespace tensormill {
 
 NameLocks::State NameLocks::Acquire(Claim& claim, Waiting waiting) {
   if (claim.empty()) return State::kHeld;
-  const std::lock_guard lock(mutex_);
-  const auto is_free = [this](const std::pair<const std::string, bool>& wanted) {
-    const auto queue = queues_.find(wanted.first);
-    if (queue == queues_.end()) return true;
-    return !wanted.second && !queue->second.back().write && queue->second.back().granted;
-  };
+  const MutexLock lock(mutex_);
+  const auto is_free =
+      [this](const std::pair<const std::string, bool>& wanted) TM_REQUIRES(mutex_) {
+        const auto queue = queues_.find(wanted.first);
+        if (queue == queues_.end()) return true;
+        return !wanted.second && !queue->second.back().write && queue->second.back().granted;
+      };
   const bool waits = !std::ranges::all_of(claim.writes_by_name_, is_free);
   if (waits && waiting_.size() >= max_waiting_) return State::kRefused;
   claim.ticket_ = ++tickets_;
@@ -32,10 +33,10 @@ NameLocks::State NameLocks::Acquire(Claim& claim, Waiting waiting) {
 void NameLocks::WakeAbandoned() {
   std::vector<std::function<void()>> woken;
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     std::erase_if(waiting_, [&](Claim* claim) {
       if (!claim->waiting_.abandoned()) return false;
-      woken.push_back(std::move(claim->waiting_.wake));
+      woken.push_back(std::exchange(claim->waiting_.wake, nullptr));
       return true;
     });
   }
@@ -44,21 +45,23 @@ void NameLocks::WakeAbandoned() {
 
 absl::Status NameLocks::AwaitWriters(const std::string& prefix,
                                      absl::FunctionRef<absl::Status()> check) {
-  std::unique_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto is_earlier_writer = [last = tickets_](const Waiter& waiter) {
     return waiter.write && waiter.claim->ticket_ <= last;
   };
-  const auto all_released = [&] {
+  const auto all_released = [&]() TM_REQUIRES(mutex_) {
     for (auto queue = queues_.lower_bound(prefix);
          queue != queues_.end() && queue->first.starts_with(prefix); ++queue) {
       if (std::ranges::any_of(queue->second, is_earlier_writer)) return false;
     }
     return true;
   };
-  while (!released_.wait_for(lock, std::chrono::milliseconds(20), all_released)) {
-    lock.unlock();
-    if (absl::Status status = check(); !status.ok()) return status;
-    lock.lock();
+  while (!all_released()) {
+    released_.WaitUntil(mutex_, std::chrono::steady_clock::now() + std::chrono::milliseconds(20));
+    mutex_.Unlock();
+    absl::Status status = check();
+    mutex_.Lock();
+    if (!status.ok()) return status;
   }
   return absl::OkStatus();
 }
@@ -67,7 +70,7 @@ void NameLocks::Release(Claim& claim) {
   if (claim.empty()) return;
   std::vector<std::function<void()>> granted;
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     for (const auto& [name, write] : claim.writes_by_name_) {
       std::list<Waiter>& queue = queues_[name];
       queue.erase(std::find_if(queue.begin(), queue.end(),
@@ -76,13 +79,13 @@ void NameLocks::Release(Claim& claim) {
         if (waiter.write && &waiter != &queue.front()) break;
         if (!std::exchange(waiter.granted, true) && --waiter.claim->missing_ == 0 &&
             waiting_.erase(waiter.claim) > 0) {
-          granted.push_back(std::move(waiter.claim->waiting_.wake));
+          granted.push_back(std::exchange(waiter.claim->waiting_.wake, nullptr));
         }
         if (waiter.write) break;
       }
       if (queue.empty()) queues_.erase(name);
     }
-    released_.notify_all();
+    released_.NotifyAll();
   }
   for (const std::function<void()>& wake : granted) wake();
 }

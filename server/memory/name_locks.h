@@ -2,17 +2,16 @@
 // in one step, so requests that share a name go in the order they came, and none can deadlock.
 #pragma once
 
-#include <condition_variable>
 #include <cstdint>
 #include <functional>
 #include <list>
 #include <map>
-#include <mutex>
 #include <set>
 #include <string>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "kernels/core/mutex.h"
 
 namespace tensormill {
 
@@ -62,11 +61,11 @@ class NameLocks {
   };
 
   const size_t max_waiting_;
-  std::mutex mutex_;
-  std::condition_variable released_;
-  uint64_t tickets_ = 0;                             // guarded by mutex_
-  std::set<Claim*> waiting_;                         // guarded by mutex_
-  std::map<std::string, std::list<Waiter>> queues_;  // guarded by mutex_; holders come first
+  Mutex mutex_;
+  CondVar released_;
+  uint64_t tickets_ TM_GUARDED_BY(mutex_) = 0;
+  std::set<Claim*> waiting_ TM_GUARDED_BY(mutex_);
+  std::map<std::string, std::list<Waiter>> queues_ TM_GUARDED_BY(mutex_);  // holders come first
 };
 
 }  // namespace tensormill

@@ -76,14 +76,14 @@ absl::Status ResidentMemory::CopyFrom(const ResidentMemory& source, int64_t byte
 }
 
 void ResidentMemory::BeginSnapshot(int64_t bytes) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   in_snapshot_ = true;
   unread_begin_ = 0;
   unread_end_ = bytes;
 }
 
 absl::Status ResidentMemory::ReadSnapshot(std::span<std::byte> next) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const int64_t begin = unread_begin_;
   unread_begin_ += std::ssize(next);
   if (preserved_.data() == nullptr) return Read(begin, next);
@@ -93,22 +93,23 @@ absl::Status ResidentMemory::ReadSnapshot(std::span<std::byte> next) {
 }
 
 void ResidentMemory::EndSnapshot() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   in_snapshot_ = false;
   unread_begin_ = unread_end_;
   preserved_ = {};
-  snapshot_ended_.notify_all();
+  snapshot_ended_.NotifyAll();
 }
 
 absl::Status ResidentMemory::PreserveSnapshot(BufferPool& pool,
                                               absl::FunctionRef<absl::Status()> check) {
-  std::unique_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   while (unread_begin_ < unread_end_ && preserved_.data() == nullptr) {
     if (absl::StatusOr<Block> copy = pool.Take(unread_end_ - unread_begin_); copy.ok()) {
       TM_RETURN_IF_ERROR(Read(unread_begin_, {copy->data(), static_cast<size_t>(copy->bytes())}));
       preserved_ = *std::move(copy);
     } else {
-      snapshot_ended_.wait_for(lock, std::chrono::milliseconds(20));
+      snapshot_ended_.WaitUntil(mutex_,
+                                std::chrono::steady_clock::now() + std::chrono::milliseconds(20));
       TM_RETURN_IF_ERROR(check());
     }
   }

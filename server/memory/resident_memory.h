@@ -2,15 +2,14 @@
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <span>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "kernels/core/backend.h"
+#include "kernels/core/mutex.h"
 #include "server/memory/buffer_pool.h"
 
 namespace tensormill {
@@ -64,11 +63,11 @@ class ResidentMemory {
   std::atomic<bool> lost_ = false;
 
   std::atomic<bool> in_snapshot_ = false;
-  std::mutex mutex_;
-  std::condition_variable snapshot_ended_;
-  int64_t unread_begin_ = 0;  // guarded by mutex_, as are the next two
-  int64_t unread_end_ = 0;
-  Block preserved_;  // if set, the snapshot's last bytes
+  Mutex mutex_;
+  CondVar snapshot_ended_;
+  int64_t unread_begin_ TM_GUARDED_BY(mutex_) = 0;
+  int64_t unread_end_ TM_GUARDED_BY(mutex_) = 0;
+  Block preserved_ TM_GUARDED_BY(mutex_);  // if set, the snapshot's last bytes
 };
 
 }  // namespace tensormill

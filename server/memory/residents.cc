@@ -48,7 +48,7 @@ void ResidentTable::Note(const std::string& name, Change change, Time now) {
 }
 
 std::optional<Resident> ResidentTable::Find(const std::string& name, Time now) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto entry = entries_.find(name);
   if (entry == entries_.end()) return std::nullopt;
   if (entry->second.Expired(now)) {
@@ -62,7 +62,7 @@ std::optional<Resident> ResidentTable::Find(const std::string& name, Time now) {
 
 absl::StatusOr<ResidentTable::Reservation> ResidentTable::Reserve(const std::string& name,
                                                                   int64_t bytes, Time now) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (bytes > limit_bytes_ - bytes_ - reserved_bytes_ && !entries_.contains(name))
     RemoveExpired(now);
   const auto old = entries_.find(name);
@@ -80,33 +80,33 @@ absl::StatusOr<ResidentTable::Reservation> ResidentTable::Reserve(const std::str
   }
   reserved_bytes_ += growth;
   return Reservation(this, [growth](ResidentTable* store) {
-    const std::lock_guard relock(store->mutex_);
+    const MutexLock relock(store->mutex_);
     store->reserved_bytes_ -= growth;
   });
 }
 
 ResidentTable::Update ResidentTable::BeginUpdate() {
-  std::unique_lock lock(mutex_);
-  turn_.wait(lock, [this] { return !snapshot_waits_; });
+  const MutexLock lock(mutex_);
+  while (snapshot_waits_) turn_.Wait(mutex_);
   ++updates_;
   return {this, [](ResidentTable* table) {
-            const std::lock_guard relock(table->mutex_);
-            if (--table->updates_ == 0) table->turn_.notify_all();
+            const MutexLock relock(table->mutex_);
+            if (--table->updates_ == 0) table->turn_.NotifyAll();
           }};
 }
 
 void ResidentTable::Put(std::span<Resident> residents, Time now) {
   absl::InlinedVector<Entry, 2> added;
-  std::unique_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   for (Resident& resident : residents) {
     const auto old = entries_.find(resident.info.name);
     const uint64_t version = old != entries_.end() ? old->second.resident.info.version : 0;
     VersionLedger::Lease lease{version + 1,
                                old != entries_.end() ? old->second.last_leased_version : 0};
     if (lease.first > lease.last) {
-      lock.unlock();
+      mutex_.Unlock();
       lease = ledger_.Extend(resident.info.name, version);
-      lock.lock();
+      mutex_.Lock();
     }
     resident.info.version = lease.first;
     added.push_back({resident, now, lease.last});
@@ -122,21 +122,21 @@ void ResidentTable::Put(std::span<Resident> residents, Time now) {
 }
 
 void ResidentTable::Erase(std::span<const std::string> names, Time now) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   for (const std::string& name : names) {
     if (const auto entry = entries_.find(name); entry != entries_.end()) Remove(entry, now);
   }
 }
 
 int64_t ResidentTable::BytesOf(const std::string& name) const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto entry = entries_.find(name);
   return entry == entries_.end() ? 0 : entry->second.resident.info.type.bytes();
 }
 
 std::vector<ResidentInfo> ResidentTable::List(const std::string& prefix, Time now) const {
   std::vector<ResidentInfo> listed;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   for (auto entry = entries_.lower_bound(prefix);
        entry != entries_.end() && entry->first.starts_with(prefix); ++entry) {
     if (entry->second.Expired(now)) continue;
@@ -147,7 +147,7 @@ std::vector<ResidentInfo> ResidentTable::List(const std::string& prefix, Time no
 }
 
 void ResidentTable::Expire(Time now) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   RemoveExpired(now);
 }
 
@@ -158,18 +158,18 @@ void ResidentTable::RemoveExpired(Time now) {
 }
 
 void ResidentTable::Restore(Resident resident, Time last_use) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   Count(resident, 1);
   const std::string& name = *on_disk_.insert(resident.info.name).first;
   entries_.emplace(name, Entry{std::move(resident), last_use});
 }
 
 Snapshot ResidentTable::BeginSnapshot() {
-  std::unique_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   snapshot_waits_ = true;
-  turn_.wait(lock, [this] { return updates_ == 0; });
+  while (updates_ > 0) turn_.Wait(mutex_);
   snapshot_waits_ = false;
-  turn_.notify_all();
+  turn_.NotifyAll();
 
   const Time now = std::chrono::steady_clock::now();
   Snapshot snapshot{.since = saving_since_ = std::exchange(changed_since_, {})};
@@ -191,7 +191,7 @@ Snapshot ResidentTable::BeginSnapshot() {
 }
 
 void ResidentTable::EndSnapshot(const Snapshot& snapshot, bool saved) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   saving_since_.reset();
   const Time since = snapshot.since.value_or(Time());
   for (const std::string& name : snapshot.removed) {
@@ -207,13 +207,13 @@ void ResidentTable::EndSnapshot(const Snapshot& snapshot, bool saved) {
 }
 
 std::optional<ResidentTable::Time> ResidentTable::unsaved_since() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return saving_since_ ? saving_since_ : changed_since_;
 }
 
 std::vector<VersionLedger::Issued> ResidentTable::IssuedVersions() const {
   std::vector<VersionLedger::Issued> issued;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   for (const auto& [name, entry] : entries_) {
     if (entry.last_leased_version != 0) issued.push_back({name, entry.resident.info.version});
   }
@@ -221,17 +221,17 @@ std::vector<VersionLedger::Issued> ResidentTable::IssuedVersions() const {
 }
 
 int64_t ResidentTable::bytes() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return bytes_;
 }
 
 int64_t ResidentTable::host_bytes() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return host_bytes_;
 }
 
 size_t ResidentTable::count() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return entries_.size();
 }
 

@@ -3,11 +3,9 @@
 #pragma once
 
 #include <chrono>
-#include <condition_variable>
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <set>
 #include <span>
@@ -15,6 +13,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "kernels/core/mutex.h"
 #include "kernels/core/tensor.h"
 #include "server/memory/resident_memory.h"
 #include "server/memory/store/version_ledger.h"
@@ -112,30 +111,30 @@ class ResidentTable {
   using Entries = std::map<std::string, Entry>;
   enum class Change : uint8_t { kUsed, kWritten };
 
-  // These need mutex_.
-  void Count(const Resident& resident, int sign);
-  Entries::iterator Remove(Entries::iterator entry, Time now);
-  void RemoveExpired(Time now);
-  const Entry* FindSaveable(const std::string& name) const;
-  void Note(const std::string& name, Change change, Time now);
+  void Count(const Resident& resident, int sign) TM_REQUIRES(mutex_);
+  Entries::iterator Remove(Entries::iterator entry, Time now) TM_REQUIRES(mutex_);
+  void RemoveExpired(Time now) TM_REQUIRES(mutex_);
+  const Entry* FindSaveable(const std::string& name) const TM_REQUIRES(mutex_);
+  void Note(const std::string& name, Change change, Time now) TM_REQUIRES(mutex_);
 
   const int64_t limit_bytes_;
   VersionLedger& ledger_;
   const bool saved_;
 
-  mutable std::mutex mutex_;  // guards all below
-  Entries entries_;
-  int64_t bytes_ = 0;
-  int64_t host_bytes_ = 0;
-  int64_t reserved_bytes_ = 0;
+  mutable Mutex mutex_;
+  Entries entries_ TM_GUARDED_BY(mutex_);
+  int64_t bytes_ TM_GUARDED_BY(mutex_) = 0;
+  int64_t host_bytes_ TM_GUARDED_BY(mutex_) = 0;
+  int64_t reserved_bytes_ TM_GUARDED_BY(mutex_) = 0;
 
-  std::set<std::string> on_disk_;
-  std::map<std::string, Change> changes_;  // since the last snapshot
-  std::optional<Time> changed_since_;
-  std::optional<Time> saving_since_;  // the same, of the snapshot that is being saved
-  std::condition_variable turn_;      // between updates in place and a snapshot
-  int updates_ = 0;
-  bool snapshot_waits_ = false;
+  std::set<std::string> on_disk_ TM_GUARDED_BY(mutex_);
+  std::map<std::string, Change> changes_ TM_GUARDED_BY(mutex_);  // since the last snapshot
+  std::optional<Time> changed_since_ TM_GUARDED_BY(mutex_);
+  std::optional<Time> saving_since_
+      TM_GUARDED_BY(mutex_);  // the same, of the snapshot that is being saved
+  CondVar turn_;              // between updates in place and a snapshot
+  int updates_ TM_GUARDED_BY(mutex_) = 0;
+  bool snapshot_waits_ TM_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace tensormill

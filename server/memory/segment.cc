@@ -114,7 +114,7 @@ Segment::Pin Segment::PinFor(GpuDevice& device) {
   const std::string_view runtime =
       std::string_view(device.name()).substr(0, device.name().find(':'));
 
-  const std::lock_guard lock(pin_mutex_);
+  const MutexLock lock(pin_mutex_);
   if (change_time_ns == pin_change_time_ns_) return runtime == pin_runtime_ ? pin_ : nullptr;
   if (pin_.use_count() > 1) return nullptr;  // a job still uses the stale one
   pin_.reset();

@@ -8,12 +8,12 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
 #include "kernels/core/backend.h"
+#include "kernels/core/mutex.h"
 #include "server/memory/file.h"
 #include "server/memory/guarded_mapping.h"
 #include "server/memory/peer.h"
@@ -61,11 +61,11 @@ class Segment {
   const std::optional<GuardedMapping> mapping_;  // none for an empty file
   std::atomic<bool> pin_refused_ = false;        // by a runtime
 
-  std::mutex pin_mutex_;
-  // These three are guarded by pin_mutex_. They describe the last try, which may have failed.
-  Pin pin_;
-  std::string pin_runtime_;
-  int64_t pin_change_time_ns_ = -1;
+  Mutex pin_mutex_;
+  // These three describe the last try, which may have failed.
+  Pin pin_ TM_GUARDED_BY(pin_mutex_);
+  std::string pin_runtime_ TM_GUARDED_BY(pin_mutex_);
+  int64_t pin_change_time_ns_ TM_GUARDED_BY(pin_mutex_) = -1;
 };
 
 }  // namespace tensormill

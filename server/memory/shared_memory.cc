@@ -27,7 +27,7 @@ bool Matches(const std::vector<std::string>& globs, const std::string& name) {
 
 absl::StatusOr<std::shared_ptr<Segment>> SharedMemory::Open(std::string_view name, Access access,
                                                             const Peer& peer) {
-  const std::string bare(name.substr(name.starts_with('/') ? 1 : 0));
+  const std::string bare(Bare(name));
   const auto open = [&]() -> absl::StatusOr<std::shared_ptr<Segment>> {
     TM_RETURN_IF_ERROR(CheckRules(bare, access, peer));
     TM_ASSIGN_OR_RETURN(std::shared_ptr<Segment> segment, Current(bare));
@@ -79,24 +79,26 @@ absl::Status SharedMemory::CheckRules(const std::string& name, Access access,
       "; ", writing ? "--shm-write" : "--shm-read", " allows more"));
 }
 
-absl::StatusOr<std::shared_ptr<Segment>> SharedMemory::Current(const std::string& name) {
+std::shared_ptr<Segment> SharedMemory::FindCurrent(std::string_view name) {
   std::shared_ptr<Segment> known;
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (const auto entry = entries_.find(name); entry != entries_.end()) {
       entry->second.last_use = ++uses_;
       known = entry->second.segment;
     }
   }
-  if (known && known->IsCurrent()) return known;
+  return known && known->IsCurrent() ? known : nullptr;
+}
 
-  options_.before_mapping();
+absl::StatusOr<std::shared_ptr<Segment>> SharedMemory::Current(const std::string& name) {
+  if (std::shared_ptr<Segment> known = FindCurrent(name)) return known;
   TM_ASSIGN_OR_RETURN(
       std::shared_ptr<Segment> opened,
       Segment::Open(options_.directory / name,
                     name.starts_with(kOwnPrefix) || Matches(options_.write_grants, name)));
   std::shared_ptr<Segment> evicted;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   evicted = std::exchange(entries_[name], {opened, ++uses_}).segment;
   if (entries_.size() > options_.max_kept) {
     const auto oldest = std::min_element(
@@ -108,19 +110,19 @@ absl::StatusOr<std::shared_ptr<Segment>> SharedMemory::Current(const std::string
 }
 
 void SharedMemory::Sweep() {
-  std::unique_lock lock(mutex_);
+  mutex_.Lock();
   const auto checked = entries_;
-  lock.unlock();
+  mutex_.Unlock();
   for (const auto& [name, entry] : checked) {
     if (entry.segment->IsCurrent()) continue;
-    const std::lock_guard relock(mutex_);
+    const MutexLock lock(mutex_);
     const auto now = entries_.find(name);
     if (now != entries_.end() && now->second.segment == entry.segment) entries_.erase(now);
   }
 }
 
 size_t SharedMemory::kept() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return entries_.size();
 }
 

@@ -6,12 +6,12 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "kernels/core/mutex.h"
 #include "server/memory/peer.h"
 #include "server/memory/segment.h"
 
@@ -29,8 +29,6 @@ class SharedMemory {
     std::vector<std::string> write_grants;
     bool allow_tcp = false;
     size_t max_kept = 1024;  // past this, the mapping that has waited longest is let go
-    // Called on a thread that is about to map a segment, which can take many milliseconds.
-    std::function<void()> before_mapping = [] {};
   };
 
   explicit SharedMemory(Options options) : options_(std::move(options)) {}
@@ -46,6 +44,9 @@ class SharedMemory {
   absl::StatusOr<std::shared_ptr<Segment>> Open(std::string_view name, Access access,
                                                 const Peer& peer);
 
+  // Whether Open would find it mapped. Mapping a segment can take many milliseconds.
+  bool IsMapped(std::string_view name) { return FindCurrent(Bare(name)) != nullptr; }
+
   // Lets go of segments that were unlinked, recreated or resized.
   void Sweep();
 
@@ -57,14 +58,19 @@ class SharedMemory {
     uint64_t last_use;
   };
 
+  static std::string_view Bare(std::string_view name) {
+    return name.substr(name.starts_with('/') ? 1 : 0);
+  }
+
+  std::shared_ptr<Segment> FindCurrent(std::string_view name);
   absl::Status CheckRules(const std::string& name, Access access, const Peer& peer) const;
   const std::vector<std::string>& Grants(Access access) const;
   absl::StatusOr<std::shared_ptr<Segment>> Current(const std::string& name);
 
   const Options options_;
-  mutable std::mutex mutex_;
-  std::map<std::string, Entry, std::less<>> entries_;  // guarded by mutex_
-  uint64_t uses_ = 0;                                  // guarded by mutex_
+  mutable Mutex mutex_;
+  std::map<std::string, Entry, std::less<>> entries_ TM_GUARDED_BY(mutex_);
+  uint64_t uses_ TM_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace tensormill

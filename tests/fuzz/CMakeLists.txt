@@ -11,8 +11,8 @@ function(tensormill_fuzzer name)
   target_link_libraries(${name} PRIVATE tensormill_options ${ARG_LIBRARIES})
 endfunction()
 
-tensormill_fuzzer(wire_fuzzer LIBRARIES tensormill::cpu tensormill::rpc)
-tensormill_fuzzer(kserve_fuzzer LIBRARIES tensormill::cpu tensormill::rpc)
+tensormill_fuzzer(wire_fuzzer LIBRARIES tensormill::cpu tensormill::service)
+tensormill_fuzzer(kserve_fuzzer LIBRARIES tensormill::cpu tensormill::service)
 tensormill_fuzzer(npy_fuzzer
   SOURCES ${PROJECT_SOURCE_DIR}/client/cpp/cli/files.cc ${PROJECT_SOURCE_DIR}/client/cpp/cli/npy.cc
   LIBRARIES tensormill::client absl::cleanup)

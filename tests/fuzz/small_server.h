@@ -9,7 +9,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "kernels/cpu/backend.h"
-#include "server/rpc/dispatch.h"
+#include "server/service/service.h"
 
 namespace tensormill::fuzz {
 
@@ -32,18 +32,18 @@ inline grpc::ByteBuffer Sliced(std::string_view bytes) {
 
 class SmallServer {
  public:
-  const rpc::Core& core() const { return core_; }
+  const service::Core& core() const { return core_; }
 
   // Whatever the bytes, one reply must come that `Reply` parses, and no memory may stay taken.
   template <typename Reply>
-  void Exchange(std::string_view bytes, absl::FunctionRef<void(rpc::Exchange&)> handle) {
+  void Exchange(std::string_view bytes, absl::FunctionRef<void(service::Exchange&)> handle) {
     const auto caller = std::make_shared<Caller>();
-    rpc::Exchange exchange{.message = Sliced(bytes),
-                           .replier = caller,
-                           .on_stream = true,
-                           .patience = {Clock::now() + std::chrono::milliseconds(50)},
-                           .arrival = Clock::now(),
-                           .admission = Clock::now()};
+    service::Exchange exchange{.message = Sliced(bytes),
+                               .replier = caller,
+                               .on_stream = true,
+                               .deadline = {Clock::now() + std::chrono::milliseconds(50)},
+                               .arrival = Clock::now(),
+                               .admission = Clock::now()};
     handle(exchange);
     Require(Reply().ParseFromString(caller->reply.get_future().get()), "the reply parses");
     engine_.WaitUntilIdle();
@@ -54,10 +54,10 @@ class SmallServer {
   }
 
  private:
-  struct Caller final : rpc::Replier {
-    void Accept(rpc::Ticket /*ticket*/, int64_t /*reply_bytes*/) override {}
+  struct Caller final : service::Replier {
+    void Accept(service::Ticket /*ticket*/, int64_t /*reply_bytes*/) override {}
     void Fail(const absl::Status& /*status*/) override { Require(false, "a stream goes on"); }
-    void Reply(rpc::Ticket /*ticket*/, grpc::ByteBuffer& message) override {
+    void Reply(service::Ticket /*ticket*/, grpc::ByteBuffer& message) override {
       grpc::Slice whole;
       Require(message.DumpToSingleSlice(&whole).ok(), "the reply can be read");
       reply.set_value({whole.begin(), whole.end()});
@@ -72,10 +72,10 @@ class SmallServer {
       {}};
   Gate gate_{{}};
   Metrics metrics_{engine_, gate_};
-  rpc::Pipelines pipelines_;
-  rpc::Guard guard_{""};
+  service::Pipelines pipelines_;
+  service::Guard guard_{""};
   std::atomic<bool> yes_ = true;
-  rpc::Core core_{engine_, metrics_, pipelines_, guard_, yes_, yes_};
+  service::Core core_{engine_, metrics_, pipelines_, guard_, yes_, yes_};
 };
 
 }  // namespace tensormill::fuzz

@@ -1,8 +1,8 @@
 // Any bytes as a RunRequest: the wire code must agree with the generated parser, and then the
 // server must answer.
 #include "google/protobuf/stubs/logging.h"
-#include "server/rpc/run_codec.h"
-#include "server/rpc/wire.h"
+#include "server/service/run_codec.h"
+#include "server/service/wire.h"
 #include "tensormill/v1/service.pb.h"
 #include "tests/fuzz/small_server.h"
 
@@ -14,14 +14,14 @@ void CompareParsers(std::string_view bytes) {
   const bool valid = expected.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()));
   BufferPool pool(1 << 30);
   grpc::ByteBuffer wire = Sliced(bytes);
-  rpc::Payloads payloads;
+  service::Payloads payloads;
   v1::RunRequest got;
   const absl::Status status = payloads.Parse(wire, kPath, pool, got);
   Require(status.ok() == valid, "both parsers accept the same messages");
   if (!valid) return;
   for (v1::Tensor& tensor : *got.mutable_inputs()) {
     if (!tensor.has_raw()) continue;
-    const Block& block = *payloads.Redeem(tensor.raw());
+    const Block& block = *payloads.Get(tensor.raw());
     tensor.set_raw(block.data(), block.bytes());
   }
   Require(got.SerializeAsString() == expected.SerializeAsString(), "both parsers read the same");
@@ -31,8 +31,9 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   static SmallServer server;
   const google::protobuf::LogSilencer quiet;
   CompareParsers({data, size});
-  server.Exchange<v1::RunResponse>(
-      {data, size}, [](rpc::Exchange& exchange) { rpc::HandleRun(server.core(), exchange); });
+  server.Exchange<v1::RunResponse>({data, size}, [](service::Exchange& exchange) {
+    service::HandleRun(server.core(), exchange);
+  });
   return 0;
 }
 

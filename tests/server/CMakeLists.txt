@@ -6,4 +6,4 @@ tensormill_test(engine_test SOURCES busy_engine_test.cc engine_test.cc
   LIBRARIES tensormill::cpu tensormill::engine tensormill::gpu_loader spdlog::spdlog)
 target_compile_definitions(engine_test PRIVATE TESTGPU_MODULE="$<TARGET_FILE:tensormill_testgpu>")
 add_dependencies(engine_test tensormill_testgpu)
-tensormill_test(wire_test SOURCES wire_test.cc LIBRARIES tensormill::rpc)
+tensormill_test(wire_test SOURCES wire_test.cc LIBRARIES tensormill::service)

@@ -115,7 +115,7 @@ TEST_F(BusyEngine, ACancelledRequestIsRightOrSaysSo) {
   Crowd([&](int64_t count, Placement placement) {
     std::atomic<bool> cancelled = false;
     Request request = Sum(count, placement);
-    request.patience.cancelled = &cancelled;
+    request.deadline.cancelled = &cancelled;
     std::jthread canceller([&] { cancelled = true; });
     if (count == 2) canceller.join();  // so that some are surely in time
     const Result sum = Submit(std::move(request)).get();

@@ -6,8 +6,8 @@
 
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
-#include "server/engine/gate.h"
-#include "server/engine/lane.h"
+#include "server/engine/admission/lane.h"
+#include "server/engine/admission/read_gate.h"
 #include "server/engine/placement.h"
 #include "tests/server/fake_gpu.h"
 
@@ -44,7 +44,7 @@ TEST(Lane, OrdersByPriorityThenDeadlineThenArrival) {
   {
     Lane lane(1);
     const Blocker blocker(lane, 0);
-    const auto submit = [&](char name, int priority, Patience patience = {}) {
+    const auto submit = [&](char name, int priority, Deadline patience = {}) {
       lane.Submit({priority, patience, 0, [&order, name] { order += name; }, [] {}}, true);
     };
     submit('f', INT32_MIN);

@@ -1,5 +1,5 @@
 // The generated parser is the judge: the wire code must accept and read exactly what it does.
-#include "server/rpc/wire.h"
+#include "server/service/wire.h"
 
 #include <algorithm>
 #include <cstring>
@@ -12,7 +12,7 @@
 #include "gtest/gtest.h"
 #include "tensormill/v1/service.pb.h"
 
-namespace tensormill::rpc {
+namespace tensormill::service {
 namespace {
 
 constexpr int kPath[] = {v1::RunRequest::kInputsFieldNumber, v1::Tensor::kRawFieldNumber};
@@ -89,7 +89,7 @@ class WireTest : public testing::Test {
     if (!valid || HasFailure()) return false;
     for (v1::Tensor& tensor : *got.mutable_inputs()) {
       if (!tensor.has_raw()) continue;
-      const Block& block = *payloads.Redeem(tensor.raw());
+      const Block& block = *payloads.Get(tensor.raw());
       tensor.set_raw(block.data(), block.bytes());
     }
     EXPECT_EQ(got.DebugString(), expected.DebugString());
@@ -180,4 +180,4 @@ TEST_F(WireTest, SendsALargeBlockWithoutCopyingIt) {
 }
 
 }  // namespace
-}  // namespace tensormill::rpc
+}  // namespace tensormill::service

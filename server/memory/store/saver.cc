@@ -68,9 +68,9 @@ absl::Status Saver::Restore(BufferPool& pool, std::span<GpuDevice* const> gpus) 
 }
 
 void Saver::Flush(Done done) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   flushes_.push_back(std::move(done));
-  flush_wanted_.notify_one();
+  flush_wanted_.NotifyOne();
 }
 
 void Saver::Stop() {
@@ -83,7 +83,7 @@ void Saver::Stop() {
 }
 
 absl::Status Saver::health() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return health_;
 }
 
@@ -98,11 +98,8 @@ void Saver::Work(const std::stop_token& stop) {
   Seconds slowest(0);  // of the recent saves
   steady_clock::time_point failed_at;
   while (!stop.stop_requested()) {
-    std::unique_lock lock(mutex_);
-    flush_wanted_.wait_for(lock, stop, look, [this] { return !flushes_.empty(); });
-    std::vector<Done> flushes = std::exchange(flushes_, {});
-    lock.unlock();
-
+    std::vector<Done> flushes = AwaitFlushes(
+        stop, steady_clock::now() + std::chrono::duration_cast<steady_clock::duration>(look));
     const steady_clock::time_point start = steady_clock::now();
     const std::optional<steady_clock::time_point> since = table_.unsaved_since();
     const bool due = since &&
@@ -114,6 +111,18 @@ void Saver::Work(const std::stop_token& stop) {
     if (!status.ok()) failed_at = steady_clock::now();
     for (Done& done : flushes) done(status.ok() ? status : health());
   }
+}
+
+std::vector<Saver::Done> Saver::AwaitFlushes(const std::stop_token& stop,
+                                             steady_clock::time_point until) {
+  const std::stop_callback wake(stop, [this] {
+    const MutexLock lock(mutex_);
+    flush_wanted_.NotifyOne();
+  });
+  const MutexLock lock(mutex_);
+  while (flushes_.empty() && !stop.stop_requested() && flush_wanted_.WaitUntil(mutex_, until)) {
+  }
+  return std::exchange(flushes_, {});
 }
 
 absl::Status Saver::Save() {
@@ -135,7 +144,7 @@ absl::Status Saver::Save() {
 void Saver::Report(const absl::Status& status) {
   const absl::Status health =
       status.ok() ? status : At(status, "resident tensors cannot be saved in ", path().string());
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (std::exchange(health_, health) == health) return;
   if (health.ok()) return spdlog::info("resident tensors are being saved again");
   spdlog::error("{}", std::string(health.message()));

@@ -4,14 +4,13 @@
 // that fails leaves the last good state on disk, and is tried again; requests go on meanwhile.
 #pragma once
 
-#include <condition_variable>
-#include <mutex>
 #include <span>
 #include <thread>
 #include <vector>
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
+#include "kernels/core/mutex.h"
 #include "server/memory/residents.h"
 #include "server/memory/store/tensor_store.h"
 
@@ -41,6 +40,9 @@ class Saver {
  private:
   absl::Status Restore(BufferPool& pool, std::span<GpuDevice* const> gpus);
   void Work(const std::stop_token& stop);
+  // Waits for a flush, a stop or that time, and takes the flushes.
+  std::vector<Done> AwaitFlushes(const std::stop_token& stop,
+                                 std::chrono::steady_clock::time_point until);
   absl::Status Save();
   void Report(const absl::Status& status);
 
@@ -50,10 +52,10 @@ class Saver {
   const double save_seconds_;
   TensorStore store_{directory_};  // for one thread at a time
 
-  mutable std::mutex mutex_;
-  std::condition_variable_any flush_wanted_;
-  std::vector<Done> flushes_;  // guarded by mutex_
-  absl::Status health_;        // guarded by mutex_
+  mutable Mutex mutex_;
+  CondVar flush_wanted_;
+  std::vector<Done> flushes_ TM_GUARDED_BY(mutex_);
+  absl::Status health_ TM_GUARDED_BY(mutex_);
   std::jthread thread_;
 };
 

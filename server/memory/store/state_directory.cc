@@ -65,13 +65,13 @@ absl::StatusOr<bool> StateDirectory::HoldIfPresent() {
                                                " cannot be used: ", locked.status().message(),
                                                "; --state-dir sets another"));
   }
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   held_ = *std::move(locked);
   return true;
 }
 
 absl::Status StateDirectory::Create() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (held_.is_open()) return absl::OkStatus();
   TM_RETURN_IF_ERROR(MakeStateDirectory(path_));
   TM_ASSIGN_OR_RETURN(File locked, Lock());
@@ -83,7 +83,7 @@ absl::Status StateDirectory::Create() {
 }
 
 absl::Status StateDirectory::CheckInPlace(const char* file) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   struct stat held {};
   struct stat named {};
   if (fstatat(held_.descriptor(), file, &held, 0) == 0 &&

@@ -2,11 +2,11 @@
 #pragma once
 
 #include <filesystem>
-#include <mutex>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "kernels/core/mutex.h"
 #include "server/memory/file.h"
 
 namespace tensormill {
@@ -41,8 +41,8 @@ class StateDirectory {
   absl::StatusOr<File> Lock() const;
 
   const std::filesystem::path path_;
-  std::mutex mutex_;
-  File held_{-1};  // guarded by mutex_
+  Mutex mutex_;
+  File held_ TM_GUARDED_BY(mutex_){-1};
 };
 
 }  // namespace tensormill

@@ -48,13 +48,13 @@ uint64_t FloorAbove(uint64_t highest_recorded) {
 }  // namespace
 
 absl::Status VersionLedger::Load(bool has_tensors) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   std::error_code ignored;
   if (!std::filesystem::exists(directory_->path() / kLedgerFile, ignored)) {
     if (has_tensors) floor_ = FloorAbove(0);
     return absl::OkStatus();
   }
-  const absl::Status status = [&]() -> absl::Status {
+  const absl::Status status = [&]() TM_REQUIRES(mutex_) -> absl::Status {
     TM_ASSIGN_OR_RETURN(database_, Database::Open(directory_->path() / kLedgerFile, kLedgerFormat));
     TM_RETURN_IF_ERROR(
         database_->ForEach("PRAGMA integrity_check(1)", {}, [](const Database::Row& row) {
@@ -81,7 +81,7 @@ absl::Status VersionLedger::Load(bool has_tensors) {
 }
 
 VersionLedger::Lease VersionLedger::Extend(const std::string& name, uint64_t current) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (!std::exchange(prepared_, true)) Prepare();
   const absl::StatusOr<int64_t> recorded =
       database_ ? database_->Integer("SELECT last FROM leases WHERE name = ?", {name}) : 0;
@@ -125,13 +125,13 @@ absl::Status VersionLedger::Record(const std::string& name, uint64_t last, bool 
   if (is_new && names_ >= options_.max_names) {
     TM_ASSIGN_OR_RETURN(const uint64_t highest, database_->Integer(kHighestLease));
     floor_ = std::max(floor_, highest);
-    TM_RETURN_IF_ERROR(database_->Transaction([&] {
+    TM_RETURN_IF_ERROR(database_->Transaction([&]() TM_REQUIRES(mutex_) {
       TM_RETURN_IF_ERROR(database_->Run(kSetFloor, {static_cast<int64_t>(floor_)}));
       return database_->Run("DELETE FROM leases");
     }));
     names_ = 0;
   }
-  TM_RETURN_IF_ERROR(database_->Transaction([&] {
+  TM_RETURN_IF_ERROR(database_->Transaction([&]() TM_REQUIRES(mutex_) {
     TM_RETURN_IF_ERROR(database_->Run("UPDATE totals SET records = ?", {records_ + 1}));
     return database_->Run("REPLACE INTO leases VALUES (?, ?)", {name, static_cast<int64_t>(last)});
   }));
@@ -141,9 +141,9 @@ absl::Status VersionLedger::Record(const std::string& name, uint64_t last, bool 
 }
 
 void VersionLedger::Close(std::span<const Issued> issued) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (!prepared_ || !on_disk_ || !complete_) return;
-  absl::Status status = database_->Transaction([&] {
+  absl::Status status = database_->Transaction([&]() TM_REQUIRES(mutex_) {
     for (const auto& [name, version] : issued) {
       TM_RETURN_IF_ERROR(database_->Run("UPDATE leases SET last = ? WHERE name = ?",
                                         {static_cast<int64_t>(version), name}));

@@ -11,12 +11,12 @@
 #pragma once
 
 #include <cstdint>
-#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
 
 #include "absl/status/status.h"
+#include "kernels/core/mutex.h"
 #include "server/memory/store/database.h"
 #include "server/memory/store/state_directory.h"
 
@@ -56,29 +56,29 @@ class VersionLedger {
   void Close(std::span<const Issued> issued);
 
  private:
-  // These need mutex_.
-  void Prepare();
-  absl::Status OpenOnDisk();
-  absl::Status Record(const std::string& name, uint64_t last, bool is_new);
-  absl::Status WriteMarker(bool flush) const;
-  void MarkIncomplete();
+  void Prepare() TM_REQUIRES(mutex_);
+  absl::Status OpenOnDisk() TM_REQUIRES(mutex_);
+  absl::Status Record(const std::string& name, uint64_t last, bool is_new) TM_REQUIRES(mutex_);
+  absl::Status WriteMarker(bool flush) const TM_REQUIRES(mutex_);
+  void MarkIncomplete() TM_REQUIRES(mutex_);
 
   StateDirectory* const directory_;
   const Options options_;
   bool stopped_cleanly_ = false;
 
-  std::mutex mutex_;  // guards all below
-  std::optional<Database> database_;
-  bool prepared_ = false;
-  bool on_disk_ = false;
-  bool complete_ = true;
-  bool marker_is_stale_ = false;  // whether it calls records complete that are not
-  File marker_{-1};
-  std::string marker_state_;
-  int64_t records_ = 0;  // ever written
-  int64_t names_ = 0;
-  uint64_t floor_ = 0;
-  uint64_t highest_unrecorded_ = 0;
+  Mutex mutex_;
+  std::optional<Database> database_ TM_GUARDED_BY(mutex_);
+  bool prepared_ TM_GUARDED_BY(mutex_) = false;
+  bool on_disk_ TM_GUARDED_BY(mutex_) = false;
+  bool complete_ TM_GUARDED_BY(mutex_) = true;
+  bool marker_is_stale_ TM_GUARDED_BY(mutex_) =
+      false;  // whether it calls records complete that are not
+  File marker_ TM_GUARDED_BY(mutex_){-1};
+  std::string marker_state_ TM_GUARDED_BY(mutex_);
+  int64_t records_ TM_GUARDED_BY(mutex_) = 0;  // ever written
+  int64_t names_ TM_GUARDED_BY(mutex_) = 0;
+  uint64_t floor_ TM_GUARDED_BY(mutex_) = 0;
+  uint64_t highest_unrecorded_ TM_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace tensormill

@@ -1,0 +1,46 @@
+// KServe's Open Inference Protocol, from message to message. A door checks the caller's token.
+#pragma once
+
+#include <memory>
+
+#include "absl/status/status.h"
+#include "inference/kserve.pb.h"
+#include "server/service/kserve/models.h"
+#include "server/service/kserve/regions.h"
+#include "server/service/service.h"
+
+namespace tensormill::service::kserve {
+
+// Thread-safe.
+class KServe {
+ public:
+  explicit KServe(Service& service);
+
+  // For Service::Submit.
+  std::unique_ptr<Codec> DecodeInfer(Wire wire, const Peer& peer, bool on_stream) const;
+
+  absl::Status ModelReady(const inference::ModelReadyRequest& request,
+                          inference::ModelReadyResponse& reply) const;
+  absl::Status ServerMetadata(inference::ServerMetadataResponse& reply) const;
+  absl::Status ModelMetadata(const inference::ModelMetadataRequest& request,
+                             inference::ModelMetadataResponse& reply) const;
+  absl::Status ModelConfig(const inference::ModelConfigRequest& request,
+                           inference::ModelConfigResponse& reply) const;
+  absl::Status ModelStatistics(const inference::ModelStatisticsRequest& request,
+                               inference::ModelStatisticsResponse& reply) const;
+  absl::Status RepositoryIndex(inference::RepositoryIndexResponse& reply) const;
+  absl::Status SystemSharedMemoryRegister(
+      const inference::SystemSharedMemoryRegisterRequest& request, const Peer& peer);
+  absl::Status SystemSharedMemoryStatus(const inference::SystemSharedMemoryStatusRequest& request,
+                                        const Peer& peer,
+                                        inference::SystemSharedMemoryStatusResponse& reply) const;
+  absl::Status SystemSharedMemoryUnregister(
+      const inference::SystemSharedMemoryUnregisterRequest& request, const Peer& peer);
+
+ private:
+  Service& service_;
+  const Models models_;
+  Regions regions_;
+};
+
+}  // namespace tensormill::service::kserve

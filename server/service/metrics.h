@@ -1,0 +1,43 @@
+// What Prometheus sees. Every label's values come from the server, never from a request's text.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "server/engine/engine.h"
+
+namespace tensormill {
+
+// The `op` label of a request that was refused before its op was known.
+inline constexpr std::string_view kUnknownOp = "unknown";
+// And of one that was only planned.
+inline constexpr std::string_view kPlanOp = "plan";
+
+// The `op` label of a request with these steps: the op, "pipeline" for several, "copy" for none.
+std::string_view OpLabel(const Steps& steps);
+// Whether a name would be mistaken for one of those.
+bool IsOpLabel(std::string_view name);
+
+// Thread-safe.
+class Metrics {
+ public:
+  // Gauges are read from the engine at each scrape.
+  explicit Metrics(const Engine& engine);
+  ~Metrics();
+
+  // Serves /metrics on HOST:PORT, and gives the port, which the system picks if it is 0.
+  absl::StatusOr<int> Serve(const std::string& address);
+
+  // `op` is one of the labels above, or a named pipeline's name.
+  void Record(std::string_view op, const Result& result, double seconds);
+
+ private:
+  class State;
+  std::shared_ptr<State> state_;
+  class Endpoint;
+  std::unique_ptr<Endpoint> endpoint_;
+};
+
+}  // namespace tensormill

@@ -1,0 +1,299 @@
+// Reads pipeline files. Each is planned once here, so that a mistake stops start-up and not a call.
+#include <algorithm>
+#include <cstring>
+#include <fstream>
+#include <iterator>
+#include <system_error>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "google/protobuf/io/tokenizer.h"
+#include "google/protobuf/text_format.h"
+#include "kernels/core/status_macros.h"
+#include "kernels/core/text.h"
+#include "kernels/plan/program.h"
+#include "server/service/convert.h"
+#include "server/service/known_fields.h"
+#include "server/service/pipeline.h"
+#include "server/service/pipeline_migration.h"
+#include "spdlog/spdlog.h"
+#include "tensormill/v1/pipeline.pb.h"
+
+namespace tensormill::service {
+namespace {
+
+using google::protobuf::TextFormat;
+
+constexpr uint32_t kFormatVersion = 2;
+// Divides by the usual block sizes, and fits the smallest index type.
+constexpr int64_t kExampleSize = 120;
+
+class FirstError : public google::protobuf::io::ErrorCollector {
+ public:
+  void AddError(int line, int /*column*/, const std::string& message) override {
+    status.Update(Invalid(line + 1, ": ", message));
+  }
+
+  absl::Status status;
+};
+
+// Errors start with a line number.
+class Reader {
+ public:
+  explicit Reader(BufferPool& pool) : pool_(pool) {}
+
+  absl::StatusOr<Pipeline> Read(std::string text) && {
+    TM_RETURN_IF_ERROR(Parse(std::move(text)));
+    TM_RETURN_IF_ERROR(ForEach("inputs", file_.inputs(), &Reader::AddInput));
+    TM_RETURN_IF_ERROR(ForEach("constants", file_.constants(), &Reader::AddConstant));
+    TM_RETURN_IF_ERROR(ForEach("steps", file_.steps(), &Reader::AddStep));
+    TM_RETURN_IF_ERROR(ForEach("outputs", file_.outputs(), &Reader::AddOutput));
+    if (file_.inputs().empty()) return Invalid("1: there are no inputs, expected at least one");
+    if (file_.outputs().empty()) return Invalid("1: there are no outputs, expected at least one");
+    TM_RETURN_IF_ERROR(CheckFirstCall());
+    pipeline_.steps = Steps(std::move(steps_));
+    return std::move(pipeline_);
+  }
+
+ private:
+  absl::Status Parse(std::string text) {
+    if (text.find('\0') != std::string::npos) {
+      return Invalid("1: the file is UTF-16 or binary, expected text saved as UTF-8");
+    }
+    if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+    // With bare carriage returns for line ends, the first comment would run to the file's end.
+    if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
+    FirstError errors;
+    TextFormat::Parser parser;
+    parser.RecordErrorsTo(&errors);
+    parser.WriteLocationsTo(&locations_);
+    parser.ParseFromString(text, &file_);
+    // A later format's version explains its unknown fields, so it is looked at first.
+    if (file_.format_version() <= kFormatVersion) TM_RETURN_IF_ERROR(errors.status);
+    if (file_.format_version() >= 1 && file_.format_version() <= kFormatVersion)
+      return absl::OkStatus();
+    return Invalid(Line("format_version", -1), ": format_version is ",
+                   file_.format_version() == 0 ? "missing" : absl::StrCat(file_.format_version()),
+                   ", expected ", kFormatVersion, " or 1");
+  }
+
+  int Line(const char* field, int index) const {
+    const auto* descriptor = v1::Pipeline::descriptor()->FindFieldByName(field);
+    return std::max(locations_.GetLocation(descriptor, index).line, 0) + 1;
+  }
+
+  template <typename Messages, typename Add>
+  absl::Status ForEach(const char* field, const Messages& messages, Add add) {
+    for (int i = 0; i < messages.size(); ++i) {
+      const absl::Status status = (this->*add)(messages[i]);
+      if (!status.ok()) return At(status, Line(field, i));
+    }
+    return absl::OkStatus();
+  }
+
+  template <typename Message>
+  static absl::StatusOr<TensorType> DeclaredType(const Message& message) {
+    TM_RETURN_IF_ERROR(CheckKnown(message, Depth::kDeep));
+    if (message.name().empty()) return Invalid("the name is missing, expected one");
+    const std::optional<DType> dtype = FromProto(message.dtype());
+    if (!dtype) return MissingEnum("dtype", *v1::Tensor::DType_descriptor());
+    return TensorType{*dtype, Dims(message.shape().begin(), message.shape().end())};
+  }
+
+  // A tensor with its data in the file, or a resident one.
+  absl::StatusOr<Input> Stored(const v1::Tensor& tensor) {
+    const auto copy = [this](const std::string& raw) -> absl::StatusOr<InlineData> {
+      TM_ASSIGN_OR_RETURN(Block block, pool_.Take(static_cast<int64_t>(raw.size())));
+      std::memcpy(block.data(), raw.data(), raw.size());
+      return std::make_shared<const Block>(std::move(block));
+    };
+    TM_ASSIGN_OR_RETURN(Input input, FromProto(tensor, copy, pool_));
+    if (tensor.has_shared_memory() || tensor.source_case() == v1::Tensor::SOURCE_NOT_SET) {
+      return Invalid("the data is missing, expected raw, values or fill");
+    }
+    if (!input.type) return input;
+    TM_RETURN_IF_ERROR(CheckType(*input.type));
+    if (tensor.has_raw() && std::cmp_not_equal(tensor.raw().size(), input.type->bytes())) {
+      return Invalid("raw has ", tensor.raw().size(), " bytes, expected ", input.type->bytes(),
+                     " for ", ToString(*input.type));
+    }
+    uint64_t element = 0;
+    const v1::Scalar& value = tensor.has_fill() ? tensor.fill() : tensor.resident().initial();
+    TM_RETURN_IF_ERROR(StoreScalar(input.type->dtype, FromProto(value), &element));
+    return input;
+  }
+
+  absl::StatusOr<Input> DefaultOf(const v1::Pipeline::Input& message, const TensorType& declared) {
+    v1::Tensor tensor = message.default_value();
+    if (!tensor.resident().initial_from().empty()) {
+      if (tensor.dtype() == v1::Tensor::UNSPECIFIED) tensor.set_dtype(message.dtype());
+      return Stored(tensor);
+    }
+    const bool free = std::ranges::count(declared.shape, -1) > 0;
+    const bool takes_any = tensor.has_resident() && !tensor.resident().has_initial();
+    if (tensor.shape().empty() && free) {
+      if (takes_any) return Stored(tensor);
+      return Invalid("has no shape, expected one, since the input's has a free size");
+    }
+    if (tensor.shape().empty()) *tensor.mutable_shape() = message.shape();
+    if (tensor.dtype() == v1::Tensor::UNSPECIFIED) tensor.set_dtype(message.dtype());
+    TM_ASSIGN_OR_RETURN(Input input, Stored(tensor));
+    if (Fits(*input.type, declared)) return input;
+    return Invalid("is ", ToString(*input.type), ", expected ", ToString(declared));
+  }
+
+  absl::Status AddInput(const v1::Pipeline::Input& message) {
+    TM_ASSIGN_OR_RETURN(const TensorType declared, DeclaredType(message));
+    absl::StatusOr<Input> input =
+        message.has_default_value() ? DefaultOf(message, declared) : Input();
+    if (!input.ok()) return At(input.status(), "default_value");
+    input->name = message.name();
+    InputRule rule{declared, Dims(message.ascending_axes().begin(), message.ascending_axes().end()),
+                   message.description()};
+    for (const int64_t axis : rule.ascending_axes) {
+      if (axis >= 0 && axis < declared.rank()) continue;
+      return Invalid("ascending_axes has ", axis, ", outside [0, ", declared.rank() - 1, "]");
+    }
+    input->rule = std::make_shared<const InputRule>(std::move(rule));
+
+    TensorType example = input->type.value_or(declared);
+    if (!message.example_shape().empty()) {
+      example.shape.assign(message.example_shape().begin(), message.example_shape().end());
+    }
+    guessed_ |= std::ranges::count(example.shape, -1) > 0;
+    std::ranges::replace(example.shape, -1, kExampleSize);
+    if (!Fits(example, declared)) {
+      return Invalid("example_shape is ", ToString(example.shape), ", expected ",
+                     ToString(declared.shape));
+    }
+    pipeline_.inputs.push_back(*std::move(input));
+    examples_.push_back({message.name(), example});
+    return Compile(examples_, {}, {}).status();
+  }
+
+  absl::Status AddConstant(const v1::Tensor& message) {
+    TM_ASSIGN_OR_RETURN(const TensorType type, DeclaredType(message));
+    if (message.has_resident()) return Invalid("a constant is resident, expected it as an input");
+    TM_ASSIGN_OR_RETURN(pipeline_.constants.emplace_back(), Stored(message));
+    examples_.push_back({message.name(), type});
+    return Compile(examples_, {}, {}).status();
+  }
+
+  absl::Status AddStep(const v1::Step& message) {
+    const auto index = static_cast<int>(steps_.size());
+    if (index == kMaxSteps) return Invalid("too many steps, expected at most ", kMaxSteps);
+    TM_ASSIGN_OR_RETURN(steps_.emplace_back(), FromProto(message, index));
+    if (file_.format_version() == 1) MigrateFromVersion1(examples_, steps_);
+    Step& step = steps_.back();
+    for (const v1::Output& output : file_.outputs()) {
+      if (output.name().empty() || step.outputs.empty() || output.name() != step.outputs[0])
+        continue;
+      if (CheckKnown(output, Depth::kShallow).ok())
+        step.destination_dtype = FromProto(output.dtype());
+    }
+    return WithHint(Compile(examples_, steps_, {}).status());
+  }
+
+  // The file is otherwise checked as if its resident tensors existed.
+  absl::Status CheckFirstCall() {
+    for (size_t i = 0; i < pipeline_.inputs.size(); ++i) {
+      const auto* resident = std::get_if<ResidentSource>(&pipeline_.inputs[i].source);
+      if (resident == nullptr || resident->initial_from.empty()) continue;
+      examples_[i].derivation = {resident->initial_from, resident->dtype, resident->initial};
+      const absl::StatusOr<Program> program = Compile(examples_, steps_, {});
+      absl::Status status = program.status();
+      if (program.ok())
+        status = pipeline_.inputs[i].rule->Check(program->derived_inputs.front().second);
+      if (!status.ok()) return At(WithHint(status), Line("inputs", static_cast<int>(i)));
+      examples_[i].derivation.reset();
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status AddOutput(const v1::Output& message) {
+    TM_ASSIGN_OR_RETURN(const TensorType declared, DeclaredType(message));
+    if (message.has_shared_memory() || message.encoding() != v1::Output::DEFAULT) {
+      return Invalid("shared_memory or encoding is set, expected callers to choose those");
+    }
+    if (std::ranges::count(pipeline_.outputs, message.name(), &Output::name) > 0) {
+      return Invalid("output ", Quoted(message.name()), " is declared twice, expected once");
+    }
+    if (!message.extra() && !pipeline_.outputs.empty() && pipeline_.outputs.back().extra) {
+      return Invalid("output ", Quoted(message.name()),
+                     " follows an extra one, expected those last");
+    }
+    TM_ASSIGN_OR_RETURN(pipeline_.outputs.emplace_back(), FromProto(message));
+    const ProgramOutput wanted{.name = message.name()};
+    TM_ASSIGN_OR_RETURN(const Program program, Compile(examples_, steps_, {&wanted, 1}));
+    const TensorType& type = program.outputs[0].type;
+    if (Fits(type, declared)) return absl::OkStatus();
+    return WithHint(Invalid("output ", Quoted(message.name()), " is ", ToString(type),
+                            ", expected ", ToString(declared)));
+  }
+
+  absl::Status WithHint(const absl::Status& status) const {
+    if (status.ok() || !guessed_) return status;
+    return Invalid(status.message(), " (free sizes were taken as ", kExampleSize,
+                   "; an input's example_shape sets others)");
+  }
+
+  BufferPool& pool_;
+  v1::Pipeline file_;
+  TextFormat::ParseInfoTree locations_;
+  Pipeline pipeline_;
+  std::vector<Step> steps_;
+  std::vector<ProgramInput> examples_;
+  bool guessed_ = false;  // whether some example has kExampleSize in it
+};
+
+absl::StatusOr<Pipeline> LoadFile(const std::filesystem::path& path, BufferPool& pool) {
+  std::ifstream file(path, std::ios::binary);
+  if (!file) return Invalid(path.string(), ": cannot be read: ", std::strerror(errno));
+  absl::StatusOr<Pipeline> pipeline =
+      Reader(pool).Read({std::istreambuf_iterator<char>(file), std::istreambuf_iterator<char>()});
+  if (!pipeline.ok()) return Invalid(path.string(), ":", pipeline.status().message());
+  pipeline->name = path.stem().string();
+  return pipeline;
+}
+
+// A name goes into metric labels and command lines.
+bool IsPlainName(const std::string& name) {
+  return std::ranges::all_of(
+      name, [](char c) { return absl::ascii_isalnum(c) || c == '_' || c == '-' || c == '.'; });
+}
+
+}  // namespace
+
+absl::StatusOr<Pipelines> LoadPipelines(const std::filesystem::path& directory, BufferPool& pool,
+                                        const std::function<bool(const std::string&)>& is_taken) {
+  std::error_code error;
+  std::vector<std::filesystem::path> paths(std::filesystem::directory_iterator(directory, error),
+                                           {});
+  if (error) return Invalid("--models ", directory.string(), ": ", error.message());
+  std::ranges::sort(paths);
+
+  Pipelines pipelines;
+  for (const std::filesystem::path& path : paths) {
+    const std::string name = path.stem().string();
+    // Editors, macOS and Kubernetes all leave hidden files about.
+    if (name.starts_with('.')) continue;
+    const std::string extension = absl::AsciiStrToLower(path.extension().string());
+    if ((extension != ".txtpb" && extension != ".textproto" && extension != ".pbtxt") ||
+        std::filesystem::is_directory(path, error)) {
+      spdlog::warn("{} is not served: a pipeline is a file whose name ends in .txtpb",
+                   Quoted(path.filename().string()));
+      continue;
+    }
+    if (!IsPlainName(name)) {
+      return Invalid(Quoted(path.filename().string()),
+                     ": expected a name of letters, digits, \"_\", \"-\" and \".\"");
+    }
+    if (is_taken(name) || pipelines.contains(name)) {
+      return Invalid(path.string(), ": an op or another file has that name, expected a new one");
+    }
+    TM_ASSIGN_OR_RETURN(pipelines[name], LoadFile(path, pool));
+  }
+  return pipelines;
+}
+
+}  // namespace tensormill::service
