@@ -1,15 +1,13 @@
-// All of a server below its transport, for fuzzers to hand messages to.
+// A service for fuzzers to hand messages to.
 #pragma once
 
 #include <cstdio>
 #include <cstdlib>
-#include <future>
 #include <string_view>
-#include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "kernels/cpu/backend.h"
-#include "server/service/service.h"
+#include "google/protobuf/io/zero_copy_stream_impl_lite.h"
+#include "tests/server/small_service.h"
 
 namespace tensormill::fuzz {
 
@@ -19,63 +17,39 @@ inline void Require(bool holds, const char* promise) {
   std::abort();
 }
 
-// In slices whose sizes the bytes themselves choose.
-inline grpc::ByteBuffer Sliced(std::string_view bytes) {
-  std::vector<grpc::Slice> slices;
-  while (!bytes.empty()) {
-    const size_t size = std::min<size_t>(bytes.size(), 1 + (bytes.back() + bytes.size()) % 61);
-    slices.emplace_back(bytes.data(), size);
-    bytes.remove_prefix(size);
-  }
-  return {slices.data(), slices.size()};
-}
-
-class SmallServer {
+// In pieces of a size that the bytes themselves choose.
+class SlicedWire {
  public:
-  const service::Core& core() const { return core_; }
-
-  // Whatever the bytes, one reply must come that `Reply` parses, and no memory may stay taken.
-  template <typename Reply>
-  void Exchange(std::string_view bytes, absl::FunctionRef<void(service::Exchange&)> handle) {
-    const auto caller = std::make_shared<Caller>();
-    service::Exchange exchange{.message = Sliced(bytes),
-                               .replier = caller,
-                               .on_stream = true,
-                               .deadline = {Clock::now() + std::chrono::milliseconds(50)},
-                               .arrival = Clock::now(),
-                               .admission = Clock::now()};
-    handle(exchange);
-    Require(Reply().ParseFromString(caller->reply.get_future().get()), "the reply parses");
-    engine_.WaitUntilIdle();
-    for (const ResidentInfo& info : engine_.stores().residents.List("", Clock::now())) {
-      engine_.DeleteResident(info.name, std::nullopt, absl::OkStatus).IgnoreError();
-    }
-    Require(engine_.stores().pool.usage().used_bytes == 0, "all memory is given back");
+  explicit SlicedWire(std::string_view bytes)
+      : size_(static_cast<int>(bytes.size())),
+        stream_(bytes.data(), size_, bytes.empty() ? 1 : 1 + (uint8_t(bytes.back()) + size_) % 61) {
   }
+
+  service::Wire wire() { return {stream_, size_}; }
 
  private:
-  struct Caller final : service::Replier {
-    void Accept(service::Ticket /*ticket*/, int64_t /*reply_bytes*/) override {}
-    void Fail(const absl::Status& /*status*/) override { Require(false, "a stream goes on"); }
-    void Reply(service::Ticket /*ticket*/, grpc::ByteBuffer& message) override {
-      grpc::Slice whole;
-      Require(message.DumpToSingleSlice(&whole).ok(), "the reply can be read");
-      reply.set_value({whole.begin(), whole.end()});
+  const int size_;
+  google::protobuf::io::ArrayInputStream stream_;
+};
+
+struct SmallServer : service::SmallService {
+  // Whatever the bytes, one reply must come that `Reply` parses, and no memory may stay taken.
+  template <typename Reply>
+  void Call(std::string_view bytes,
+            absl::FunctionRef<std::unique_ptr<service::Codec>(service::Wire)> decode) {
+    const std::string reply = Submit(decode(SlicedWire(bytes).wire()),
+                                     {.deadline = {Clock::now() + std::chrono::milliseconds(50)}});
+    Require(Reply().ParseFromString(reply), "the reply parses");
+    RequireNothingLeft();
+  }
+
+  void RequireNothingLeft() {
+    engine.WaitUntilIdle();
+    for (const ResidentInfo& info : engine.stores().residents.List("", Clock::now())) {
+      engine.DeleteResident(info.name, std::nullopt, absl::OkStatus).IgnoreError();
     }
-
-    std::promise<std::string> reply;
-  };
-
-  Engine engine_{
-      {.memory_limit_bytes = 4 << 20, .resident_limit_bytes = 1 << 20, .borrowed_threads = 1},
-      cpu::MakeBackend({.threads = 1}),
-      {}};
-  Gate gate_{{}};
-  Metrics metrics_{engine_, gate_};
-  service::Pipelines pipelines_;
-  service::Guard guard_{""};
-  std::atomic<bool> yes_ = true;
-  service::Core core_{engine_, metrics_, pipelines_, guard_, yes_, yes_};
+    Require(engine.stores().pool.usage().used_bytes == 0, "all memory is given back");
+  }
 };
 
 }  // namespace tensormill::fuzz

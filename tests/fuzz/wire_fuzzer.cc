@@ -13,10 +13,9 @@ void CompareParsers(std::string_view bytes) {
   v1::RunRequest expected;
   const bool valid = expected.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()));
   BufferPool pool(1 << 30);
-  grpc::ByteBuffer wire = Sliced(bytes);
   service::Payloads payloads;
   v1::RunRequest got;
-  const absl::Status status = payloads.Parse(wire, kPath, pool, got);
+  const absl::Status status = payloads.Parse(SlicedWire(bytes).wire(), kPath, pool, got);
   Require(status.ok() == valid, "both parsers accept the same messages");
   if (!valid) return;
   for (v1::Tensor& tensor : *got.mutable_inputs()) {
@@ -31,9 +30,8 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   static SmallServer server;
   const google::protobuf::LogSilencer quiet;
   CompareParsers({data, size});
-  server.Exchange<v1::RunResponse>({data, size}, [](service::Exchange& exchange) {
-    service::HandleRun(server.core(), exchange);
-  });
+  server.Call<v1::RunResponse>(
+      {data, size}, [](service::Wire wire) { return service::DecodeRun(server.service, wire); });
   return 0;
 }
 

@@ -8,8 +8,10 @@
 #include <vector>
 
 #include "absl/strings/escaping.h"
+#include "google/protobuf/io/zero_copy_stream_impl_lite.h"
 #include "google/protobuf/stubs/logging.h"
 #include "gtest/gtest.h"
+#include "server/doors/grpc/byte_buffer.h"
 #include "tensormill/v1/service.pb.h"
 
 namespace tensormill::service {
@@ -69,23 +71,21 @@ class WireTest : public testing::Test {
     return wire;
   }
 
-  grpc::ByteBuffer InRandomSlices(const std::string& wire) {
-    std::vector<grpc::Slice> slices;
-    for (size_t at = 0; at < wire.size(); at += slices.back().size()) {
-      slices.emplace_back(wire.substr(at, 1 + Below(size_t{1} << Below(12))));
-    }
-    return {slices.data(), slices.size()};
+  // In pieces of a random size.
+  absl::Status Parse(const std::string& wire, Payloads& payloads, v1::RunRequest& message) {
+    const auto bytes = static_cast<int>(wire.size());
+    const auto piece_bytes = static_cast<int>(1 + Below(size_t{1} << Below(12)));
+    google::protobuf::io::ArrayInputStream stream(wire.data(), bytes, piece_bytes);
+    return payloads.Parse({stream, bytes}, kPath, pool_, message);
   }
 
   // Whether it was a valid message.
   bool ExpectSameAsGenerated(const std::string& wire) {
     v1::RunRequest expected;
     const bool valid = expected.ParseFromString(wire);
-    grpc::ByteBuffer buffer = InRandomSlices(wire);
     Payloads payloads;
     v1::RunRequest got;
-    EXPECT_EQ(payloads.Parse(buffer, kPath, pool_, got).ok(), valid)
-        << absl::BytesToHexString(wire.substr(0, 64));
+    EXPECT_EQ(Parse(wire, payloads, got).ok(), valid) << absl::BytesToHexString(wire.substr(0, 64));
     if (!valid || HasFailure()) return false;
     for (v1::Tensor& tensor : *got.mutable_inputs()) {
       if (!tensor.has_raw()) continue;
@@ -129,16 +129,17 @@ TEST_F(WireTest, AgreesOnDamagedMessages) {
 }
 
 TEST_F(WireTest, ALengthThatLiesTakesNoMemory) {
-  grpc::ByteBuffer wire = InRandomSlices(Bytes(2, Varint(4 << 3 | 2) + Varint(1 << 30)));
+  const std::string wire = Bytes(2, Varint(4 << 3 | 2) + Varint(1 << 30));
+  Payloads payloads;
   v1::RunRequest message;
-  EXPECT_TRUE(absl::IsInvalidArgument(Payloads().Parse(wire, kPath, pool_, message)));
+  EXPECT_TRUE(absl::IsInvalidArgument(Parse(wire, payloads, message)));
 }
 
 TEST_F(WireTest, KeepsTheIdOfAMessageThatDoesNotFit) {
-  grpc::ByteBuffer wire =
-      InRandomSlices(Bytes(2, Bytes(4, std::string(2 << 20, 0))) + Bytes(1, "id"));
+  const std::string wire = Bytes(2, Bytes(4, std::string(2 << 20, 0))) + Bytes(1, "id");
+  Payloads payloads;
   v1::RunRequest message;
-  EXPECT_TRUE(absl::IsResourceExhausted(Payloads().Parse(wire, kPath, pool_, message)));
+  EXPECT_TRUE(absl::IsResourceExhausted(Parse(wire, payloads, message)));
   EXPECT_EQ(message.id(), "id");
 }
 
@@ -158,7 +159,7 @@ TEST_F(WireTest, WritesWhatTheGeneratedParserReads) {
       writer.AppendMessageField(v1::RunResponse::kOutputsFieldNumber, std::move(nested));
     }
     grpc::Slice whole;
-    ASSERT_TRUE(std::move(writer).Finish().DumpToSingleSlice(&whole).ok());
+    ASSERT_TRUE(grpc_door::ToByteBuffer(std::move(writer)).DumpToSingleSlice(&whole).ok());
     v1::RunResponse got;
     ASSERT_TRUE(got.ParseFromArray(whole.begin(), static_cast<int>(whole.size())));
     ASSERT_EQ(got.SerializeAsString(), expected.SerializeAsString());
@@ -172,7 +173,7 @@ TEST_F(WireTest, SendsALargeBlockWithoutCopyingIt) {
   WireWriter writer;
   writer.AppendBytesField(1, std::move(block));
   std::vector<grpc::Slice> slices;
-  ASSERT_TRUE(std::move(writer).Finish().Dump(&slices).ok());
+  ASSERT_TRUE(grpc_door::ToByteBuffer(std::move(writer)).Dump(&slices).ok());
   EXPECT_EQ(slices.at(1).begin(), data);
   EXPECT_GT(pool_.usage().used_bytes, 0);
   slices.clear();
