@@ -65,9 +65,9 @@ test-asan-simd:
 # gRPC's packaged build makes TSan report falsely, so this leaves it out.
 test-tsan:
 	$(MAKE) configure BUILD=$(BUILD)/tsan CMAKE_FLAGS="$(SANITIZED) -DTENSORMILL_SANITIZE=thread"
-	cmake --build $(BUILD)/tsan --target cpu_test engine_test gpu_test memory_test
+	cmake --build $(BUILD)/tsan --target cpu_test direct_test engine_test gpu_test memory_test
 	TSAN_OPTIONS=halt_on_error=1 ctest --test-dir $(BUILD)/tsan --output-on-failure \
-	  --parallel $$(nproc) -R '^(cpu|engine|gpu|memory)_test$$'
+	  --parallel $$(nproc) -R '^(cpu|direct|engine|gpu|memory)_test$$'
 
 # Builds the images with buildah, which needs root and no registry, and calls the server in each.
 test-images: $(VENV)/installed

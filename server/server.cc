@@ -15,6 +15,7 @@
 #include "kernels/core/status_macros.h"
 #include "kernels/cpu/backend.h"
 #include "server/acceptor.h"
+#include "server/doors/direct/door.h"
 #include "server/doors/grpc/door.h"
 #include "server/gpus.h"
 #include "server/host.h"
@@ -84,6 +85,7 @@ class RunningServer final : public Server {
     while (!engine_->admission().Drain(std::chrono::milliseconds(100)) && Clock::now() < deadline)
       Maintain();
     acceptor_.reset();
+    direct_->Close();
     grpc_->Close();
     engine_->WaitUntilIdle();
     engine_->SaveState();
@@ -112,6 +114,8 @@ class RunningServer final : public Server {
                                       .working_threads = borrowed_threads(),
                                       .bdp_probe = config_.bdp_probe,
                                       .max_connection_seconds = config_.max_connection_seconds}));
+    direct_.emplace(*service_, config_.threads,
+                    [this](int descriptor) { grpc_->AdoptUnix(descriptor); });
     Listen(std::move(listeners));
     if (config_.metrics == "off") return absl::OkStatus();
     TM_ASSIGN_OR_RETURN(const int port, service_->metrics().Serve(config_.metrics));
@@ -170,7 +174,7 @@ class RunningServer final : public Server {
   }
 
   void Adopt(const Listener& listener, int descriptor) {
-    if (listener.is_unix()) return grpc_->AdoptUnix(descriptor);
+    if (listener.is_unix()) return direct_->Adopt(descriptor);
     grpc_->AdoptTcp(descriptor, listener.sockets.front().descriptor());
   }
 
@@ -185,6 +189,7 @@ class RunningServer final : public Server {
   std::optional<service::Service> service_;
   std::optional<service::kserve::KServe> kserve_;
   std::unique_ptr<grpc_door::Door> grpc_;
+  std::optional<direct::Door> direct_;
   std::optional<Acceptor> acceptor_;
 };
 

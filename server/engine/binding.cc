@@ -216,8 +216,8 @@ class Binder {
     if (const auto* view = std::get_if<SharedView>(&output.destination)) {
       TM_ASSIGN_OR_RETURN(MappedView mapped, MapView(*view, type, SharedMemory::Access::kWrite,
                                                      request_.peer, stores_.shared_memory));
-      TM_RETURN_IF_ERROR(CheckApart(mapped, binding_.sources, "input", view->name));
-      TM_RETURN_IF_ERROR(CheckApart(mapped, binding_.sinks, "output", view->name));
+      TM_RETURN_IF_ERROR(CheckApart(mapped, binding_.sources, "input", *view));
+      TM_RETURN_IF_ERROR(CheckApart(mapped, binding_.sinks, "output", *view));
       if (!mapped.strides.empty()) {
         binding_.signature.strided_outputs.push_back({static_cast<int>(index), mapped.strides});
       }
@@ -231,10 +231,10 @@ class Binder {
 
   template <typename Ends>
   static absl::Status CheckApart(const MappedView& view, const Ends& others, const char* kind,
-                                 const std::string& segment) {
+                                 const SharedView& named) {
     for (size_t i = 0; i < others.size(); ++i) {
       if (!others[i].view || !view.Overlaps(*others[i].view)) continue;
-      return Invalid("bytes [", view.begin, ", ", view.end, ") of segment ", Quoted(segment),
+      return Invalid("bytes [", view.begin, ", ", view.end, ") of ", DescribeSegment(named),
                      " overlap ", kind, " ", i, " at [", others[i].view->begin, ", ",
                      others[i].view->end, "), expected separate memory");
     }

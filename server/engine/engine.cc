@@ -52,7 +52,7 @@ int64_t GuessReplyBytes(const Request& request, const ResidentTable& residents) 
 bool NamesUnmappedSegment(const Request& request, SharedMemory& memory) {
   const auto is_unmapped = [&](const auto& place) {
     const auto* view = std::get_if<SharedView>(&place);
-    return view != nullptr && !memory.IsMapped(view->name);
+    return view != nullptr && view->attached == 0 && !memory.IsMapped(view->name);
   };
   return !request.plan_only &&
          (std::ranges::any_of(request.inputs, is_unmapped, &Input::source) ||
@@ -196,6 +196,7 @@ void Engine::Enqueue(const TaskPtr& task, bool may_borrow) {
       .run = [this, held = task.get()] { Run(*held); },
       .then = [this, task] { Conclude(task); },
   };
+  if (task->request.has_own_thread) return lane.Submit(std::move(work), may_borrow);
   const bool borrow = ++borrowed_ <= options_.borrowed_threads && may_borrow;
   lane.Submit(std::move(work), borrow);
   --borrowed_;
@@ -306,6 +307,11 @@ void Engine::Maintain() {
   residents_.Expire(Clock::now());
   shared_memory_.Sweep();
   if (calls % 30 == 0) pool_.Trim();
+}
+
+bool Engine::idle() const {
+  const MutexLock lock(mutex_);
+  return tasks_ == 0;
 }
 
 void Engine::WaitUntilIdle() {

@@ -71,6 +71,7 @@ class Engine {
   void Maintain();
   // Returns once every request has had its `done` called.
   void WaitUntilIdle();
+  bool idle() const;
 
   const Devices& devices() const { return devices_; }
   const Stores& stores() const { return stores_; }
@@ -79,7 +80,7 @@ class Engine {
   Saver* saver() const { return saver_.get(); }  // null if nothing is saved
   bool calibrated() const { return calibrated_; }
   // Requests that wait to be read or to run.
-  size_t queue_depth() const { return waiting_ + admission_.read_gate().waiting(); }
+  size_t queue_depth() const { return waiting_ + admission_.waiting_to_be_read(); }
   int64_t requests() const { return requests_; }  // ever submitted
 
  private:

@@ -49,6 +49,8 @@ struct SharedView {
   uint64_t offset_bytes = 0;
   Dims stride_bytes;
   std::optional<uint64_t> max_bytes;
+  uint64_t attached = 0;
+  std::shared_ptr<Segment> segment;  // what that number stands for, if the door knows it
 };
 
 struct ResidentSource {
@@ -126,6 +128,9 @@ struct Request {
   // The resident tensors that the request writes count as missing; are deleted in place of that.
   bool starts_state = false;
   bool ends_state = false;
+  // Whether the thread that submits it has nothing else to do, and so may always be the one to run
+  // it.
+  bool has_own_thread = false;
   Peer peer;
   Deadline deadline;
 };

@@ -29,12 +29,28 @@ absl::StatusOr<Dims> ElementStrides(const SharedView& view, const TensorType& ty
   return strides;
 }
 
+absl::StatusOr<std::shared_ptr<Segment>> SegmentOf(const SharedView& view,
+                                                   SharedMemory::Access access, const Peer& peer,
+                                                   SharedMemory& memory) {
+  if (view.attached == 0) return memory.Open(view.name, access, peer);
+  if (!view.name.empty())
+    return Invalid("the view has both name and attached, expected one or the other");
+  if (view.segment != nullptr) return view.segment;
+  return absl::NotFoundError(absl::StrCat(
+      DescribeSegment(view), " does not exist; it needs an ATTACH on the same direct connection"));
+}
+
 }  // namespace
+
+std::string DescribeSegment(const SharedView& view) {
+  return view.attached != 0 ? absl::StrCat("attached memory ", view.attached)
+                            : "segment " + Quoted(view.name);
+}
 
 absl::StatusOr<MappedView> MapView(const SharedView& view, const TensorType& type,
                                    SharedMemory::Access access, const Peer& peer,
                                    SharedMemory& memory) {
-  TM_ASSIGN_OR_RETURN(std::shared_ptr<Segment> segment, memory.Open(view.name, access, peer));
+  TM_ASSIGN_OR_RETURN(std::shared_ptr<Segment> segment, SegmentOf(view, access, peer, memory));
   if (view.offset_bytes % ElementBytes(type.dtype) != 0) {
     return Invalid("offset is ", view.offset_bytes, ", expected a multiple of ",
                    ElementBytes(type.dtype), " bytes for ", DTypeName(type.dtype));
@@ -45,12 +61,12 @@ absl::StatusOr<MappedView> MapView(const SharedView& view, const TensorType& typ
   const auto reach = static_cast<uint64_t>(extent.end);
   if (view.offset_bytes > size || reach > size - view.offset_bytes) {
     return Invalid(ToString(type), " needs ", reach, " bytes from offset ", view.offset_bytes,
-                   ", past the end of segment ", Quoted(view.name), ", which has ", size);
+                   ", past the end of ", DescribeSegment(view), ", which has ", size);
   }
   const auto offset = static_cast<int64_t>(view.offset_bytes);
   if (offset + extent.begin < 0) {
     return Invalid(ToString(type), " reaches ", -extent.begin, " bytes back from offset ", offset,
-                   ", before the start of segment ", Quoted(view.name));
+                   ", before the start of ", DescribeSegment(view));
   }
   if (reach > view.max_bytes.value_or(reach)) {
     return Invalid(ToString(type), " needs ", reach, " bytes, expected at most ", *view.max_bytes);

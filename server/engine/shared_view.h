@@ -24,6 +24,9 @@ struct MappedView {
   }
 };
 
+// Such as `segment "frame"` or `attached memory 3`.
+std::string DescribeSegment(const SharedView& view);
+
 // `type` has passed CheckType.
 absl::StatusOr<MappedView> MapView(const SharedView& view, const TensorType& type,
                                    SharedMemory::Access access, const Peer& peer,

@@ -1,6 +1,7 @@
 #include "server/memory/guarded_mapping.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <array>
 #include <atomic>
@@ -56,6 +57,28 @@ void InstallHandler() {
   sigaction(SIGBUS, &action, &earlier_action);
 }
 
+// A file's huge pages are mapped as such only at an address that is aligned to them, which the
+// kernel does not pick by itself.
+void* MapAligned(size_t bytes, int protection, int flags, int file) {
+  constexpr size_t kHugePageBytes = 2 << 20;
+  if (bytes < kHugePageBytes) return mmap(nullptr, bytes, protection, flags, file, 0);
+  const size_t reserved_bytes = bytes + 2 * kHugePageBytes;
+  auto* reserved = static_cast<char*>(
+      mmap(nullptr, reserved_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+  if (reserved == MAP_FAILED) return MAP_FAILED;
+  char* const begin =
+      reserved + kHugePageBytes - reinterpret_cast<uintptr_t>(reserved) % kHugePageBytes;
+  if (mmap(begin, bytes, protection, flags | MAP_FIXED, file, 0) == MAP_FAILED) {
+    munmap(reserved, reserved_bytes);
+    return MAP_FAILED;
+  }
+  const size_t page_bytes = getpagesize();
+  char* const end = begin + (bytes + page_bytes - 1) / page_bytes * page_bytes;
+  munmap(reserved, begin - reserved);
+  munmap(end, reserved + reserved_bytes - end);
+  return begin;
+}
+
 void Release(GuardedMapping::Slot* slot) {
   if (std::byte* data = slot->data.exchange(nullptr)) munmap(data, slot->bytes);
   slot->taken = false;
@@ -70,8 +93,8 @@ absl::StatusOr<GuardedMapping> GuardedMapping::Map(int file, int64_t bytes, Opti
   for (Slot& free_slot : slots) {
     if (free_slot.taken.exchange(true)) continue;
     OwnedSlot slot(&free_slot, Release);
-    void* data = mmap(nullptr, bytes, PROT_READ | (options.writable ? PROT_WRITE : 0),
-                      MAP_SHARED | (options.populate ? MAP_POPULATE : 0), file, 0);
+    void* data = MapAligned(bytes, PROT_READ | (options.writable ? PROT_WRITE : 0),
+                            MAP_SHARED | (options.populate ? MAP_POPULATE : 0), file);
     if (data == MAP_FAILED) {
       return absl::ResourceExhaustedError(
           absl::StrCat("its ", bytes, " bytes cannot be mapped: ", std::strerror(errno)));

@@ -15,7 +15,7 @@ namespace tensormill {
 
 class GuardedMapping {
  public:
-  static constexpr int kMaxCount = 2048;  // at one time
+  static constexpr int kMaxCount = 16384;  // at one time
 
   struct Options {
     bool writable;

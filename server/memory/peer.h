@@ -18,4 +18,6 @@ struct Peer {
   std::optional<User> user;  // of a caller on a Unix socket; none on TCP
 };
 
+Peer ReadPeer(int socket);
+
 }  // namespace tensormill

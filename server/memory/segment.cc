@@ -1,6 +1,8 @@
 #include "server/memory/segment.h"
 
 #include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/vfs.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -77,6 +79,36 @@ absl::StatusOr<std::shared_ptr<Segment>> Segment::Open(const std::filesystem::pa
       new Segment(path, std::move(file), opened, writable, std::move(mapping)));
 }
 
+absl::StatusOr<struct stat> Segment::CheckSealed(const File& file) {
+  const int descriptor = file.descriptor();
+  // This comes first, since asking another file system anything could block.
+  const int seals = fcntl(descriptor, F_GET_SEALS);
+  struct statfs system {};
+  struct stat sealed {};
+  if (seals < 0 || fstatfs(descriptor, &system) != 0 || system.f_type != TMPFS_MAGIC ||
+      fstat(descriptor, &sealed) != 0) {
+    return Invalid("the descriptor is another kind of file, expected a memfd of ordinary pages");
+  }
+  if ((seals & F_SEAL_SHRINK) == 0) return Invalid("the memory can shrink, expected F_SEAL_SHRINK");
+  if ((seals & (F_SEAL_WRITE | F_SEAL_FUTURE_WRITE)) != 0 ||
+      (fcntl(descriptor, F_GETFL) & O_ACCMODE) != O_RDWR) {
+    return Invalid("the memory is not open for both reading and writing, expected it to be");
+  }
+  // The server would be charged for the pages that it touched first.
+  if (sealed.st_size == 0 || HasHoles(sealed)) {
+    return Invalid("the memory is empty or has holes, expected all of it to be allocated");
+  }
+  return sealed;
+}
+
+absl::StatusOr<std::shared_ptr<Segment>> Segment::MapSealed(const File& file,
+                                                            const struct stat& checked) {
+  TM_ASSIGN_OR_RETURN(GuardedMapping mapping,
+                      GuardedMapping::Map(file.descriptor(), checked.st_size,
+                                          {.writable = true, .populate = true}));
+  return std::shared_ptr<Segment>(new Segment({}, File(-1), checked, true, std::move(mapping)));
+}
+
 Segment::Segment(std::filesystem::path path, File file, const struct stat& opened, bool writable,
                  std::optional<GuardedMapping> mapping)
     : path_(std::move(path)),
@@ -102,14 +134,16 @@ bool Segment::IsCurrent() const {
 bool Segment::IsIntact() const {
   // A cut within the last page raises no signal.
   struct stat now {};
-  return !poisoned() && fstat(file_.descriptor(), &now) == 0 && now.st_size >= opened_.st_size;
+  return !poisoned() &&
+         (sealed() || (fstat(file_.descriptor(), &now) == 0 && now.st_size >= opened_.st_size));
 }
 
 // A pin holds the file's pages as they were: after a truncation and regrowth, a GPU would go on
 // reading the old ones. Such a change shows in the file's change time, and the pin is made again.
 Segment::Pin Segment::PinFor(GpuDevice& device) {
-  struct stat now {};
-  if (!mapping_ || poisoned() || fstat(file_.descriptor(), &now) != 0) return nullptr;
+  struct stat now = opened_;
+  if (!mapping_ || poisoned() || (!sealed() && fstat(file_.descriptor(), &now) != 0))
+    return nullptr;
   const int64_t change_time_ns = Nanoseconds(now.st_ctim);
   const std::string_view runtime =
       std::string_view(device.name()).substr(0, device.name().find(':'));
@@ -118,7 +152,8 @@ Segment::Pin Segment::PinFor(GpuDevice& device) {
   if (change_time_ns == pin_change_time_ns_) return runtime == pin_runtime_ ? pin_ : nullptr;
   if (pin_.use_count() > 1) return nullptr;  // a job still uses the stale one
   pin_.reset();
-  if (!HasSettled(change_time_ns) || now.st_size < bytes() || HasHoles(now)) return nullptr;
+  if (!sealed() && (!HasSettled(change_time_ns) || now.st_size < bytes() || HasHoles(now)))
+    return nullptr;
 
   pin_change_time_ns_ = change_time_ns;
   pin_runtime_ = runtime;

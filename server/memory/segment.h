@@ -29,11 +29,18 @@ class Segment {
   // Opens for writing too if `try_writing` and the file's mode allows it.
   static absl::StatusOr<std::shared_ptr<Segment>> Open(const std::filesystem::path& path,
                                                        bool try_writing);
+  // INVALID_ARGUMENT unless `file` is a memfd that can be mapped, and can never shrink.
+  static absl::StatusOr<struct stat> CheckSealed(const File& file);
+  // Of such a file. The segment does not keep it open.
+  static absl::StatusOr<std::shared_ptr<Segment>> MapSealed(const File& file,
+                                                            const struct stat& checked);
 
   std::byte* data() const { return mapping_ ? mapping_->data() : nullptr; }
   int64_t bytes() const { return opened_.st_size; }
   bool writable() const { return writable_; }
-  bool IsSameFile(const Segment& other) const { return opened_.st_ino == other.opened_.st_ino; }
+  bool IsSameFile(const Segment& other) const {
+    return opened_.st_ino == other.opened_.st_ino && opened_.st_dev == other.opened_.st_dev;
+  }
 
   // Whether the file's owner and mode would let `user` read it, or write to it.
   bool Permits(const User& user, bool writing) const;
@@ -53,6 +60,8 @@ class Segment {
           std::optional<GuardedMapping> mapping);
 
   bool poisoned() const { return mapping_ && mapping_->poisoned(); }
+
+  bool sealed() const { return !file_.is_open(); }
 
   const std::filesystem::path path_;
   const File file_;

@@ -109,8 +109,41 @@ absl::StatusOr<std::shared_ptr<Segment>> SharedMemory::Current(const std::string
   return opened;
 }
 
+absl::StatusOr<std::shared_ptr<Segment>> SharedMemory::Attach(const File& file, const User& user) {
+  // The other mappings are left for named segments.
+  constexpr size_t kMaxAttached = GuardedMapping::kMaxCount * 3 / 4;
+  TM_ASSIGN_OR_RETURN(const struct stat sealed, Segment::CheckSealed(file));
+  const std::tuple key(user.uid, sealed.st_dev, sealed.st_ino, sealed.st_size);
+  {
+    const MutexLock lock(mutex_);
+    if (const auto found = attached_.find(key); found != attached_.end()) {
+      if (std::shared_ptr<Segment> known = found->second.lock()) return known;
+    }
+    if (attached_.size() >= kMaxAttached) ForgetDetached();
+    if (attached_.size() >= kMaxAttached) {
+      return absl::ResourceExhaustedError(
+          absl::StrCat("callers have attached ", kMaxAttached, " segments, which is the limit"));
+    }
+  }
+  TM_ASSIGN_OR_RETURN(std::shared_ptr<Segment> segment, Segment::MapSealed(file, sealed));
+  const MutexLock lock(mutex_);
+  attached_[key] = segment;
+  return segment;
+}
+
+void SharedMemory::ForgetDetached() {
+  std::erase_if(attached_, [](const auto& entry) { return entry.second.expired(); });
+}
+
+size_t SharedMemory::attached() {
+  const MutexLock lock(mutex_);
+  ForgetDetached();
+  return attached_.size();
+}
+
 void SharedMemory::Sweep() {
   mutex_.Lock();
+  ForgetDetached();
   const auto checked = entries_;
   mutex_.Unlock();
   for (const auto& [name, entry] : checked) {

@@ -8,6 +8,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -47,10 +48,15 @@ class SharedMemory {
   // Whether Open would find it mapped. Mapping a segment can take many milliseconds.
   bool IsMapped(std::string_view name) { return FindCurrent(Bare(name)) != nullptr; }
 
+  // A memfd that `user` has passed, mapped until the last reference goes. Its user's connections
+  // share one mapping, and so one registration with a GPU.
+  absl::StatusOr<std::shared_ptr<Segment>> Attach(const File& file, const User& user);
+
   // Lets go of segments that were unlinked, recreated or resized.
   void Sweep();
 
   size_t kept() const;
+  size_t attached();
 
  private:
   struct Entry {
@@ -67,9 +73,13 @@ class SharedMemory {
   const std::vector<std::string>& Grants(Access access) const;
   absl::StatusOr<std::shared_ptr<Segment>> Current(const std::string& name);
 
+  void ForgetDetached() TM_REQUIRES(mutex_);
+
   const Options options_;
   mutable Mutex mutex_;
   std::map<std::string, Entry, std::less<>> entries_ TM_GUARDED_BY(mutex_);
+  std::map<std::tuple<uid_t, dev_t, ino_t, off_t>, std::weak_ptr<Segment>> attached_
+      TM_GUARDED_BY(mutex_);
   uint64_t uses_ TM_GUARDED_BY(mutex_) = 0;
 };
 

@@ -36,6 +36,7 @@ class Codec {
   std::string_view op = kUnknownOp;  // for metrics; it outlives the request
   double timeout_seconds = 0;        // from the request's arrival; 0 is none
   bool reply_out_of_order = false;
+  bool malformed = false;  // whether the bytes were no such message at all
 };
 
 }  // namespace tensormill::service

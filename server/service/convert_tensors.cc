@@ -27,6 +27,7 @@ SharedView ViewOf(const v1::SharedMemory& view) {
       .offset_bytes = view.offset(),
       .stride_bytes = Dims(view.strides().begin(), view.strides().end()),
       .max_bytes = view.max_bytes() != 0 ? std::optional(view.max_bytes()) : std::nullopt,
+      .attached = view.attached(),
   };
 }
 

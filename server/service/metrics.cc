@@ -52,6 +52,8 @@ std::vector<prometheus::MetricFamily> ReadGauges(const Engine& engine) {
       engine.queue_depth());
   set(Gauges(registry, "tensormill_shared_memory_segments", "Segments that are kept mapped."), {},
       stores.shared_memory.kept());
+  set(Gauges(registry, "tensormill_attached_segments", "Memory that direct callers have attached."),
+      {}, stores.shared_memory.attached());
   set(Gauges(registry, "tensormill_resident_tensors", "Tensors that are kept between requests."),
       {}, stores.residents.count());
   set(Gauges(registry, "tensormill_memory_limit_bytes", "The bound on host and host_idle memory."),

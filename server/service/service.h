@@ -26,6 +26,7 @@ struct Origin {
   Deadline deadline;
   Clock::time_point arrival = Clock::now();
   Clock::time_point read_start = arrival;  // later, if it had to wait to be read
+  bool has_own_thread = false;             // see Request
 };
 
 // Thread-safe.

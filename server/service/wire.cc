@@ -118,6 +118,7 @@ absl::Status Payloads::Parse(Wire wire, std::span<const int> path, BufferPool& p
     charge_ = *std::move(charge);
   }
   if (!well_formed || !message.ParseFromString(skeleton)) {
+    malformed_ = true;
     message.Clear();
     status.Update(Invalid("the message is malformed, expected a ", message.GetTypeName()));
   }

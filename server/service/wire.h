@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -31,11 +32,13 @@ class Payloads {
   absl::Status Parse(Wire wire, std::span<const int> path, BufferPool& pool,
                      google::protobuf::MessageLite& message);
 
+  bool malformed() const { return malformed_; }
   // After a Parse that succeeded.
   const InlineData& Get(const std::string& token) const;
 
  private:
   std::vector<InlineData> blocks_;
+  bool malformed_ = false;
   Block charge_;  // never touched: it stands for what the parsed message takes from the heap
 };
 
@@ -49,10 +52,14 @@ class WireWriter {
     int64_t block_bytes = 0;
   };
 
+  void Reserve(size_t bytes) { tail_.reserve(bytes); }
   void AppendFields(const google::protobuf::MessageLite& message);
   // A large block is not copied.
   void AppendBytesField(int number, Block block, std::optional<int64_t> used_bytes = {});
   void AppendMessageField(int number, WireWriter message);
+  // These two add bytes that are no field.
+  void AppendBytes(std::string_view bytes) { tail_ += bytes; }
+  void AppendBlock(Block block, int64_t bytes);
 
   int64_t size() const { return piece_bytes_ + std::ssize(tail_); }
   // The message is all the pieces, and then the tail. A door may move from them.
@@ -61,7 +68,6 @@ class WireWriter {
 
  private:
   void AppendHeader(int number, int64_t length);
-  void AppendBlock(Block block, int64_t bytes);
 
   std::vector<Piece> pieces_;
   int64_t piece_bytes_ = 0;

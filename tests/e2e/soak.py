@@ -16,9 +16,10 @@ import numpy as np
 from numpy.testing import assert_array_equal
 
 import tensormill
+from direct import Direct, Kind, Memfd, frame, place
 from doors import KServe
 from harness import SANITIZED, Server, wait_until
-from raw import SUM, Segment, Stub, array, ones, request
+from raw import SUM, Segment, Stub, array, ones, request, typed
 
 CALLERS = 4
 PHASES = 10
@@ -44,7 +45,7 @@ class Caller:
     def run(self, count):
         weights = {self.reduce: 250, self.search: 200, self.move: 200, self.gather: 100}
         weights |= {self.update: 120, self.kserve: 80, self.refused: 30, self.cancel: 10}
-        weights |= {self.truncate: 7, self.disconnect: 3}
+        weights |= {self.truncate: 7, self.disconnect: 3, self.leave_direct: 10}
         for action in self._random.choices(list(weights), list(weights.values()), k=count):
             action()
         assert_array_equal(self._client.get_resident(self._resident), self._counts)
@@ -113,6 +114,19 @@ class Caller:
             call = self._start(stub, ones(1 << 21))
             time.sleep(self._random.random() / 500)
         self._finish(call, 1 << 21, "CANCELLED")
+
+    def leave_direct(self):
+        """With memory attached and a request prepared: in mid-frame, in mid-run or on garbage."""
+        summed = request(
+            [typed([1 << 16], shared_memory={})], [SUM], placement=self._placement.upper()
+        )
+        with Direct(self._server) as door, Memfd(1 << 18) as memory:
+            memory.array()[:] = 1
+            door.attach(1, memory)
+            door.call(Kind.PREPARE, summed, 1).check("OK")
+            assert array(door.call(Kind.RUN_PREPARED, place(1), 1).prepared().outputs[0]) == 1 << 16
+            again = frame(Kind.RUN_PREPARED, place(1), 1)
+            door.send(self._random.choice([again, again[:-3], self._random.randbytes(40)]))
 
     def truncate(self):
         self._segment.recreate(self._data)

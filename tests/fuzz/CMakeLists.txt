@@ -12,6 +12,7 @@ function(tensormill_fuzzer name)
 endfunction()
 
 tensormill_fuzzer(wire_fuzzer LIBRARIES tensormill::cpu tensormill::service)
+tensormill_fuzzer(direct_fuzzer LIBRARIES tensormill::cpu tensormill::direct_door)
 tensormill_fuzzer(kserve_fuzzer LIBRARIES tensormill::cpu tensormill::service)
 tensormill_fuzzer(npy_fuzzer
   SOURCES ${PROJECT_SOURCE_DIR}/client/cpp/cli/files.cc ${PROJECT_SOURCE_DIR}/client/cpp/cli/npy.cc

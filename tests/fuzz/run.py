@@ -4,6 +4,7 @@ import argparse
 import io
 import os
 import random
+import struct
 import subprocess
 import sys
 import tempfile
@@ -37,6 +38,9 @@ REQUESTS = [
     + MATRIX + ONE + ONE + "steps { nms { max_total: 2 classes: SCORE_AXIS boxes: CENTERS } }",
     "inputs { dtype: INT32 shape: 2 resident { name: 'r' initial {} } } outputs { dtype: INT32 }",
 ]  # fmt: skip
+BLANKS = """inputs { dtype: FLOAT32 shape: 2 shared_memory { strides: 8 } }
+    inputs { dtype: FLOAT32 shape: 2 raw: "" } steps { map { op: ADD } }
+    outputs { shared_memory {} }"""
 X = np.ones((1, 4, 2, 2), np.float32)
 MODELS = [
     ("ReduceSum", [X], {"axes": "[0, -1]", "keepdims": 0, "placement": "cpu", "priority": 1}),
@@ -55,6 +59,18 @@ MODELS = [
 
 def wire_seeds():
     return [text_format.Parse(text, _schema.RunRequest()).SerializeToString() for text in REQUESTS]
+
+
+def direct_seeds():
+    def frame(kind, number=0, body=b""):
+        return struct.pack("<IHH", len(body), kind, number) + body
+
+    blanks = text_format.Parse(BLANKS, _schema.RunRequest()).SerializeToString()
+    filled = struct.pack("<4Q", 1, 0, 1, 64) + bytes(8)
+    yield frame(3, 2, blanks) + frame(4, 2, filled) * 2 + frame(6, 1) + frame(4, 2, filled)
+    yield frame(7) + frame(8, 0, b"\n\1r") + frame(9, 0, b"\n\1r") + frame(10) + frame(5, 2)
+    for message in wire_seeds():
+        yield frame(2, 0, message) + frame(3, 1, message) + frame(4, 1)
 
 
 def kserve_seeds():
@@ -87,6 +103,7 @@ def request_seeds():
 # With each, the inputs of a quick run.
 FUZZERS = {
     "wire": (wire_seeds, 30_000),
+    "direct": (direct_seeds, 10_000),
     "kserve": (kserve_seeds, 30_000),
     "npy": (npy_seeds, 30_000),
     "request": (request_seeds, 1000),

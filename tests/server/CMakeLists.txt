@@ -8,3 +8,4 @@ target_compile_definitions(engine_test PRIVATE TESTGPU_MODULE="$<TARGET_FILE:ten
 add_dependencies(engine_test tensormill_testgpu)
 tensormill_test(service_test SOURCES service_test.cc wire_test.cc
   LIBRARIES tensormill::cpu tensormill::service gRPC::grpc++)
+tensormill_test(direct_test SOURCES direct_test.cc LIBRARIES tensormill::cpu tensormill::direct_door)

@@ -21,7 +21,13 @@ inline std::string Flatten(WireWriter message) {
 }
 
 struct SmallService {
-  explicit SmallService(Service::Options options = {}) : service(engine, std::move(options)) {}
+  explicit SmallService(Service::Options options = {}, AdmissionOptions admission = {})
+      : engine({.memory_limit_bytes = 4 << 20,
+                .resident_limit_bytes = 1 << 20,
+                .admission = std::move(admission),
+                .borrowed_threads = 1},
+               cpu::MakeBackend({.threads = 1}), {}),
+        service(engine, std::move(options)) {}
   ~SmallService() { engine.WaitUntilIdle(); }
 
   // The reply's bytes, as a stream would send them.
@@ -36,10 +42,7 @@ struct SmallService {
     return reply.get_future().get();
   }
 
-  Engine engine{
-      {.memory_limit_bytes = 4 << 20, .resident_limit_bytes = 1 << 20, .borrowed_threads = 1},
-      cpu::MakeBackend({.threads = 1}),
-      {}};
+  Engine engine;
   Service service;
 };
 

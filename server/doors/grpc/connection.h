@@ -22,7 +22,7 @@ class Connection {
 
   // No other open connection has it.
   const std::string& name() const { return name_; }
-  Peer ReadPeer() const;
+  Peer ReadPeer() const { return tensormill::ReadPeer(descriptor_); }
   // Received, and not yet taken by gRPC. With TLS, which hides the descriptor, it is 0.
   int64_t UnreadBytes() const;
 

@@ -40,6 +40,14 @@ absl::Status Admission::QueueIsFull() const {
                                                    " requests are waiting to run"));
 }
 
+absl::StatusOr<std::shared_ptr<void>> Admission::ReservePrepared(int64_t bytes) {
+  std::shared_ptr<void> held(this, [bytes](Admission* self) { self->prepared_bytes_ -= bytes; });
+  if ((prepared_bytes_ += bytes) <= options_.max_prepared_bytes) return held;
+  return absl::ResourceExhaustedError(absl::StrCat("prepared requests would take over ",
+                                                   options_.max_prepared_bytes,
+                                                   " bytes, their share of the memory limit"));
+}
+
 bool Admission::HasMemory() const {
   const Load load = load_();
   return load.waiting_requests == 0 || load.request_bytes <= load.request_limit_bytes / 2;

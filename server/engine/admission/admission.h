@@ -1,13 +1,16 @@
 // What the server does when it is asked for more than it has. All of that policy is in this folder,
 // and all of its numbers are in AdmissionOptions. In the order that a request meets it:
 //
-// 1. Registering. Past `max_streams` open streams, a new one is refused. Once the server drains,
-//    every new call is.
+// 1. Registering. Past `max_streams` open streams and direct connections, a new one is refused.
+//    Once the server drains, every new call is. Prepared requests share `max_prepared_bytes`.
 // 2. Reading (ReadGate). A unary call waits, unread, for a turn to read, in one of three queues
 //    according to what its connection sent lately. Past `max_queue` waiting calls it is refused.
 //    Large ones slow to a trickle while requests that wait to run hold over half of the memory that
 //    resident tensors leave. A reader keeps the next waiting for one `turn`, or for up to `stall`
 //    while much is visibly arriving, and loses its call after `read_timeout`.
+//    A direct frame tells its size, so a large one waits until it fits in `mixed_bytes`
+//    (ReadBudget). It loses its connection after `read_timeout`, or after a `stall` while others
+//    wait.
 // 3. Streams (StreamWindow). A stream stops reading while it holds `max_stream_requests` requests
 // or
 //    `max_stream_bytes` of requests and replies.
@@ -39,6 +42,7 @@
 #include "server/engine/admission/caller.h"
 #include "server/engine/admission/load_shedder.h"
 #include "server/engine/admission/options.h"
+#include "server/engine/admission/read_budget.h"
 #include "server/engine/admission/read_gate.h"
 
 namespace tensormill {
@@ -73,7 +77,10 @@ class Admission {
 
   const AdmissionOptions& options() const { return options_; }
   ReadGate& read_gate() { return read_gate_; }
-  const ReadGate& read_gate() const { return read_gate_; }
+  ReadBudget& read_budget() { return read_budget_; }
+  size_t waiting_to_be_read() const { return read_gate_.waiting() + read_budget_.waiting(); }
+  // Counts a prepared request's memory until the result is dropped.
+  absl::StatusOr<std::shared_ptr<void>> ReservePrepared(int64_t bytes);
 
   absl::StatusOr<std::unique_ptr<Registration>> Register(const std::shared_ptr<Caller>& caller,
                                                          bool streaming);
@@ -101,6 +108,8 @@ class Admission {
   const std::function<Load()> load_;
   LoadShedder shedder_{options_};
   int64_t memory_refusals_seen_ = 0;
+  std::atomic<int64_t> prepared_bytes_ = 0;
+  ReadBudget read_budget_{options_, [this] { return HasMemory(); }};
 
   mutable Mutex mutex_;
   CondVar emptied_;

@@ -21,7 +21,7 @@ struct AdmissionOptions {
 
   // Reading.
   size_t readers = 4;       // of each queue
-  int64_t mixed_bytes = 0;  // that the third queue's readers may be expected to take
+  int64_t mixed_bytes = 0;  // that the third queue's readers, and direct ones, may take
   int64_t large_message_bytes = 256 << 10;
   int64_t unknown_message_bytes = 64 * kMiB;  // the guess for a connection with no history
   Clock::duration history = std::chrono::seconds(10);
@@ -33,6 +33,8 @@ struct AdmissionOptions {
   int64_t arrival_budget_bytes = 576 * kMiB;
   int64_t transport_quota_bytes = 768 * kMiB;  // at which gRPC itself resets calls
   double max_arrival_bytes_per_second = 8e9;   // more than gRPC takes in from all callers
+
+  int64_t max_prepared_bytes = 64 * kMiB;  // of all connections together
 
   // Streams.
   size_t max_stream_requests = 32;
@@ -50,6 +52,7 @@ struct AdmissionOptions {
   // Sets the numbers that follow from the memory limit and `max_message_bytes`.
   void FitTo(int64_t memory_limit_bytes) {
     readers = std::clamp<size_t>(memory_limit_bytes / (128 * kMiB), 2, 16);
+    max_prepared_bytes = memory_limit_bytes / 16;
     mixed_bytes = memory_limit_bytes / 4;
     // The largest message must fit beside the buffers that connections keep, of about 1 MiB each.
     const int64_t bytes = std::max(memory_limit_bytes / 2, max_message_bytes);
