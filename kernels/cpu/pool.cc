@@ -41,16 +41,25 @@ struct Pool::Batch {
   alignas(64) std::atomic<int64_t> next = 0;
 };
 
+void Pool::BriefMutex::SpinThenLock() {
+  if (!SpinUntil([this] { return mutex_.try_lock(); })) mutex_.lock();
+}
+
+void Pool::BriefMutex::Wait(std::condition_variable& changed, absl::FunctionRef<bool()> ready) {
+  std::unique_lock held(mutex_, std::adopt_lock);
+  changed.wait(held, ready);
+  held.release();
+}
+
 Pool::Pool(int threads) {
   for (int i = 1; i < threads; ++i) workers_.emplace_back([this] { Work(); });
 }
 
 Pool::~Pool() {
-  {
-    const std::lock_guard lock(mutex_);
-    closing_ = true;
-    ++news_;
-  }
+  mutex_.Lock();
+  closing_ = true;
+  ++news_;
+  mutex_.Unlock();
   work_arrived_.notify_all();
   for (std::thread& worker : workers_) worker.join();
 }
@@ -62,11 +71,11 @@ void Pool::Run(int64_t count, Task task) {
     return;
   }
 
-  std::unique_lock lock(mutex_);
+  mutex_.Lock();
   batch.link = batches_;
   batches_ = &batch;
   ++news_;
-  lock.unlock();
+  mutex_.Unlock();
   // A small batch could be over before this thread had woken many, so helpers wake each other.
   if (count >= kManyTasksEach * threads()) {
     work_arrived_.notify_all();
@@ -78,11 +87,12 @@ void Pool::Run(int64_t count, Task task) {
 
   const auto alone = [&] { return batch.helpers.load(std::memory_order_relaxed) == 0; };
   SpinUntil(alone);
-  lock.lock();
-  helpers_left_.wait(lock, alone);
+  mutex_.Lock();
+  mutex_.Wait(helpers_left_, alone);
   Batch** link = &batches_;
   while (*link != &batch) link = &(*link)->link;
   *link = batch.link;
+  mutex_.Unlock();
 }
 
 // Of the batches with tasks left, the one with the fewest helpers, and of those the newest.
@@ -97,29 +107,26 @@ Pool::Batch* Pool::Neediest() const {
 
 void Pool::Work() {
   pthread_setname_np(pthread_self(), "tensormill-cpu");
-  // The lock is held for moments, so sleeping on it would cost far more than waiting for it.
-  std::unique_lock lock(mutex_);
-  const auto relock = [&] {
-    if (!SpinUntil([&] { return lock.try_lock(); })) lock.lock();
-  };
+  mutex_.Lock();
   while (!closing_) {
     const uint64_t seen = news_;
     const auto has_news = [&] { return news_.load(std::memory_order_relaxed) != seen; };
     if (Batch* batch = Neediest()) {
       ++batch->helpers;
       const bool wakes = batch->count - batch->next > 1;
-      lock.unlock();
+      mutex_.Unlock();
       if (wakes) work_arrived_.notify_one();
       while (batch->RunOne() && !has_news()) continue;
-      relock();
+      mutex_.SpinThenLock();
       if (--batch->helpers == 0) helpers_left_.notify_all();
     } else {
-      lock.unlock();
+      mutex_.Unlock();
       SpinUntil(has_news);
-      relock();
-      work_arrived_.wait(lock, has_news);
+      mutex_.SpinThenLock();
+      mutex_.Wait(work_arrived_, has_news);
     }
   }
+  mutex_.Unlock();
 }
 
 }  // namespace tensormill::cpu

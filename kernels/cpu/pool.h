@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "kernels/core/mutex.h"
 
 namespace tensormill::cpu {
 
@@ -27,19 +28,31 @@ class Pool {
 
   // Runs `task` once for each index in [0, count), and returns when none is running. Once one has
   // returned false, those not yet begun are dropped. Any number of threads may call this at once.
-  void Run(int64_t count, Task task);
+  void Run(int64_t count, Task task) TM_EXCLUDES(mutex_);
 
  private:
   struct Batch;
 
-  void Work();
-  Batch* Neediest() const;
+  // It is held for moments, so sleeping on it would cost a worker far more than waiting for it.
+  class TM_ANNOTATION(capability("mutex")) BriefMutex {
+   public:
+    void Lock() TM_ANNOTATION(acquire_capability()) { mutex_.lock(); }
+    void SpinThenLock() TM_ANNOTATION(acquire_capability());
+    void Unlock() TM_ANNOTATION(release_capability()) { mutex_.unlock(); }
+    void Wait(std::condition_variable& changed, absl::FunctionRef<bool()> ready) TM_REQUIRES(this);
 
-  std::mutex mutex_;
+   private:
+    std::mutex mutex_;
+  };
+
+  void Work() TM_EXCLUDES(mutex_);
+  Batch* Neediest() const TM_REQUIRES(mutex_);
+
+  BriefMutex mutex_;
   std::condition_variable work_arrived_;
   std::condition_variable helpers_left_;
-  Batch* batches_ = nullptr;  // a list through callers' stacks; guarded by mutex_
-  bool closing_ = false;      // guarded by mutex_
+  Batch* batches_ TM_GUARDED_BY(mutex_) = nullptr;  // a list through callers' stacks
+  bool closing_ TM_GUARDED_BY(mutex_) = false;
   // Rises, under mutex_, whenever workers should look at the list again.
   alignas(64) std::atomic<uint64_t> news_ = 0;
   std::vector<std::thread> workers_;
