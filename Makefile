@@ -2,6 +2,7 @@
 BUILD ?= build
 CMAKE_FLAGS ?=
 SERVER_FLAGS ?= --models pipelines
+SCHEMA ?= client/python/src/tensormill/schema.binpb
 
 # With these, another checkout finds this one's objects in the cache.
 export CCACHE_BASEDIR := $(CURDIR)
@@ -18,7 +19,7 @@ WORKERS = $(shell echo $$(($$(nproc) < 8 ? $$(nproc) + 1 : 8)))
 SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.cc' '*.cu' '*.h')
 
 .PHONY: build run demo test test-huge test-crashes test-asan test-asan-simd test-tsan test-images soak \
-  package lint lint-proto format bench bench-gpu configure
+  package lint lint-proto format schema bench bench-gpu configure
 
 build: configure
 	cmake --build $(BUILD) --target product
@@ -99,6 +100,12 @@ lint-proto:
 format: $(VENV)/installed
 	clang-format -i $(SOURCES)
 	$(VENV)/bin/ruff format
+
+# The Python client's copy of proto/. A test fails if it differs from what this writes.
+schema:
+	command -v protoc >/dev/null || scripts/install-packages build
+	protoc -Iproto --include_imports tensormill/v1/service.proto grpc/health/v1/health.proto \
+	  -o $(SCHEMA)
 
 bench: configure $(BENCH_VENV)/installed $(VENV)/installed
 	scripts/install-packages test

@@ -1,6 +1,5 @@
 """The packaged schema, and the names that the ops accept, against proto/."""
 
-import shlex
 import shutil
 import subprocess
 import typing
@@ -13,17 +12,22 @@ from google.protobuf import descriptor_pb2
 from tensormill import _ops, _schema, _video_ops
 
 ROOT = Path(__file__).resolve().parents[2]
-COMPILE = ["protoc", "-Iproto", "--include_imports"]
-COMPILE += ["tensormill/v1/service.proto", "grpc/health/v1/health.proto", "-o"]
 
 
 def test_the_packaged_schema_is_what_protoc_makes_of_proto(tmp_path):
     assert shutil.which("protoc"), "protoc is missing: install protobuf-compiler"
-    subprocess.run([*COMPILE, tmp_path / "fresh"], cwd=ROOT, check=True)
+    subprocess.run(["make", "schema", f"SCHEMA={tmp_path / 'fresh'}"], cwd=ROOT, check=True)
     parse = descriptor_pb2.FileDescriptorSet.FromString
     packaged = resources.files("tensormill").joinpath("schema.binpb").read_bytes()
-    remedy = shlex.join([*COMPILE, "client/python/src/tensormill/schema.binpb"])
-    assert parse(packaged) == parse((tmp_path / "fresh").read_bytes()), f"run: {remedy}"
+    assert parse(packaged) == parse((tmp_path / "fresh").read_bytes()), "run: make schema"
+
+
+def test_the_packaged_schema_has_every_file_of_the_native_api():
+    packaged = resources.files("tensormill").joinpath("schema.binpb").read_bytes()
+    names = {file.name for file in descriptor_pb2.FileDescriptorSet.FromString(packaged).file}
+    files = (ROOT / "proto").glob("tensormill/**/*.proto")
+    left_out = {str(path.relative_to(ROOT / "proto")) for path in files} - names
+    assert left_out == {"tensormill/v1/pipeline.proto"}  # Only the server reads pipeline files.
 
 
 @pytest.mark.parametrize(
