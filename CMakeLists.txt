@@ -39,6 +39,7 @@ include(cmake/targets.cmake)
 configure_file(cmake/version.h.in generated/tensormill/version.h)
 
 add_subdirectory(proto)
+include(kernels/ops/list.cmake)
 add_subdirectory(kernels/core)
 add_subdirectory(kernels/plan)
 add_subdirectory(kernels/cpu)

@@ -17,11 +17,14 @@ foreach(name options core plan cpu gpu_loader access proto client)
   set_target_properties(tensormill_${name} PROPERTIES EXPORT_NAME ${name})
   install(TARGETS tensormill_${name} EXPORT Tensormill DESTINATION lib COMPONENT development)
 endforeach()
-file(GLOB headers RELATIVE ${PROJECT_SOURCE_DIR} client/cpp/*.h kernels/core/*.h)
+file(GLOB headers RELATIVE ${PROJECT_SOURCE_DIR}
+  client/cpp/*.h kernels/core/*.h kernels/ops/*/kernel.h kernels/ops/*/op.h)
 foreach(header ${headers} kernels/plan/program.h kernels/cpu/backend.h kernels/gpu/loader.h)
   cmake_path(GET header PARENT_PATH directory)
   install(FILES ${header} DESTINATION include/tensormill/${directory} COMPONENT development)
 endforeach()
+install(DIRECTORY ${TENSORMILL_LISTS_DIR}/kernels DESTINATION include/tensormill
+  COMPONENT development)
 install(DIRECTORY proto/tensormill DESTINATION share/tensormill/proto COMPONENT development)
 install(EXPORT Tensormill NAMESPACE tensormill:: FILE TensormillTargets.cmake
   DESTINATION lib/cmake/Tensormill COMPONENT development)

@@ -7,6 +7,7 @@
 #include "absl/strings/str_format.h"
 #include "kernels/core/status_macros.h"
 #include "kernels/cpu/backend.h"
+#include "kernels/plan/probe.h"
 #include "kernels/plan/program.h"
 #include "server/gpus.h"
 
@@ -24,6 +25,7 @@ struct Drawn {
 struct Check {
   Op op;
   std::vector<Drawn> inputs;
+  double tolerance = 0;
 };
 
 // Between them, the shapes reach each of a GPU's kernels.
@@ -35,7 +37,9 @@ void AddChecks(DType dtype, std::vector<Check>& checks) {
           {ReduceOp{.axes = axes, .dtype = IsFloat(dtype) ? kFloat32 : kInt64}, {of(shape)}});
       checks.push_back({ReduceOp{ReduceKind::kMax, axes}, {of(shape)}});
       checks.push_back({IndexReduceOp{.axes = axes, .last_tie = axes.empty()}, {of(shape)}});
-      if (IsFloat(dtype)) checks.push_back({ReduceOp{ReduceKind::kLogSumExp, axes}, {of(shape)}});
+      if (!IsFloat(dtype)) continue;
+      const double tolerance = ElementBytes(dtype) == 2 ? 0.13 : 1e-4;  // a step of bfloat16
+      checks.push_back({ReduceOp{ReduceKind::kLogSumExp, axes}, {of(shape)}, tolerance});
     }
     checks.push_back({TopKOp{.k = 3}, {of(shape)}});
     checks.push_back({ReorderOp{.arrange = ReorderOp::Permute{}}, {of(shape)}});
@@ -54,8 +58,21 @@ void AddChecks(DType dtype, std::vector<Check>& checks) {
                     {of({99}), {{kInt32, {2000, 1}}, 99}, {{dtype, {2000}}, 2}}});
 }
 
+// With these no kernel goes unchecked, even if nothing else here names it.
+void AddProbes(std::vector<Check>& checks) {
+  for (int kind = 0; kind < kKernelKindCount; ++kind) {
+    const std::optional<Probe> probe = MakeProbe(static_cast<KernelKind>(kind), 16 << 10);
+    if (!probe) continue;
+    checks.push_back({.op = probe->op, .tolerance = probe->tolerance});
+    for (const ProgramInput& input : probe->inputs) {
+      checks.back().inputs.push_back({input.type, Probe::kRowLength});
+    }
+  }
+}
+
 std::vector<Check> Checks() {
   std::vector<Check> checks;
+  AddProbes(checks);
   for (const DType dtype : {kUInt8, kInt32, kInt64, kFloat16, kBFloat16, kFloat32, kFloat64}) {
     AddChecks(dtype, checks);
   }
@@ -66,7 +83,7 @@ std::vector<Check> Checks() {
                      .filter = filter,
                      .letterbox = true,
                      .dtype = kFloat32};
-    checks.push_back({op, {{{kUInt8, {2, 270, 480}}, 256}}});
+    checks.push_back({op, {{{kUInt8, {2, 270, 480}}, 256}}, 0.004});
   }
   const Drawn zero{{kFloat32, {}}, 1};
   checks.push_back({NmsOp{.max_total = 50,
@@ -118,13 +135,8 @@ absl::StatusOr<std::vector<double>> Run(const Check& check, Backend& backend) {
 absl::Status Compare(const Check& check, Backend& gpu, Backend& cpu) {
   TM_ASSIGN_OR_RETURN(const std::vector<double> expected, Run(check, cpu));
   TM_ASSIGN_OR_RETURN(const std::vector<double> got, Run(check, gpu));
-  const auto* reduce = std::get_if<ReduceOp>(&check.op);
-  double tolerance = std::holds_alternative<ImageOp>(check.op) ? 0.004 : 0;
-  if (reduce != nullptr && reduce->kind == ReduceKind::kLogSumExp) {
-    tolerance = ElementBytes(check.inputs[0].type.dtype) == 2 ? 0.13 : 1e-4;  // a step of bfloat16
-  }
   for (size_t i = 0; i < got.size(); ++i) {
-    if (std::abs(got[i] - expected[i]) <= tolerance) continue;
+    if (std::abs(got[i] - expected[i]) <= check.tolerance) continue;
     return absl::InternalError(
         absl::StrCat("element ", i, " is ", got[i], ", and ", expected[i], " on the CPU"));
   }

@@ -24,9 +24,16 @@ enum class DType : uint8_t {
 };
 inline constexpr int kDTypeCount = 13;
 
-TM_PORTABLE constexpr bool IsFloat(DType t) { return t >= DType::kFloat16; }
-TM_PORTABLE constexpr bool IsSigned(DType t) { return t >= DType::kInt8 && t <= DType::kInt64; }
-TM_PORTABLE constexpr bool IsUnsigned(DType t) { return t >= DType::kUInt8 && t <= DType::kUInt64; }
+TM_PORTABLE constexpr bool IsFloat(DType t) {
+  return t == DType::kFloat16 || t == DType::kBFloat16 || t == DType::kFloat32 ||
+         t == DType::kFloat64;
+}
+TM_PORTABLE constexpr bool IsSigned(DType t) {
+  return t == DType::kInt8 || t == DType::kInt16 || t == DType::kInt32 || t == DType::kInt64;
+}
+TM_PORTABLE constexpr bool IsUnsigned(DType t) {
+  return t == DType::kUInt8 || t == DType::kUInt16 || t == DType::kUInt32 || t == DType::kUInt64;
+}
 TM_PORTABLE constexpr bool IsInteger(DType t) { return IsSigned(t) || IsUnsigned(t); }
 
 TM_PORTABLE constexpr int ElementBytes(DType t) {
@@ -67,10 +74,35 @@ TM_PORTABLE constexpr bool HoldsExactly(DType to, DType from) {
 
 // As numpy spells it.
 inline const char* DTypeName(DType t) {
-  constexpr const char* kNames[kDTypeCount] = {"bool",     "int8",    "int16",  "int32",  "int64",
-                                               "uint8",    "uint16",  "uint32", "uint64", "float16",
-                                               "bfloat16", "float32", "float64"};
-  return kNames[static_cast<int>(t)];
+  switch (t) {
+    case DType::kBool:
+      return "bool";
+    case DType::kInt8:
+      return "int8";
+    case DType::kInt16:
+      return "int16";
+    case DType::kInt32:
+      return "int32";
+    case DType::kInt64:
+      return "int64";
+    case DType::kUInt8:
+      return "uint8";
+    case DType::kUInt16:
+      return "uint16";
+    case DType::kUInt32:
+      return "uint32";
+    case DType::kUInt64:
+      return "uint64";
+    case DType::kFloat16:
+      return "float16";
+    case DType::kBFloat16:
+      return "bfloat16";
+    case DType::kFloat32:
+      return "float32";
+    case DType::kFloat64:
+      return "float64";
+  }
+  return "unknown";
 }
 
 }  // namespace tensormill

@@ -1,14 +1,13 @@
 // A planned request as a back end receives it. These structs cross into GPU modules, so they are
-// plain, and any change to them or to plans.h raises kModuleAbiVersion.
+// plain, and any change to them or to a kernel's plan raises kModuleAbiRevision.
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 
 #include "kernels/core/plans.h"
 
 namespace tensormill {
-
-inline constexpr uint32_t kModuleAbiVersion = 2;
 
 inline constexpr int kMaxKernelInputs = 6;
 inline constexpr int kMaxKernelOutputs = 3;
@@ -20,38 +19,40 @@ struct Operand {
 };
 
 enum class KernelKind : uint8_t {
-  kReorder,
-  kReduce,
-  kIndexReduce,
-  kTopK,
-  kMap,
-  kLocate,
-  kScatter,
-  kGather,
-  kImage,
-  kNms,
+#define TM_KIND(Name, name) k##Name,
+  TM_FOR_EACH_KERNEL(TM_KIND)
+#undef TM_KIND
 };
-inline constexpr int kKernelKindCount = 10;
+
+// A new kernel changes the version by itself.
+inline constexpr uint32_t kModuleAbiRevision = 3;
+inline constexpr uint32_t kModuleAbiVersion = 1000 * kModuleAbiRevision + kKernelKindCount;
 
 struct Kernel {
   KernelKind kind;
   Operand in[kMaxKernelInputs];  // in the order that the plan's comment gives
   Operand out[kMaxKernelOutputs];
   union Plan {
-    ReducePlan reduce;
-    ReorderPlan reorder;
-    IndexReducePlan index_reduce;
-    TopKPlan top_k;
-    MapPlan map;
-    LocatePlan locate;
-    ScatterPlan scatter;
-    GatherPlan gather;
-    ImagePlan image;
-    NmsPlan nms;
+#define TM_MEMBER(Name, name) Name##Plan name;
+    TM_FOR_EACH_KERNEL(TM_MEMBER)
+#undef TM_MEMBER
 
-    Plan() : index_reduce() {}
+    Plan() { std::memset(static_cast<void*>(this), 0, sizeof(*this)); }
   } plan;
 };
+
+// Gives `visit(plan)`, for the plan that the kernel holds.
+template <typename Visit>
+auto VisitPlan(const Kernel& kernel, Visit visit) {
+  switch (kernel.kind) {
+#define TM_CASE(Name, name) \
+  case KernelKind::k##Name: \
+    return visit(kernel.plan.name);
+    TM_FOR_EACH_KERNEL(TM_CASE)
+#undef TM_CASE
+  }
+  __builtin_unreachable();
+}
 
 // A kernel's operands as addresses on its device; null where absent.
 struct KernelArgs {

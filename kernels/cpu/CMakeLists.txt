@@ -2,13 +2,12 @@ find_package(dnnl CONFIG REQUIRED)
 find_package(hwy CONFIG REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
+list(TRANSFORM TENSORMILL_KERNELS APPEND .cc OUTPUT_VARIABLE kernels)
+file(GLOB simd CONFIGURE_DEPENDS simd/*.cc)
 tensormill_library(cpu
   SOURCES
-    backend.cc box.cc context.cc exact_folds.cc gather.cc image.cc index_reduce.cc locate.cc map.cc
-    nms.cc onednn.cc pool.cc reduce.cc reorder.cc scatter.cc sweep.cc tile_io.cc tiling.cc top_k.cc
-    simd/arithmetic.cc simd/cast.cc simd/combine.cc simd/keys.cc simd/move.cc simd/overlap.cc
-    simd/pixels.cc simd/search.cc simd/select.cc simd/slots.cc simd/targets.cc simd/totals.cc
-    simd/transpose.cc
+    backend.cc box.cc context.cc exact_folds.cc onednn.cc pool.cc sweep.cc tile_io.cc tiling.cc
+    ${kernels} ${simd}
   PUBLIC tensormill::core absl::function_ref Threads::Threads
   PRIVATE DNNL::dnnl hwy::hwy hwy::hwy_contrib OpenMP::OpenMP_CXX)
 target_compile_definitions(tensormill_cpu PRIVATE

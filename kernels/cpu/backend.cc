@@ -28,50 +28,6 @@ KernelArgs ArgsOf(const Kernel& kernel, const Job& job) {
   return args;
 }
 
-const char* RunKernel(const Kernel& kernel, const KernelArgs& args, Context& context,
-                      std::optional<IndexFault>& fault) {
-  switch (kernel.kind) {
-    case KernelKind::kReorder:
-      return Run(kernel.plan.reorder, args, context);
-    case KernelKind::kReduce:
-      return Run(kernel.plan.reduce, args, context);
-    case KernelKind::kIndexReduce:
-      return Run(kernel.plan.index_reduce, args, context);
-    case KernelKind::kTopK:
-      return Run(kernel.plan.top_k, args, context);
-    case KernelKind::kMap:
-      return Run(kernel.plan.map, args, context);
-    case KernelKind::kLocate:
-      return Run(kernel.plan.locate, args, context, fault);
-    case KernelKind::kScatter:
-      return Run(kernel.plan.scatter, args, context);
-    case KernelKind::kGather:
-      return Run(kernel.plan.gather, args, context);
-    case KernelKind::kImage:
-      return Run(kernel.plan.image, args, context);
-    case KernelKind::kNms:
-      return Run(kernel.plan.nms, args, context);
-  }
-  __builtin_unreachable();
-}
-
-int64_t KernelWorkspaceBytes(const Kernel& kernel, int threads) {
-  switch (kernel.kind) {
-    case KernelKind::kReduce:
-      return WorkspaceBytes(kernel.plan.reduce, threads);
-    case KernelKind::kIndexReduce:
-      return WorkspaceBytes(kernel.plan.index_reduce, threads);
-    case KernelKind::kTopK:
-      return WorkspaceBytes(kernel.plan.top_k, threads);
-    case KernelKind::kScatter:
-      return WorkspaceBytes(kernel.plan.scatter, threads);
-    case KernelKind::kNms:
-      return WorkspaceBytes(kernel.plan.nms, threads);
-    default:
-      return 0;
-  }
-}
-
 class CpuBackend final : public Backend {
  public:
   explicit CpuBackend(const Options& options)
@@ -84,10 +40,9 @@ class CpuBackend final : public Backend {
   int parallelism() const override { return pool_.threads(); }
 
   int64_t WorkspaceBytes(std::span<const Kernel> kernels) const override {
+    const auto needs = [&](const auto& plan) { return cpu::WorkspaceBytes(plan, pool_.threads()); };
     int64_t bytes = 0;
-    for (const Kernel& kernel : kernels) {
-      bytes = std::max(bytes, KernelWorkspaceBytes(kernel, pool_.threads()));
-    }
+    for (const Kernel& kernel : kernels) bytes = std::max(bytes, VisitPlan(kernel, needs));
     return bytes;
   }
 
@@ -109,10 +64,11 @@ class CpuBackend final : public Backend {
         if (job.may_commit != nullptr && !job.may_commit(job.context)) return Outcome::kStopped;
         context.Commit();
       }
-      std::optional<IndexFault> fault;
-      job.kernel_names[i] = RunKernel(job.kernels[i], ArgsOf(job.kernels[i], job), context, fault);
+      const KernelArgs args = ArgsOf(job.kernels[i], job);
+      const auto run = [&](const auto& plan) { return cpu::Run(plan, args, context); };
+      job.kernel_names[i] = VisitPlan(job.kernels[i], run);
       if (context.stopped()) return Outcome::kStopped;
-      if (fault) {
+      if (const std::optional<IndexFault> fault = context.bad_index()) {
         first_fault = {.kernel = i, .position = fault->position, .value = fault->value};
         return Outcome::kBadIndex;
       }

@@ -35,4 +35,14 @@ bool Context::ShouldStop() {
   return stopped();
 }
 
+void Context::NoteBadIndex(const IndexFault& fault) {
+  const MutexLock lock(mutex_);
+  if (!bad_index_ || fault.position < bad_index_->position) bad_index_ = fault;
+}
+
+std::optional<IndexFault> Context::bad_index() {
+  const MutexLock lock(mutex_);
+  return bad_index_;
+}
+
 }  // namespace tensormill::cpu

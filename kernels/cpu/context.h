@@ -3,9 +3,11 @@
 
 #include <atomic>
 #include <cstdint>
+#include <optional>
 
 #include "absl/functional/function_ref.h"
 #include "kernels/core/job.h"
+#include "kernels/core/mutex.h"
 #include "kernels/cpu/pool.h"
 
 namespace tensormill::cpu {
@@ -40,11 +42,17 @@ class Context {
   // From now on nothing stops.
   void Commit() { committed_ = true; }
 
+  // Fails the job once this kernel has ended. Of several, the one at the lowest position is kept.
+  void NoteBadIndex(const IndexFault& fault) TM_EXCLUDES(mutex_);
+  std::optional<IndexFault> bad_index() TM_EXCLUDES(mutex_);
+
  private:
   Pool& pool_;
   const Job& job_;
   bool committed_ = false;
   std::atomic<bool> stopped_ = false;
+  Mutex mutex_;
+  std::optional<IndexFault> bad_index_ TM_GUARDED_BY(mutex_);
 };
 
 }  // namespace tensormill::cpu

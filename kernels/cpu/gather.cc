@@ -82,6 +82,8 @@ void GatherByBoxes(const GatherPlan& plan, const KernelArgs& args, Context& cont
 
 }  // namespace
 
+int64_t WorkspaceBytes(const GatherPlan& /*plan*/, int /*threads*/) { return 0; }
+
 const char* Run(const GatherPlan& plan, const KernelArgs& args, Context& context) {
   const int64_t elements = plan.inner.Count();
   const bool dense = plan.inner.rank == 1 && plan.inner.InnerStride(0) == 1;

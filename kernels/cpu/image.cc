@@ -183,6 +183,8 @@ class Strip {
 
 }  // namespace
 
+int64_t WorkspaceBytes(const ImagePlan& /*plan*/, int /*threads*/) { return 0; }
+
 const char* Run(const ImagePlan& plan, const KernelArgs& args, Context& context) {
   const int64_t rows_read =
       plan.filter == Filter::kArea ? CeilDiv(plan.frame_height, plan.height) : 1;

@@ -1,7 +1,7 @@
 // Locate: copies a tile of indices, one component after another, to where no client can change
 // them, and only then checks and combines them.
 #include <algorithm>
-#include <mutex>
+#include <optional>
 
 #include "kernels/cpu/ops.h"
 #include "kernels/cpu/simd/cast.h"
@@ -80,21 +80,19 @@ class Locator {
 
 }  // namespace
 
-const char* Run(const LocatePlan& plan, const KernelArgs& args, Context& context,
-                std::optional<IndexFault>& fault) {
+int64_t WorkspaceBytes(const LocatePlan& /*plan*/, int /*threads*/) { return 0; }
+
+const char* Run(const LocatePlan& plan, const KernelArgs& args, Context& context) {
   const int components = std::max(plan.components, 1);
   const Tiling tiling = Tiling(plan.tuples).Grow(kTileIndices / 2 / components);
   const int64_t tile_bytes = tiling.tile_elements() * (components * 8 + 4);
-  std::mutex mutex;
   context.ParallelFor(tiling.count(), tile_bytes, [&](int64_t begin, int64_t end) {
     Locator locator(plan, args);
     std::optional<IndexFault> first;
     tiling.ForEach(begin, end, [&](const Tile& tile) {
       if (!first) first = locator.Locate(tile);
     });
-    if (!first) return;
-    const std::lock_guard lock(mutex);
-    if (!fault || first->position < fault->position) fault = first;
+    if (first) context.NoteBadIndex(*first);
   });
   return "simd.locate";
 }

@@ -12,7 +12,8 @@ namespace {
 DType LaneType(const MapPlan& plan) {
   if (IsFloat(plan.compute_type)) return plan.compute_type;
   // A result that wraps in the lanes is still right if the output wraps too, and is no wider.
-  const bool wraps = plan.kind < MapKind::kMin;
+  const bool wraps =
+      !IsComparison(plan.kind) && plan.kind != MapKind::kMin && plan.kind != MapKind::kMax;
   for (const DType lane : {DType::kUInt8, DType::kInt16, DType::kInt32}) {
     if (!HoldsExactly(lane, plan.a_type) || !HoldsExactly(lane, plan.b_type)) continue;
     if (!wraps) return lane;
@@ -47,6 +48,8 @@ void MapInPieces(const MapPlan& plan, DType lane, DType result, const char* a, c
 }
 
 }  // namespace
+
+int64_t WorkspaceBytes(const MapPlan& /*plan*/, int /*threads*/) { return 0; }
 
 const char* Run(const MapPlan& plan, const KernelArgs& args, Context& context) {
   const Loop<2>& loop = plan.loop;

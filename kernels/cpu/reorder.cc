@@ -166,6 +166,8 @@ class Converter {
 
 }  // namespace
 
+int64_t WorkspaceBytes(const ReorderPlan& /*plan*/, int /*threads*/) { return 0; }
+
 const char* Run(const ReorderPlan& plan, const KernelArgs& args, Context& context) {
   if (plan.arithmetic == Arithmetic::kCast && plan.source_type == plan.destination_type) {
     if (MoveWithOneDnn(plan, args, context)) return "onednn.reorder";

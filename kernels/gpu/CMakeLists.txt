@@ -6,10 +6,8 @@ include(modules.cmake)
 tensormill_gpu_objects(tensormill_gpu_host
   device.cc health.cc memory_pool.cc module.cc run_job.cc staging.cc stream.cc)
 
-set(TENSORMILL_GPU_KERNELS
-  fold_shape.cc gather.cc image.cc index_reduce.cc locate.cc map.cc nms.cc reduce.cc reorder.cc
-  scatter.cc top_k.cc)
-list(TRANSFORM TENSORMILL_GPU_KERNELS PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/device/)
+set(TENSORMILL_GPU_KERNELS fold_shape ${TENSORMILL_KERNELS})
+list(TRANSFORM TENSORMILL_GPU_KERNELS REPLACE ".+" "${CMAKE_CURRENT_SOURCE_DIR}/device/\\0.cc")
 set(TENSORMILL_GPU_KERNELS ${TENSORMILL_GPU_KERNELS} PARENT_SCOPE)
 
 find_program(TENSORMILL_HIPCC hipcc PATHS /opt/rocm/bin)

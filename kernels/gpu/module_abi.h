@@ -1,5 +1,5 @@
 // All that passes between the server and a GPU module: one table of functions over plain structs.
-// Any change here raises kModuleAbiVersion.
+// Any change here raises kModuleAbiRevision.
 #pragma once
 
 #include <cstdint>

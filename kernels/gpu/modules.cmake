@@ -37,7 +37,7 @@ function(tensormill_gpu_vendor name)
     set(object ${CMAKE_CURRENT_BINARY_DIR}/${stem}.${name}.o)
     add_custom_command(OUTPUT ${object}
       COMMAND ${ARG_COMPILE} -std=c++17 -DNDEBUG -D${macro} -I${PROJECT_SOURCE_DIR}
-        -MD -MF ${object}.d -c ${source} -o ${object}
+        -I${TENSORMILL_LISTS_DIR} -MD -MF ${object}.d -c ${source} -o ${object}
       DEPENDS ${source}
       DEPFILE ${object}.d
       COMMENT "Compiling ${stem} for ${name} (${targets})"

@@ -1,5 +1,11 @@
+# Every source in the folder of a listed op.
+set(folders ${TENSORMILL_OPS} ${TENSORMILL_KERNELS})
+list(TRANSFORM folders REPLACE ".+" "${PROJECT_SOURCE_DIR}/kernels/ops/\\0/*.cc")
+file(GLOB planners CONFIGURE_DEPENDS ${folders})
+
 tensormill_library(plan
   SOURCES
-    arrange.cc axes.cc buffers.cc builder.cc gather.cc image.cc index_reduce.cc locate.cc map.cc
-    match_range.cc nms.cc ops.cc program.cc reduce.cc reorder.cc scatter.cc strided_copy.cc top_k.cc
+    axes.cc buffers.cc builder.cc cost.cc ops.cc probe.cc program.cc strided_copy.cc ${planners}
   PUBLIC tensormill::core)
+# As one batch, so that a new op cannot bring two others' private names together.
+set_target_properties(tensormill_plan PROPERTIES UNITY_BUILD_BATCH_SIZE 0)

@@ -1,27 +1,41 @@
-// One planner for each op. It checks the op against its inputs, works out the outputs' types and
-// adds the kernels that compute them. Errors are INVALID_ARGUMENT; the caller names the step.
+// What each kernels/ops/NAME/plan.cc defines, and the checks that they share.
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 
 #include "absl/status/statusor.h"
 #include "kernels/core/ops.h"
 #include "kernels/plan/builder.h"
+#include "kernels/plan/cost.h"
+#include "kernels/plan/probe.h"
 
 namespace tensormill::plan {
 
 using Inputs = std::span<const Value>;
 
-absl::StatusOr<Values> Plan(const ReduceOp& op, Inputs inputs, Builder& builder);
-absl::StatusOr<Values> Plan(const IndexReduceOp& op, Inputs inputs, Builder& builder);
-absl::StatusOr<Values> Plan(const TopKOp& op, Inputs inputs, Builder& builder);
-absl::StatusOr<Values> Plan(const ScatterOp& op, Inputs inputs, Builder& builder);
-absl::StatusOr<Values> Plan(const GatherOp& op, Inputs inputs, Builder& builder);
-absl::StatusOr<Values> Plan(const ReorderOp& op, Inputs inputs, Builder& builder);
-absl::StatusOr<Values> Plan(const MapOp& op, Inputs inputs, Builder& builder);
-absl::StatusOr<Values> Plan(const ImageOp& op, Inputs inputs, Builder& builder);
-absl::StatusOr<Values> Plan(const NmsOp& op, Inputs inputs, Builder& builder);
+// Checks an op against its inputs, works out the outputs' types and adds the kernels that compute
+// them. Errors are INVALID_ARGUMENT; the caller names the step.
+#define TM_DECLARE(Name, name) \
+  absl::StatusOr<Values> Plan(const Name##Op& op, Inputs inputs, Builder& builder);
+TM_FOR_EACH_OP(TM_DECLARE)
+#undef TM_DECLARE
+
+template <typename KernelPlan>
+struct Tag {};
+
+// What stands behind cost.h and probe.h, for each kernel.
+#define TM_DECLARE(Name, name)                               \
+  Cost CostOf(const Name##Plan& plan, const Kernel& kernel); \
+  std::optional<Probe> ProbeOf(Tag<Name##Plan>, int64_t bytes);
+TM_FOR_EACH_KERNEL(TM_DECLARE)
+#undef TM_DECLARE
+
+template <int kTensors>
+double Count(const Loop<kTensors>& loop) {
+  return static_cast<double>(loop.Count());
+}
 
 // The float type that arithmetic on integers of this type gives by default.
 inline DType FloatFor(DType integer) {

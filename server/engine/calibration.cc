@@ -9,13 +9,13 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "kernels/core/status_macros.h"
+#include "kernels/plan/probe.h"
 #include "kernels/plan/program.h"
 #include "server/engine/request.h"
 
 namespace tensormill {
 namespace {
 
-constexpr int64_t kRowLength = 256;
 constexpr int64_t kSmallestBytes = 4 << 10;
 constexpr int64_t kLargestBytes = 64 << 20;
 // A device that takes this long is at its steady rate, and larger probes would only cost time.
@@ -23,49 +23,6 @@ constexpr double kLongEnoughSeconds = 0.005;
 constexpr int kRepeats = 5;  // the median counts
 // Between requests the CPU's threads fall asleep, and waking them can cost more than a small job.
 constexpr std::chrono::microseconds kPause{200};
-
-struct Probe {
-  std::vector<ProgramInput> inputs;
-  Op op;
-};
-
-// A job of `kind` that reads about `bytes`. Its indices must be below kRowLength.
-Probe MakeProbe(KernelKind kind, int64_t bytes) {
-  const int64_t rows = bytes / 4 / kRowLength;
-  const ProgramInput matrix{.type = {DType::kFloat32, {rows, kRowLength}}};
-  const ProgramInput table{.type = {DType::kFloat32, {kRowLength, kRowLength}}};
-  const ProgramInput points{.type = {DType::kInt32, {bytes / 8, 2}}};
-  const ProgramInput weights{.type = {DType::kFloat32, {bytes / 8}}};
-  switch (kind) {
-    case KernelKind::kReorder:
-      return {{matrix}, ReorderOp{.arrange = ReorderOp::Permute{}}};
-    case KernelKind::kReduce:
-      return {{matrix}, ReduceOp{.axes = {1}}};
-    case KernelKind::kIndexReduce:
-      return {{matrix}, IndexReduceOp{.axes = {1}}};
-    case KernelKind::kTopK:
-      return {{matrix}, TopKOp{.k = 5}};
-    case KernelKind::kMap:
-      return {{matrix, matrix}, MapOp{}};
-    case KernelKind::kScatter:
-      return {{table, points, weights}, ScatterOp{.kind = ScatterKind::kAdd}};
-    case KernelKind::kImage:
-      return {{{.type = {DType::kUInt8, {(rows + 15) / 16, 24, kRowLength}}}},
-              ImageOp{.source = ImageOp::Format::kNv12,
-                      .height = 8,
-                      .width = kRowLength / 2,
-                      .dtype = DType::kFloat32}};
-    case KernelKind::kNms: {
-      const ProgramInput boxes{.type = {DType::kFloat32, {kRowLength, 4}}};
-      const ProgramInput threshold{.type = {DType::kFloat32, {}}};
-      return {{boxes, matrix, threshold, threshold}, NmsOp{.max_total = 4}};
-    }
-    case KernelKind::kLocate:
-    case KernelKind::kGather:
-      break;
-  }
-  return {{table, points}, GatherOp{.mode = GatherOp::Mode::kNd}};
-}
 
 class Bench {
  public:
@@ -82,7 +39,7 @@ class Bench {
   absl::Status Prepare() {
     TM_ASSIGN_OR_RETURN(memory_, pool_.Take(3 * part_bytes()));
     std::minstd_rand random(1);
-    const auto draw = [&] { return static_cast<int32_t>(random() % kRowLength); };
+    const auto draw = [&] { return static_cast<int32_t>(random() % Probe::kRowLength); };
     std::generate_n(reinterpret_cast<float*>(part(0)), part_bytes() / 4, draw);
     std::generate_n(reinterpret_cast<int32_t*>(part(1)), part_bytes() / 4, draw);
     return absl::OkStatus();
@@ -144,7 +101,7 @@ class Bench {
   }
 
  private:
-  int64_t part_bytes() const { return std::max(largest_bytes_, kRowLength * kRowLength * 4); }
+  int64_t part_bytes() const { return std::max(largest_bytes_, Probe::Table().type.bytes()); }
   std::byte* part(int index) const { return memory_.data() + index * part_bytes(); }
 
   Backend& backend_;
@@ -159,12 +116,12 @@ absl::Status MeasureKernels(Bench& bench, bool on_gpu, Memory memory, Rates& rat
   for (int number = 0; number < kKernelKindCount; ++number) {
     const auto kind = static_cast<KernelKind>(number);
     Curve& curve = rates.kernels[number];
-    if (kind == KernelKind::kLocate) {
+    if (!MakeProbe(kind, kSmallestBytes)) {
       curve.Add(1, 0);
       continue;
     }
     TM_RETURN_IF_ERROR(bench.ForEachSize([&](int64_t bytes) -> absl::StatusOr<double> {
-      TM_ASSIGN_OR_RETURN(const Bench::Timing timing, bench.Time(MakeProbe(kind, bytes), memory));
+      TM_ASSIGN_OR_RETURN(const Bench::Timing timing, bench.Time(*MakeProbe(kind, bytes), memory));
       curve.Add(Effort(timing.program.kernels.back()),
                 on_gpu ? timing.compute_seconds : timing.total_seconds);
       return timing.total_seconds;
@@ -178,7 +135,7 @@ absl::Status MeasureCopies(Bench& bench, Memory memory, Traffic::Route route, Ra
   for (const bool inward : {true, false}) {
     Curve& curve = inward ? rates.copy_in[route] : rates.copy_out[route];
     TM_RETURN_IF_ERROR(bench.ForEachSize([&](int64_t bytes) -> absl::StatusOr<double> {
-      Probe probe = MakeProbe(KernelKind::kReduce, bytes);
+      Probe probe = *MakeProbe(KernelKind::kReduce, bytes);
       if (!inward) {
         probe.inputs[0].strides = {0, 1};
         probe.op = ReorderOp{};

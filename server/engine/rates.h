@@ -8,17 +8,9 @@
 #include <vector>
 
 #include "kernels/core/job.h"
+#include "kernels/plan/cost.h"
 
 namespace tensormill {
-
-// What a kernel reads and writes at the least, whatever its inputs hold, counting broadcast
-// elements each time they are used.
-double WorkBytes(const Kernel& kernel);
-// What its time is predicted from: the same, with the work that depends on the data, and weighted
-// up for the forms that take longer per byte than the rest of their kind.
-double Effort(const Kernel& kernel);
-// Whether it could take so long that a GPU, which cannot stop a kernel, would seem to hang.
-bool IsTooLongForGpu(const Kernel& kernel);
 
 class Curve {
  public:

@@ -45,7 +45,7 @@ void MigrateFromVersion1(std::span<const ProgramInput> inputs, std::vector<Step>
     if (map->kind == MapKind::kDivide) map->dtype = TypeOfSum(inputs, steps);
   }
   if (auto* image = std::get_if<ImageOp>(&op)) {
-    image->batch = image->source >= ImageOp::Format::kGray && x->rank() == 3;
+    image->batch = !ImageOp::IsPacked(image->source) && x->rank() == 3;
   }
 }
 

@@ -43,28 +43,7 @@ class BoundsCheck {
   explicit BoundsCheck(const Program& program) : program_(program) {}
 
   void Check(const Kernel& k) {
-    switch (k.kind) {
-      case KernelKind::kReorder:
-        return Check(k, k.plan.reorder);
-      case KernelKind::kReduce:
-        return Check(k, k.plan.reduce);
-      case KernelKind::kIndexReduce:
-        return Check(k, k.plan.index_reduce);
-      case KernelKind::kTopK:
-        return Check(k, k.plan.top_k);
-      case KernelKind::kMap:
-        return Check(k, k.plan.map);
-      case KernelKind::kLocate:
-        return Check(k, k.plan.locate);
-      case KernelKind::kScatter:
-        return Check(k, k.plan.scatter);
-      case KernelKind::kGather:
-        return Check(k, k.plan.gather);
-      case KernelKind::kImage:
-        return Check(k, k.plan.image);
-      case KernelKind::kNms:
-        return Check(k, k.plan.nms);
-    }
+    VisitPlan(k, [&](const auto& plan) { Check(k, plan); });
   }
 
  private:

@@ -73,8 +73,9 @@ Program Planned(const std::vector<ProgramInput>& inputs, const std::vector<Step>
 }
 
 std::string Kinds(const Program& program) {
-  constexpr const char* kNames[] = {"reorder", "reduce", "index_reduce", "top_k",
-                                    "map",     "locate", "scatter",      "gather"};
+#define TM_NAME(Name, name) #name,
+  constexpr const char* kNames[] = {TM_FOR_EACH_KERNEL(TM_NAME)};
+#undef TM_NAME
   std::string text;
   for (const Kernel& kernel : program.kernels) {
     absl::StrAppend(&text, text.empty() ? "" : " ", kNames[static_cast<int>(kernel.kind)]);

@@ -8,9 +8,9 @@ add_library(tensormill_cases OBJECT describe.cc ${case_sources})
 target_link_libraries(tensormill_cases PRIVATE tensormill::core)
 # These are tables: slow to optimize, and their time is spent in the files below.
 target_compile_options(tensormill_cases PRIVATE -O0)
+list(TRANSFORM TENSORMILL_OPS APPEND .cc OUTPUT_VARIABLE ops)
 tensormill_library(reference
-  SOURCES case.cc expected.cc gather.cc image.cc index_reduce.cc lines.cc map.cc nms.cc
-    number.cc places.cc reduce.cc reorder.cc scatter.cc tensor.cc top_k.cc cases/random.cc
+  SOURCES case.cc expected.cc lines.cc number.cc places.cc tensor.cc cases/random.cc ${ops}
     $<TARGET_OBJECTS:tensormill_cases>
   PUBLIC tensormill::core)
 # Each op's file brings its own enum's names into scope.

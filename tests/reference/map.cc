@@ -58,7 +58,8 @@ Expected Map(const MapOp& op, const Tensor& a, const Tensor& b) {
   const Dims shape = BroadcastShape(a.shape(), b.shape());
   const Tensor left = a.Broadcast(shape);
   const Tensor right = b.Broadcast(shape);
-  const bool compares = op.kind >= kEqual;
+  const bool compares = op.kind == kEqual || op.kind == kNotEqual || op.kind == kLess ||
+                        op.kind == kLessEqual || op.kind == kGreater || op.kind == kGreaterEqual;
   const DType common = CommonType(a.dtype(), b.dtype()).value_or(DType::kFloat64);
   DType usual = compares ? DType::kBool : common;
   if (op.kind == kDivide && !IsFloat(common)) {

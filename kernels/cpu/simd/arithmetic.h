@@ -4,8 +4,8 @@
 #include <cstdint>
 
 #include "kernels/core/dtype.h"
-#include "kernels/core/kinds.h"
-#include "kernels/core/plans.h"
+#include "kernels/ops/map/kernel.h"
+#include "kernels/ops/reorder/kernel.h"
 
 namespace tensormill::cpu::simd {
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "kernels/core/dtype.h"
-#include "kernels/core/kinds.h"
+#include "kernels/ops/scatter/kernel.h"
 
 namespace tensormill::cpu::simd {
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "kernels/core/dtype.h"
-#include "kernels/core/plans.h"
+#include "kernels/ops/locate/kernel.h"
 
 namespace tensormill::cpu::simd {
 

@@ -116,8 +116,8 @@ struct FloatSearch : Search<uint32_t> {
   }
 
   static bool Serves(const IndexReducePlan& plan) {
-    return IsFloat(plan.input_type) && plan.kind <= IndexReduceKind::kMin && !plan.last_tie &&
-           !plan.skip_nan;
+    const bool by_value = plan.kind == IndexReduceKind::kMax || plan.kind == IndexReduceKind::kMin;
+    return IsFloat(plan.input_type) && by_value && !plan.last_tie && !plan.skip_nan;
   }
 
   template <int kBytes, int kCount>

@@ -34,43 +34,23 @@ struct BadIndexSink {
   int64_t indices_before;  // in the job's earlier kernels
 };
 
-const char* Launch(const ReorderPlan& plan, const KernelArgs& args, Launcher& launcher);
-const char* Launch(const ReducePlan& plan, const KernelArgs& args, Launcher& launcher);
-const char* Launch(const IndexReducePlan& plan, const KernelArgs& args, Launcher& launcher);
-const char* Launch(const TopKPlan& plan, const KernelArgs& args, Launcher& launcher);
-const char* Launch(const MapPlan& plan, const KernelArgs& args, Launcher& launcher);
-const char* Launch(const ScatterPlan& plan, const KernelArgs& args, Launcher& launcher);
-const char* Launch(const GatherPlan& plan, const KernelArgs& args, Launcher& launcher);
-const char* Launch(const ImagePlan& plan, const KernelArgs& args, Launcher& launcher);
-const char* Launch(const NmsPlan& plan, const KernelArgs& args, Launcher& launcher);
+#define TM_DECLARE(Name, name) \
+  const char* Launch(const Name##Plan& plan, const KernelArgs& args, Launcher& launcher);
+TM_FOR_EACH_KERNEL(TM_DECLARE)
+#undef TM_DECLARE
+
+// Only Locate can meet a bad index, so it has this form instead, and the others drop the sink.
 const char* Launch(const LocatePlan& plan, const KernelArgs& args, const BadIndexSink& sink,
                    Launcher& launcher);
+template <typename KernelPlan>
+const char* Launch(const KernelPlan& plan, const KernelArgs& args, const BadIndexSink& /*sink*/,
+                   Launcher& launcher) {
+  return Launch(plan, args, launcher);
+}
 
 inline const char* Launch(const Kernel& kernel, const KernelArgs& args, const BadIndexSink& sink,
                           Launcher& launcher) {
-  switch (kernel.kind) {
-    case KernelKind::kReorder:
-      return Launch(kernel.plan.reorder, args, launcher);
-    case KernelKind::kReduce:
-      return Launch(kernel.plan.reduce, args, launcher);
-    case KernelKind::kIndexReduce:
-      return Launch(kernel.plan.index_reduce, args, launcher);
-    case KernelKind::kTopK:
-      return Launch(kernel.plan.top_k, args, launcher);
-    case KernelKind::kMap:
-      return Launch(kernel.plan.map, args, launcher);
-    case KernelKind::kLocate:
-      return Launch(kernel.plan.locate, args, sink, launcher);
-    case KernelKind::kScatter:
-      return Launch(kernel.plan.scatter, args, launcher);
-    case KernelKind::kGather:
-      return Launch(kernel.plan.gather, args, launcher);
-    case KernelKind::kImage:
-      return Launch(kernel.plan.image, args, launcher);
-    case KernelKind::kNms:
-      return Launch(kernel.plan.nms, args, launcher);
-  }
-  __builtin_unreachable();
+  return VisitPlan(kernel, [&](const auto& plan) { return Launch(plan, args, sink, launcher); });
 }
 
 // Queues a kernel that sets `flag` to 1.

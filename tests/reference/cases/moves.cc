@@ -36,8 +36,9 @@ Dims ShapeIn(Layout layout, int64_t n, int64_t c, int64_t h, int64_t w) {
 void AddLayoutChange(const Sink& cases, Layout source, Layout target, Random& random) {
   for (const int64_t channels : {1, 3, 8, 13, 16, 27, 32}) {
     const Dims shape = ShapeIn(source, 2, channels, 3, random.Pick({5, 16, 23}));
-    const ReorderOp move = {.arrange = ReorderOp::LayoutChange{
-                                source, target, source >= Layout::kNchw8c ? channels : 0}};
+    const bool blocked = source == Layout::kNchw8c || source == Layout::kNchw16c;
+    const ReorderOp move = {.arrange =
+                                ReorderOp::LayoutChange{source, target, blocked ? channels : 0}};
     ReorderOp normalize = move;
     ReorderOp::Affine affine = {.divisor = {255}};
     for (int64_t c = 0; c < channels; ++c) affine.shift.push_back(random.Uniform(1, 2));

@@ -23,10 +23,13 @@ Dims ShapeAfter(const ReorderOp& moves, const Dims& shape) {
 
 Draft DraftLayoutChange(Random& random) {
   ReorderOp::LayoutChange change = {random.UpTo(Layout::kNchw16c), random.UpTo(Layout::kNchw16c)};
-  const bool pads = change.source >= Layout::kNchw8c || change.target >= Layout::kNchw8c;
+  const auto blocked = [](Layout layout) {
+    return layout == Layout::kNchw8c || layout == Layout::kNchw16c;
+  };
+  const bool pads = blocked(change.source) || blocked(change.target);
   Dims shape = random.Shape(3, std::max<int64_t>(random.Budget() / (pads ? 16 : 4), 4));
   int64_t channels = random.Pick({1, 2, 3, 3, 4, 7, 8, 9, 16, 17, 32, 35});
-  if (change.source >= Layout::kNchw8c) {
+  if (blocked(change.source)) {
     const int64_t block = change.source == Layout::kNchw8c ? 8 : 16;
     shape = {shape[0], (channels + block - 1) / block, shape[1], shape[2], block};
     if (random.OneIn(4)) {

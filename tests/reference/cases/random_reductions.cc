@@ -62,11 +62,13 @@ Scalar ScalarFor(Random& random, Real value) {
 Condition ConditionFor(Random& random, const Tensor& x) {
   using enum Condition::Kind;
   Condition condition = {.kind = random.UpTo(kIsNotFinite)};
-  if (condition.kind >= kIsInfinite) return condition;
+  for (const Condition::Kind classifying : {kIsInfinite, kIsNan, kIsFinite, kIsNotFinite}) {
+    if (condition.kind == classifying) return condition;
+  }
   Real value = x.count() > 0 ? x.Get(random.Between(0, x.count() - 1)) : 0;
   if (random.OneIn(4)) value += random.Pick({-1.0, -0.5, 0.25, 1.0});
   if (random.OneIn(6)) value = random.Pick(EdgeValues(DType::kFloat64));
-  if (condition.kind <= kNotWithin) {
+  if (condition.kind == kWithin || condition.kind == kNotWithin) {
     // A tolerance beside a far smaller number would ask for more bits than Real has.
     if (std::abs(value) < 0x1p-8 || std::abs(value) > 0x1p64L) value = 1;
     condition.tolerance = ScalarFor(random, random.Pick({0.0, 0.125, 1.5, 3.0, 1000.0}));

@@ -151,7 +151,8 @@ void ConditionCases(const Sink& cases) {
       for (int kind = 0; kind <= static_cast<int>(plain ? kIsNotFinite : kAbsGreaterEqual);
            ++kind) {
         Condition condition = {static_cast<Condition::Kind>(kind), value};
-        if (condition.kind <= kNotWithin) condition.tolerance = random.Pick({0.0, 1.0, 3.0});
+        if (condition.kind == kWithin || condition.kind == kNotWithin)
+          condition.tolerance = random.Pick({0.0, 1.0, 3.0});
         ops.emplace_back(IndexReduceOp{
             .kind = random.Pick({IndexReduceKind::kFirstMatch, IndexReduceKind::kLastMatch}),
             .skip_nan = random.OneIn(3),

@@ -128,7 +128,7 @@ Case RandomImage(Random& random) {
              .letterbox = random.OneIn(2),
              .matrix = random.UpTo(ImageOp::Matrix::kBt709),
              .channels_last = random.OneIn(2)};
-  const bool yuv = op.source >= Format::kI420;
+  const bool yuv = op.source == Format::kI420 || op.source == Format::kNv12;
   op.full_range = yuv && random.OneIn(2);
   if (random.OneIn(2)) op.target = random.UpTo(Format::kGray);
   const int channels = op.target.value_or(op.source) == Format::kGray ? 1 : 3;
@@ -149,7 +149,7 @@ Case RandomImage(Random& random) {
   if (random.OneIn(4)) op.frame_width = random.Between(1, width);
   const int64_t frames = random.Pick({1, 1, 1, 2, 3, 0});
   Dims shape{yuv ? height * 3 / 2 - (odd ? 1 : 0) : height, width};
-  if (op.source <= Format::kBgr) shape.push_back(3);
+  if (op.source == Format::kRgb || op.source == Format::kBgr) shape.push_back(3);
   if (frames != 1 || random.OneIn(2)) {
     shape = Join({frames}, shape);
     op.batch = width <= 4 || random.OneIn(2);

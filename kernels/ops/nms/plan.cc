@@ -146,4 +146,24 @@ absl::StatusOr<Values> Plan(const NmsOp& op, Inputs inputs, Builder& builder) {
   return results;
 }
 
+Cost CostOf(const NmsPlan& plan, const Kernel& /*kernel*/) {
+  const int64_t candidates = plan.boxes * plan.classes;
+  // In one image, at the most.
+  const double comparisons =
+      static_cast<double>(candidates) * static_cast<double>(std::min(plan.max_total, candidates));
+  Cost cost{
+      .bytes = Count(plan.images) * static_cast<double>(candidates * 4 + plan.max_total * 32),
+      .from_data = Count(plan.images) * comparisons,
+  };
+  // One image's boxes are picked one after another.
+  cost.too_long_for_gpu = comparisons > 0x1p32 || cost.effort() > Cost::kLongestOnGpu;
+  return cost;
+}
+
+std::optional<Probe> ProbeOf(Tag<NmsPlan>, int64_t bytes) {
+  const ProgramInput boxes{.type = {DType::kFloat32, {Probe::kRowLength, 4}}};
+  const ProgramInput threshold{.type = {DType::kFloat32, {}}};
+  return Probe{{boxes, Probe::Matrix(bytes), threshold, threshold}, NmsOp{.max_total = 4}};
+}
+
 }  // namespace tensormill::plan

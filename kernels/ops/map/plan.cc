@@ -63,4 +63,13 @@ absl::StatusOr<Values> Plan(const MapOp& op, Inputs inputs, Builder& builder) {
   return Values{result};
 }
 
+Cost CostOf(const MapPlan& plan, const Kernel& /*kernel*/) {
+  return {Count(plan.loop) *
+          (ElementBytes(plan.a_type) + ElementBytes(plan.b_type) + ElementBytes(plan.output_type))};
+}
+
+std::optional<Probe> ProbeOf(Tag<MapPlan>, int64_t bytes) {
+  return Probe{{Probe::Matrix(bytes), Probe::Matrix(bytes)}, MapOp{}};
+}
+
 }  // namespace tensormill::plan

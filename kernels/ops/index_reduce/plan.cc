@@ -1,8 +1,8 @@
 // IndexReduce: like Reduce, but the reduced axes keep their order, which breaks ties. Each form of
 // index is a weight ("label") for every axis, so kernels need not know the forms.
 #include "kernels/core/status_macros.h"
+#include "kernels/ops/index_reduce/match_range.h"
 #include "kernels/plan/axes.h"
-#include "kernels/plan/match_range.h"
 #include "kernels/plan/ops.h"
 
 namespace tensormill::plan {
@@ -96,6 +96,15 @@ absl::StatusOr<Values> Plan(const IndexReduceOp& op, Inputs inputs, Builder& bui
       .match = match,
   };
   return Values{index, value};
+}
+
+Cost CostOf(const IndexReducePlan& plan, const Kernel& /*kernel*/) {
+  return {Count(plan.kept) *
+          (Count(plan.reduced) * ElementBytes(plan.input_type) + ElementBytes(plan.index_type))};
+}
+
+std::optional<Probe> ProbeOf(Tag<IndexReducePlan>, int64_t bytes) {
+  return Probe{{Probe::Matrix(bytes)}, IndexReduceOp{.axes = {1}}};
 }
 
 }  // namespace tensormill::plan

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "kernels/core/status_macros.h"
-#include "kernels/plan/arrange.h"
+#include "kernels/ops/reorder/arrange.h"
 #include "kernels/plan/ops.h"
 
 namespace tensormill::plan {
@@ -240,6 +240,15 @@ absl::StatusOr<Values> Plan(const ReorderOp& op, Inputs inputs, Builder& builder
   }
   if (arranged.padding) ZeroPadding(*arranged.padding, result, builder);
   return Values{result};
+}
+
+Cost CostOf(const ReorderPlan& plan, const Kernel& /*kernel*/) {
+  return {Count(plan.loop) *
+          (ElementBytes(plan.source_type) + ElementBytes(plan.destination_type))};
+}
+
+std::optional<Probe> ProbeOf(Tag<ReorderPlan>, int64_t bytes) {
+  return Probe{{Probe::Matrix(bytes)}, ReorderOp{.arrange = ReorderOp::Permute{}}};
 }
 
 }  // namespace tensormill::plan

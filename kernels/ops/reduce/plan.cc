@@ -65,6 +65,12 @@ absl::StatusOr<Scalar> ResultOfNothing(ReduceKind kind, DType input, DType outpu
   }
 }
 
+// Whether reducing one element gives that element.
+bool KeepsLoneElement(ReduceKind kind) {
+  using enum ReduceKind;
+  return kind == kSum || kind == kMean || kind == kProd || kind == kMin || kind == kMax;
+}
+
 }  // namespace
 
 absl::StatusOr<Values> Plan(const ReduceOp& op, Inputs inputs, Builder& builder) {
@@ -77,7 +83,7 @@ absl::StatusOr<Values> Plan(const ReduceOp& op, Inputs inputs, Builder& builder)
   const TensorType type{dtype, ReducedShape(x.shape(), axes, op.keep_dims)};
   TM_RETURN_IF_ERROR(CheckType(type));
   const int64_t length = Product(ReducedShape(x.shape(), ~axes, false));
-  if (length == 1 && op.kind <= ReduceKind::kMax && !op.skip_nan && x.dtype() != DType::kBool) {
+  if (length == 1 && KeepsLoneElement(op.kind) && !op.skip_nan && x.dtype() != DType::kBool) {
     TM_ASSIGN_OR_RETURN(const Value copy, builder.Copy(x, dtype));
     return Values{{type, DenseStrides(type.shape), copy.start}};
   }
@@ -112,6 +118,18 @@ absl::StatusOr<Values> Plan(const ReduceOp& op, Inputs inputs, Builder& builder)
   }
   TM_ASSIGN_OR_RETURN(result, builder.Dense(result, dtype));
   return Values{result};
+}
+
+Cost CostOf(const ReducePlan& plan, const Kernel& /*kernel*/) {
+  return {
+      .bytes = Count(plan.kept) * (Count(plan.reduced) * ElementBytes(plan.input_type) +
+                                   ElementBytes(plan.output_type)),
+      .weight = plan.kind == ReduceKind::kLogSumExp ? 4.0 : 1.0,
+  };
+}
+
+std::optional<Probe> ProbeOf(Tag<ReducePlan>, int64_t bytes) {
+  return Probe{{Probe::Matrix(bytes)}, ReduceOp{.axes = {1}}};
 }
 
 }  // namespace tensormill::plan

@@ -1,9 +1,10 @@
-#include "kernels/plan/locate.h"
+#include "kernels/ops/locate/plan.h"
 
 #include <algorithm>
 
 #include "kernels/core/status_macros.h"
 #include "kernels/plan/axes.h"
+#include "kernels/plan/ops.h"
 
 namespace tensormill::plan {
 
@@ -87,5 +88,13 @@ absl::StatusOr<Slots> Locate(const Value& indices, const Indexing& indexing, con
   }
   return Slots{slots, plan.first_slot};
 }
+
+Cost CostOf(const LocatePlan& plan, const Kernel& /*kernel*/) {
+  return {Count(plan.tuples) *
+          (plan.components * ElementBytes(plan.index_type) + ElementBytes(plan.slot_type))};
+}
+
+// It is measured with the Scatter or Gather that follows it.
+std::optional<Probe> ProbeOf(Tag<LocatePlan>, int64_t /*bytes*/) { return std::nullopt; }
 
 }  // namespace tensormill::plan

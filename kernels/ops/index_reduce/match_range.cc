@@ -1,9 +1,10 @@
-#include "kernels/plan/match_range.h"
+#include "kernels/ops/index_reduce/match_range.h"
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
 
+#include "kernels/core/convert.h"
 #include "kernels/core/status_macros.h"
 
 namespace tensormill::plan {
@@ -109,7 +110,9 @@ absl::StatusOr<MatchRange> PlanMatch(const Condition& condition, DType dtype, bo
     return Invalid("condition.tolerance is ", ToString(condition.tolerance),
                    ", expected 0: it applies only to WITHIN and NOT_WITHIN");
   }
-  if (c != 0 && kind >= Kind::kIsInfinite) {
+  const bool classifies = kind == Kind::kIsInfinite || kind == Kind::kIsNan ||
+                          kind == Kind::kIsFinite || kind == Kind::kIsNotFinite;
+  if (c != 0 && classifies) {
     return Invalid("condition.value is ", ToString(condition.value),
                    ", expected 0: this condition compares with nothing");
   }

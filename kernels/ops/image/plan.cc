@@ -14,7 +14,7 @@ using Format = ImageOp::Format;
 // Weights of three samples, and a bias.
 using Mix = std::array<double, 4>;
 
-bool IsYuv(Format format) { return format >= Format::kI420; }
+bool IsYuv(Format format) { return format == Format::kI420 || format == Format::kNv12; }
 
 absl::StatusOr<int> CheckSide(const char* name, int64_t size, int64_t largest) {
   if (size >= 1 && size <= largest) return static_cast<int>(size);
@@ -70,7 +70,7 @@ absl::StatusOr<Frames> BatchOfFrames(const ImageOp& op, Value x, Builder& builde
   const bool yuv = IsYuv(op.source);
   if (yuv && x.rank() == 1 && !op.batch && op.frame_height != 0)
     return PackedYuvFrame(op, x, builder);
-  const bool packed = op.source <= Format::kBgr;
+  const bool packed = ImageOp::IsPacked(op.source);
   const int rank = packed ? 4 : 3;
   const TensorType given = x.type;
   if (!packed) TM_RETURN_IF_ERROR(DropChannelAxis(op, x));
@@ -111,7 +111,7 @@ absl::Status SetFrames(const ImageOp& op, const Frames& frames, Format target, I
   plan.frames = value.shape()[0];
   plan.frame_stride = value.strides[0];
 
-  plan.planes[plan.plane_count++] = {0, pitch, op.source <= Format::kBgr ? 3 : 1, 0};
+  plan.planes[plan.plane_count++] = {0, pitch, ImageOp::IsPacked(op.source) ? 3 : 1, 0};
   if (!IsYuv(op.source) || target == Format::kGray) return absl::OkStatus();
   if (op.source == Format::kNv12) {
     plan.planes[plan.plane_count++] = {rows * pitch, chroma_pitch, 2, 1};
@@ -232,6 +232,30 @@ absl::StatusOr<Values> Plan(const ImageOp& op, Inputs inputs, Builder& builder) 
     builder.Emit(KernelKind::kImage, {frames.value.start, crops}, {images.start}).image = plan;
   }
   return Values{images};
+}
+
+Cost CostOf(const ImagePlan& plan, const Kernel& kernel) {
+  const auto images = static_cast<double>(plan.frames * plan.crops);
+  const int rows_read = plan.filter == Filter::kArea ? plan.frame_height : 2 * plan.height;
+  const double read = images * plan.frame_width * rows_read;
+  const double written = images * plan.width * plan.height * sizeof(float) * plan.channel_count;
+  if (kernel.in[1].buffer < 0) return {written + read};
+  // Crops are data, so one may read nothing or the whole frame.
+  return {.bytes = written,
+          .from_data = read,
+          .too_long_for_gpu = written + read > Cost::kLongestOnGpu};
+}
+
+std::optional<Probe> ProbeOf(Tag<ImagePlan>, int64_t bytes) {
+  const int64_t frames = (Probe::Matrix(bytes).type.shape[0] + 15) / 16;
+  return Probe{
+      .inputs = {{.type = {DType::kUInt8, {frames, 24, Probe::kRowLength}}}},
+      .op = ImageOp{.source = Format::kNv12,
+                    .height = 8,
+                    .width = Probe::kRowLength / 2,
+                    .dtype = DType::kFloat32},
+      .tolerance = 0.004,
+  };
 }
 
 }  // namespace tensormill::plan

@@ -7,7 +7,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "absl/status/statusor.h"
-#include "kernels/core/ops.h"
+#include "kernels/ops/reorder/op.h"
 #include "kernels/plan/axes.h"
 #include "kernels/plan/builder.h"
 

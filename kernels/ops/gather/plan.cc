@@ -1,8 +1,9 @@
 // Gather: all three modes become "for each outer position, copy the slice at each slot". Slots are
 // offsets into the data as it lies, so a view is never copied first.
+#include "kernels/ops/locate/plan.h"
+
 #include "kernels/core/status_macros.h"
 #include "kernels/plan/axes.h"
-#include "kernels/plan/locate.h"
 #include "kernels/plan/ops.h"
 
 namespace tensormill::plan {
@@ -51,6 +52,15 @@ absl::StatusOr<Values> Plan(const GatherOp& op, Inputs inputs, Builder& builder)
       .slot_type = slots.value.dtype(),
   };
   return Values{result};
+}
+
+Cost CostOf(const GatherPlan& plan, const Kernel& /*kernel*/) {
+  return {Count(plan.outer) * static_cast<double>(plan.count) *
+          (Cost::kRandomAccessBytes + Count(plan.inner) * plan.element_bytes)};
+}
+
+std::optional<Probe> ProbeOf(Tag<GatherPlan>, int64_t bytes) {
+  return Probe{{Probe::Table(), Probe::Points(bytes)}, GatherOp{.mode = GatherOp::Mode::kNd}};
 }
 
 }  // namespace tensormill::plan

@@ -36,4 +36,18 @@ absl::StatusOr<Values> Plan(const TopKOp& op, Inputs inputs, Builder& builder) {
   return Values{indices, values};
 }
 
+Cost CostOf(const TopKPlan& plan, const Kernel& /*kernel*/) {
+  constexpr double kFullSortWeight = 24;
+  return {
+      .bytes = Count(plan.rows) * static_cast<double>(plan.length + plan.k) *
+               ElementBytes(plan.input_type),
+      .weight =
+          1 + kFullSortWeight * static_cast<double>(plan.k) / static_cast<double>(plan.length),
+  };
+}
+
+std::optional<Probe> ProbeOf(Tag<TopKPlan>, int64_t bytes) {
+  return Probe{{Probe::Matrix(bytes)}, TopKOp{.k = 5}};
+}
+
 }  // namespace tensormill::plan

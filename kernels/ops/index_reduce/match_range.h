@@ -2,8 +2,8 @@
 #pragma once
 
 #include "absl/status/statusor.h"
-#include "kernels/core/ops.h"
-#include "kernels/core/plans.h"
+#include "kernels/ops/index_reduce/kernel.h"
+#include "kernels/ops/index_reduce/op.h"
 
 namespace tensormill::plan {
 

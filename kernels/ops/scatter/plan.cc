@@ -1,8 +1,9 @@
 // Scatter: both modes become "combine row i of the updates into row slots[i] of a copy of the
 // data". For Elements, a row is one element.
+#include "kernels/ops/locate/plan.h"
+
 #include "kernels/core/status_macros.h"
 #include "kernels/plan/axes.h"
-#include "kernels/plan/locate.h"
 #include "kernels/plan/ops.h"
 
 namespace tensormill::plan {
@@ -91,6 +92,17 @@ absl::StatusOr<Values> Plan(const ScatterOp& op, Inputs inputs, Builder& builder
       .unordered = op.unordered,
   };
   return Values{result};
+}
+
+Cost CostOf(const ScatterPlan& plan, const Kernel& /*kernel*/) {
+  const auto row_bytes = static_cast<double>(plan.row_length * ElementBytes(plan.type));
+  return {static_cast<double>(plan.count) * (Cost::kRandomAccessBytes + row_bytes)};
+}
+
+std::optional<Probe> ProbeOf(Tag<ScatterPlan>, int64_t bytes) {
+  const ProgramInput weights{.type = {DType::kFloat32, {bytes / 8}}};
+  return Probe{{Probe::Table(), Probe::Points(bytes), weights},
+               ScatterOp{.kind = ScatterKind::kAdd}};
 }
 
 }  // namespace tensormill::plan

@@ -1,4 +1,4 @@
-#include "kernels/plan/arrange.h"
+#include "kernels/ops/reorder/arrange.h"
 
 #include <algorithm>
 #include <string_view>
@@ -125,10 +125,22 @@ struct Image {
   std::string_view order;
   int64_t block;
 
-  explicit Image(Layout layout) {
-    constexpr std::string_view kOrders[] = {"nchw", "nhwc", "hwnc", "hwcn", "nchw", "nchw"};
-    order = kOrders[static_cast<int>(layout)];
-    block = layout == Layout::kNchw8c ? 8 : (layout == Layout::kNchw16c ? 16 : 1);
+  static Image Of(Layout layout) {
+    switch (layout) {
+      case Layout::kNchw:
+        return {"nchw", 1};
+      case Layout::kNhwc:
+        return {"nhwc", 1};
+      case Layout::kHwnc:
+        return {"hwnc", 1};
+      case Layout::kHwcn:
+        return {"hwcn", 1};
+      case Layout::kNchw8c:
+        return {"nchw", 8};
+      case Layout::kNchw16c:
+        return {"nchw", 16};
+    }
+    __builtin_unreachable();
   }
 
   int rank() const { return block == 1 ? 4 : 5; }
@@ -140,7 +152,7 @@ struct Image {
 };
 
 absl::StatusOr<int64_t> CountChannels(const ReorderOp::LayoutChange& change, const Dims& shape) {
-  const Image from(change.source);
+  const Image from = Image::Of(change.source);
   if (static_cast<int>(shape.size()) != from.rank() ||
       (from.block > 1 && shape.back() != from.block)) {
     return Invalid("the input has shape ", ToString(shape), ", expected ", from.rank(), " axes",
@@ -160,8 +172,8 @@ absl::StatusOr<int64_t> CountChannels(const ReorderOp::LayoutChange& change, con
 absl::Status ChangeLayout(const ReorderOp::LayoutChange& change, std::optional<int> channel_axis,
                           Arrangement& result) {
   const Value& x = result.source;
-  const Image from(change.source);
-  const Image to(change.target);
+  const Image from = Image::Of(change.source);
+  const Image to = Image::Of(change.target);
   TM_ASSIGN_OR_RETURN(const int64_t channels, CountChannels(change, x.shape()));
   const int along = channel_axis.value_or(from.axis('c'));
   if (from.block > 1 && along != from.axis('c')) {

@@ -1,0 +1,44 @@
+# Turns kernels/ops/list.cmake into sources to build, and into two headers whose macros make
+# KernelKind, the union of plans, the Op variant and every switch over them.
+
+# tensormill_op(NAME [NO_KERNEL | ONLY_KERNEL]) declares a step and the kernel of the same name.
+# With NO_KERNEL the step is planned as other ops' kernels. With ONLY_KERNEL there is no step.
+function(tensormill_op name)
+  cmake_parse_arguments(ARG "NO_KERNEL;ONLY_KERNEL" "" "" ${ARGN})
+  if(NOT ARG_ONLY_KERNEL)
+    set(TENSORMILL_OPS ${TENSORMILL_OPS} ${name} PARENT_SCOPE)
+  endif()
+  if(NOT ARG_NO_KERNEL)
+    set(TENSORMILL_KERNELS ${TENSORMILL_KERNELS} ${name} PARENT_SCOPE)
+  endif()
+endfunction()
+
+# Not with the other generated headers, since what a system header includes gets no warnings.
+set(TENSORMILL_LISTS_DIR ${PROJECT_BINARY_DIR}/lists)
+target_include_directories(tensormill_options INTERFACE $<BUILD_INTERFACE:${TENSORMILL_LISTS_DIR}>)
+
+# tensormill_write_list(op|kernel NAMES...) fills in kernels/ops/<op|kernel>_list.h.in.
+function(tensormill_write_list part)
+  foreach(name IN LISTS ARGN)
+    set(camel "")
+    string(REPLACE _ ";" words ${name})
+    foreach(word IN LISTS words)
+      string(SUBSTRING ${word} 0 1 initial)
+      string(SUBSTRING ${word} 1 -1 rest)
+      string(TOUPPER ${initial} initial)
+      string(APPEND camel ${initial}${rest})
+    endforeach()
+    string(APPEND list_includes "#include \"kernels/ops/${name}/${part}.h\"\n")
+    string(APPEND list_entries " X(${camel}, ${name})")
+    list(APPEND list_structs ${camel}Op)
+  endforeach()
+  list(JOIN list_structs ", " list_structs)
+  list(LENGTH ARGN list_length)
+  set(header kernels/ops/${part}_list.h)
+  configure_file(${PROJECT_SOURCE_DIR}/${header}.in ${TENSORMILL_LISTS_DIR}/${header} @ONLY)
+endfunction()
+
+function(tensormill_write_op_lists)
+  tensormill_write_list(op ${TENSORMILL_OPS})
+  tensormill_write_list(kernel ${TENSORMILL_KERNELS})
+endfunction()

@@ -1,0 +1,21 @@
+// Gather as a back end receives it. kernels/core/plans.h has the contract.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/core/dtype.h"
+#include "kernels/core/loop.h"
+
+namespace tensormill {
+
+// in: slots, data. out: output, dense (outer, count, inner).
+// output[o, i, j] = data[outer.Offset(0, o) + slots[i] + inner.Offset(0, j)].
+struct GatherPlan {
+  Loop<1> outer;
+  Loop<1> inner;
+  int64_t count;  // of slots
+  int element_bytes;
+  DType slot_type;
+};
+
+}  // namespace tensormill

@@ -1,0 +1,46 @@
+// Map as a back end receives it. kernels/core/plans.h has the contract.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/core/dtype.h"
+#include "kernels/core/loop.h"
+#include "kernels/core/portable.h"
+
+namespace tensormill {
+
+enum class MapKind : uint8_t {
+  kAdd,
+  kSubtract,
+  kMultiply,
+  kDivide,
+  kAbsDifference,
+  kMin,
+  kMax,
+  kEqual,
+  kNotEqual,
+  kLess,
+  kLessEqual,
+  kGreater,
+  kGreaterEqual,
+};
+
+TM_PORTABLE constexpr bool IsComparison(MapKind kind) {
+  return kind == MapKind::kEqual || kind == MapKind::kNotEqual || kind == MapKind::kLess ||
+         kind == MapKind::kLessEqual || kind == MapKind::kGreater || kind == MapKind::kGreaterEqual;
+}
+
+// in: a, b. out: output, dense in the loop's order.
+// Both inputs widen to `compute_type`, and the result is cast with the default CastMode.
+struct MapPlan {
+  enum Tensor { kA, kB };
+
+  Loop<2> loop;
+  MapKind kind;
+  DType a_type;
+  DType b_type;
+  DType compute_type;  // float32, float64, int64 or uint64
+  DType output_type;
+};
+
+}  // namespace tensormill
