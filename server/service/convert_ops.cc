@@ -1,6 +1,10 @@
-// The engine's enums list their values in the order of the .proto's, less any UNSPECIFIED.
+// Reads any op's message into its struct, by the names in the struct's ListFields.
+#include <bit>
+#include <limits>
+#include <type_traits>
 #include <utility>
 
+#include "kernels/core/enum_names.h"
 #include "kernels/core/status_macros.h"
 #include "server/service/convert.h"
 #include "server/service/known_fields.h"
@@ -8,165 +12,143 @@
 namespace tensormill::service {
 namespace {
 
-template <typename Repeated>
-Dims ToDims(const Repeated& numbers) {
-  return Dims(numbers.begin(), numbers.end());
-}
+using google::protobuf::FieldDescriptor;
+using google::protobuf::Message;
 
-template <typename Kind, typename Enum>
-absl::StatusOr<Kind> Required(const char* field, Enum value) {
-  if (value == 0) return MissingEnum(field, *google::protobuf::GetEnumDescriptor<Enum>());
-  return static_cast<Kind>(value - 1);
-}
-
-absl::StatusOr<Op> ToOp(const v1::Reduce& message) {
-  TM_ASSIGN_OR_RETURN(const ReduceKind kind, Required<ReduceKind>("op", message.op()));
-  return ReduceOp{
-      .kind = kind,
-      .axes = ToDims(message.axes()),
-      .keep_dims = message.keep_dims(),
-      .noop_with_empty_axes = message.noop_with_empty_axes(),
-      .skip_nan = message.skip_nan(),
-      .dtype = FromProto(message.dtype()),
-  };
-}
-
-absl::StatusOr<Op> ToOp(const v1::IndexReduce& message) {
-  IndexReduceOp op{
-      .axes = ToDims(message.axes()),
-      .keep_dims = message.keep_dims(),
-      .last_tie = message.last_tie(),
-      .skip_nan = message.skip_nan(),
-      .index_dtype = FromProto(message.index_dtype()).value_or(DType::kInt64),
-      .index_form = static_cast<IndexReduceOp::IndexForm>(message.index_form()),
-      .coordinate_axis = message.coordinate_axis(),
-  };
-  TM_ASSIGN_OR_RETURN(op.kind, Required<IndexReduceKind>("op", message.op()));
-  if (message.has_condition()) {
-    const v1::Condition& condition = message.condition();
-    TM_ASSIGN_OR_RETURN(const auto kind, Required<Condition::Kind>("condition.op", condition.op()));
-    op.condition = {kind, FromProto(condition.value()), FromProto(condition.tolerance())};
+// The `fields` that kernels/core/ops.h describes. A field, member or enum value that has no
+// counterpart is a fault of the build, and is INTERNAL.
+class FieldReader {
+ public:
+  // `message` must have passed CheckKnown.
+  template <typename Struct>
+  static absl::Status Read(const Message& message, Struct& into) {
+    FieldReader reader(message);
+    if constexpr (!std::is_empty_v<Struct>) into.ListFields(reader);
+    if (const int index = std::countr_one(reader.listed_); index < reader.type_.field_count()) {
+      reader.FailUnpaired(reader.type_.field(index)->name());
+    }
+    return std::move(reader.status_);
   }
-  return op;
-}
 
-absl::StatusOr<Op> ToOp(const v1::TopK& message) {
-  return TopKOp{
-      .k = message.k(),
-      .axis = message.has_axis() ? message.axis() : -1,
-      .smallest = message.smallest(),
-      .last_tie = message.last_tie(),
-      .index_dtype = FromProto(message.index_dtype()).value_or(DType::kInt64),
-  };
-}
-
-absl::StatusOr<Op> ToOp(const v1::Scatter& message) {
-  return ScatterOp{
-      .mode = static_cast<ScatterOp::Mode>(message.mode()),
-      .kind = static_cast<ScatterKind>(message.reduction()),
-      .axis = message.axis(),
-      .unordered = message.unordered(),
-  };
-}
-
-absl::StatusOr<Op> ToOp(const v1::Gather& message) {
-  return GatherOp{
-      .mode = static_cast<GatherOp::Mode>(message.mode()),
-      .axis = message.axis(),
-      .batch_dims = message.batch_dims(),
-  };
-}
-
-ReorderOp::Affine ToAffine(const v1::Reorder::Affine& affine) {
-  return {{affine.scale().begin(), affine.scale().end()},
-          {affine.divisor().begin(), affine.divisor().end()},
-          {affine.shift().begin(), affine.shift().end()}};
-}
-
-absl::Status SetArrangement(const v1::Reorder& message, ReorderOp& op) {
-  if (message.has_permute()) op.arrange = ReorderOp::Permute{ToDims(message.permute().axes())};
-  if (message.has_layout()) {
-    const v1::Reorder::LayoutChange& layout = message.layout();
-    ReorderOp::LayoutChange change{.channels = layout.channels()};
-    TM_ASSIGN_OR_RETURN(change.source,
-                        Required<ReorderOp::Layout>("layout.source", layout.source()));
-    TM_ASSIGN_OR_RETURN(change.target,
-                        Required<ReorderOp::Layout>("layout.target", layout.target()));
-    op.arrange = change;
+  template <typename Member>
+  void Field(const char* name, Member& member) {
+    if (const FieldDescriptor* field = FindSet(name)) Get(*field, kSingular, member);
   }
-  if (const bool to_space = message.has_depth_to_space();
-      to_space || message.has_space_to_depth()) {
-    const v1::Reorder::Blocks& blocks =
-        to_space ? message.depth_to_space() : message.space_to_depth();
-    op.arrange = ReorderOp::Blocks{to_space, blocks.size(),
-                                   static_cast<ReorderOp::Blocks::Order>(blocks.order())};
+
+  template <typename Enum>
+  void Required(const char* name, Enum& member) {
+    const FieldDescriptor* field = Find(name);
+    if (field == nullptr) return;
+    if (!IsSet(*field)) return status_.Update(MissingEnum(name, *field->enum_type()));
+    Get(*field, kSingular, member);
   }
-  return absl::OkStatus();
-}
 
-absl::StatusOr<Op> ToOp(const v1::Reorder& message) {
-  ReorderOp op{
-      .flip = ToDims(message.flip()),
-      .dtype = FromProto(message.dtype()),
-      .cast = {.round_nearest = message.round_nearest(), .saturate = message.saturate()},
-  };
-  for (const v1::Reorder::Slice& slice : message.slices()) {
-    op.slices.push_back({
-        .axis = slice.axis(),
-        .start = slice.has_start() ? std::optional(slice.start()) : std::nullopt,
-        .stop = slice.has_stop() ? std::optional(slice.stop()) : std::nullopt,
-        .step = slice.step() != 0 ? slice.step() : 1,
-    });
+  void UnlessZero(const char* name, int64_t& member) {
+    int64_t number = 0;
+    Field(name, number);
+    if (number != 0) member = number;
   }
-  TM_RETURN_IF_ERROR(SetArrangement(message, op));
-  if (message.has_reshape()) op.reshape = ToDims(message.reshape().shape());
-  if (message.has_affine()) op.arithmetic = ToAffine(message.affine());
-  if (message.has_quantize()) op.arithmetic = ReorderOp::Quantize{};
-  if (message.has_dequantize()) op.arithmetic = ReorderOp::Dequantize{};
-  if (message.has_channel_axis()) op.channel_axis = message.channel_axis();
-  if (message.has_accumulate()) {
-    op.accumulate = message.accumulate().has_factor() ? message.accumulate().factor() : 1;
+
+  template <typename Variant, typename Choice>
+  void OneOf(const char* name, Variant& member, Choice choice) {
+    const FieldDescriptor* field = FindSet(name);
+    if (field == nullptr) return;
+    Get(*field, kSingular, choice);
+    member = std::move(choice);
   }
-  return op;
-}
 
-absl::StatusOr<Op> ToOp(const v1::Map& message) {
-  TM_ASSIGN_OR_RETURN(const MapKind kind, Required<MapKind>("op", message.op()));
-  return MapOp{.kind = kind, .dtype = FromProto(message.dtype())};
-}
+  template <typename Value>
+  void Wrapped(const char* name, const char* inner, std::optional<Value>& member, Value value) {
+    const FieldDescriptor* field = FindSet(name);
+    if (field == nullptr) return;
+    Wrapper<Value> wrapper{inner, member.emplace(std::move(value))};
+    Get(*field, kSingular, wrapper);
+  }
 
-absl::StatusOr<Op> ToOp(const v1::Image& message) {
-  ImageOp op{
-      .height = message.height(),
-      .width = message.width(),
-      .filter = static_cast<Filter>(message.filter()),
-      .letterbox = message.letterbox(),
-      .padding = {message.padding().begin(), message.padding().end()},
-      .matrix = static_cast<ImageOp::Matrix>(message.matrix()),
-      .full_range = message.full_range(),
-      .channels_last = message.channels_last(),
-      .dtype = FromProto(message.dtype()),
-      .frame_height = message.frame_height(),
-      .frame_width = message.frame_width(),
-      .batch = message.batch(),
+ private:
+  static constexpr int kSingular = -1;  // in place of an index into a repeated field
+
+  template <typename Value>
+  struct Wrapper {
+    const char* name;
+    Value& value;
+
+    void ListFields(FieldReader& fields) { fields.Field(name, value); }
   };
-  TM_ASSIGN_OR_RETURN(op.source, Required<ImageOp::Format>("source", message.source()));
-  if (message.target() != 0) op.target = static_cast<ImageOp::Format>(message.target() - 1);
-  if (message.has_affine()) op.affine = ToAffine(message.affine());
-  return op;
-}
 
-absl::StatusOr<Op> ToOp(const v1::Nms& message) {
-  return NmsOp{
-      .max_total = message.max_total(),
-      .max_per_class = message.max_per_class(),
-      .boxes = static_cast<BoxForm>(message.boxes()),
-      .classes = static_cast<NmsOp::Classes>(message.classes()),
-      .across_classes = message.across_classes(),
-      .window = message.window(),
-      .y_first = message.y_first(),
-  };
-}
+  explicit FieldReader(const Message& message)
+      : message_(message), type_(*message.GetDescriptor()), reflection_(*message.GetReflection()) {}
+
+  // Structs mostly list their fields in the message's order, which saves a search.
+  const FieldDescriptor* Find(const char* name) {
+    const int next = std::countr_one(listed_);
+    const bool in_order = next < type_.field_count() && type_.field(next)->name() == name;
+    const FieldDescriptor* field = in_order ? type_.field(next) : type_.FindFieldByName(name);
+    if (field == nullptr || field->index() >= std::numeric_limits<uint64_t>::digits) {
+      FailUnpaired(name);
+      return nullptr;
+    }
+    listed_ |= uint64_t{1} << field->index();
+    return field;
+  }
+
+  const FieldDescriptor* FindSet(const char* name) {
+    const FieldDescriptor* field = Find(name);
+    return field != nullptr && IsSet(*field) ? field : nullptr;
+  }
+
+  // A plain field is always set, so its zero is never taken for a member's other default.
+  bool IsSet(const FieldDescriptor& field) const {
+    if (field.is_repeated()) return true;
+    if (field.has_presence() && !reflection_.HasField(message_, &field)) return false;
+    return field.cpp_type() != FieldDescriptor::CPPTYPE_ENUM ||
+           !IsUnspecified(*reflection_.GetEnum(message_, &field));
+  }
+
+  template <typename Value>
+  void Get(const FieldDescriptor& field, int index, std::optional<Value>& into) {
+    Get(field, index, into.emplace());
+  }
+
+  template <typename Value>
+  void Get(const FieldDescriptor& field, int index, Value& into) {
+#define TM_GET(Type)                                            \
+  (index == kSingular ? reflection_.Get##Type(message_, &field) \
+                      : reflection_.GetRepeated##Type(message_, &field, index))
+    if constexpr (std::is_same_v<Value, bool>) {
+      into = TM_GET(Bool);
+    } else if constexpr (std::is_same_v<Value, int64_t>) {
+      into = field.cpp_type() == FieldDescriptor::CPPTYPE_INT32 ? TM_GET(Int32) : TM_GET(Int64);
+    } else if constexpr (std::is_same_v<Value, double>) {
+      into = TM_GET(Double);
+    } else if constexpr (std::is_same_v<Value, Scalar>) {
+      into = FromProto(dynamic_cast<const v1::Scalar&>(TM_GET(Message)));
+    } else if constexpr (std::is_enum_v<Value>) {
+      const std::string& name = TM_GET(Enum)->name();
+      const std::optional<Value> value = EnumNamed<Value>(name);
+      if (!value) return FailUnpaired(absl::StrCat(field.name(), " ", name));
+      into = *value;
+    } else if constexpr (requires { into.resize(0); }) {
+      const int count = reflection_.FieldSize(message_, &field);
+      into.resize(count);
+      for (int i = 0; i < count; ++i) Get(field, i, into[i]);
+    } else if (const absl::Status status = Read(TM_GET(Message), into); !status.ok()) {
+      status_.Update({status.code(), absl::StrCat(field.name(), ".", status.message())});
+    }
+#undef TM_GET
+  }
+
+  void FailUnpaired(const std::string& what) {
+    status_.Update(absl::InternalError(absl::StrCat(what, " is in only one of ", type_.full_name(),
+                                                    " and the server's struct for it")));
+  }
+
+  const Message& message_;
+  const google::protobuf::Descriptor& type_;
+  const google::protobuf::Reflection& reflection_;
+  uint64_t listed_ = 0;  // a bit for each field, by its index
+  absl::Status status_;
+};
 
 absl::Status MissingOp() {
   const google::protobuf::OneofDescriptor& ops = *v1::Step::descriptor()->FindOneofByName("op");
@@ -180,37 +162,22 @@ absl::Status MissingOp() {
 }  // namespace
 
 absl::StatusOr<Step> FromProto(const v1::Step& step, int index) {
-  const auto convert = [&](const auto& message) -> absl::StatusOr<Step> {
+  const auto convert = [&](const Message& message, auto op) -> absl::StatusOr<Step> {
     absl::Status status = CheckKnown(step, Depth::kShallow);
     status.Update(CheckKnown(message, Depth::kDeep));
-    absl::StatusOr<Op> op = status.ok() ? ToOp(message) : status;
-    if (!op.ok()) {
-      const auto& name = v1::Step::descriptor()->FindFieldByNumber(step.op_case())->name();
-      return At(op.status(), "step ", index, " (", name, ")");
-    }
-    return Step{*std::move(op),
+    if (status.ok()) status = FieldReader::Read(message, op);
+    if (!status.ok()) return At(status, "step ", index, " (", op.kName, ")");
+    return Step{std::move(op),
                 {step.inputs().begin(), step.inputs().end()},
                 {step.outputs().begin(), step.outputs().end()}};
   };
+  // With no default, an op that only the .proto has is a warning of the compiler's.
   switch (step.op_case()) {
-    case v1::Step::kReduce:
-      return convert(step.reduce());
-    case v1::Step::kIndexReduce:
-      return convert(step.index_reduce());
-    case v1::Step::kTopK:
-      return convert(step.top_k());
-    case v1::Step::kScatter:
-      return convert(step.scatter());
-    case v1::Step::kGather:
-      return convert(step.gather());
-    case v1::Step::kReorder:
-      return convert(step.reorder());
-    case v1::Step::kMap:
-      return convert(step.map());
-    case v1::Step::kImage:
-      return convert(step.image());
-    case v1::Step::kNms:
-      return convert(step.nms());
+#define TM_CASE(Name, name) \
+  case v1::Step::k##Name:   \
+    return convert(step.name(), Name##Op());
+    TM_FOR_EACH_OP(TM_CASE)
+#undef TM_CASE
     case v1::Step::OP_NOT_SET:
       break;
   }

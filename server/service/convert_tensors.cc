@@ -11,8 +11,6 @@
 namespace tensormill::service {
 namespace {
 
-static_assert(v1::Tensor::DType_MAX == kDTypeCount);
-
 template <typename Message>
 absl::StatusOr<std::optional<TensorType>> TypeOf(const Message& message) {
   const std::optional<DType> dtype = FromProto(message.dtype());
@@ -84,14 +82,9 @@ int ListOf(DType dtype) {
 
 }  // namespace
 
-std::optional<DType> FromProto(v1::Tensor::DType dtype) {
-  if (dtype == v1::Tensor::UNSPECIFIED) return std::nullopt;
-  return static_cast<DType>(dtype - 1);
-}
+std::optional<DType> FromProto(v1::Tensor::DType dtype) { return EnumFromProto<DType>(dtype); }
 
-v1::Tensor::DType ToProto(DType dtype) {
-  return static_cast<v1::Tensor::DType>(static_cast<int>(dtype) + 1);
-}
+v1::Tensor::DType ToProto(DType dtype) { return EnumToProto<v1::Tensor::DType>(dtype); }
 
 Scalar FromProto(const v1::Scalar& scalar) {
   if (scalar.has_int_value()) return scalar.int_value();

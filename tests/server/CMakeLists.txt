@@ -1,5 +1,6 @@
 find_package(spdlog CONFIG REQUIRED)
 
+tensormill_test(convert_test SOURCES convert_test.cc LIBRARIES tensormill::service)
 tensormill_test(memory_test SOURCES memory_test.cc shared_memory_test.cc store_test.cc
   LIBRARIES tensormill::host tensormill::memory spdlog::spdlog Threads::Threads)
 tensormill_test(engine_test SOURCES admission_test.cc busy_engine_test.cc engine_test.cc pollers_test.cc
