@@ -9,3 +9,5 @@ tensormill_library(plan
   PUBLIC tensormill::core)
 # As one batch, so that a new op cannot bring two others' private names together.
 set_target_properties(tensormill_plan PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
+# GCC takes the spare room of a probe's empty Dims for a value that was never set.
+target_compile_options(tensormill_plan PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
