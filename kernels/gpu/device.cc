@@ -22,7 +22,7 @@ std::unique_ptr<Device> Device::Open(int ordinal, const DeviceOptions& options,
     error = status.text;
     return nullptr;
   }
-  std::unique_ptr<Device> device(new Device(ordinal, options, properties));
+  auto device = std::make_unique<Device>(ordinal, options, properties);
   const auto refuse = [&](const char* what) {
     error = properties.description + what +
             (device->health_.lost() ? device->health_.cause() : status.text);
@@ -31,7 +31,7 @@ std::unique_ptr<Device> Device::Open(int ordinal, const DeviceOptions& options,
   status = device->Enter();
   for (int i = 0; status.ok() && i < options.streams; ++i) {
     Stream& stream = *device->streams_.emplace_back(std::make_unique<Stream>(device->health_));
-    device->idle_streams_.push_back(&stream);
+    device->ReturnStream(stream);
     status = stream.Open();
   }
   if (!status.ok()) return refuse(" cannot be set up: ");
@@ -53,17 +53,17 @@ vendor::Status Device::Enter() {
 
 // When the device is lost, running jobs end and return their streams, which wakes the others.
 Stream& Device::TakeStream() {
-  std::unique_lock lock(mutex_);
-  stream_returned_.wait(lock, [this] { return !idle_streams_.empty(); });
+  const MutexLock lock(mutex_);
+  while (idle_streams_.empty()) stream_returned_.Wait(mutex_);
   Stream& stream = *idle_streams_.back();
   idle_streams_.pop_back();
   return stream;
 }
 
 void Device::ReturnStream(Stream& stream) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   idle_streams_.push_back(&stream);
-  stream_returned_.notify_one();
+  stream_returned_.NotifyOne();
 }
 
 JobReport Device::Run(const Job& job) {
@@ -90,7 +90,7 @@ void Device::Unregister(void* data) {
 }
 
 DeviceUsage Device::usage() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return {.streams_busy = static_cast<int>(streams_.size() - idle_streams_.size()),
           .device_bytes = memory_.held_bytes(),
           .pinned_bytes = std::ssize(streams_) * Stream::kPinnedBytes};

@@ -1,12 +1,11 @@
 // One GPU: its pool of streams, its memory and its health.
 #pragma once
 
-#include <condition_variable>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
+#include "kernels/core/mutex.h"
 #include "kernels/gpu/health.h"
 #include "kernels/gpu/memory_pool.h"
 #include "kernels/gpu/module_abi.h"
@@ -21,6 +20,8 @@ class Device {
   // Says in `error` why it returns null.
   static std::unique_ptr<Device> Open(int ordinal, const DeviceOptions& options,
                                       std::string& error);
+  // Has no streams yet: call Open.
+  Device(int ordinal, const DeviceOptions& options, vendor::Properties properties);
 
   JobReport Run(const Job& job);
   vendor::Status Allocate(int64_t bytes, void*& data);
@@ -33,12 +34,10 @@ class Device {
   DeviceUsage usage() const;
 
  private:
-  Device(int ordinal, const DeviceOptions& options, vendor::Properties properties);
-
   // Chooses this device for the calling thread, if it is in service.
   vendor::Status Enter();
-  Stream& TakeStream();
-  void ReturnStream(Stream& stream);
+  Stream& TakeStream() TM_EXCLUDES(mutex_);
+  void ReturnStream(Stream& stream) TM_EXCLUDES(mutex_);
 
   const int ordinal_;
   const vendor::Properties properties_;
@@ -46,9 +45,9 @@ class Device {
   MemoryPool memory_;
   std::vector<std::unique_ptr<Stream>> streams_;
 
-  mutable std::mutex mutex_;
-  std::condition_variable stream_returned_;
-  std::vector<Stream*> idle_streams_;
+  mutable Mutex mutex_;
+  CondVar stream_returned_;
+  std::vector<Stream*> idle_streams_ TM_GUARDED_BY(mutex_);
 };
 
 }  // namespace tensormill::gpu

@@ -41,9 +41,9 @@ void Health::Lose(std::string cause) {
 }
 
 bool Health::GivesUp(Clock::duration waited) {
-  if (waited > patience_) {
+  if (waited > hang_limit_) {
     char text[64];
-    std::snprintf(text, sizeof(text), "it hung: no answer in %g s", patience_.count());
+    std::snprintf(text, sizeof(text), "it hung: no answer in %g s", hang_limit_.count());
     Lose(text);
   }
   return lost();

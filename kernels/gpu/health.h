@@ -15,7 +15,7 @@ namespace tensormill::gpu {
 // fails soon after the device has left it.
 class Health {
  public:
-  Health(int ordinal, double hang_seconds) : ordinal_(ordinal), patience_(hang_seconds) {}
+  Health(int ordinal, double hang_seconds) : ordinal_(ordinal), hang_limit_(hang_seconds) {}
 
   bool lost() const { return lost_.load(std::memory_order_acquire); }
   // The first cause given to Lose. Only for a lost device.
@@ -36,7 +36,7 @@ class Health {
   bool GivesUp(Clock::duration waited);
 
   const int ordinal_;
-  const std::chrono::duration<double> patience_;
+  const std::chrono::duration<double> hang_limit_;
   std::once_flag once_;
   std::string cause_;
   std::atomic<bool> lost_ = false;

@@ -15,10 +15,10 @@ MemoryPool::MemoryPool(Health& health, const Options& options)
 
 MemoryPool::~MemoryPool() {
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     closing_ = true;
   }
-  changed_.notify_one();
+  changed_.NotifyOne();
   releaser_.join();
   Release(Clock::time_point::max());
 }
@@ -33,7 +33,7 @@ int64_t MemoryPool::BlockBytes(int64_t bytes) const {
 
 // Takes the newest, which lets the surplus of a burst grow old.
 void* MemoryPool::TakeIdle(int64_t block_bytes) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto [first, last] = idle_by_size_.equal_range(block_bytes);
   if (first == last) return nullptr;
   const auto entry = std::prev(last);
@@ -60,26 +60,26 @@ vendor::Status MemoryPool::Allocate(int64_t bytes, void*& data) {
   if (status.code == vendor::Status::kFailed) health_.Lose(status.text);
   TM_GPU_TRY(status);
   held_bytes_ += block_bytes;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   sizes_[data] = block_bytes;
   return {};
 }
 
 void MemoryPool::Free(void* data) {
   if (health_.lost()) return;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const int64_t bytes = sizes_.at(data);
   idle_by_size_.emplace(bytes, idle_.insert(idle_.end(), {data, bytes, Clock::now()}));
   idle_bytes_ += bytes;
-  if (idle_bytes_ > options_.idle_limit_bytes) changed_.notify_one();
+  if (idle_bytes_ > options_.idle_limit_bytes) changed_.NotifyOne();
 }
 
 void MemoryPool::Release(Clock::time_point cutoff) {
-  const std::lock_guard releasing(release_mutex_);
+  const MutexLock releasing(release_mutex_);
   std::vector<void*> blocks;
   int64_t bytes = 0;
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     while (!idle_.empty() &&
            (idle_.front().since < cutoff || idle_bytes_ > options_.idle_limit_bytes)) {
       const IdleBlock& oldest = idle_.front();
@@ -101,9 +101,11 @@ void MemoryPool::Release(Clock::time_point cutoff) {
 void MemoryPool::ReleaseUntilClosed() {
   for (;;) {
     {
-      std::unique_lock lock(mutex_);
-      changed_.wait_for(lock, options_.idle_lifetime / 4,
-                        [this] { return closing_ || idle_bytes_ > options_.idle_limit_bytes; });
+      const Clock::time_point next = Clock::now() + options_.idle_lifetime / 4;
+      const MutexLock lock(mutex_);
+      while (!closing_ && idle_bytes_ <= options_.idle_limit_bytes) {
+        if (!changed_.WaitUntil(mutex_, next)) break;
+      }
       if (closing_) return;
     }
     Release(Clock::now() - options_.idle_lifetime);

@@ -4,14 +4,13 @@
 
 #include <atomic>
 #include <chrono>
-#include <condition_variable>
 #include <cstdint>
 #include <list>
 #include <map>
-#include <mutex>
 #include <thread>
 #include <unordered_map>
 
+#include "kernels/core/mutex.h"
 #include "kernels/gpu/health.h"
 
 namespace tensormill::gpu {
@@ -49,21 +48,22 @@ class MemoryPool {
   int64_t BlockBytes(int64_t bytes) const;
   void* TakeIdle(int64_t block_bytes);
   // Gives back idle blocks, oldest first, until none is from before `cutoff` and the rest fit.
-  void Release(Clock::time_point cutoff);
+  void Release(Clock::time_point cutoff) TM_EXCLUDES(release_mutex_, mutex_);
   void ReleaseUntilClosed();
 
   Health& health_;
   const Options options_;
   std::atomic<int64_t> held_bytes_ = 0;
 
-  std::mutex release_mutex_;  // held while blocks are on their way back; taken before `mutex_`
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  std::unordered_map<void*, int64_t> sizes_;                             // of every block
-  std::list<IdleBlock> idle_;                                            // oldest first
-  std::multimap<int64_t, std::list<IdleBlock>::iterator> idle_by_size_;  // then oldest first
-  int64_t idle_bytes_ = 0;
-  bool closing_ = false;
+  Mutex release_mutex_;  // held while blocks are on their way back; taken before `mutex_`
+  Mutex mutex_;
+  CondVar changed_;
+  std::unordered_map<void*, int64_t> sizes_ TM_GUARDED_BY(mutex_);  // of every block
+  std::list<IdleBlock> idle_ TM_GUARDED_BY(mutex_);                 // oldest first
+  // Blocks of one size are oldest first too.
+  std::multimap<int64_t, std::list<IdleBlock>::iterator> idle_by_size_ TM_GUARDED_BY(mutex_);
+  int64_t idle_bytes_ TM_GUARDED_BY(mutex_) = 0;
+  bool closing_ TM_GUARDED_BY(mutex_) = false;
   std::thread releaser_;
 };
 
