@@ -4,7 +4,8 @@ include(modules.cmake)
 
 # The part of a module that knows no runtime.
 tensormill_gpu_objects(tensormill_gpu_host
-  device.cc health.cc memory_pool.cc module.cc run_job.cc staging.cc stream.cc)
+  device.cc health.cc memory_pool.cc module.cc pieces.cc run_job.cc slice.cc staging.cc stream.cc
+  waiter.cc)
 
 set(TENSORMILL_GPU_KERNELS fold_shape ${TENSORMILL_KERNELS})
 list(TRANSFORM TENSORMILL_GPU_KERNELS REPLACE ".+" "${CMAKE_CURRENT_SOURCE_DIR}/device/\\0.cc")

@@ -6,10 +6,23 @@
 #include "kernels/gpu/run_job.h"
 
 namespace tensormill::gpu {
+namespace {
+
+// A piece costs the host about ten calls, which must take less time than its transfers.
+constexpr int64_t kPieceBytes = 4 << 20;
+
+int64_t PieceBytes() {
+  const char* text = std::getenv("TENSORMILL_GPU_PIECE_BYTES");
+  const int64_t bytes = text == nullptr ? 0 : std::strtoll(text, nullptr, 10);
+  return bytes > 0 ? bytes : kPieceBytes;
+}
+
+}  // namespace
 
 Device::Device(int ordinal, const DeviceOptions& options, vendor::Properties properties)
     : ordinal_(ordinal),
       properties_(std::move(properties)),
+      piece_bytes_(PieceBytes()),
       health_(ordinal, options.hang_seconds),
       memory_(health_, {.idle_limit_bytes = properties_.memory_bytes / 4,
                         .exact_sizes = std::getenv("TENSORMILL_GPU_EXACT_SIZES") != nullptr}) {}
@@ -57,6 +70,8 @@ Stream& Device::TakeStream() {
   while (idle_streams_.empty()) stream_returned_.Wait(mutex_);
   Stream& stream = *idle_streams_.back();
   idle_streams_.pop_back();
+  const int64_t running_jobs = std::ssize(streams_) - std::ssize(idle_streams_);
+  stream.waiter().BeginJob(running_jobs <= max_spinning_jobs_);
   return stream;
 }
 
@@ -69,8 +84,9 @@ void Device::ReturnStream(Stream& stream) {
 JobReport Device::Run(const Job& job) {
   Stream& stream = TakeStream();
   const JobReport report =
-      Enter().ok() ? RunJob(job, {stream, memory_, health_, properties_.multiprocessors})
-                   : LostReport(health_);
+      Enter().ok()
+          ? RunJob(job, {stream, memory_, health_, properties_.multiprocessors, piece_bytes_})
+          : LostReport(health_);
   ReturnStream(stream);
   return report;
 }

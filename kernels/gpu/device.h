@@ -41,6 +41,8 @@ class Device {
 
   const int ordinal_;
   const vendor::Properties properties_;
+  const int64_t piece_bytes_;
+  const int max_spinning_jobs_ = MaxSpinningJobs();
   Health health_;
   MemoryPool memory_;
   std::vector<std::unique_ptr<Stream>> streams_;

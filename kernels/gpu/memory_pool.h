@@ -12,6 +12,7 @@
 
 #include "kernels/core/mutex.h"
 #include "kernels/gpu/health.h"
+#include "kernels/gpu/vendor/status.h"
 
 namespace tensormill::gpu {
 

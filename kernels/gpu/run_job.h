@@ -13,6 +13,7 @@ struct JobResources {
   MemoryPool& memory;
   Health& health;
   int multiprocessors;
+  int64_t piece_bytes;  // see Pieces
 };
 
 // Leaves the stream idle and clean, unless the device is lost.

@@ -6,34 +6,35 @@
 
 namespace tensormill::gpu {
 
-Staging::Staging(Health& health, vendor::Stream stream, char* pinned,
-                 const std::array<vendor::Event, kSlots>& events)
-    : health_(health), stream_(stream) {
+Staging::Staging(Waiter& waiter, char* pinned, const std::array<vendor::Event, kSlots>& events)
+    : waiter_(waiter) {
   for (int i = 0; i < kSlots; ++i) {
     slots_[i].memory = pinned + i * kSlotBytes;
     slots_[i].transferred = events[i];
   }
 }
 
-vendor::Status Staging::Upload(void* device, const void* host, int64_t bytes) {
+vendor::Status Staging::Upload(vendor::Stream stream, void* device, const void* host,
+                               int64_t bytes) {
   char* pinned = nullptr;
-  TM_GPU_TRY(Reserve(bytes, pinned));
+  TM_GPU_TRY(Reserve(stream, bytes, pinned));
   std::memcpy(pinned, host, bytes);
-  return vendor::Copy(stream_, vendor::Direction::kToDevice, device, pinned, bytes);
+  return vendor::Copy(stream, vendor::Direction::kToDevice, device, pinned, bytes);
 }
 
-vendor::Status Staging::Download(void* host, const void* device, int64_t bytes) {
+vendor::Status Staging::Download(vendor::Stream stream, void* host, const void* device,
+                                 int64_t bytes) {
   char* pinned = nullptr;
-  TM_GPU_TRY(Reserve(bytes, pinned));
+  TM_GPU_TRY(Reserve(stream, bytes, pinned));
   slots_[current_].deliveries.push_back({host, pinned, bytes});
-  return vendor::Copy(stream_, vendor::Direction::kToHost, pinned, device, bytes);
+  return vendor::Copy(stream, vendor::Direction::kToHost, pinned, device, bytes);
 }
 
 vendor::Status Staging::DeliverOlderSlots() {
   for (int age = 1; age < kSlots; ++age) {
     Slot& slot = slots_[(current_ + age) % kSlots];
     if (slot.deliveries.empty()) continue;
-    TM_GPU_TRY(health_.Await(slot.transferred));
+    TM_GPU_TRY(waiter_.Await(slot.transferred));
     Empty(slot);
   }
   return {};
@@ -47,15 +48,17 @@ void Staging::Reset() {
   current_ = 0;
 }
 
-vendor::Status Staging::Reserve(int64_t bytes, char*& pinned) {
+vendor::Status Staging::Reserve(vendor::Stream stream, int64_t bytes, char*& pinned) {
   constexpr int64_t kAlignment = 256;
-  if (slots_[current_].used_bytes + bytes > kSlotBytes) {
-    TM_GPU_TRY(vendor::Record(stream_, slots_[current_].transferred));
+  const Slot& last = slots_[current_];
+  if (last.used_bytes > 0 && (last.stream != stream || last.used_bytes + bytes > kSlotBytes)) {
+    TM_GPU_TRY(vendor::Record(last.stream, last.transferred));
     current_ = (current_ + 1) % kSlots;
-    if (slots_[current_].used_bytes > 0) TM_GPU_TRY(health_.Await(slots_[current_].transferred));
+    if (slots_[current_].used_bytes > 0) TM_GPU_TRY(waiter_.Await(slots_[current_].transferred));
     Empty(slots_[current_]);
   }
   Slot& slot = slots_[current_];
+  slot.stream = stream;
   pinned = slot.memory + slot.used_bytes;
   slot.used_bytes += (bytes + kAlignment - 1) / kAlignment * kAlignment;
   return {};

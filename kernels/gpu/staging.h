@@ -9,7 +9,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "kernels/gpu/health.h"
+#include "kernels/gpu/waiter.h"
 
 namespace tensormill::gpu {
 
@@ -20,18 +20,17 @@ class Staging {
   static constexpr int64_t kBytes = kSlots * kSlotBytes;
 
   // Borrows everything. `pinned` has kBytes.
-  Staging(Health& health, vendor::Stream stream, char* pinned,
-          const std::array<vendor::Event, kSlots>& events);
+  Staging(Waiter& waiter, char* pinned, const std::array<vendor::Event, kSlots>& events);
 
   // Each moves at most kSlotBytes. A download reaches `host` in a later call, or in Deliver.
-  vendor::Status Upload(void* device, const void* host, int64_t bytes);
-  vendor::Status Download(void* host, const void* device, int64_t bytes);
+  vendor::Status Upload(vendor::Stream stream, void* device, const void* host, int64_t bytes);
+  vendor::Status Download(vendor::Stream stream, void* host, const void* device, int64_t bytes);
 
   // Delivers the downloads of all slots but the newest, each as soon as it has arrived.
   vendor::Status DeliverOlderSlots();
-  // Delivers the rest. The stream must be idle.
+  // Delivers the rest. The streams must be idle.
   void Deliver() { Empty(slots_[current_]); }
-  // Forgets all transfers. The stream must be idle, or never be used again.
+  // Forgets all transfers. The streams must be idle, or never be used again.
   void Reset();
 
  private:
@@ -43,15 +42,15 @@ class Staging {
   struct Slot {
     char* memory = nullptr;
     vendor::Event transferred = nullptr;  // recorded when the ring moves on
+    vendor::Stream stream = nullptr;      // of all its transfers
     int64_t used_bytes = 0;
     std::vector<Delivery> deliveries;
   };
 
-  vendor::Status Reserve(int64_t bytes, char*& pinned);
+  vendor::Status Reserve(vendor::Stream stream, int64_t bytes, char*& pinned);
   static void Empty(Slot& slot);
 
-  Health& health_;
-  vendor::Stream stream_;
+  Waiter& waiter_;
   std::array<Slot, kSlots> slots_;
   int current_ = 0;
 };

@@ -1,33 +1,43 @@
 #include "kernels/gpu/stream.h"
 
-#include <vector>
-
 #include "kernels/gpu/vendor/runtime.h"
 
 namespace tensormill::gpu {
 
 Stream::~Stream() {
-  std::vector<vendor::Event> events(marks_.begin(), marks_.end());
-  events.insert(events.end(), slot_events_.begin(), slot_events_.end());
-  events.push_back(drained_);
-  std::erase(events, nullptr);
-  health_.CallBlocking([events, handle = handle_, pinned = pinned_, record = sink_.record] {
+  health_.CallBlocking([events = events_, streams = std::array{handle_, uploads_, downloads_},
+                        pinned = pinned_, record = sink_.record] {
     for (const vendor::Event event : events) vendor::DestroyEvent(event);
-    if (handle != nullptr) vendor::DestroyStream(handle);
+    for (const vendor::Stream stream : streams) {
+      if (stream != nullptr) vendor::DestroyStream(stream);
+    }
     if (pinned != nullptr) vendor::FreePinned(pinned);
     if (record != nullptr) vendor::FreeDevice(record);
   });
 }
 
+vendor::Status Stream::CreateEvent(bool timed, vendor::Event& event) {
+  TM_GPU_TRY(vendor::CreateEvent(timed, event));
+  events_.push_back(event);
+  return {};
+}
+
 vendor::Status Stream::Open() {
-  TM_GPU_TRY(vendor::CreateStream(handle_));
-  for (vendor::Event& event : marks_) TM_GPU_TRY(vendor::CreateEvent(true, event));
-  for (vendor::Event& event : slot_events_) TM_GPU_TRY(vendor::CreateEvent(false, event));
-  TM_GPU_TRY(vendor::CreateEvent(false, drained_));
+  for (vendor::Stream* stream : {&handle_, &uploads_, &downloads_}) {
+    TM_GPU_TRY(vendor::CreateStream(*stream));
+  }
+  TM_GPU_TRY(CreateEvent(true, marks_.started));
+  TM_GPU_TRY(CreateEvent(false, marks_.uploaded));
+  for (vendor::Event& event : marks_.computing) TM_GPU_TRY(CreateEvent(true, event));
+  for (vendor::Event& event : marks_.computed) TM_GPU_TRY(CreateEvent(true, event));
+  TM_GPU_TRY(CreateEvent(true, marks_.downloaded));
+  std::array<vendor::Event, Staging::kSlots> slot_events{};
+  for (vendor::Event& event : slot_events) TM_GPU_TRY(CreateEvent(false, event));
+  TM_GPU_TRY(CreateEvent(false, drained_));
 
   void* on_device = nullptr;
   TM_GPU_TRY(vendor::AllocatePinned(kPinnedBytes, pinned_, on_device));
-  staging_.emplace(health_, handle_, static_cast<char*>(pinned_), slot_events_);
+  staging_.emplace(waiter_, static_cast<char*>(pinned_), slot_events);
   constexpr int64_t kStagingWords = Staging::kBytes / sizeof(uint32_t);
   raised_ = static_cast<uint32_t*>(pinned_) + kStagingWords;
   *raised_ = 0;
@@ -48,22 +58,16 @@ vendor::Status Stream::Probe() {
   return {};
 }
 
-vendor::Status Stream::Record(Mark mark) { return vendor::Record(handle_, marks_[mark]); }
-
-vendor::Status Stream::SecondsBetween(Mark first, Mark second, double& seconds) const {
-  return vendor::SecondsBetween(marks_[first], marks_[second], seconds);
-}
-
-vendor::Status Stream::Drain() {
-  const vendor::Status status = vendor::Record(handle_, drained_);
-  if (status.ok()) return health_.Await(drained_);
+vendor::Status Stream::Drain(vendor::Stream stream) {
+  const vendor::Status status = vendor::Record(stream, drained_);
+  if (status.ok()) return waiter_.Await(drained_);
   health_.Lose(status.text);
   return status;
 }
 
 vendor::Status Stream::TakeBadIndex(BadIndexRecord& record) {
   staging().Reset();
-  TM_GPU_TRY(staging().Download(&record, sink_.record, sizeof(record)));
+  TM_GPU_TRY(staging().Download(handle_, &record, sink_.record, sizeof(record)));
   TM_GPU_TRY(vendor::Fill(handle_, sink_.record, 0, sizeof(record)));
   TM_GPU_TRY(Drain());
   staging().Deliver();

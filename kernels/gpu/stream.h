@@ -1,25 +1,35 @@
-// One stream, with all that a job needs besides device memory for its tensors.
+// One stream, with all that a job needs besides device memory for its tensors. That includes two
+// more of the runtime's streams, for the transfers of a job in pieces.
 #pragma once
 
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "kernels/gpu/device/kernels.h"
 #include "kernels/gpu/health.h"
+#include "kernels/gpu/pieces.h"
 #include "kernels/gpu/staging.h"
+#include "kernels/gpu/waiter.h"
 
 namespace tensormill::gpu {
 
 // Used by one thread at a time, which has chosen the device.
 class Stream {
  public:
-  // Points in a job, which time its stages.
-  enum Mark : uint8_t { kStarted, kUploaded, kComputed, kDownloaded, kMarkCount };
+  // Points in a job, which time its stages and order its pieces.
+  struct Marks {
+    vendor::Event started;
+    vendor::Event uploaded;  // the latest piece; not timed
+    std::array<vendor::Event, Pieces::kMaxCount> computing;
+    std::array<vendor::Event, Pieces::kMaxCount> computed;
+    vendor::Event downloaded;
+  };
 
   static constexpr int64_t kPinnedBytes = Staging::kBytes + sizeof(uint32_t);
 
-  explicit Stream(Health& health) : health_(health) {}
+  explicit Stream(Health& health) : health_(health), waiter_(health) {}
   Stream(const Stream&) = delete;
   Stream& operator=(const Stream&) = delete;
   // Leaves a lost device's resources as they are, since queued work may still use them.
@@ -30,13 +40,15 @@ class Stream {
   vendor::Status Probe();
 
   vendor::Stream handle() const { return handle_; }
+  vendor::Stream uploads() const { return uploads_; }
+  vendor::Stream downloads() const { return downloads_; }
+  const Marks& marks() const { return marks_; }
+  Waiter& waiter() { return waiter_; }
   Staging& staging() { return *staging_; }  // NOLINT(bugprone-unchecked-optional-access)
 
-  vendor::Status Record(Mark mark);
-  vendor::Status Await(Mark mark) { return health_.Await(marks_[mark]); }
-  vendor::Status SecondsBetween(Mark first, Mark second, double& seconds) const;
-  // Waits for all that is queued. It fails only if the device is lost.
-  vendor::Status Drain();
+  // Waits for all that is queued on one of the three. It fails only if the device is lost.
+  vendor::Status Drain(vendor::Stream stream);
+  vendor::Status Drain() { return Drain(handle_); }
 
   // Where Locate kernels report. The next two need an idle stream.
   const BadIndexSink& bad_index_sink() const { return sink_; }
@@ -45,10 +57,15 @@ class Stream {
   vendor::Status TakeBadIndex(BadIndexRecord& record);
 
  private:
+  vendor::Status CreateEvent(bool timed, vendor::Event& event);
+
   Health& health_;
+  Waiter waiter_;
   vendor::Stream handle_ = nullptr;
-  std::array<vendor::Event, kMarkCount> marks_{};
-  std::array<vendor::Event, Staging::kSlots> slot_events_{};
+  vendor::Stream uploads_ = nullptr;
+  vendor::Stream downloads_ = nullptr;
+  std::vector<vendor::Event> events_;  // all of them
+  Marks marks_{};
   vendor::Event drained_ = nullptr;
   void* pinned_ = nullptr;
   volatile uint32_t* raised_ = nullptr;  // the host's address of sink_.raised

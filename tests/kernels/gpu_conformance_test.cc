@@ -33,25 +33,33 @@ std::filesystem::path ModulePath() {
 
 class Module : public testing::Environment {
  public:
-  void SetUp() override {
+  static gpu::LoadedModule Load() {
     // A sanitizer or the test runtime can take minutes over a job that has not hung.
     absl::StatusOr<gpu::LoadedModule> module = gpu::LoadModule(ModulePath(), {.hang_seconds = 900});
     if (!module.ok()) {
       std::cerr << module.status() << '\n';
       std::exit(EXIT_FAILURE);
     }
-    loaded = *std::move(module);
+    return *std::move(module);
+  }
+
+  void SetUp() override {
+    loaded = Load();
+    setenv("TENSORMILL_GPU_PIECE_BYTES", "64", 1);
+    splitting = Load();
     std::cout << "Running on " << device().name() << " (" << device().description() << ")\n";
   }
   void TearDown() override {
     std::cout << "Kernels that ran: " << absl::StrJoin(kernel_names, ", ") << '\n';
     loaded = {};
+    splitting = {};
   }
 
   static GpuDevice& device() { return *loaded.devices.front(); }
   static bool emulated() { return absl::StartsWith(device().name(), "testgpu:"); }
 
   static inline gpu::LoadedModule loaded;
+  static inline gpu::LoadedModule splitting;  // the same devices, which split even small jobs
   static inline std::set<std::string> kernel_names;
 };
 
@@ -76,6 +84,9 @@ TEST_P(Gpu, MatchesTheReference) {
   GpuDevice& device = Module::device();
   std::array runners = {Runner(device, kMemories[0]), Runner(device, kMemories[1]),
                         Runner(device, kMemories[2]), Runner(device, kMemories[3])};
+  GpuDevice& splitting = *Module::splitting.devices.front();
+  std::array in_pieces = {Runner(splitting, kMemories[0]), Runner(splitting, kMemories[1]),
+                          Runner(splitting, kMemories[3])};
   const absl::Status result = CheckFamily(GetParam(), [&](Trial& trial) {
     if (GetParam().huge) return trial.RunOnce(runners[0]);
     // The test runtime is slow, so there a case gets one kind of memory, and not always a second
@@ -83,6 +94,9 @@ TEST_P(Gpu, MatchesTheReference) {
     // The description tells the wave sizes apart, which therefore choose differently.
     reference::Random random(trial.test().id + Module::device().description());
     Runner& chosen = runners[random.Between(0, runners.size() - 1)];
+    if (!Module::emulated() || random.OneIn(8)) {
+      TM_RETURN_IF_ERROR(trial.RunOnce(in_pieces[random.Between(0, in_pieces.size() - 1)]));
+    }
     if (Module::emulated() && !random.OneIn(5)) return trial.RunOnce(chosen);
     TM_RETURN_IF_ERROR(trial.RunThoroughly(chosen));
     for (Runner& runner : runners) {
@@ -95,6 +109,7 @@ TEST_P(Gpu, MatchesTheReference) {
     Module::kernel_names.insert(runner.kernel_names().begin(), runner.kernel_names().end());
   }
   ExpectIdleAndHealthy(device);
+  ExpectIdleAndHealthy(splitting);
 }
 
 INSTANTIATE_TEST_SUITE_P(Family, Gpu, testing::ValuesIn(AllFamilies()),

@@ -16,9 +16,10 @@ foreach(module tensormill_stale_module tensormill_foreign_module)
 endforeach()
 
 tensormill_test(gpu_test
-  SOURCES module_test.cc parts_test.cc
+  SOURCES module_test.cc parts_test.cc pieces_test.cc
     ${PROJECT_SOURCE_DIR}/kernels/gpu/health.cc ${PROJECT_SOURCE_DIR}/kernels/gpu/memory_pool.cc
-  LIBRARIES tensormill::gpu_loader tensormill::plan tensormill_testgpu_runtime)
+    ${PROJECT_SOURCE_DIR}/kernels/gpu/pieces.cc ${PROJECT_SOURCE_DIR}/kernels/gpu/slice.cc
+  LIBRARIES tensormill::gpu_loader tensormill::conformance tensormill_testgpu_runtime)
 target_compile_definitions(gpu_test PRIVATE
   TESTGPU_MODULE="$<TARGET_FILE:tensormill_testgpu>"
   STALE_MODULE="$<TARGET_FILE:tensormill_stale_module>"

@@ -21,6 +21,7 @@ class WithFaults : public testing::Test {
     Heal();
     unsetenv("TENSORMILL_TESTGPU_DEVICES");
     unsetenv("TENSORMILL_TESTGPU_MEMORY_MIB");
+    unsetenv("TENSORMILL_GPU_PIECE_BYTES");
   }
 
   void Inject(const std::string& fault) { std::ofstream(path_) << fault; }

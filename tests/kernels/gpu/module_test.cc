@@ -2,8 +2,12 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
+#include <array>
+#include <ctime>
 #include <future>
+#include <list>
 #include <numeric>
+#include <span>
 #include <tuple>
 #include <vector>
 
@@ -180,6 +184,120 @@ TEST_F(Module, AStoppedJobLeavesItsStreamClean) {
     ASSERT_TRUE(stopped.output == as_left);
   }
   EXPECT_GT(stops, 6);  // before the kernel, and before each of three slots up and down
+}
+
+// A job in eight pieces, over staged or registered memory, that casts 0, 1, 2 and so on.
+class InPieces : public Module, public testing::WithParamInterface<Memory> {
+ protected:
+  static constexpr int64_t kCount = 8000;
+
+  GpuDevice& Load(double hang_seconds = 30) {
+    setenv("TENSORMILL_GPU_PIECE_BYTES", "8000", 1);
+    GpuDevice& device = Module::Load({.streams_per_device = 1, .hang_seconds = hang_seconds});
+    // A lost device leaves memory registered, so this is never freed.
+    static auto& kept = *new std::list<std::array<int32_t, 2 * kCount>>;
+    const std::span<int32_t> memory = kept.emplace_back();
+    input_ = memory.first(kCount);
+    output_ = memory.last(kCount);
+    std::iota(input_.begin(), input_.end(), 0);
+    if (GetParam() == Memory::kRegisteredHost) {
+      EXPECT_EQ(device.Register(memory.data(), memory.size_bytes(), false), absl::OkStatus());
+    }
+    const ProgramInput x{.type = {DType::kInt32, {kCount}}};
+    const Step cast{.op = ReorderOp{.dtype = DType::kUInt32}};
+    program_ = Compile({&x, 1}, {&cast, 1}, {}).value();
+    program_.buffers[0].data = input_.data();
+    program_.buffers[program_.outputs[0].buffer].data = output_.data();
+    for (Buffer& buffer : program_.buffers) buffer.memory = GetParam();
+    job_ = program_.MakeJob(&name_);
+    return device;
+  }
+
+  JobReport RunAnew(GpuDevice& device) {
+    std::ranges::fill(output_, kUntouched);
+    return device.Run(job_);
+  }
+
+  std::span<int32_t> input_;
+  std::span<int32_t> output_;
+  Program program_;
+  const char* name_ = nullptr;
+  Job job_{};
+};
+
+TEST_P(InPieces, AStoppedJobHasNoTransferLeft) {
+  GpuDevice& device = Load();
+  int stops = 0;
+  for (Outcome outcome = Outcome::kStopped; outcome == Outcome::kStopped; ++stops) {
+    int polls_left = stops;
+    job_.context = &polls_left;
+    job_.should_stop = [](void* left) { return (*static_cast<int*>(left))-- <= 0; };
+    outcome = RunAnew(device).outcome;
+    const std::vector<int32_t> as_left(output_.begin(), output_.end());
+    ASSERT_EQ(outcome == Outcome::kDone, std::ranges::equal(input_, as_left));
+    ASSERT_TRUE(Reversal().Succeeds(device));
+    ASSERT_TRUE(std::ranges::equal(output_, as_left));
+  }
+  EXPECT_EQ(stops, 8 * 3 + 1);  // before each piece's upload, kernel and download
+}
+
+TEST_P(InPieces, AStoppedJobWaitsForItsDownloads) {
+  GpuDevice& device = Load(/*hang_seconds=*/1);
+  Inject("hang_download");
+  int polls_left = 6;  // which lets the first download be queued
+  job_.context = &polls_left;
+  job_.should_stop = [](void* left) { return (*static_cast<int*>(left))-- <= 0; };
+  const JobReport report = RunAnew(device);
+  EXPECT_EQ(report.outcome, Outcome::kDeviceLost);
+  EXPECT_EQ(report.host_writes_pending, GetParam() == Memory::kRegisteredHost);
+  LetStalledWorkLand();
+}
+
+TEST_P(InPieces, AJobThatCannotStartWritesNothing) {
+  GpuDevice& device = Load();
+  for (const auto& [fault, outcome] :
+       {std::pair{"out_of_memory", Outcome::kOutOfMemory}, {"launch", Outcome::kLaunchFailed}}) {
+    Inject(fault);
+    EXPECT_EQ(RunAnew(device).outcome, outcome);
+    EXPECT_EQ(std::ranges::count(output_, kUntouched), kCount);
+  }
+  Heal();
+  const JobReport report = RunAnew(device);
+  EXPECT_TRUE(std::ranges::equal(input_, output_));
+  EXPECT_GT(std::min({report.copy_in_seconds, report.compute_seconds, report.copy_out_seconds}), 0);
+}
+
+TEST_P(InPieces, AFaultLosesTheDevice) {
+  GpuDevice& device = Load();
+  Inject("sticky");
+  EXPECT_EQ(RunAnew(device).outcome, Outcome::kDeviceLost);
+  EXPECT_THAT(device.health().ToString(), HasSubstr("illegal memory access"));
+}
+
+TEST_P(InPieces, AHangSaysWhetherAWriteMayStillLand) {
+  GpuDevice& device = Load(/*hang_seconds=*/1);
+  Inject("hang");
+  const JobReport report = RunAnew(device);
+  EXPECT_STREQ(report.message, "it hung: no answer in 1 s");
+  LetStalledWorkLand();
+  EXPECT_EQ(report.host_writes_pending, GetParam() == Memory::kRegisteredHost);
+  EXPECT_EQ(report.host_writes_pending, std::ranges::count(output_, kUntouched) < kCount);
+}
+
+INSTANTIATE_TEST_SUITE_P(Memory, InPieces, testing::Values(Memory::kHost, Memory::kRegisteredHost));
+
+TEST_F(Module, ALongWaitLeavesTheCoreFree) {
+  GpuDevice& device = Load({.hang_seconds = 1});
+  Inject("hang");
+  const auto thread_seconds = [] {
+    timespec time{};
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+    return static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_nsec) * 1e-9;
+  };
+  const double before = thread_seconds();
+  EXPECT_EQ(device.Run(Reversal().job).outcome, Outcome::kDeviceLost);
+  EXPECT_LT(thread_seconds() - before, 0.25);
+  LetStalledWorkLand();
 }
 
 TEST_F(Module, OutOfMemoryAndRefusedLaunchesLeaveTheDeviceInService) {

@@ -10,6 +10,7 @@
 //     launch          kernel launches are refused
 //     sticky          the next kernel faults, and every later call fails until the device is opened
 //     hang            a stream stalls at its next kernel, and goes on once the file says otherwise
+//     hang_download   the same, at its next transfer to the host
 //     register        host memory cannot be registered
 //     corrupt         a transfer to the host of over 1 KiB has a wrong byte
 #include "kernels/gpu/vendor/runtime.h"
@@ -42,6 +43,7 @@ struct OpaqueStream {
   struct Work {
     std::function<void()> run;
     bool is_kernel;
+    std::function<bool()> may_start;  // may be empty
   };
   int device;
   std::deque<Work> queue;  // the front stays while it runs
@@ -49,7 +51,8 @@ struct OpaqueStream {
 
 struct OpaqueEvent {
   int device;
-  std::atomic<int> pending = 0;
+  std::atomic<int64_t> times_recorded = 0;
+  std::atomic<int64_t> times_reached = 0;
   Clock::time_point reached;
 };
 
@@ -119,7 +122,8 @@ struct Machine {
       for (OpaqueStream& stream : streams) {
         if (stream.queue.empty()) continue;
         const OpaqueStream::Work& work = stream.queue.front();
-        if (work.is_kernel && HasFault(stream.device, "hang")) {
+        const bool held = work.may_start && !devices[stream.device].faulted && !work.may_start();
+        if (held || (work.is_kernel && HasFault(stream.device, "hang"))) {
           stalled = true;
           continue;
         }
@@ -173,11 +177,12 @@ Machine::Device& Current() {
   return TheMachine().devices[current_device];
 }
 
-Status Queue(Stream stream, std::function<void()> run, bool is_kernel = false) {
+Status Queue(Stream stream, std::function<void()> run, bool is_kernel = false,
+             std::function<bool()> may_start = {}) {
   if (stream->device != current_device) return kInvalid;
   if (Current().faulted) return kSticky;
   const std::lock_guard lock(TheMachine().mutex);
-  stream->queue.push_back({std::move(run), is_kernel});
+  stream->queue.push_back({std::move(run), is_kernel, std::move(may_start)});
   TheMachine().queued.notify_one();
   return {};
 }
@@ -317,7 +322,9 @@ Status Copy(Stream stream, Direction direction, void* to, const void* from, int6
     std::memcpy(to, from, bytes);
     if (corrupts) static_cast<uint8_t*>(to)[7] ^= 0x40;
   };
-  return Queue(stream, copy, direction == Direction::kWithinDevice);
+  return Queue(stream, copy, direction == Direction::kWithinDevice, [=] {
+    return direction != Direction::kToHost || !HasFault(stream->device, "hang_download");
+  });
 }
 
 Status Fill(Stream stream, void* data, uint8_t byte, int64_t bytes) {
@@ -325,16 +332,22 @@ Status Fill(Stream stream, void* data, uint8_t byte, int64_t bytes) {
 }
 
 Status Record(Stream stream, Event event) {
-  ++event->pending;
+  ++event->times_recorded;
   return Queue(stream, [event] {
     event->reached = Clock::now();
-    --event->pending;
+    ++event->times_reached;
   });
+}
+
+Status WaitFor(Stream stream, Event event) {
+  return Queue(
+      stream, [] {}, false,
+      [event, times = event->times_recorded.load()] { return event->times_reached >= times; });
 }
 
 Status Query(Event event) {
   if (TheMachine().devices[event->device].faulted) return kSticky;
-  if (event->pending == 0) return {};
+  if (event->times_reached == event->times_recorded) return {};
   std::this_thread::yield();  // the device may be waiting for this core
   return {Status::kNotReady};
 }
