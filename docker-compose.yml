@@ -9,7 +9,7 @@ services:
     read_only: true
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
-    # A neighbour shares memory with `ipc: service:tensormill` and the `socket` volume.
+    # A neighbour needs the `socket` volume, and for named segments `ipc: service:tensormill`.
     ipc: shareable
     shm_size: 2gb
     volumes: ["socket:/run/tensormill", "state:/var/lib/tensormill"]

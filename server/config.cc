@@ -166,6 +166,7 @@ std::variant<Config, int> ParseConfig(int argc, const char* const* argv) {
     return app.exit(error) == 0 ? 0 : 2;
   }
 
+  config.gpu.spinning_jobs = config.threads / 2;
   if (resident_limit->empty()) engine.resident_limit_bytes = engine.memory_limit_bytes / 2;
   if (max_message->empty()) {
     engine.admission.max_message_bytes = std::min(1024 * kMiB, engine.memory_limit_bytes / 2);

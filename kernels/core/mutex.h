@@ -21,6 +21,7 @@ namespace tensormill {
 class TM_ANNOTATION(capability("mutex")) Mutex {
  public:
   void Lock() TM_ANNOTATION(acquire_capability()) { mutex_.lock(); }
+  bool TryLock() TM_ANNOTATION(try_acquire_capability(true)) { return mutex_.try_lock(); }
   void Unlock() TM_ANNOTATION(release_capability()) { mutex_.unlock(); }
 
  private:

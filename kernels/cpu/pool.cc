@@ -41,14 +41,14 @@ struct Pool::Batch {
   alignas(64) std::atomic<int64_t> next = 0;
 };
 
-void Pool::BriefMutex::SpinThenLock() {
-  if (!SpinUntil([this] { return mutex_.try_lock(); })) mutex_.lock();
-}
-
-void Pool::BriefMutex::Wait(std::condition_variable& changed, absl::FunctionRef<bool()> ready) {
-  std::unique_lock held(mutex_, std::adopt_lock);
-  changed.wait(held, ready);
-  held.release();
+void Pool::SpinThenLock() {
+  if (mutex_.TryLock()) return;
+  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+  while (std::chrono::steady_clock::now() < deadline) {
+    simd::Pause();
+    if (mutex_.TryLock()) return;
+  }
+  mutex_.Lock();
 }
 
 Pool::Pool(int threads) {
@@ -60,7 +60,7 @@ Pool::~Pool() {
   closing_ = true;
   ++news_;
   mutex_.Unlock();
-  work_arrived_.notify_all();
+  work_arrived_.NotifyAll();
   for (std::thread& worker : workers_) worker.join();
 }
 
@@ -78,9 +78,9 @@ void Pool::Run(int64_t count, Task task) {
   mutex_.Unlock();
   // A small batch could be over before this thread had woken many, so helpers wake each other.
   if (count >= kManyTasksEach * threads()) {
-    work_arrived_.notify_all();
+    work_arrived_.NotifyAll();
   } else {
-    work_arrived_.notify_one();
+    work_arrived_.NotifyOne();
   }
 
   while (batch.RunOne()) continue;
@@ -88,7 +88,7 @@ void Pool::Run(int64_t count, Task task) {
   const auto alone = [&] { return batch.helpers.load(std::memory_order_relaxed) == 0; };
   SpinUntil(alone);
   mutex_.Lock();
-  mutex_.Wait(helpers_left_, alone);
+  while (!alone()) helpers_left_.Wait(mutex_);
   Batch** link = &batches_;
   while (*link != &batch) link = &(*link)->link;
   *link = batch.link;
@@ -115,15 +115,15 @@ void Pool::Work() {
       ++batch->helpers;
       const bool wakes = batch->count - batch->next > 1;
       mutex_.Unlock();
-      if (wakes) work_arrived_.notify_one();
+      if (wakes) work_arrived_.NotifyOne();
       while (batch->RunOne() && !has_news()) continue;
-      mutex_.SpinThenLock();
-      if (--batch->helpers == 0) helpers_left_.notify_all();
+      SpinThenLock();
+      if (--batch->helpers == 0) helpers_left_.NotifyAll();
     } else {
       mutex_.Unlock();
       SpinUntil(has_news);
-      mutex_.SpinThenLock();
-      mutex_.Wait(work_arrived_, has_news);
+      SpinThenLock();
+      while (!has_news()) work_arrived_.Wait(mutex_);
     }
   }
   mutex_.Unlock();

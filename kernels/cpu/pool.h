@@ -2,9 +2,7 @@
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
 #include <cstdint>
-#include <mutex>
 #include <thread>
 #include <vector>
 
@@ -34,23 +32,13 @@ class Pool {
   struct Batch;
 
   // It is held for moments, so sleeping on it would cost a worker far more than waiting for it.
-  class TM_ANNOTATION(capability("mutex")) BriefMutex {
-   public:
-    void Lock() TM_ANNOTATION(acquire_capability()) { mutex_.lock(); }
-    void SpinThenLock() TM_ANNOTATION(acquire_capability());
-    void Unlock() TM_ANNOTATION(release_capability()) { mutex_.unlock(); }
-    void Wait(std::condition_variable& changed, absl::FunctionRef<bool()> ready) TM_REQUIRES(this);
-
-   private:
-    std::mutex mutex_;
-  };
-
+  void SpinThenLock() TM_ANNOTATION(acquire_capability(mutex_));
   void Work() TM_EXCLUDES(mutex_);
   Batch* Neediest() const TM_REQUIRES(mutex_);
 
-  BriefMutex mutex_;
-  std::condition_variable work_arrived_;
-  std::condition_variable helpers_left_;
+  Mutex mutex_;
+  CondVar work_arrived_;
+  CondVar helpers_left_;
   Batch* batches_ TM_GUARDED_BY(mutex_) = nullptr;  // a list through callers' stacks
   bool closing_ TM_GUARDED_BY(mutex_) = false;
   // Rises, under mutex_, whenever workers should look at the list again.

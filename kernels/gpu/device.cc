@@ -23,6 +23,7 @@ Device::Device(int ordinal, const DeviceOptions& options, vendor::Properties pro
     : ordinal_(ordinal),
       properties_(std::move(properties)),
       piece_bytes_(PieceBytes()),
+      max_spinning_jobs_(options.spinning_jobs),
       health_(ordinal, options.hang_seconds),
       memory_(health_, {.idle_limit_bytes = properties_.memory_bytes / 4,
                         .exact_sizes = std::getenv("TENSORMILL_GPU_EXACT_SIZES") != nullptr}) {}

@@ -42,7 +42,7 @@ class Device {
   const int ordinal_;
   const vendor::Properties properties_;
   const int64_t piece_bytes_;
-  const int max_spinning_jobs_ = MaxSpinningJobs();
+  const int max_spinning_jobs_;
   Health health_;
   MemoryPool memory_;
   std::vector<std::unique_ptr<Stream>> streams_;

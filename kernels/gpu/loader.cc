@@ -123,7 +123,8 @@ absl::StatusOr<LoadedModule> LoadModule(const std::filesystem::path& path, const
   }
 
   LoadedModule module;
-  const DeviceOptions device_options{options.streams_per_device, options.hang_seconds};
+  const DeviceOptions device_options{options.streams_per_device, options.hang_seconds,
+                                     options.spinning_jobs};
   for (int ordinal = 0; ordinal < count; ++ordinal) {
     std::string name = absl::StrCat(table->runtime, ":", ordinal);
     ModuleText description{};

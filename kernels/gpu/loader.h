@@ -15,6 +15,8 @@ struct Options {
   int streams_per_device = 4;  // AMD GPUs have four hardware queues
   // A device that keeps a job waiting this long at a stretch counts as hung, and leaves service.
   double hang_seconds = 30;
+  // How many of a device's jobs may wait for it without sleeping, each on a core.
+  int spinning_jobs = 1;
 };
 
 struct LoadedModule {

@@ -16,6 +16,7 @@ struct ModuleText {
 struct DeviceOptions {
   int streams;
   double hang_seconds;
+  int spinning_jobs;
 };
 
 struct DeviceUsage {

@@ -4,7 +4,6 @@
 #include <sys/prctl.h>
 
 #include <algorithm>
-#include <fstream>
 #include <optional>
 #include <thread>
 
@@ -34,20 +33,6 @@ class PunctualSleeps {
 };
 
 }  // namespace
-
-int MaxSpinningJobs() {
-  cpu_set_t allowed;
-  int64_t cores = sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-  // A container sees its own control group at the root.
-  int64_t quota = 0;
-  int64_t period = 0;
-  if (!(std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period)) {
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
-  }
-  if (quota > 0 && period > 0) cores = std::min(cores, quota / period);
-  return static_cast<int>(cores / 2);
-}
 
 void Waiter::BeginJob(bool may_spin) {
   spin_until_ = may_spin ? Clock::now() + kJobSpinTime : Clock::time_point{};

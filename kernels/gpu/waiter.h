@@ -8,9 +8,6 @@
 
 namespace tensormill::gpu {
 
-// How many jobs may spin at once: half of the cores that this process may use.
-int MaxSpinningJobs();
-
 // Used by one thread at a time. A wait polls without pause for as long as a small job takes, and
 // then between sleeps that grow with it.
 class Waiter {

@@ -147,7 +147,7 @@ absl::StatusOr<Output> FromProto(const v1::Output& message) {
     const v1::ResidentDestination& resident = message.resident();
     ResidentDestination destination{
         .name = resident.name(),
-        .location = static_cast<ResidentDestination::Location>(resident.location()),
+        .location = *EnumFromProto<ResidentDestination::Location>(resident.location()),
         .append = resident.append(),
         .durable = resident.durable()};
     if (resident.has_transient()) destination.transient = resident.transient();

@@ -85,7 +85,7 @@ absl::StatusOr<Request> DecodeRequest(Service& service, v1::RunRequest& message,
                                       RawResolver resolve, std::string_view& op) {
   TM_RETURN_IF_ERROR(CheckKnown(message, Depth::kShallow));
   Request request{
-      .placement = static_cast<Placement>(message.placement()),
+      .placement = *EnumFromProto<Placement>(message.placement()),
       .device = message.device(),
       .priority = message.priority(),
       .plan_only = message.plan_only(),

@@ -1,12 +1,13 @@
 find_package(spdlog CONFIG REQUIRED)
 
-tensormill_test(convert_test SOURCES convert_test.cc LIBRARIES tensormill::service)
 tensormill_test(memory_test SOURCES memory_test.cc shared_memory_test.cc store_test.cc
   LIBRARIES tensormill::host tensormill::memory spdlog::spdlog Threads::Threads)
-tensormill_test(engine_test SOURCES admission_test.cc busy_engine_test.cc engine_test.cc pollers_test.cc
-  LIBRARIES tensormill::cpu tensormill::engine tensormill::gpu_loader tensormill::pollers spdlog::spdlog)
+tensormill_test(engine_test
+  SOURCES admission_test.cc busy_engine_test.cc engine_test.cc pollers_test.cc
+  LIBRARIES tensormill::cpu tensormill::engine tensormill::gpu_loader tensormill::pollers
+    spdlog::spdlog)
 target_compile_definitions(engine_test PRIVATE TESTGPU_MODULE="$<TARGET_FILE:tensormill_testgpu>")
 add_dependencies(engine_test tensormill_testgpu)
-tensormill_test(service_test SOURCES service_test.cc wire_test.cc
+tensormill_test(service_test SOURCES convert_test.cc service_test.cc wire_test.cc
   LIBRARIES tensormill::cpu tensormill::service gRPC::grpc++)
 tensormill_test(direct_test SOURCES direct_test.cc LIBRARIES tensormill::cpu tensormill::direct_door)
