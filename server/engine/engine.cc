@@ -319,7 +319,7 @@ void Engine::WaitUntilIdle() {
   while (tasks_ > 0) idle_.Wait(mutex_);
 }
 
-Admission::Load Engine::ReadLoad() const {
+Load Engine::ReadLoad() const {
   const int64_t resident_bytes = residents_.host_bytes();
   const BufferPool::Usage usage = pool_.usage();
   return {.waiting_requests = waiting_,

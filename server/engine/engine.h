@@ -88,7 +88,7 @@ class Engine {
   // Whatever the task waits in holds it: a queue for resident tensors, a lane, or a thread's stack.
   using TaskPtr = std::shared_ptr<Task>;
 
-  Admission::Load ReadLoad() const;
+  Load ReadLoad() const;
   void Resume(const TaskPtr& task);
   void Start(const TaskPtr& task, Accepted accepted, bool may_borrow);
   void Enqueue(const TaskPtr& task, bool may_borrow);

@@ -181,6 +181,10 @@ absl::Status ApplyStateKey(const std::string& key, std::vector<Input>& inputs,
       return Invalid("a resident tensor is called ", Quoted(resident->name),
                      ", expected a name with no \"@\" beside a state_key");
     }
+    if (key.size() > kMaxNameBytes) {
+      return Invalid("the resident tensor's name has ", resident->name.size() + 1 + key.size(),
+                     " bytes with its state_key, expected at most ", kMaxNameBytes);
+    }
     absl::StrAppend(&resident->name, "@", key);
     return absl::OkStatus();
   };

@@ -36,7 +36,7 @@ class Service {
     std::string token;  // empty admits everyone
     Pipelines pipelines;
     std::vector<UnusedBackend> unused_backends;
-    int64_t steps_cache_bytes = 1 << 20;
+    int64_t steps_cache_bytes = 4 << 20;
   };
 
   // A door that has no status of its own to fail with sends `message` for a failure too.

@@ -40,6 +40,12 @@ def serves(connection):
     return array(connection.call(Kind.RUN, THREE).message().outputs[0]) == 3
 
 
+def start_endless(server, connection):
+    started = server.cpu_seconds() + 0.05
+    connection.send(frame(Kind.RUN, ENDLESS))
+    wait_until(lambda: server.cpu_seconds() > started, "the endless request to run")
+
+
 @pytest.fixture(scope="module")
 def plain():
     with Server("--max-message", "8MiB") as server:
@@ -153,6 +159,7 @@ def test_a_failed_prepare_leaves_nothing_under_its_number(plain):
     with Direct(plain) as door:
         for bad, code in [
             (request([ones(1)], plan_only=True), "INVALID_ARGUMENT"),
+            (request([KEPT], state_key="k" * 60_000), "INVALID_ARGUMENT"),
             (request([typed([-1], raw=b"")]), "INVALID_ARGUMENT"),
             (request([typed([1 << 50], raw=b"")]), "RESOURCE_EXHAUSTED"),
         ]:
@@ -325,9 +332,7 @@ def test_leaving_stops_long_work_and_drops_waiting_work(start_server, how):
         return door.receive().check("CANCELLED")
 
     with Direct(server) as running, Direct(server) as waiting, Direct(server) as other:
-        started = server.cpu_seconds() + 0.05
-        running.send(frame(Kind.RUN, ENDLESS))
-        wait_until(lambda: server.cpu_seconds() > started, "the endless request to run")
+        start_endless(server, running)
         waiting.send(frame(Kind.RUN, request([ones(LARGE)], [SUM], [KEPT])))
         wait_for_queue(server, 1)
         leave(waiting)
@@ -368,14 +373,23 @@ def test_stopping_finishes_what_runs_and_tells_the_others_that_nothing_ran(start
         assert server.process.wait(30) == 0
 
 
+def test_a_request_can_be_cancelled_while_the_server_stops(start_server):
+    server = start_server("--grace-seconds", "1000")
+    with Direct(server) as door, Direct(server) as idle:
+        start_endless(server, door)
+        server.process.send_signal(signal.SIGTERM)
+        idle.receive().check("UNAVAILABLE", closing=True)
+        door.socket.shutdown(socket.SHUT_WR)
+        door.receive().check("CANCELLED")
+        assert server.process.wait(30) == 0
+
+
 def test_the_grace_period_ends_work_and_unread_replies(start_server):
     server = start_server("--grace-seconds", "0.2")
     with Direct(server) as endless, Direct(server) as unread, Direct(server, greet=False):
         unread.send(frame(Kind.RUN, request([ones(1 << 22)])))
         wait_until(lambda: server.metric("tensormill_requests_total", status="OK"), "a reply")
-        started = server.cpu_seconds() + 0.05
-        endless.send(frame(Kind.RUN, ENDLESS))
-        wait_until(lambda: server.cpu_seconds() > started, "the endless request to run")
+        start_endless(server, endless)
         assert server.stop() == 0
 
 
@@ -408,14 +422,30 @@ def test_a_crowd_of_large_frames_waits_unread_and_is_served(start_server):
 
 def test_a_frame_that_stalls_loses_its_connection_once_another_needs_the_memory(start_server):
     server = start_server("--memory-limit", "64MiB")
-    data = frame(Kind.RUN, request([inline(np.ones(3 << 20, np.float32))], [SUM]))
+    data = frame(Kind.RUN, request([inline(np.ones(5 << 20, np.float32))], [SUM]))
     with Direct(server) as stalled, Direct(server) as large, Direct(server) as small:
         stalled.send(data[: 1 << 20])
         with ThreadPoolExecutor() as threads:
             threads.submit(large.send, data)
-            assert serves(small)
-            assert array(large.receive().message().outputs[0]) == 3 << 20
+            wait_for_queue(server, 1)
+            fits = request([inline(np.ones(1 << 17, np.float32))], [SUM])
+            assert array(small.call(Kind.RUN, fits).message().outputs[0]) == 1 << 17
+            assert array(large.receive().message().outputs[0]) == 5 << 20
         stalled.receive().check("DEADLINE_EXCEEDED", "stalled", closing=True)
+
+
+def test_large_waiting_requests_do_not_shut_out_a_frame_that_fits(start_server):
+    server = start_server("--threads", "1", "--memory-limit", "64MiB")
+    large, fits = (request([inline(np.ones(n, np.float32))], [SUM]) for n in (17 << 18, 1 << 17))
+    with (
+        Stub(server.address) as stub,
+        stub.stream() as stream,
+        occupied(server),
+        Direct(server) as door,
+    ):
+        stream.send(large, large)
+        wait_for_queue(server, 2)
+        assert array(door.call(Kind.RUN, fits).message().outputs[0]) == 1 << 17
 
 
 def test_callers_that_never_read_lose_their_replies_once_memory_is_short(start_server):

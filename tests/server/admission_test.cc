@@ -251,7 +251,7 @@ class AdmissionTest : public OnFakeClock {
     return states;
   }
 
-  Admission::Load load_;
+  Load load_;
   Admission admission_{options_, [this] { return load_; }};
   std::vector<std::shared_ptr<FakeCaller>> callers_;
 };

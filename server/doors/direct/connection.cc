@@ -37,7 +37,8 @@ Connection::Connection(File socket, service::Service& service, Spinner& spinner)
 
 void Connection::Serve() {
   for (bool open = Send(Greet()); open;) {
-    if (const std::optional<RequestHeader> header = socket_.ReadHeader()) {
+    has_request_ = false;
+    if (const auto header = draining_ ? std::nullopt : socket_.ReadHeader()) {
       open = Send(Handle(*header));
     } else if (!socket_.status().ok()) {
       open = Send(socket_.status());
@@ -51,9 +52,10 @@ void Connection::Serve() {
 
 void Connection::Refuse(const absl::Status& cause) { Send(cause); }
 
-// The caller's next write then fails, so it knows that the request has not run.
+// Shutting down the reading side wakes the thread. It would also hide a caller's wish to cancel, so
+// a connection that has a request is left to notice by itself.
 void Connection::Drain() {
-  if (!draining_.exchange(true)) shutdown(descriptor(), SHUT_RD);
+  if (!draining_.exchange(true) && !has_request_) shutdown(descriptor(), SHUT_RD);
 }
 
 bool Connection::CancelIfWritingSince(Clock::time_point then) {
@@ -180,6 +182,7 @@ Connection::Handled Connection::Handle(const RequestHeader& header) {
 
 absl::Status Connection::EndFrame() {
   TM_RETURN_IF_ERROR(socket_.EndFrame());
+  has_request_ = true;
   return draining_ ? Stopping() : absl::OkStatus();
 }
 

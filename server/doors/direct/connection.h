@@ -24,7 +24,6 @@ class Connection final : public Caller {
 
   // These may be called from any thread.
   int descriptor() const { return socket_.descriptor(); }
-  bool draining() const { return draining_; }
   void Drain() override;
   bool CancelIfWritingSince(Clock::time_point then) override;
   // The request that runs now, and all later ones.
@@ -70,6 +69,8 @@ class Connection final : public Caller {
   std::map<uint16_t, std::unique_ptr<PreparedRequest>> prepared_;
   std::atomic<bool> cancelled_ = false;
   std::atomic<bool> draining_ = false;
+  std::atomic<bool> has_request_ =
+      false;  // from the end of a frame until its reply has been written
   std::atomic<bool> aborted_ = false;
 
   Mutex mutex_;

@@ -23,6 +23,7 @@ Door::Door(service::Service& service, int cores, std::function<void(int)> other_
 Door::~Door() {
   Close();
   const MutexLock lock(mutex_);
+  ForEachConnection(&Connection::Abort);
   while (!served_.empty()) emptied_.Wait(mutex_);
 }
 
@@ -30,8 +31,12 @@ void Door::Close() {
   watcher_ = {};
   const MutexLock lock(mutex_);
   silent_.clear();
+  ForEachConnection(&Connection::Cancel);
+}
+
+void Door::ForEachConnection(void (Connection::*action)()) {
   for (const auto& [id, served] : served_) {
-    if (const std::shared_ptr<Connection> connection = served.lock()) connection->Abort();
+    if (const std::shared_ptr<Connection> connection = served.lock()) ((*connection).*action)();
   }
 }
 
@@ -50,11 +55,11 @@ void Door::Watch(const std::stop_token& stop) {
   Arm(EPOLL_CTL_ADD, stopped_.descriptor(), 0, EPOLLIN);
   const std::stop_callback wake(stop, [this] { eventfd_write(stopped_.descriptor(), 1); });
   for (epoll_event event{}; !stop.stop_requested();) {
-    if (epoll_wait(epoll_.descriptor(), &event, 1, -1) == 1) OnEvent(event.data.u64, event.events);
+    if (epoll_wait(epoll_.descriptor(), &event, 1, -1) == 1) OnEvent(event.data.u64);
   }
 }
 
-void Door::OnEvent(uint64_t id, uint32_t events) {
+void Door::OnEvent(uint64_t id) {
   mutex_.Lock();
   auto silent = silent_.extract(id);
   const auto served = served_.find(id);
@@ -62,13 +67,7 @@ void Door::OnEvent(uint64_t id, uint32_t events) {
       served != served_.end() ? served->second.lock() : nullptr;
   mutex_.Unlock();
   if (silent) return Identify(id, std::move(silent.mapped()));
-  if (connection == nullptr) return;
-  // Draining shuts down the reading side too, so then only a full close tells that the caller has
-  // left.
-  if (connection->draining() && (events & EPOLLHUP) == 0) {
-    return Arm(EPOLL_CTL_MOD, connection->descriptor(), id, 0);
-  }
-  connection->Cancel();
+  if (connection != nullptr) connection->Cancel();
 }
 
 void Door::Identify(uint64_t id, File socket) {

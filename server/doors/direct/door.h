@@ -22,7 +22,7 @@ class Door {
  public:
   // `other_protocol` takes over the descriptor of each connection that does not begin as ours do.
   Door(service::Service& service, int cores, std::function<void(int descriptor)> other_protocol);
-  // Waits for the connections' threads.
+  // Ends the connections, and waits for their threads.
   ~Door();
 
   // Cancels the requests that are left. No connection is served or passed on after this.
@@ -34,7 +34,8 @@ class Door {
  private:
   void Watch(const std::stop_token& stop);
   void Arm(int operation, int descriptor, uint64_t id, uint32_t events) const;
-  void OnEvent(uint64_t id, uint32_t events);
+  void OnEvent(uint64_t id);
+  void ForEachConnection(void (Connection::*action)()) TM_REQUIRES(mutex_);
   void Identify(uint64_t id, File socket);
   void Start(uint64_t id, File socket);
 

@@ -66,7 +66,9 @@ absl::StatusOr<std::unique_ptr<PreparedRequest>> PreparedRequest::Make(service::
   request.replies_with_values = false;
   TM_RETURN_IF_ERROR(
       prepared->FindBlanks(view_count, placeholders, admission.options().max_message_bytes));
-  bytes += request.inputs.size() * sizeof(Input) + request.outputs.size() * sizeof(Output) +
+  const size_t key_bytes = message.state_key().size();  // which each resident tensor's name gains
+  bytes += request.inputs.size() * (sizeof(Input) + key_bytes) +
+           request.outputs.size() * (sizeof(Output) + 2 * key_bytes) +
            message.steps_size() * sizeof(Step);
   TM_ASSIGN_OR_RETURN(prepared->reservation_,
                       admission.ReservePrepared(static_cast<int64_t>(bytes)));

@@ -48,11 +48,6 @@ absl::StatusOr<std::shared_ptr<void>> Admission::ReservePrepared(int64_t bytes) 
                                                    " bytes, their share of the memory limit"));
 }
 
-bool Admission::HasMemory() const {
-  const Load load = load_();
-  return load.waiting_requests == 0 || load.request_bytes <= load.request_limit_bytes / 2;
-}
-
 std::vector<std::shared_ptr<Caller>> Admission::Callers() const {
   std::vector<std::shared_ptr<Caller>> open;
   const MutexLock lock(mutex_);

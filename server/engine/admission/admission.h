@@ -50,13 +50,6 @@ namespace tensormill {
 // Thread-safe.
 class Admission {
  public:
-  struct Load {
-    int waiting_requests = 0;
-    int64_t request_bytes = 0;  // of the pool, beside resident tensors
-    int64_t request_limit_bytes = 0;
-    int64_t memory_refusals = 0;  // ever, of blocks that would have fitted alone
-  };
-
   // A caller's place among the open ones, until it is destroyed.
   class Registration {
    public:
@@ -100,7 +93,6 @@ class Admission {
   bool Drain(Clock::duration timeout);
 
  private:
-  bool HasMemory() const;
   // Visited outside the lock, since the last reference to a caller ends its registration.
   std::vector<std::shared_ptr<Caller>> Callers() const;
 
@@ -109,7 +101,7 @@ class Admission {
   LoadShedder shedder_{options_};
   int64_t memory_refusals_seen_ = 0;
   std::atomic<int64_t> prepared_bytes_ = 0;
-  ReadBudget read_budget_{options_, [this] { return HasMemory(); }};
+  ReadBudget read_budget_{options_, load_};
 
   mutable Mutex mutex_;
   CondVar emptied_;
@@ -117,7 +109,8 @@ class Admission {
   int streams_ TM_GUARDED_BY(mutex_) = 0;
   bool draining_ TM_GUARDED_BY(mutex_) = false;
 
-  ReadGate read_gate_{options_, [this] { return HasMemory(); }};  // last, since it holds callers
+  ReadGate read_gate_{options_,
+                      [this] { return !load_().crowded(); }};  // last, since it holds callers
 };
 
 }  // namespace tensormill

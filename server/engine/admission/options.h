@@ -21,7 +21,7 @@ struct AdmissionOptions {
 
   // Reading.
   size_t readers = 4;       // of each queue
-  int64_t mixed_bytes = 0;  // that the third queue's readers, and direct ones, may take
+  int64_t mixed_bytes = 0;  // that the third queue's readers may be expected to take
   int64_t large_message_bytes = 256 << 10;
   int64_t unknown_message_bytes = 64 * kMiB;  // the guess for a connection with no history
   Clock::duration history = std::chrono::seconds(10);

@@ -10,29 +10,34 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "kernels/core/mutex.h"
+#include "server/engine/admission/load.h"
 #include "server/engine/admission/options.h"
 
 namespace tensormill {
 
-// Thread-safe. Messages go in the order they came.
+// Thread-safe.
 class ReadBudget {
  public:
   using Share = std::shared_ptr<void>;  // held until it is dropped
 
-  ReadBudget(const AdmissionOptions& options, std::function<bool()> has_memory)
-      : options_(options), has_memory_(std::move(has_memory)) {}
+  ReadBudget(const AdmissionOptions& options, std::function<Load()> load)
+      : options_(options), load_(std::move(load)) {}
 
-  // Blocks until `has_memory` and the message fits beside those being read, or is the only one.
-  // Fails once `still_wanted` does, or at once if too many wait.
+  // A message goes at once if it fits in three quarters of the memory, beside what requests hold
+  // and what is being read. Otherwise it blocks, until it does fit, or until it is the first in
+  // line, little else is being read, and the engine is not crowded. Fails once `still_wanted` does,
+  // or at once if too many wait.
   absl::StatusOr<Share> Acquire(int64_t bytes, absl::FunctionRef<absl::Status()> still_wanted);
-  // Asks `has_memory` again.
+  // Looks at the load again.
   void Reconsider();
 
   size_t waiting() const;
 
  private:
+  bool MayRead(int64_t bytes, bool is_first) const TM_REQUIRES(mutex_);
+
   const AdmissionOptions& options_;
-  const std::function<bool()> has_memory_;
+  const std::function<Load()> load_;
   mutable Mutex mutex_;
   std::list<CondVar> waiting_ TM_GUARDED_BY(mutex_);
   int64_t reading_bytes_ TM_GUARDED_BY(mutex_) = 0;

@@ -326,6 +326,7 @@ absl::Status Translate(const OnnxModel& model, Parameters& attributes, SharedMem
   // The op follows from the inputs' types, the values that are read from them, and the attributes.
   std::string key = absl::StrCat("K", model.name);
   for (const Input& input : request.inputs) absl::StrAppend(&key, " ", ToString(*input.type));
+  absl::StrAppend(&key, ";", attributes.SerializeUnread(), ";");
   Node node(request, attributes, shared_memory);
   absl::StatusOr<Op> op = model.translate(node);
   // A misspelt parameter is the likelier cause of whatever else is wrong.
@@ -333,7 +334,7 @@ absl::Status Translate(const OnnxModel& model, Parameters& attributes, SharedMem
   TM_RETURN_IF_ERROR(op.status());
   request.inputs.resize(node.kept());
   for (Input& input : request.inputs) input.name.clear();
-  absl::StrAppend(&key, ";", node.values_read(), ";", attributes.Serialize());
+  key += node.values_read();
   if (std::optional<Steps> known = cache.Find(key)) {
     request.steps = *std::move(known);
     return absl::OkStatus();

@@ -122,9 +122,10 @@ int Parameters::Choice(const char* name, std::initializer_list<const char*> choi
   return 0;
 }
 
-std::string Parameters::Serialize() const {
+std::string Parameters::SerializeUnread() const {
   std::vector<std::string> entries;
   for (const auto& [name, value] : map_) {
+    if (std::ranges::count(asked_, name) > 0) continue;
     entries.push_back(
         absl::StrCat(name.size(), ":", name, value.ByteSizeLong(), ":", value.SerializeAsString()));
   }

@@ -31,8 +31,8 @@ class Parameters {
   // The position of the value among `choices`, in any letter case. By default 0.
   int Choice(const char* name, std::initializer_list<const char*> choices);
 
-  // Equal only for equal maps.
-  std::string Serialize() const;
+  // Those that no getter has asked for yet. Equal only if they are.
+  std::string SerializeUnread() const;
 
   // The first bad value, or else a name that no getter has asked for.
   absl::Status Finish() const;
