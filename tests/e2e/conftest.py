@@ -116,14 +116,14 @@ def placed(placement):
     """A client of `placement`. Every request that succeeds is checked to have run there."""
     address = placement.server.address
     with tensormill.Client(address, placement=placement.name, timeout=120) as connected:
-        run = connected._engine.run
+        run = connected._dispatcher.run
 
         def run_and_check(*arguments):
             reply = run(*arguments)
             placement.check(reply.execution.device)
             return reply
 
-        connected._engine.run = run_and_check
+        connected._dispatcher.run = run_and_check
         yield connected
 
 

@@ -17,8 +17,8 @@ from numpy.typing import DTypeLike
 
 from tensormill import _results, _schema, _steps
 from tensormill._access import Target, Tls
-from tensormill._connection import Patience, choose_address
-from tensormill._engine import Engine, Options
+from tensormill._connection import Deadline, choose_address
+from tensormill._dispatcher import Dispatcher, Options
 from tensormill._errors import DeadlineExceededError, UnavailableError
 from tensormill._numbers import Deferred
 from tensormill._operands import (
@@ -44,7 +44,7 @@ from tensormill._results import (
     TensorType,
 )
 from tensormill._segments import Segment
-from tensormill._transfer import Program
+from tensormill._transfer import BoundRequest
 from tensormill._video_ops import One, Three
 
 T = TypeVar("T")
@@ -112,13 +112,13 @@ class _Base(Ops[One, Two, Three]):
         self._options = Options(placement, device, priority, timeout)
         self._encoded_options = self._options.encode()
         pool = Pool(shared_memory_mode) if shared_memory and not balance else None
-        self._engine = Engine(
+        self._dispatcher = Dispatcher(
             Target.of(choose_address(address), tls, token, balance), pool, wait_for_server
         )
 
     @property
     def address(self) -> str:
-        return self._engine.target.address
+        return self._dispatcher.target.address
 
     def __repr__(self) -> str:
         return f"<tensormill.{type(self).__name__} {self.address}>"
@@ -156,7 +156,7 @@ class _Base(Ops[One, Two, Three]):
         shape, dtype = integers("shape", shape), np.dtype(dtype)
         _schema.dtype_code(dtype)
         size = math.prod(shape) * dtype.itemsize
-        if (pool := self._engine.pool) is not None and size > 0:
+        if (pool := self._dispatcher.pool) is not None and size > 0:
             with contextlib.suppress(OSError, OverflowError):
                 return Segment(size, pool.mode).array(shape, dtype)
         with contextlib.suppress(OSError, OverflowError):
@@ -165,7 +165,7 @@ class _Base(Ops[One, Two, Three]):
 
     def _apply(
         self,
-        patience: Patience,
+        deadline: Deadline,
         op: bytes,
         operands: Sequence[Any],
         outs: Sequence[Destination],
@@ -176,59 +176,61 @@ class _Base(Ops[One, Two, Three]):
                 request._add(op, operands, outs)
             else:
                 request.output(operands[0], out=outs[0])
-            return self._run(patience, request, (), None, "")
+            return self._run(deadline, request, (), None, "")
         inputs = [("", as_source(operand)) for operand in operands]
-        program = Program(_steps.connect(op), inputs, [("", out) for out in outs])
-        return self._engine.run(program, self._encoded_options, patience)
+        bound = BoundRequest(_steps.connect(op), inputs, [("", out) for out in outs])
+        return self._dispatcher.run(bound, self._encoded_options, deadline)
 
     def _bind(
         self,
-        patience: Patience,
+        deadline: Deadline,
         request: Request | str,
         inputs: Inputs,
         out: Outputs | None,
         key: str,
-    ) -> Program:
+    ) -> BoundRequest:
         out = {} if out is None else out
-        return bind(request, inputs, out, key, lambda part: self._engine.dtype(part, patience))
+        return bind(request, inputs, out, key, lambda part: self._dispatcher.dtype(part, deadline))
 
     def _run(
         self,
-        patience: Patience,
+        deadline: Deadline,
         request: Request | str,
         inputs: Inputs,
         out: Outputs | None,
         key: str,
     ) -> Reply:
-        program = self._bind(patience, request, inputs, out, key)
-        return self._engine.run(program, self._encoded_options, patience)
+        bound = self._bind(deadline, request, inputs, out, key)
+        return self._dispatcher.run(bound, self._encoded_options, deadline)
 
     def _plan(
-        self, patience: Patience, request: Request | str, inputs: Inputs, key: str
+        self, deadline: Deadline, request: Request | str, inputs: Inputs, key: str
     ) -> list[TensorType]:
-        planned = self._engine.plan(self._bind(patience, request, inputs, None, key), patience)
+        planned = self._dispatcher.plan(self._bind(deadline, request, inputs, None, key), deadline)
         return [TensorType(header.shape, header.dtype) for header in planned]
 
-    def _unary(self, patience: Patience, method: str, writes: bool = False, **fields: Any) -> Any:
+    def _unary(self, deadline: Deadline, method: str, writes: bool = False, **fields: Any) -> Any:
         request = _schema.encode(_schema.message(f"{method}Request"), **fields)
-        reply = self._engine.unary(_schema.SERVICE + method, request, patience, writes=writes)
+        reply = self._dispatcher.unary(_schema.SERVICE + method, request, deadline, writes=writes)
         return _schema.message(f"{method}Response").FromString(reply)
 
-    def _list_residents(self, patience: Patience, prefix: str) -> list[ResidentInfo]:
-        listed = self._unary(patience, "ListResidents", prefix=prefix)
+    def _list_residents(self, deadline: Deadline, prefix: str) -> list[ResidentInfo]:
+        listed = self._unary(deadline, "ListResidents", prefix=prefix)
         return [_results.resident_info(info) for info in listed.residents]
 
-    def _delete_resident(self, patience: Patience, resident: Resident | str) -> None:
+    def _delete_resident(self, deadline: Deadline, resident: Resident | str) -> None:
         target = _resident(resident)
         fields = {"name": target.name, "if_version": target.if_version}
-        self._unary(patience, "DeleteResident", writes=True, **fields)
+        self._unary(deadline, "DeleteResident", writes=True, **fields)
 
-    def _info(self, patience: Patience) -> ServerInfo:
-        return _results.server_info(self._unary(patience, "GetServerInfo"))
+    def _info(self, deadline: Deadline) -> ServerInfo:
+        return _results.server_info(self._unary(deadline, "GetServerInfo"))
 
-    def _is_serving(self, patience: Patience) -> bool:
+    def _is_serving(self, deadline: Deadline) -> bool:
         try:
-            reply = self._engine.unary("/grpc.health.v1.Health/Check", b"", patience, writes=False)
+            reply = self._dispatcher.unary(
+                "/grpc.health.v1.Health/Check", b"", deadline, writes=False
+            )
         except (UnavailableError, DeadlineExceededError):
             return False
         health = _schema.message("HealthCheckResponse", "grpc.health.v1")
@@ -250,10 +252,10 @@ class Client(_Base[Result, Selection, Detections]):
 
     def close(self) -> None:
         """Lets go of connections and spare memory. Arrays stay valid."""
-        self._engine.close()
+        self._dispatcher.close()
 
     def _do(self, work: Callable[..., T], *arguments: Any) -> T:
-        return work(Patience(self._options.timeout), *arguments)
+        return work(Deadline(self._options.timeout), *arguments)
 
     def _recorded(self, work: Callable[..., Reply], *arguments: Any) -> Reply:
         _last.set(None)
@@ -332,14 +334,16 @@ class AsyncClient(_Base[Pending[Result], Pending[Selection], Pending[Detections]
         await self.close()
 
     async def close(self) -> None:
-        await asyncio.get_running_loop().run_in_executor(_workers(os.getpid()), self._engine.close)
+        await asyncio.get_running_loop().run_in_executor(
+            _workers(os.getpid()), self._dispatcher.close
+        )
 
     async def _do(self, work: Callable[..., T], *arguments: Any) -> T:
-        patience = Patience(self._options.timeout)
-        job = _workers(os.getpid()).submit(work, patience, *arguments)
+        deadline = Deadline(self._options.timeout)
+        job = _workers(os.getpid()).submit(work, deadline, *arguments)
         pending = asyncio.wrap_future(job)
         try:
-            if (limit := self._options.timeout + patience.slack_seconds) < math.inf:
+            if (limit := self._options.timeout + deadline.slack_seconds) < math.inf:
                 # The timeout also holds for a call that is still waiting for a thread.
                 await asyncio.wait([pending], timeout=limit)
                 if not pending.done():
@@ -347,7 +351,7 @@ class AsyncClient(_Base[Pending[Result], Pending[Selection], Pending[Detections]
             return await pending
         finally:
             pending.cancel()
-            patience.cancel()
+            deadline.cancel()
             if not (job.cancel() or job.done()):
                 # Its thread gives up at once, but until then it may write to the caller's arrays.
                 await asyncio.gather(asyncio.wrap_future(job), return_exceptions=True)

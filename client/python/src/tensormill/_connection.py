@@ -71,13 +71,13 @@ def choose_address(given: str | os.PathLike[str] | None) -> str:
     return "127.0.0.1:50051"
 
 
-class Patience:
-    """When one call is given up: at its deadline, by `time.monotonic`, or when it is cancelled."""
+class Deadline:
+    """When one call is given up: at `expiry`, by `time.monotonic`, or when it is cancelled."""
 
-    __slots__ = ("_call", "_lock", "cancelled", "deadline", "slack_seconds")
+    __slots__ = ("_call", "_lock", "cancelled", "expiry", "slack_seconds")
 
     def __init__(self, timeout: float) -> None:
-        self.deadline = time.monotonic() + timeout
+        self.expiry = time.monotonic() + timeout
         # The server enforces the timeout. A stream's deadline, for a server that hangs, is fixed
         # when it opens, so it is set this much later and serves the calls that start meanwhile.
         self.slack_seconds = max(timeout / 10, 0.1)
@@ -86,7 +86,7 @@ class Patience:
         self._lock = threading.RLock()  # Keeps `cancel` off a stream that another call now has.
 
     def seconds_left(self) -> float:
-        if self.cancelled or (left := self.deadline - time.monotonic()) <= 0:
+        if self.cancelled or (left := self.expiry - time.monotonic()) <= 0:
             raise DeadlineExceededError("the timeout passed before the request could be sent")
         return left
 
@@ -111,19 +111,19 @@ class Patience:
 class Connection:
     """A channel to one run of one server, and what has been learnt of it. Not thread-safe."""
 
-    def __init__(self, target: Target, patience: Patience, wait_seconds: float) -> None:
+    def __init__(self, target: Target, deadline: Deadline, wait_seconds: float) -> None:
         self.busy = False  # Whether a request was cut short, which makes this unfit for another.
         # The outputs of those called so far, for each way in which their state was bound.
         self.pipelines: dict[object, list[Header]] = {}
         self._stream: Stream | None = None
         self._address, self._metadata = target.address, target.metadata
         self._balances = target.balance
-        give_up = min(time.monotonic() + wait_seconds, patience.deadline)
+        give_up = min(time.monotonic() + wait_seconds, deadline.expiry)
         while True:
             self._heard, self._socket = time.monotonic(), _socket_identity(self._address)
             self._channel = target.channel(_CHANNEL_OPTIONS)
             try:
-                reply = self.unary(_schema.SERVICE + "GetServerInfo", b"", patience)
+                reply = self.unary(_schema.SERVICE + "GetServerInfo", b"", deadline)
                 break
             except BaseException as error:
                 self._channel.close()
@@ -148,13 +148,13 @@ class Connection:
         if stream is not None:
             stream.close()
 
-    def unary(self, method: str, request: bytes, patience: Patience) -> bytes:
-        left = patience.seconds_left()
+    def unary(self, method: str, request: bytes, deadline: Deadline) -> bytes:
+        left = deadline.seconds_left()
         self.busy = True
         call: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(method)
         pending = call.future(request, left if left < math.inf else None, self._metadata)
         try:
-            patience.watch(pending)
+            deadline.watch(pending)
             reply = pending.result()
         except grpc.FutureCancelledError:
             raise UnavailableError("the call was cancelled") from None
@@ -163,46 +163,46 @@ class Connection:
             self.busy = isinstance(failure, UnavailableError)
             raise failure from None
         finally:
-            patience.release()
+            deadline.release()
         self.busy = False
         return reply
 
-    def refresh(self, patience: Patience) -> bool:
+    def refresh(self, deadline: Deadline) -> bool:
         """Drops a stream that cannot serve the next call. False if the server has gone."""
         stream = self._stream
         if stream is not None:
-            latest = patience.deadline + patience.slack_seconds
-            if not (patience.deadline <= stream.deadline <= latest and stream.is_open()):
+            latest = deadline.expiry + deadline.slack_seconds
+            if not (deadline.expiry <= stream.expiry <= latest and stream.is_open()):
                 self._close_stream()
         return _stream.is_connected(self._channel)
 
-    def confirm(self, patience: Patience) -> None:
+    def confirm(self, deadline: Deadline) -> None:
         """Fails if the server has gone during a pause, which gRPC may notice only when it sends."""
         socket = _socket_identity(self._address)
         if socket != self._socket or time.monotonic() - self._heard > _TRUST_SECONDS:
-            self.exchange([_PING], patience)
+            self.round_trip([_PING], deadline)
             self._socket = socket
 
-    def exchange(self, parts: list[bytes | memoryview], patience: Patience) -> bytes:
+    def round_trip(self, parts: list[bytes | memoryview], deadline: Deadline) -> bytes:
         """Sends the RunRequest that `parts` make up, and returns the RunResponse."""
         if (size := sum(map(len, parts))) > _MAX_MESSAGE_BYTES:
             raise ResourceExhaustedError(
                 f"the request has {size} bytes, expected under 2 GiB: use shared memory"
             )
         if size > _MAX_STREAM_BYTES or self._balances:
-            return self.unary(_schema.SERVICE + "Run", b"".join(parts), patience)
-        patience.seconds_left()
+            return self.unary(_schema.SERVICE + "Run", b"".join(parts), deadline)
+        deadline.seconds_left()
         if self._stream is None:
-            deadline = patience.deadline + patience.slack_seconds
+            expiry = deadline.expiry + deadline.slack_seconds
             self._stream = Stream(
-                self._channel, _schema.SERVICE + "RunStream", deadline, self._metadata
+                self._channel, _schema.SERVICE + "RunStream", expiry, self._metadata
             )
         self.busy, sent = True, time.monotonic()
         try:
-            patience.watch(self._stream)
-            reply = self._stream.exchange(b"".join(parts))
+            deadline.watch(self._stream)
+            reply = self._stream.round_trip(b"".join(parts))
         finally:
-            patience.release()
-        self.busy = patience.cancelled
+            deadline.release()
+        self.busy = deadline.cancelled
         self._heard = sent  # This thread may have been held up long after the reply came.
         return reply

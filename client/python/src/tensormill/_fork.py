@@ -20,7 +20,7 @@ class _Connected(Protocol):
         """Whether there was a connection to close."""
 
 
-engines: "weakref.WeakSet[_Connected]" = weakref.WeakSet()
+dispatchers: "weakref.WeakSet[_Connected]" = weakref.WeakSet()
 
 _forking = threading.Lock()
 _calls: set[object] = set()
@@ -48,7 +48,7 @@ def _before() -> None:
         time.sleep(0.001)
     _pool.before_fork()  # Only now, because those calls may have given results.
     _segments.note_fork()
-    if sum(engine.disconnect() for engine in list(engines)):
+    if sum(dispatcher.disconnect() for dispatcher in list(dispatchers)):
         time.sleep(_SETTLE_SECONDS)
 
 

@@ -19,13 +19,13 @@ from tensormill._operands import (
     dtype_of,
 )
 from tensormill._ops import Ops
-from tensormill._transfer import Program
+from tensormill._transfer import BoundRequest
 from tensormill._wire import remembered
 
 Inputs: TypeAlias = Mapping[str, Operand] | Sequence[Operand]
 Outputs: TypeAlias = Mapping[str, Destination]
-# Asks the server for the dtype of a program's first output.
-Planner: TypeAlias = Callable[[Program], np.dtype[Any]]
+# Asks the server for the dtype of a request's first output.
+Planner: TypeAlias = Callable[[BoundRequest], np.dtype[Any]]
 
 
 class _Step(NamedTuple):
@@ -164,7 +164,7 @@ class _Binding:
         self._body, self._results = [_state_key(state_key)], set[str]()
         self._count = request._count
 
-    def program(self, out: Outputs) -> Program:
+    def bind(self, out: Outputs) -> BoundRequest:
         outputs = self._request._destinations(out)
         for name in list(self._sources):
             self._link(name)
@@ -173,7 +173,7 @@ class _Binding:
             self._body.append(_steps.connect(step.op, inputs, step.outputs))
             self._results.update(step.outputs)
         ends = (list(self._sources.items()), list(outputs.values()), list(outputs))
-        return Program(b"".join(self._body), *ends, state_key=self._state_key)
+        return BoundRequest(b"".join(self._body), *ends, state_key=self._state_key)
 
     def _add(self, source: Typed) -> str:
         self._count += 1
@@ -204,7 +204,7 @@ class _Binding:
         if name in self._sources and (dtype := dtype_of(self._sources[name])) is not None:
             return dtype
         ready = [(key, source) for key, source in self._sources.items() if self._is_ready(key)]
-        return self._plan(Program(b"".join(self._body), ready, [(name, None)]))
+        return self._plan(BoundRequest(b"".join(self._body), ready, [(name, None)]))
 
     def _is_ready(self, name: str) -> bool:
         """False for what depends on a step that is yet to be encoded."""
@@ -252,13 +252,13 @@ def _state_key(key: str) -> bytes:
 
 def bind(
     request: Request | str, inputs: Inputs, out: Outputs, state_key: str, plan: Planner
-) -> Program:
+) -> BoundRequest:
     """What to send for a built request, or for the named pipeline."""
     if not isinstance(out, Mapping):
         raise InvalidArgumentError(f"out is a {type(out).__name__}, expected a dict by output name")
     if isinstance(request, Request):
-        return _Binding(request, inputs, state_key, plan).program(out)
+        return _Binding(request, inputs, state_key, plan).bind(out)
     given = _named(inputs)
     sources = [(name, _pipeline_input(operand, given)) for name, operand in given]
     body = _pipeline(request) + _state_key(state_key)
-    return Program(body, sources, list(out.items()), pipeline=True, state_key=state_key)
+    return BoundRequest(body, sources, list(out.items()), pipeline=True, state_key=state_key)

@@ -15,7 +15,7 @@ from grpc._cython import cygrpc  # type: ignore[attr-defined]
 from tensormill._errors import TensormillError, UnavailableError, from_status
 
 _READY = grpc.ChannelConnectivity.READY.value[0]
-_STATUS, _EXCHANGE = "status", "exchange"
+_STATUS, _ROUND_TRIP = "status", "round_trip"
 
 
 def is_connected(channel: Any) -> bool:
@@ -23,27 +23,27 @@ def is_connected(channel: Any) -> bool:
 
 
 class Stream:
-    """Not thread-safe, but for `cancel`. It must be closed. `deadline` is by `time.monotonic`."""
+    """Not thread-safe, but for `cancel`. It must be closed. `expiry` is by `time.monotonic`."""
 
-    def __init__(self, channel: Any, method: str, deadline: float, metadata: Any) -> None:
-        self.deadline = deadline
+    def __init__(self, channel: Any, method: str, expiry: float, metadata: Any) -> None:
+        self.expiry = expiry
         self._failure: TensormillError | None = None
         batches = [
             ([cygrpc.SendInitialMetadataOperation(metadata, 0)], None),
             ([cygrpc.ReceiveInitialMetadataOperation(0)], None),
             ([cygrpc.ReceiveStatusOnClientOperation(0)], _STATUS),
         ]
-        wall = time.time() + deadline - time.monotonic() if deadline < math.inf else None
+        wall = time.time() + expiry - time.monotonic() if expiry < math.inf else None
         flags = cygrpc.PropagationConstants.GRPC_PROPAGATE_DEFAULTS
         self._call = channel._channel.segregated_call(
             flags, method.encode(), None, wall, None, None, batches
         )
 
-    def exchange(self, request: bytes) -> bytes:
+    def round_trip(self, request: bytes) -> bytes:
         """The reply. If the stream ends first, raises its status."""
         batch = (cygrpc.SendMessageOperation(request, 0), cygrpc.ReceiveMessageOperation(0))
-        if self._call.operate(batch, _EXCHANGE):
-            self._wait_for(_EXCHANGE)
+        if self._call.operate(batch, _ROUND_TRIP):
+            self._wait_for(_ROUND_TRIP)
             reply: bytes | None = batch[1].message()
             if reply is not None:
                 return reply

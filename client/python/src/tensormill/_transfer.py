@@ -26,7 +26,7 @@ INLINE_BYTES = 8 << 10
 _LITTLE_ENDIAN = "<|=" if np.little_endian else "<|"
 
 
-class Program(NamedTuple):
+class BoundRequest(NamedTuple):
     """A request with its tensors bound. Names may be empty."""
 
     body: bytes  # The steps or the pipeline's name, and the state key.
@@ -38,20 +38,21 @@ class Program(NamedTuple):
     extras: int = 0  # How many of the last outputs a reply does not unpack.
 
 
-class Unasked(Resident):
+class PipelineState(Resident):
     """A resident tensor that a pipeline writes by itself, with the settings in its file."""
 
 
-def with_all_outputs(program: Program, declared: Sequence[Header]) -> Program:
+def with_all_outputs(request: BoundRequest, declared: Sequence[Header]) -> BoundRequest:
     """A call of a pipeline with each output that it declares, and not only those given an `out`."""
-    given = dict(program.outputs)
+    given = dict(request.outputs)
     names = [header.name for header in declared]
     if unknown := given.keys() - set(names):
         raise InvalidArgumentError(f"out names {sorted(unknown)}, expected {names}")
     outputs = [
-        (h.name, given.get(h.name, Unasked(h.resident) if h.resident else None)) for h in declared
+        (h.name, given.get(h.name, PipelineState(h.resident) if h.resident else None))
+        for h in declared
     ]
-    return program._replace(outputs=outputs, labels=names, extras=sum(h.extra for h in declared))
+    return request._replace(outputs=outputs, labels=names, extras=sum(h.extra for h in declared))
 
 
 def _wire_dtype(array: Array) -> np.dtype[Any]:
@@ -84,21 +85,21 @@ class Transfer:
     The pool gets its segments back only after a success. Otherwise the server might yet use them.
     """
 
-    def __init__(self, program: Program, planned: Sequence[Header], pool: Pool | None) -> None:
-        self.parts: list[bytes | memoryview] = [program.body]
+    def __init__(self, request: BoundRequest, planned: Sequence[Header], pool: Pool | None) -> None:
+        self.parts: list[bytes | memoryview] = [request.body]
         self.segments: list[Segment] = []  # All that the request names.
         self.relies_on_plan = False
         self._pool = pool
-        self._labels, self._state_key = program.labels, program.state_key
-        self._extras = program.extras
+        self._labels, self._state_key = request.labels, request.state_key
+        self._extras = request.extras
         self._staged: list[Segment] = []
         self._written: list[tuple[Segment, int]] = []  # The caller's, and how many bytes of each.
-        self._arrays = [given for _, given in program.inputs if isinstance(given, np.ndarray)]
+        self._arrays = [given for _, given in request.inputs if isinstance(given, np.ndarray)]
         self._residents: dict[str, ResidentInfo] = {}
-        self._input_routes = [self._add_input(*given) for given in program.inputs]
+        self._input_routes = [self._add_input(*given) for given in request.inputs]
         self._outputs = [
             (out, *self._add_output(name, out, planned[i] if planned else None))
-            for i, (name, out) in enumerate(program.outputs)
+            for i, (name, out) in enumerate(request.outputs)
         ]
 
     def _locate(self, array: Array, *, writes: bool = False) -> View | None:
@@ -161,7 +162,7 @@ class Transfer:
             self.parts.append(_wire.shared_output(name, segment.name))
             return "shared", segment
         if isinstance(out, Resident):
-            if not isinstance(out, Unasked):
+            if not isinstance(out, PipelineState):
                 self.parts.append(_wire.resident_output(name, out))
             return "resident", None
         if not isinstance(out, np.ndarray) or not out.flags.writeable:
@@ -182,13 +183,13 @@ class Transfer:
         self.parts.append(_wire.typed_output(name, out.shape, _wire_dtype(out), view))
         return route, segment
 
-    def run(self, exchange: Callable[[list[bytes | memoryview]], bytes]) -> Reply:
-        """Sends the request with `exchange`. Raises the reply's error, if it has one."""
+    def run(self, round_trip: Callable[[list[bytes | memoryview]], bytes]) -> Reply:
+        """Sends the request with `round_trip`. Raises the reply's error, if it has one."""
         abandoned = False
         try:
             for segment, _ in self._written:
                 segment.begin_write(self)
-            tensors, others = _wire.split_reply(exchange(self.parts))
+            tensors, others = _wire.split_reply(round_trip(self.parts))
         except BaseException as error:
             if abandoned := _may_go_on(error):
                 for segment in self.segments:
@@ -213,7 +214,7 @@ class Transfer:
         route: Route,
         segment: Segment | None,
     ) -> Any:
-        tensor = None if isinstance(out, Unasked) else next(remaining, None)
+        tensor = None if isinstance(out, PipelineState) else next(remaining, None)
         if isinstance(out, Resident):
             written = self._residents = self._residents or record.residents()
             keyed = written.get(f"{out.name}@{self._state_key}") if self._state_key else None

@@ -11,7 +11,7 @@ import numpy as np
 
 from tensormill import _fork, _schema, _signals, _wire
 from tensormill._access import Target
-from tensormill._connection import Connection, Patience
+from tensormill._connection import Connection, Deadline
 from tensormill._errors import (
     InvalidArgumentError,
     NotFoundError,
@@ -22,7 +22,7 @@ from tensormill._errors import (
 from tensormill._operands import Fill, Resident
 from tensormill._pool import Pool
 from tensormill._results import Reply
-from tensormill._transfer import INLINE_BYTES, Program, Transfer, with_all_outputs
+from tensormill._transfer import INLINE_BYTES, BoundRequest, Transfer, with_all_outputs
 from tensormill._wire import Header
 
 T = TypeVar("T")
@@ -48,29 +48,29 @@ class Options(NamedTuple):
         )
 
 
-def _residents(program: Program) -> list[Resident]:
-    return [source for _, source in program.inputs if isinstance(source, Resident)]
+def _residents(request: BoundRequest) -> list[Resident]:
+    return [source for _, source in request.inputs if isinstance(source, Resident)]
 
 
-def _is_volatile(program: Program) -> bool:
+def _is_volatile(request: BoundRequest) -> bool:
     """Whether the outputs' types depend on the server's state."""
-    return program.pipeline or any(not isinstance(r.initial, Fill) for r in _residents(program))
+    return request.pipeline or any(not isinstance(r.initial, Fill) for r in _residents(request))
 
 
-def _plan_request(program: Program) -> bytes:
-    parts = [program.body, _wire.PLAN_ONLY]
-    parts += [_wire.planned_input(name, source) for name, source in program.inputs]
-    parts += [_wire.inline_output(name) for name, _ in program.outputs]
+def _plan_request(request: BoundRequest) -> bytes:
+    parts = [request.body, _wire.PLAN_ONLY]
+    parts += [_wire.planned_input(name, source) for name, source in request.inputs]
+    parts += [_wire.inline_output(name) for name, _ in request.outputs]
     return b"".join(parts)
 
 
-def _may_return_much(program: Program) -> bool:
+def _may_return_much(request: BoundRequest) -> bool:
     """Whether it is worth a round trip, once, to learn the outputs' sizes."""
-    if not [None for _, out in program.outputs if out is None]:
+    if not [None for _, out in request.outputs if out is None]:
         return False
-    if _is_volatile(program):
+    if _is_volatile(request):
         return True
-    known: list[Any] = [s.initial if isinstance(s, Resident) else s for _, s in program.inputs]
+    known: list[Any] = [s.initial if isinstance(s, Resident) else s for _, s in request.inputs]
     return bool(sum([math.prod(x.shape) * x.dtype.itemsize for x in known]) > INLINE_BYTES)
 
 
@@ -89,7 +89,7 @@ class _InDoubtError(Exception):
     """The connection was lost under a request that must not be sent again."""
 
 
-class Engine:
+class Dispatcher:
     """Thread-safe: each call has a connection to itself while it runs."""
 
     def __init__(self, target: Target, pool: Pool | None, wait_for_server: float) -> None:
@@ -101,11 +101,11 @@ class Engine:
         self._unsteady: set[bytes] = set()  # Planned for each call, until two plans in a row agree.
         self._closed = False
         weakref.finalize(self, _close_all, self._idle)
-        _fork.engines.add(self)
+        _fork.dispatchers.add(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy has only the settings. It makes its own connections and memory."""
-        return Engine, (self.target, self.pool, self._wait_for_server)
+        return Dispatcher, (self.target, self.pool, self._wait_for_server)
 
     def close(self) -> None:
         self._closed = True
@@ -118,52 +118,52 @@ class Engine:
         _close_all(self._idle)
         return connected
 
-    def unary(self, method: str, request: bytes, patience: Patience, *, writes: bool) -> bytes:
+    def unary(self, method: str, request: bytes, deadline: Deadline, *, writes: bool) -> bytes:
         def work(connection: Connection) -> bytes:
             if writes:
-                connection.confirm(patience)
-            return _guarded(writes, connection.unary, method, request, patience)
+                connection.confirm(deadline)
+            return _send_once_if(writes, connection.unary, method, request, deadline)
 
-        return self._connected(work, patience)
+        return self._connected(work, deadline)
 
-    def run(self, program: Program, options: bytes, patience: Patience) -> Reply:
-        return self._connected(lambda c: self._run(c, program, options, patience), patience)
+    def run(self, request: BoundRequest, options: bytes, deadline: Deadline) -> Reply:
+        return self._connected(lambda c: self._run(c, request, options, deadline), deadline)
 
-    def plan(self, program: Program, patience: Patience) -> list[Header]:
-        request = _plan_request(program)
-        return self._connected(lambda c: self._plan(c, request, patience), patience)
+    def plan(self, request: BoundRequest, deadline: Deadline) -> list[Header]:
+        message = _plan_request(request)
+        return self._connected(lambda c: self._plan(c, message, deadline), deadline)
 
-    def dtype(self, program: Program, patience: Patience) -> np.dtype[Any]:
+    def dtype(self, request: BoundRequest, deadline: Deadline) -> np.dtype[Any]:
         """That of the first output."""
-        fixed = all(resident.declared_dtype is not None for resident in _residents(program))
-        remembered = self._plans.get(_plan_request(program)) if fixed else None
-        return (remembered or self.plan(program, patience))[0].dtype
+        fixed = all(resident.declared_dtype is not None for resident in _residents(request))
+        remembered = self._plans.get(_plan_request(request)) if fixed else None
+        return (remembered or self.plan(request, deadline))[0].dtype
 
-    def _take(self, patience: Patience) -> Connection:
+    def _take(self, deadline: Deadline) -> Connection:
         while True:
             try:
                 connection = self._idle.pop()
             except IndexError:
                 break
-            if connection.refresh(patience):
+            if connection.refresh(deadline):
                 return connection
             connection.close()
         if self._closed:
             raise InvalidArgumentError("the client is closed")
-        return Connection(self.target, patience, self._wait_for_server)
+        return Connection(self.target, deadline, self._wait_for_server)
 
-    def _connected(self, work: Callable[[Connection], T], patience: Patience) -> T:
+    def _connected(self, work: Callable[[Connection], T], deadline: Deadline) -> T:
         try:
-            _fork.begin(patience)
-            return _signals.uninterrupted(lambda: self._try_twice(work, patience), patience.cancel)
+            _fork.begin(deadline)
+            return _signals.uninterrupted(lambda: self._try_twice(work, deadline), deadline.cancel)
         finally:
-            _fork.end(patience)
+            _fork.end(deadline)
 
-    def _try_twice(self, work: Callable[[Connection], T], patience: Patience) -> T:
+    def _try_twice(self, work: Callable[[Connection], T], deadline: Deadline) -> T:
         """`work(connection)`, and once more if the connection is lost."""
         may_repeat = True
         while True:
-            connection = self._take(patience)
+            connection = self._take(deadline)
             try:
                 return work(connection)
             except _InDoubtError as error:
@@ -172,7 +172,7 @@ class Engine:
                     "so it was not sent again."
                 ) from None
             except UnavailableError:
-                if patience.cancelled or not (may_repeat and connection.busy):
+                if deadline.cancelled or not (may_repeat and connection.busy):
                     raise
                 may_repeat = False
                 self.disconnect()
@@ -183,37 +183,39 @@ class Engine:
                     self._idle.append(connection)
 
     def _run(
-        self, connection: Connection, program: Program, options: bytes, patience: Patience
+        self, connection: Connection, request: BoundRequest, options: bytes, deadline: Deadline
     ) -> Reply:
         if self.pool is not None and connection.shares_memory is None:
-            connection.shares_memory = _probe(connection, self.pool, patience)
+            connection.shares_memory = _probe(connection, self.pool, deadline)
         pool = self.pool if connection.shares_memory else None
 
-        if program.pipeline:
-            program = with_all_outputs(program, self._declared(connection, program, patience))
+        if request.pipeline:
+            request = with_all_outputs(request, self._declared(connection, request, deadline))
 
         planned: Sequence[Header] = ()
-        if pool is not None and _may_return_much(program):
-            request = _plan_request(program)
-            remembered = None if request in self._unsteady else self._plans.get(request)
-            planned = remembered or self._plan(connection, request, patience)
-        may_be_stale = bool(planned) and _is_volatile(program)
-        writes = program.pipeline or any(isinstance(o, Resident) for _, o in program.outputs)
+        if pool is not None and _may_return_much(request):
+            message = _plan_request(request)
+            remembered = None if message in self._unsteady else self._plans.get(message)
+            planned = remembered or self._plan(connection, message, deadline)
+        may_be_stale = bool(planned) and _is_volatile(request)
+        writes = request.pipeline or any(isinstance(o, Resident) for _, o in request.outputs)
         if writes:
-            connection.confirm(patience)
+            connection.confirm(deadline)
 
         # A request that the server has refused has changed nothing, so it can be mended and sent.
         replanned = False
         while True:
-            transfer = Transfer(program, planned, pool)
+            transfer = Transfer(request, planned, pool)
             transfer.parts.append(options)
             try:
-                reply = transfer.run(lambda p: _guarded(writes, connection.exchange, p, patience))
+                reply = transfer.run(
+                    lambda p: _send_once_if(writes, connection.round_trip, p, deadline)
+                )
             except (InvalidArgumentError, ResourceExhaustedError) as error:
                 # A result has outgrown its segment or the message.
                 if not (may_be_stale and planned) or connection.busy:
                     raise
-                fresh = planned if replanned else self._plan(connection, request, patience)
+                fresh = planned if replanned else self._plan(connection, message, deadline)
                 mismatch = transfer.relies_on_plan and isinstance(error, InvalidArgumentError)
                 if fresh == planned and not mismatch:
                     raise
@@ -225,23 +227,23 @@ class Engine:
                     raise
             else:
                 if may_be_stale and planned and _has_other_shapes(reply, planned):
-                    self._unsteady.add(request)
+                    self._unsteady.add(message)
                 return reply
 
     def _declared(
-        self, connection: Connection, program: Program, patience: Patience
+        self, connection: Connection, request: BoundRequest, deadline: Deadline
     ) -> list[Header]:
         """A pipeline's outputs. Where they are kept depends on the key and on resident inputs."""
-        bound = [(name, isinstance(s, Resident) and s.name) for name, s in program.inputs]
-        if (key := (program.body, *bound)) not in connection.pipelines:
+        bound = [(name, isinstance(s, Resident) and s.name) for name, s in request.inputs]
+        if (key := (request.body, *bound)) not in connection.pipelines:
             if len(connection.pipelines) >= _MAX_PLANS:
                 connection.pipelines.clear()
-            request = _plan_request(program._replace(outputs=()))
-            connection.pipelines[key] = self._plan(connection, request, patience)
+            message = _plan_request(request._replace(outputs=()))
+            connection.pipelines[key] = self._plan(connection, message, deadline)
         return connection.pipelines[key]
 
-    def _plan(self, connection: Connection, request: bytes, patience: Patience) -> list[Header]:
-        tensors, _ = _wire.split_reply(connection.exchange([request], patience))
+    def _plan(self, connection: Connection, request: bytes, deadline: Deadline) -> list[Header]:
+        tensors, _ = _wire.split_reply(connection.round_trip([request], deadline))
         planned = [_wire.read_tensor(tensor)[0] for tensor in tensors]
         if len(self._plans) >= _MAX_PLANS:
             self._plans.clear()
@@ -254,7 +256,7 @@ class Engine:
         return planned
 
 
-def _guarded(writes: bool, send: Callable[..., bytes], *arguments: object) -> bytes:
+def _send_once_if(writes: bool, send: Callable[..., bytes], *arguments: object) -> bytes:
     try:
         return send(*arguments)
     except UnavailableError as error:
@@ -263,7 +265,7 @@ def _guarded(writes: bool, send: Callable[..., bytes], *arguments: object) -> by
         raise
 
 
-def _probe(connection: Connection, pool: Pool, patience: Patience) -> bool | None:
+def _probe(connection: Connection, pool: Pool, deadline: Deadline) -> bool | None:
     """Has the server copy a byte within a segment, whose name nobody else could have made."""
     if (segment := pool.take(2)) is None:
         return None
@@ -274,7 +276,7 @@ def _probe(connection: Connection, pool: Pool, patience: Patience) -> bool | Non
         Options(placement="cpu").encode(),
     ]
     try:
-        _wire.split_reply(connection.exchange(request, patience))
+        _wire.split_reply(connection.round_trip(request, deadline))
     except (NotFoundError, PermissionDeniedError):
         return False if segment.check_linked() else None
     pool.give(segment)
