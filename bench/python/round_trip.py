@@ -2,22 +2,19 @@
 
 import argparse
 import contextlib
-import itertools
-import queue
 import statistics
 import warnings
 from collections.abc import Sequence
 from typing import Any
 
-import grpc
 import numpy as np
 
 import forms
 import suites
 import tensormill
+from bridge import Backend, Library
 from forms import Workload
 from servers import THREADS, own_server
-from tensormill import _schema
 from timing import Array, Call, Contender, heading, rewriting, row, take_turns
 
 PEERS = ("numpy", "PyTorch", "ONNX Runtime", "OpenCV")
@@ -45,9 +42,15 @@ class Trial:
     def ours(self, client: tensormill.Client, *, shared: bool = True) -> Contender:
         arrays = self._arrays(client.empty if shared else np.empty)
         if shared and not all(map(tensormill.is_shared, arrays)):
-            raise SystemExit("/dev/shm is too small: the benchmark needs 256 MiB")
+            raise SystemExit("there is no room for shared memory")
         call = self.workload.tensormill
         return self._checked("Tensormill", lambda: call(client, *arrays), arrays)
+
+    def kernels(self, backend: Backend) -> Contender:
+        """Tensormill's kernels in this process, with no call around them."""
+        arrays, library = self._arrays(np.empty), Library(backend, "Tensormill")
+        call = self.workload.tensormill(library, *arrays)
+        return self._checked("its kernels alone", call, arrays)
 
     def peer(self, name: str) -> Contender | None:
         """The fastest of a peer's forms that take the workload and give the right result."""
@@ -61,21 +64,27 @@ class Trial:
         return min(right, key=lambda contender: contender.median, default=None)
 
 
-def against_peers(client: tensormill.Client, chosen: Sequence[Workload], rounds: int) -> None:
-    print("Medians in µs, ± half the interquartile range. The last column is the fastest peer's")
-    print("time over Tensormill's.\n")
-    heading("workload", *PEERS, "Tensormill", "speed-up")
-    ratios = []
+def against_peers(
+    client: tensormill.Client, chosen: Sequence[Workload], rounds: int, threads: int
+) -> None:
+    print("Medians in µs, ± half the interquartile range. A speed-up is the fastest peer's time")
+    print("over the column before it.\n")
+    heading("workload", *PEERS, "Tensormill", "speed-up", "its kernels alone", "speed-up")
+    backend, ratios = Backend(lambda x: x.ctypes.data, threads=threads), []
     for workload in chosen:
         trial = Trial(workload)
-        ours = trial.ours(client)
-        peers = [peer for name in PEERS if (peer := trial.peer(name))]
-        take_turns([ours, *peers], rounds, turn_seconds=0.1)
-        ratios.append(min(peer.median for peer in peers) / ours.median)
-        cells = {peer.name: peer for peer in peers}
-        timings = [cells.get(name, "") for name in PEERS]
-        row(workload.name, *timings, ours, f"{ratios[-1]:.2f}")
-    print(f"\nGeometric mean: {statistics.geometric_mean(ratios):.2f}.\n")
+        ours, alone = trial.ours(client), trial.kernels(backend)
+        peers = {name: peer for name in PEERS if (peer := trial.peer(name))}
+        take_turns([ours, alone, *peers.values()], rounds, turn_seconds=0.1)
+        fastest = min(peer.median for peer in peers.values())
+        ratios.append(pair := (fastest / ours.median, fastest / alone.median))
+        timings = [peers.get(name, "") for name in PEERS]
+        row(workload.name, *timings, ours, f"{pair[0]:.2f}", alone, f"{pair[1]:.2f}")
+    called, bare = map(statistics.geometric_mean, zip(*ratios, strict=True))
+    print(
+        f"\nGeometric mean: {called:.2f}, which is {called / bare:.0%} of the kernels' {bare:.2f}."
+    )
+    print(f"Lowest: {min(ratios)[0]:.2f}.\n")
 
 
 def break_even(client: tensormill.Client, rounds: int) -> None:
@@ -104,43 +113,11 @@ def wins_from(ratios: Sequence[float]) -> str:
     return next((size for i, size in enumerate(SIZES) if min(ratios[i:]) > 1), "never")
 
 
-def overhead(client: tensormill.Client, rounds: int) -> None:
-    print(
-        "The sum of 16 floats, in µs. grpcio sends ready-made bytes and does not parse replies.\n"
-    )
-    x = np.ones(16, np.float32)
-    tensor = {"dtype": "FLOAT32", "shape": x.shape, "raw": x.tobytes()}
-    request = _schema.encode(_schema.RunRequest, inputs=[tensor], steps=[{"reduce": {"op": "SUM"}}])
-    outbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-    with grpc.insecure_channel(client.address) as channel:
-        unary: Any = channel.unary_unary(_schema.SERVICE + "Run")
-        stream: Any = channel.stream_stream(_schema.SERVICE + "RunStream")
-        replies = stream(iter(outbox.get, b""))
-
-        def on_stream() -> Any:
-            outbox.put(request)
-            return next(replies)
-
-        contenders = [
-            Contender("tensormill.Client", itertools.repeat(lambda: client.sum(x))),
-            Contender("grpcio, on a stream", itertools.repeat(on_stream)),
-            Contender("grpcio, unary", itertools.repeat(lambda: unary(request))),
-        ]
-        take_turns(contenders, rounds, turn_seconds=0.1)
-        outbox.put(b"")
-    heading("client", "round trip")
-    for contender in contenders:
-        row(contender.name, contender)
-    print()
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=THREADS)
     parser.add_argument("--rounds", type=int, default=4, help="turns that each contender gets")
-    parser.add_argument(
-        "--table", choices=["peers", "break-even", "overhead"], help="only this one"
-    )
+    parser.add_argument("--table", choices=["peers", "break-even"], help="only this one")
     parser.add_argument("--match", default="", help="only the workloads with this in their name")
     flags = parser.parse_args()
     chosen = [workload for workload in suites.on_cpu() if flags.match in workload.name]
@@ -152,11 +129,9 @@ def main() -> None:
     with own_server("--threads", flags.threads) as (client, _):
         print(f"CPU: {client.info().devices[0].description}. {forms.peer_versions()}.\n")
         if flags.table in (None, "peers"):
-            against_peers(client, chosen, flags.rounds)
+            against_peers(client, chosen, flags.rounds, flags.threads)
         if flags.table in (None, "break-even"):
             break_even(client, flags.rounds)
-        if flags.table in (None, "overhead"):
-            overhead(client, flags.rounds)
 
 
 if __name__ == "__main__":

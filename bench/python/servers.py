@@ -37,12 +37,13 @@ def running(command: Sequence[object], **environment: str) -> Iterator[subproces
 
 
 @contextlib.contextmanager
-def own_server(*flags: object) -> Iterator[tuple[tensormill.Client, int]]:
-    """A client of a new server with no GPU, and that server's process id."""
+def own_server(*flags: object, gpu_module: str = "none") -> Iterator[tuple[tensormill.Client, int]]:
+    """A client of a new server, and that server's process id. With "" it finds its GPU module."""
     with tempfile.TemporaryDirectory() as directory:
         address = f"unix:{directory}/tensormill.sock"
         command = [BUILD / "bin" / "tensormill-server", "--listen", address, *flags]
-        command += ["--metrics", "127.0.0.1:0", "--gpu-module", "none"]
+        command += ["--metrics", "127.0.0.1:0"]
+        command += ["--gpu-module", gpu_module] if gpu_module else []
         with (
             running(command, XDG_STATE_HOME=directory) as server,
             tensormill.Client(address, wait_for_server=10) as client,

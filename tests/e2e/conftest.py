@@ -114,16 +114,14 @@ def client(server):
 @pytest.fixture
 def placed(placement):
     """A client of `placement`. Every request that succeeds is checked to have run there."""
-    address = placement.server.address
-    with tensormill.Client(address, placement=placement.name, timeout=120) as connected:
-        run = connected._dispatcher.run
 
-        def run_and_check(*arguments):
-            reply = run(*arguments)
-            placement.check(reply.execution.device)
-            return reply
+    class Checked(tensormill.Client):
+        def _recorded(self, *arguments):
+            outcome = super()._recorded(*arguments)
+            placement.check(tensormill.last_execution().device)
+            return outcome
 
-        connected._dispatcher.run = run_and_check
+    with Checked(placement.server.address, placement=placement.name, timeout=120) as connected:
         yield connected
 
 

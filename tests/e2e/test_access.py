@@ -46,7 +46,7 @@ def tls_flags(pem, name="server"):
 def python_gets_in(address, **options):
     try:
         with tensormill.Client(address, timeout=60, **options) as client:
-            large = np.ones(1 << 19, np.float32)  # It goes in a unary call.
+            large = np.ones(1 << 19, np.float32)
             return client.sum(X) + client.sum(large) == 3 + large.size
     except (tensormill.UnavailableError, tensormill.UnauthenticatedError):
         return False

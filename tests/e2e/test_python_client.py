@@ -12,11 +12,23 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tensormill
-from harness import ROOT, clean_environment
+from harness import ROOT, clean_environment, free_port
 from raw import LARGE, occupied, wait_for_queue
 from tensormill import Fill, Resident
 
 X = np.random.default_rng(0).random((80, 2000), np.float32)
+BOTH = pytest.mark.parametrize("where", ["address", "tcp_address"])
+
+
+@pytest.fixture
+def start_at(start_server, where):
+    """As `start_server`, and also gives an address of the kind `where` that outlasts restarts."""
+
+    def start(*flags):
+        server = start_server(*flags, "--listen", port := f"127.0.0.1:{free_port()}")
+        return server, server.address if where == "address" else port
+
+    return start
 
 
 def routes():
@@ -40,7 +52,7 @@ def test_the_examples_run_as_written(start_server, page):
     [
         ("address", [], ("staged", "shared")),
         ("tcp_address", [], ("inline", "inline")),
-        ("tcp_address", ["--shm-allow-tcp"], ("staged", "shared")),
+        ("tcp_address", ["--shm-allow-tcp"], ("inline", "inline")),
     ],
 )
 def test_arrays_take_the_fastest_route_that_is_open(start_server, door, flags, expected):
@@ -72,25 +84,27 @@ if __name__ == "__main__":
 """
 
 
+@BOTH
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
-def test_workers_may_be_sent_a_client_that_has_been_used(server, tmp_path, method):
+def test_workers_may_be_sent_a_client_that_has_been_used(server, tmp_path, method, where):
     (script := tmp_path / "workers.py").write_text(WORKERS)
-    command = [sys.executable, script, server.address, method]
+    command = [sys.executable, script, getattr(server, where), method]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
     assert done.returncode == 0, done.stderr
 
 
+@BOTH
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
-def test_a_client_outlives_a_restart(start_server, how):
-    server = start_server("--state-dir", "off")
-    with tensormill.Client(server.address, timeout=60) as client:
+def test_a_client_outlives_a_restart(start_at, how, where):
+    server, address = start_at("--state-dir", "off")
+    with tensormill.Client(address, timeout=60) as client:
         x = client.empty(X.shape, X.dtype)
         x[:] = X
         client.put_resident("kept", x)
         assert server.stop(how) == (0 if how == signal.SIGTERM else -how)
         server.start()
         assert client.put_resident("kept", x).version == 1
-        assert routes() == ("shared", "resident")
+        assert routes() == ("shared" if where == "address" else "inline", "resident")
 
         server.stop(how)
         assert not client.is_serving()
@@ -101,11 +115,12 @@ def test_a_client_outlives_a_restart(start_server, how):
         assert client.list_residents() == []
 
 
-def test_of_two_calls_that_a_crash_interrupts_only_the_read_is_sent_again(start_server):
-    server = start_server("--threads", "1")
+@BOTH
+def test_of_two_calls_that_a_crash_interrupts_only_the_read_is_sent_again(start_at):
+    server, address = start_at("--threads", "1")
     work = Fill(LARGE, np.float32, 1)
     with (
-        tensormill.Client(server.address, timeout=120, wait_for_server=120) as client,
+        tensormill.Client(address, timeout=120, wait_for_server=120) as client,
         ThreadPoolExecutor() as threads,
         occupied(server),
     ):
@@ -119,9 +134,10 @@ def test_of_two_calls_that_a_crash_interrupts_only_the_read_is_sent_again(start_
         assert client.list_residents() == []
 
 
-def test_a_timeout_ends_a_call_whether_the_server_is_busy_or_hangs(start_server):
-    server = start_server("--threads", "1")
-    with tensormill.Client(server.address, timeout=120) as client:
+@BOTH
+def test_a_timeout_ends_a_call_whether_the_server_is_busy_or_hangs(start_at):
+    server, address = start_at("--threads", "1")
+    with tensormill.Client(address, timeout=120) as client:
         hasty = client.with_options(timeout=0.2)
         with occupied(server), pytest.raises(tensormill.DeadlineExceededError):
             hasty.sum(Fill(LARGE, np.float32))
@@ -135,19 +151,23 @@ def test_a_timeout_ends_a_call_whether_the_server_is_busy_or_hangs(start_server)
         assert client.sum([1, 2]) == 3
 
 
-def test_many_large_inline_calls_wait_their_turn(start_server):
-    server, x = start_server("--memory-limit", "128MiB"), np.ones(4 << 20, np.float32)
+@BOTH
+def test_many_large_inline_calls_wait_their_turn(start_at):
+    (_, address), x = start_at("--memory-limit", "128MiB"), np.ones(4 << 20, np.float32)
     with (
-        tensormill.Client(server.address, shared_memory=False, timeout=120) as client,
+        tensormill.Client(address, shared_memory=False, timeout=120) as client,
         ThreadPoolExecutor(24) as threads,
     ):
         assert list(threads.map(client.sum, [x] * 24)) == [x.size] * 24
 
 
-@pytest.mark.parametrize("make", [Fill, np.zeros], ids=["stream", "unary"])
-def test_cancelling_a_task_withdraws_its_request(narrow_server, make):
+@BOTH
+@pytest.mark.parametrize("make", [Fill, np.zeros], ids=["small", "large"])
+def test_cancelling_a_task_withdraws_its_request(narrow_server, make, where):
     async def main():
-        async with tensormill.AsyncClient(narrow_server.address, shared_memory=False) as client:
+        async with tensormill.AsyncClient(
+            getattr(narrow_server, where), shared_memory=False
+        ) as client:
             task = asyncio.create_task(client.sum(make(LARGE, np.float32)))
             await asyncio.to_thread(wait_for_queue, narrow_server, 1)
             task.cancel()
@@ -158,9 +178,10 @@ def test_cancelling_a_task_withdraws_its_request(narrow_server, make):
         asyncio.run(main())
 
 
-def test_asyncio(placement, name):
+@BOTH
+def test_asyncio(placement, name, where):
     async def main():
-        address = placement.server.address
+        address = getattr(placement.server, where)
         async with tensormill.AsyncClient(address, placement=placement.name, timeout=120) as client:
 
             async def best(row):
@@ -188,6 +209,18 @@ steps { inputs: "scaled" outputs: "peak" reduce { op: MAX } }
 outputs { name: "peak" dtype: FLOAT32 resident { name: "latest" ttl_seconds: 600 } }
 outputs { name: "scaled" dtype: FLOAT32 shape: [-1, -1] }
 """
+
+
+@BOTH
+def test_a_pipeline_that_a_restart_has_changed_is_learnt_anew(start_at, tmp_path):
+    (file := tmp_path / "amplify.txtpb").write_text(PIPELINE.rpartition("outputs {")[0])
+    server, address = start_at("--models", tmp_path)
+    with tensormill.Client(address, timeout=60) as client:
+        assert client.run("amplify", [X]).names == ("peak",)
+        file.write_text(PIPELINE)
+        server.restart()
+        assert client.max(X) == X.max()
+        assert_array_equal(client.run("amplify", [X])["scaled"], X * 2)
 
 
 @pytest.mark.parametrize("door", ["address", "tcp_address"])

@@ -10,8 +10,14 @@ from mirror import Mirror
 
 
 @pytest.fixture
-def mirror():
-    with contextlib.closing(Mirror()) as running:
+def protocol():
+    """What the mirror's Unix socket speaks, unless a test has a parameter of this name."""
+    return "direct"
+
+
+@pytest.fixture
+def mirror(protocol):
+    with contextlib.closing(Mirror(protocol)) as running:
         yield running
 
 

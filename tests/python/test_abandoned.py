@@ -1,8 +1,12 @@
 """Calls that end with no answer, while the server may still be using their memory."""
 
 import asyncio
+import errno
+import math
+import os
 import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -11,8 +15,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tensormill
-from mirror import elements, failure, mapped
-from tensormill import _segments
+from mirror import BOTH, elements, failure, mapped
 
 ZEROS = np.zeros(5000, np.float32)
 
@@ -33,7 +36,7 @@ def interrupt(mirror, first, call):
 
     def signal_and_hang(context):
         context.add_callback(ended.set)
-        signal.raise_signal(signal.SIGUSR1)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
         ended.wait(60)
 
     first(signal_and_hang)
@@ -106,19 +109,33 @@ def test_a_late_write_does_not_reach_out(client, mirror, first, held, end, rows)
     assert [set(row) for row in client.reorder(sheet)] == [{4}, {3}, {3}][:rows]
 
 
-def test_a_late_write_does_not_reach_an_array_whose_file_is_gone(client, mirror, first, held):
-    sheet = client.empty((2, ZEROS.size), ZEROS.dtype)
-    sheet[:] = 3
+def test_a_late_write_does_not_reach_out_when_there_is_no_room_to_move_it(
+    client, mirror, first, held, monkeypatch
+):
+    def refuse(*_):
+        raise OSError(errno.ENOMEM, "no memory")
 
-    def unlink_and_fail(_):
-        _segments.locate(sheet)[0].path.unlink()
+    def fill_up_and_fail(_):
+        monkeypatch.setattr(os, "posix_fallocate", refuse)
         return failure(grpc.StatusCode.DEADLINE_EXCEEDED, "too late")
 
-    first(unlink_and_fail)
+    out = client.empty(ZEROS.size, ZEROS.dtype)
+    out[:] = 3
+    first(fill_up_and_fail)
     with pytest.raises(tensormill.DeadlineExceededError):
-        client.reorder(ZEROS, out=sheet[0])
+        client.reorder(ZEROS, out=out)
     held[1][...] = 7
-    assert (sheet == 3).all()
+    assert (out == 3).all()
+
+
+def test_a_request_that_provably_did_not_run_leaves_out_shared(client, mirror):
+    sheet = client.empty((2, ZEROS.size), ZEROS.dtype)
+    client.reorder(ZEROS, out=sheet[0])
+    mirror.stop()
+    mirror.start()
+    client.reorder(ZEROS + 1, out=sheet[0])
+    assert tensormill.last_execution().output_routes == ("shared",)
+    assert set(sheet[0]) == {1}
 
 
 def test_a_refused_call_leaves_out_shared(client, mirror):
@@ -191,7 +208,8 @@ def test_a_call_that_is_sent_again_has_its_first_input(client, mirror, first, he
     assert_array_equal(x, expected)
 
 
-@pytest.mark.parametrize("size", [1, 1 << 18], ids=["stream", "unary"])
+@BOTH
+@pytest.mark.parametrize("size", [1, 1 << 18], ids=["small", "large"])
 def test_interrupts_at_any_moment_leave_no_connection_open(run_script, size):
     run_script(f"""
         import contextlib, signal, time
@@ -205,6 +223,7 @@ def test_interrupts_at_any_moment_leave_no_connection_open(run_script, size):
 
         sys.unraisablehook = lambda _: None  # An interrupt within a finalizer is lost.
         signal.signal(signal.SIGALRM, signal.default_int_handler)
+        import grpc  # Loading it is not what is tested.
         client, before = tensormill.Client(sys.argv[1], shared_memory=False), sockets()
         for turn in range(60):
             assert (client.reorder(x := np.full({size}, turn)) == turn).all()
@@ -221,11 +240,38 @@ def test_interrupts_at_any_moment_leave_no_connection_open(run_script, size):
     """)
 
 
+@BOTH
+@pytest.mark.parametrize("error", [KeyboardInterrupt, TimeoutError, BrokenPipeError])
+def test_what_a_handler_raises_cancels_the_call_and_comes_out_of_it(client, mirror, error):
+    ended = threading.Event()
+
+    def handler(*_):
+        raise error("from the handler")
+
+    def hook(_, context):
+        context.add_callback(ended.set)
+        time.sleep(0.05)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+        ended.wait(60)
+
+    mirror.hook = hook
+    before = signal.signal(signal.SIGUSR1, handler)
+    try:
+        with pytest.raises(error, match="from the handler"):
+            client.with_options(timeout=math.inf).put_resident("x", 1)
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+    assert ended.wait(60)
+    mirror.hook = lambda *_: None
+    assert (client.reorder(5), len(mirror.requests)) == (5, 2)
+
+
+@BOTH
 def test_a_signal_whose_handler_raises_nothing_leaves_the_call_alone(client, mirror):
     handled = threading.Event()
 
     def hook(*_):
-        signal.raise_signal(signal.SIGUSR1)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
         assert handled.wait(60)
 
     mirror.hook = hook

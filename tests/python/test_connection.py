@@ -1,11 +1,13 @@
-"""Streams, failures, threads, tasks and forks."""
+"""Connections, failures, threads, tasks and forks."""
 
 import asyncio
 import inspect
+import math
 import os
 import pickle
 import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -14,15 +16,18 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tensormill
-from mirror import failure
-from tensormill import _client, _connection
+from mirror import BOTH, RUN_PREPARED, failure
+from tensormill import _async_client, _grpc
 
 X = np.arange(6, dtype=np.int32)
 LARGE = np.arange(1 << 18)
 
 
-def test_calls_share_one_stream_also_past_a_failure(mirror):
-    client = tensormill.Client(mirror.address)
+@BOTH
+def test_calls_share_one_connection_also_past_a_failure(mirror):
+    client = tensormill.Client(
+        mirror.address if mirror.protocol == "direct" else mirror.tcp_address
+    )
     mirror.hook = lambda r, _: (r.steps and failure(grpc.StatusCode.NOT_FOUND, "no")) or None
     for _ in range(50):
         with pytest.raises(tensormill.NotFoundError):
@@ -30,17 +35,20 @@ def test_calls_share_one_stream_also_past_a_failure(mirror):
         assert tensormill.last_execution() is None
         client.put_resident("x", X)
         assert tensormill.last_execution().device == "cpu"
-    assert mirror.streams == 1
+    assert mirror.connections == 1
 
 
-def test_a_large_message_is_a_unary_call(mirror):
+@BOTH
+@pytest.mark.parametrize("timeout", [60, math.inf])
+def test_a_large_message_arrives(mirror, timeout):
     data = np.random.default_rng(0).integers(0, 256, 20 << 20, np.uint8)
-    with tensormill.Client(mirror.tcp_address, shared_memory=False, timeout=60) as client:
+    with tensormill.Client(mirror.address, shared_memory=False, timeout=timeout) as client:
         assert np.array_equal(client.reorder(data), data)
-    assert mirror.streams == 0
+    other = tensormill.AsyncClient(mirror.address, shared_memory=False, timeout=timeout)
+    assert np.array_equal(asyncio.run(other.reorder(data)), data)
 
 
-@pytest.mark.parametrize("in_band", [True, False], ids=["reply", "trailers"])
+@BOTH
 @pytest.mark.parametrize(
     "code",
     [
@@ -57,15 +65,16 @@ def test_a_large_message_is_a_unary_call(mirror):
         "DATA_LOSS",
     ],
 )
-def test_each_status_has_its_exception_with_the_message(client, mirror, code, in_band):
+def test_each_status_has_its_exception_with_the_message(client, mirror, code):
     status, message = grpc.StatusCode[code], 'step 0: "caméra" is 100%\nwrong'
-    mirror.hook = lambda _, context: (failure if in_band else context.abort)(status, message)
+    mirror.hook = lambda *_: failure(status, message)
     with pytest.raises(tensormill.TensormillError) as caught:
         client.sum(X)
     error = pickle.loads(pickle.dumps(caught.value))
     assert type(error) is getattr(tensormill, code.title().replace("_", "") + "Error")
     assert (error.code, str(error)) == (code, message)
-    assert len(mirror.requests) == (2 if code == "UNAVAILABLE" and not in_band else 1)
+    # gRPC gives a lost connection the same status.
+    assert len(mirror.requests) == (2 if (code, mirror.protocol) == ("UNAVAILABLE", "grpc") else 1)
     mirror.hook = lambda *_: None
     assert_array_equal(client.reorder(X), X)
 
@@ -90,10 +99,11 @@ def test_the_default_address(mirror, monkeypatch):
     assert tensormill.Client().info().version == "mirror"
 
 
+@BOTH
 def test_a_socket_s_path_is_an_address(mirror, monkeypatch):
     os.link(mirror.directory / "mirror.sock", odd := mirror.directory / "100% é?.sock")
     monkeypatch.chdir(mirror.directory)
-    for path in (str(odd), odd, "./mirror.sock"):
+    for path in (str(odd), odd, "./mirror.sock", f"unix://{mirror.directory}/mirror.sock"):
         with tensormill.Client(path) as client:
             assert client.info().version == "mirror"
 
@@ -111,15 +121,34 @@ def test_a_web_proxy_is_never_used(mirror, monkeypatch, variable):
             proxy.accept()
 
 
+@BOTH
 def test_a_write_works_at_once_after_a_restart(client, mirror, monkeypatch):
-    monkeypatch.setattr(_connection, "_TRUST_SECONDS", 3600)  # However quick the restart is,
-    monkeypatch.setattr(_connection.Connection, "refresh", lambda *_: True)  # and gRPC slow.
+    monkeypatch.setattr(_grpc, "_TRUST_SECONDS", 3600)  # However quick the restart is.
     client.sum(X)
     mirror.stop()
     mirror.start()
     assert client.put_resident("x", X).version == 1
 
 
+def test_a_direct_write_takes_one_round_trip_also_after_a_pause(client, mirror):
+    client.put_resident("x", X)
+    time.sleep(0.1)
+    mirror.frames.clear()
+    client.put_resident("x", X)
+    assert mirror.frames == [RUN_PREPARED]
+
+
+def test_a_write_that_a_stopping_server_did_not_run_is_sent_again(client, mirror):
+    mirror.hook = lambda _, context: context.close_unrun() if len(mirror.requests) == 1 else None
+    assert client.put_resident("x", X).version == 1
+    assert len(mirror.requests) == 2
+
+
+def test_grpc_is_loaded_only_when_it_is_needed(run_script):
+    assert run_script("client.reorder(1); print('grpc' in sys.modules)") == "False\n"
+
+
+@BOTH
 def test_wait_for_server_outlasts_a_late_start(mirror):
     mirror.stop()
     starter = threading.Timer(0.2, mirror.start)
@@ -132,7 +161,8 @@ def lose_first_request(mirror):
     mirror.hook = lambda _, context: context.cancel() if len(mirror.requests) == 1 else None
 
 
-@pytest.mark.parametrize("x", [X, LARGE], ids=["stream", "unary"])
+@BOTH
+@pytest.mark.parametrize("x", [X, LARGE], ids=["small", "large"])
 def test_an_interrupted_read_is_sent_again(client, mirror, x):
     mirror.shares_memory = False
     lose_first_request(mirror)
@@ -140,6 +170,7 @@ def test_an_interrupted_read_is_sent_again(client, mirror, x):
     assert len(mirror.requests) == 2
 
 
+@BOTH
 @pytest.mark.parametrize(
     "write",
     [
@@ -171,6 +202,7 @@ def stall(mirror):
     release.set()
 
 
+@BOTH
 def test_a_late_reply_is_not_taken_for_the_next(client, stall):
     with pytest.raises(tensormill.DeadlineExceededError):
         client.with_options(timeout=0.3).reorder(X)
@@ -178,6 +210,7 @@ def test_a_late_reply_is_not_taken_for_the_next(client, stall):
     assert_array_equal(client.reorder(X + 1), X + 1)
 
 
+@BOTH
 def test_a_cancelled_task_leaves_the_client_sound(mirror, stall):
     async def main():
         async with tensormill.AsyncClient(mirror.address) as client:
@@ -193,13 +226,67 @@ def test_a_cancelled_task_leaves_the_client_sound(mirror, stall):
     asyncio.run(main())
 
 
+@BOTH
 def test_an_async_call_times_out(mirror, stall):
     with pytest.raises(tensormill.DeadlineExceededError):
         asyncio.run(tensormill.AsyncClient(mirror.address, timeout=0.2).reorder(X))
 
 
-def test_many_tasks_share_a_bounded_number_of_streams_in_any_loop(mirror):
-    client = tensormill.AsyncClient(mirror.address)
+@BOTH
+def test_a_call_that_waits_for_its_turn_times_out(mirror, stall, monkeypatch):
+    monkeypatch.setattr(_async_client, "MAX_ASYNC_CALLS", 1)
+
+    async def main():
+        async with tensormill.AsyncClient(mirror.address) as client:
+            task = asyncio.create_task(client.reorder(X))
+            await asyncio.to_thread(stall[0].wait, 60)
+            with pytest.raises(tensormill.DeadlineExceededError):
+                await client.with_options(timeout=0.05).reorder(X)
+            stall[1].set()
+            assert_array_equal(await task, X)
+            assert_array_equal(await client.reorder(X + 1), X + 1)
+
+    asyncio.run(main())
+    assert len(mirror.requests) == 2
+
+
+def test_tasks_wait_with_no_threads(run_script):
+    run_script("""
+        import asyncio
+
+        async def main():
+            async with tensormill.AsyncClient(sys.argv[1]) as other:
+                before = len(os.listdir("/proc/self/task"))
+                assert await asyncio.gather(*map(other.reorder, range(50))) == list(range(50))
+                assert len(os.listdir("/proc/self/task")) == before
+
+        asyncio.run(main())
+    """)
+
+
+@BOTH
+def test_a_task_may_fork_while_others_have_calls_under_way(run_script):
+    run_script("""
+        import asyncio, time
+
+        async def main():
+            async with tensormill.AsyncClient(sys.argv[1], timeout=60) as other:
+                for _ in range(3):
+                    calls = asyncio.gather(*(other.reorder(np.full(5000, i)) for i in range(8)))
+                    await asyncio.sleep(0)
+                    if (child := os.fork()) == 0:
+                        os._exit(set(client.reorder(np.full(5000, 9))) != {9})
+                    assert [set(x) for x in await calls] == [{i} for i in range(8)]
+                    assert os.waitpid(child, 0)[1] == 0
+
+        asyncio.run(main())
+    """)
+
+
+@BOTH
+def test_many_tasks_share_a_bounded_number_of_connections_in_any_loop(mirror):
+    direct = mirror.protocol == "direct"
+    client = tensormill.AsyncClient(mirror.address if direct else mirror.tcp_address)
 
     async def main():
         results = await asyncio.gather(*(client.reorder(np.full(3000, i)) for i in range(100)))
@@ -207,7 +294,7 @@ def test_many_tasks_share_a_bounded_number_of_streams_in_any_loop(mirror):
 
     asyncio.run(main())
     asyncio.run(main())
-    assert 1 < mirror.streams <= _client.MAX_ASYNC_CALLS
+    assert 1 < mirror.connections <= _async_client.MAX_ASYNC_CALLS
 
 
 def test_the_two_clients_have_the_same_calls():
@@ -218,17 +305,20 @@ def test_the_two_clients_have_the_same_calls():
     assert calls(tensormill.Client) == calls(tensormill.AsyncClient)
 
 
-def test_threads_get_their_own_replies(client):
+@BOTH
+def test_threads_get_their_own_replies(client, protocol):
     def work(thread):
         for i in range(40):
             x = np.full(i * 500, thread * 100 + i)
             assert_array_equal(client.reorder(x), x)
-            assert tensormill.last_execution().input_routes == ("staged" if i > 2 else "inline",)
+            route = "staged" if i > 2 and protocol == "direct" else "inline"
+            assert tensormill.last_execution().input_routes == (route,)
 
     with ThreadPoolExecutor(8) as threads:
         list(threads.map(work, range(8)))
 
 
+@BOTH
 def test_a_closed_client_refuses_calls(client):
     client.sum(X)
     client.close()
@@ -236,8 +326,10 @@ def test_a_closed_client_refuses_calls(client):
         client.sum(X)
 
 
-def test_parent_and_children_go_on_after_a_fork(run_script):
-    run_script("""
+@BOTH
+def test_parent_and_children_go_on_after_a_fork(run_script, protocol):
+    route = "shared" if protocol == "direct" else "inline"
+    run_script(f"""
         import multiprocessing
         inherited = client.empty(5000)
         inherited[:] = 7
@@ -246,7 +338,7 @@ def test_parent_and_children_go_on_after_a_fork(run_script):
             for i in range(30):
                 assert (client.reorder(np.full(5000, worker + i)) == worker + i).all()
             assert (client.reorder(inherited) == 7).all()
-            assert tensormill.last_execution().input_routes == ("shared",)
+            assert tensormill.last_execution().input_routes == ("{route}",)
 
         work(0)
         with multiprocessing.get_context("fork").Pool(3) as workers:
@@ -272,6 +364,7 @@ def test_a_result_that_a_child_inherits_is_not_reused_by_the_parent(run_script):
     """)
 
 
+@BOTH
 def test_a_fork_in_the_middle_of_other_threads_calls(run_script):
     run_script("""
         import threading
@@ -297,12 +390,14 @@ def test_a_fork_in_the_middle_of_other_threads_calls(run_script):
     """)
 
 
+@pytest.mark.parametrize("protocol", ["grpc"])
 def test_a_child_of_a_fork_that_could_not_wait_says_so(run_script, stall):
     assert "spawn" in run_script("""
         import threading, time
         tensormill._fork.WAIT_SECONDS = 0.01
+        client.info()
         threading.Thread(target=client.reorder, args=[1], daemon=True).start()
-        while not tensormill._fork._calls:
+        while not tensormill._fork._calling:
             time.sleep(0.001)
         tensormill._fork._before()  # The hooks alone: what grpcio does in such a fork varies.
         tensormill._fork._in_child()
@@ -314,6 +409,7 @@ def test_a_child_of_a_fork_that_could_not_wait_says_so(run_script, stall):
     """)
 
 
+@BOTH
 def test_an_interrupt_at_any_moment_leaves_the_client_sound(run_script):
     run_script("""
         import signal

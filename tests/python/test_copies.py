@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import time
 
 import numpy as np
 import pytest
@@ -82,7 +83,7 @@ def test_parent_and_child_each_have_their_own_results(run_script, size):
 def test_a_child_shares_an_array_from_empty(run_script, room):
     run_script(f"""
         if not {room}:
-            tensormill._segments.DIRECTORY /= "missing"
+            tensormill._segments.MAX_SEGMENTS = 0
         sheet = client.empty((2, 5000))
         assert tensormill.is_shared(sheet) == {room}
         if (child := os.fork()) == 0:
@@ -91,6 +92,26 @@ def test_a_child_shares_an_array_from_empty(run_script, room):
             os._exit(0)
         assert os.waitpid(child, 0)[1] == 0
         assert [set(row) for row in sheet] == [{{1}}, {{2}}]
+    """)
+
+
+def test_a_child_has_its_own_copy_of_a_result_that_a_call_is_writing(run_script, mirror):
+    mirror.hook = lambda request, _: time.sleep(request.priority)
+    run_script("""
+        import threading, time
+        result = client.reorder(np.zeros(5000))
+        slow = client.with_options(priority=1).reorder
+        (thread := threading.Thread(target=lambda: slow(np.ones(5000), out=result))).start()
+        while thread.is_alive() and not tensormill._segments.locate(result)[0]._writers:
+            time.sleep(0.001)
+        wait, go = os.pipe()
+        if (child := os.fork()) == 0:
+            result[:] = 5
+            os.write(go, b"!")
+            os._exit(set(client.reorder(result)) != {5})
+        os.read(wait, 1)
+        thread.join()
+        assert (os.waitpid(child, 0)[1], set(result)) == (0, {1})
     """)
 
 

@@ -5,7 +5,7 @@ import pytest
 from google.protobuf import json_format
 
 import tensormill
-from mirror import elements
+from mirror import BOTH, elements
 from tensormill import Fill, Request, Resident, _results, _schema, _wire
 
 X = np.zeros((2, 3), np.float32)
@@ -162,6 +162,7 @@ def test_a_mistake_is_named_and_nothing_is_sent(client, mirror, call, message):
     assert not mirror.requests
 
 
+@BOTH
 def test_options_apply_to_the_copy_alone(client, mirror):
     client.with_options(placement="gpu", device="hip:1", priority=-3, timeout=45).sum(X)
     client.sum(X)
@@ -189,6 +190,7 @@ def test_a_resident_is_one_input_and_keeps_zero_settings(client, mirror):
     assert output.resident == _schema.message("ResidentDestination")(**target)
 
 
+@BOTH
 def test_a_pipeline_gets_python_numbers_with_no_dtype(client, mirror):
     plain = [[[1, 2]], 0.5, (True,), 2**63, []]
     client.run("any", [X, np.float64(1), [BYTES, BYTES], *plain])
@@ -241,6 +243,8 @@ def test_replies_parse_in_any_field_order_and_with_unknown_fields():
         tensor = b"".join(pieces[i] for i in random.permutation(len(pieces)))
         assert _schema.Tensor.FromString(tensor).raw == x.tobytes()
         reply = [b"\x12" + _wire._varint(len(tensor)) + tensor, b"\x0a\x02id", *unknown]
-        [found], others = _wire.split_reply(b"".join(reply[i] for i in random.permutation(6)))
-        np.testing.assert_array_equal(_wire.elements(*_wire.read_tensor(found)), x, strict=True)
+        message = b"".join(reply[i] for i in random.permutation(6))
+        [(header, offset)], _, _, others = _wire.read_response(message)
+        found = np.ndarray(header.shape, header.dtype, message, offset)
+        np.testing.assert_array_equal(found, x, strict=True)
         assert _schema.RunResponse.FromString(others).id == "id"

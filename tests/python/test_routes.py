@@ -1,9 +1,9 @@
 """How tensors travel, and what becomes of shared memory."""
 
 import errno
+import fcntl
 import os
-import signal
-import types
+import resource
 
 import grpc
 import ml_dtypes
@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tensormill
-from mirror import failure
+from mirror import ATTACH, DETACH, PREPARE, RUN, RUN_PREPARED, failure
 from tensormill import _pool, _segments
 
 LARGE = np.arange(64 * 96, dtype=np.float32).reshape(64, 96)
@@ -23,8 +23,9 @@ def routes():
     return (*ran.input_routes, *ran.output_routes)
 
 
-def segments_of(pid):
-    return list(_segments.DIRECTORY.glob(f"tensormill-py-{pid}-*"))
+def segments():
+    """The size of each that this process has made and maps, by its address."""
+    return {start: segment.size for start, segment in _segments._by_start.items()}
 
 
 def shared(client, x):
@@ -121,18 +122,18 @@ def test_segments_are_reused_but_never_under_a_live_result(client, mirror):
 
 
 def test_kept_results_take_a_bounded_number_of_segments(client):
-    before = len(segments_of(os.getpid()))
+    before = len(segments())
     kept = [client.reorder(LARGE + value) for value in range(3 * _pool.MAX_LENT_SEGMENTS)]
     assert [result[0, 0] for result in kept] == list(range(len(kept)))
-    assert len(segments_of(os.getpid())) - before <= _pool.MAX_LENT_SEGMENTS + 3
+    assert len(segments()) - before <= _pool.MAX_LENT_SEGMENTS + 3
 
 
 def test_spare_memory_is_bounded(client, monkeypatch):
     monkeypatch.setattr(_pool, "MAX_IDLE_BYTES", 1 << 20)
-    before = set(segments_of(os.getpid()))
+    before = segments()
     for rows in range(1, 40):
         client.reorder(np.zeros((rows, 4096), np.float32))
-    assert sum(p.stat().st_size for p in set(segments_of(os.getpid())) - before) <= 1 << 20
+    assert sum(size for _, size in segments().items() - before.items()) <= 1 << 20
 
 
 def test_segments_of_a_failed_request_are_not_used_again(client, mirror):
@@ -147,8 +148,13 @@ def test_segments_of_a_failed_request_are_not_used_again(client, mirror):
     assert not first & second
 
 
-def test_all_goes_inline_to_a_server_that_does_not_share(client, mirror):
-    mirror.shares_memory = False
+@pytest.mark.parametrize(
+    ("protocol", "obstacle"),
+    [("grpc", ""), ("direct", "descriptors are dropped"), ("direct", "no room to attach")],
+)
+def test_all_goes_inline_to_a_server_that_does_not_share(client, mirror, obstacle):
+    mirror.shares_memory = obstacle != "descriptors are dropped"
+    mirror.refusals = {ATTACH: grpc.StatusCode.RESOURCE_EXHAUSTED}
     out = client.empty(LARGE.shape, LARGE.dtype)
     client.reorder(shared(client, LARGE), out=out)
     assert routes() == ("inline", "inline")
@@ -156,69 +162,96 @@ def test_all_goes_inline_to_a_server_that_does_not_share(client, mirror):
     assert len(mirror.requests) == 1
 
 
-def test_all_goes_inline_when_the_directory_is_full(client, monkeypatch):
+def test_all_goes_inline_when_memory_is_short(client, monkeypatch):
     def refuse(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    before = segments_of(os.getpid())
+    before = segments()
     with monkeypatch.context() as full:
         full.setattr(os, "posix_fallocate", refuse)
         x = shared(client, LARGE)
         assert not tensormill.is_shared(x)
         assert_array_equal(client.reorder(x), LARGE)
         assert routes() == ("inline", "inline")
-        assert set(segments_of(os.getpid())) <= set(before)
+        assert set(segments()) <= set(before)
     client.reorder(x)
     assert routes() == ("staged", "shared")
 
 
-def test_copies_leave_half_of_a_small_directory_free(client, monkeypatch):
-    space = types.SimpleNamespace(f_frsize=4096, f_blocks=1000, f_bavail=501)
-    monkeypatch.setattr(os, "statvfs", lambda _: space)
-    client.reorder(LARGE)
+def test_a_segment_never_takes_most_of_the_memory(client, monkeypatch, tmp_path):
+    (limit := tmp_path / "memory.max").write_text(f"{6 << 20}\n")
+    monkeypatch.setattr(_segments, "_CGROUP_LIMITS", [tmp_path / "absent", limit])
+    assert tensormill.is_shared(client.empty(3 << 20, np.uint8))
+    large = client.empty(4 << 20, np.uint8)
+    assert not tensormill.is_shared(large)
+    client.reorder(large)
     assert routes() == ("inline", "inline")
-    client.reorder(shared(client, LARGE))
-    assert routes() == ("shared", "inline")
+    limit.write_text("max\n")
+    assert tensormill.is_shared(client.empty(4 << 20, np.uint8))
+    with pytest.raises(MemoryError):
+        client.empty(1 << 55, np.uint8)
 
 
-def test_a_segment_is_private_has_no_holes_and_goes_with_its_last_view(client):
-    descriptors = len(os.listdir("/proc/self/fd"))
+def test_many_arrays_leave_most_descriptors_to_the_program(run_script):
+    run_script(f"""
+        import resource
+        resource.setrlimit({resource.RLIMIT_NOFILE}, (128, 128))
+        arrays = [client.empty(5000) for _ in range(1000)]
+        assert sum(map(tensormill.is_shared, arrays)) == 32
+        assert len(os.listdir("/proc/self/fd")) < 48
+        for i in (0, 999):
+            arrays[i][:] = i
+            assert set(client.reorder(arrays[i])) == {{i}}
+    """)
+
+
+def test_a_segment_is_sealed_has_no_holes_and_goes_with_its_last_view(client):
     view = client.empty(1 << 20, np.uint8)[5:]
-    path = _segments.locate(view)[0].path
-    assert path.stat().st_mode & 0o777 == 0o600
-    assert path.stat().st_blocks * 512 >= 1 << 20
-    assert len(os.listdir("/proc/self/fd")) <= descriptors
+    descriptor = _segments.locate(view)[0].memfd.descriptor
+    assert not os.get_inheritable(descriptor)
+    assert fcntl.fcntl(descriptor, fcntl.F_GET_SEALS) & fcntl.F_SEAL_SHRINK
+    found = os.fstat(descriptor)
+    assert found.st_blocks * 512 >= 1 << 20
     client.close()
     view[:] = 1
     del view
-    assert not path.exists()
+    with pytest.raises(OSError, match="Bad file descriptor"):
+        os.fstat(descriptor)
+    with open("/proc/self/maps") as maps:
+        assert not [line for line in maps if f" {found.st_ino} " in line and "memfd" in line]
 
 
-def test_an_array_still_works_once_its_segment_is_unlinked(client):
-    x = shared(client, LARGE)
-    client.reorder(x)
-    for path in segments_of(os.getpid()):
-        path.unlink()
-    assert_array_equal(client.reorder(x), LARGE)
-    assert routes() == ("staged", "shared")
+def test_a_new_array_is_never_taken_for_a_dropped_one(client, mirror):
+    for value in range(300):
+        assert client.reorder(shared(client, np.array([value]))) == value
+    assert mirror.frames.count(ATTACH) == 300
+    assert mirror.frames.count(DETACH) >= 299
+    assert mirror.connections == 1
 
 
-MAKE_SEGMENTS = """
-    x = client.empty(10**5)
-    y = client.reorder(np.zeros(10**5))
-    assert tensormill.is_shared(x) and tensormill.is_shared(y)
-    print(os.getpid(), flush=True)
-"""
+def test_a_repeated_call_is_prepared_once_wherever_its_arrays_lie(client, mirror):
+    rows, out = shared(client, LARGE), client.empty(LARGE.shape, LARGE.dtype)
+    for row, target in zip(rows, out, strict=True):
+        client.reorder(row, out=target)
+    assert_array_equal(out, LARGE)
+    assert [mirror.frames.count(kind) for kind in (ATTACH, PREPARE, RUN_PREPARED)] == [2, 1, 64]
 
 
-@pytest.mark.parametrize(("ending", "status"), [("pass", 0), ("sys.exit(3)", 3)])
-def test_segments_are_removed_at_exit(run_script, ending, status):
-    assert not segments_of(int(run_script(f"{MAKE_SEGMENTS}    {ending}", status)))
+def test_more_kinds_of_call_than_can_be_prepared(client):
+    for size in [*range(300)] * 2:
+        assert client.reorder(np.arange(size)).tolist() == list(range(size))
 
 
-def test_the_next_client_removes_what_a_killed_one_left_and_no_more(client, run_script):
-    mine = client.empty(10)
-    killed = int(run_script(MAKE_SEGMENTS + "    os.kill(os.getpid(), 9)", -signal.SIGKILL))
-    run_script("client.empty(1); os._exit(0)")
-    assert not segments_of(killed)
-    assert _segments.locate(mine)[0].path.exists()
+@pytest.mark.parametrize("obstacle", ["too long", "no room"])
+def test_a_request_that_cannot_be_prepared_is_sent_whole(client, mirror, obstacle):
+    if obstacle == "no room":
+        mirror.refusals = {PREPARE: grpc.StatusCode.RESOURCE_EXHAUSTED}
+    request, out = tensormill.Request(), client.empty((2, *LARGE.shape), LARGE.dtype)[1, ::-1]
+    x = request.input("x" * (70000 if obstacle == "too long" else 1))
+    request.map(x, np.arange(3), "add", out=out)
+    request.output(x, "result")
+    assert_array_equal(client.run(request, [shared(client, LARGE[::-1])[::-1]])["result"], LARGE)
+    assert_array_equal(out, LARGE)
+    assert routes() == ("shared", "inline", "shared", "shared")
+    assert (mirror.frames[-1], len(mirror.requests)) == (RUN, 1)
+    assert mirror.requests[0].inputs[1].raw == np.arange(3).tobytes()

@@ -1,7 +1,8 @@
 """The client of Tensormill, a gRPC service that reduces, scatters and reorders tensors."""
 
 from tensormill._access import Tls
-from tensormill._client import AsyncClient, Client, last_execution
+from tensormill._async_client import AsyncClient
+from tensormill._client import Client, last_execution
 from tensormill._errors import (
     AbortedError,
     DataLossError,

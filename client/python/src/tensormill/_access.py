@@ -1,13 +1,13 @@
 """Where the server is, and what it takes to be let in."""
 
+import contextlib
 import os
 import re
 import ssl
+import urllib.parse
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeAlias
-
-import grpc
+from typing import TypeAlias
 
 from tensormill._errors import InvalidArgumentError
 
@@ -26,7 +26,8 @@ class Tls:
     cert: File = None
     key: File = None
 
-    def _credentials(self) -> grpc.ChannelCredentials:
+    def _read(self) -> list[bytes | None]:
+        """The contents of `ca`, `key` and `cert`."""
         if (self.cert is None) != (self.key is None):
             raise InvalidArgumentError("got only one of a certificate and its key, expected both")
         # gRPC would only say that it could not connect.
@@ -39,8 +40,7 @@ class Tls:
                 trial.load_cert_chain(self.cert, self.key, password="")
         except OSError as error:
             raise InvalidArgumentError(f"cannot use {files} for TLS: {error}") from None
-        paths = (self.ca, self.key, self.cert)
-        return grpc.ssl_channel_credentials(*(Path(p).read_bytes() if p else None for p in paths))
+        return [Path(p).read_bytes() if p else None for p in (self.ca, self.key, self.cert)]
 
 
 @dataclass(frozen=True)
@@ -48,21 +48,45 @@ class Target:
     address: str
     tls: Tls | None
     balance: bool
-    metadata: tuple[tuple[str, str], ...] = field(repr=False)
+    token: str = field(repr=False)
 
     @staticmethod
     def of(address: str, tls: Tls | None, token: str | None, balance: bool) -> "Target":
         if tls is not None and address.startswith("unix:"):
             raise InvalidArgumentError(f"the address is {address!r}, expected HOST:PORT with TLS")
         if token is None:
-            return Target(address, tls, balance, ())
+            return Target(address, tls, balance, "")
         if not re.fullmatch(r"[!-~]{1,4096}", token := token.removeprefix("\ufeff").strip()):
             raise InvalidArgumentError("the token is not one word of up to 4096 ASCII characters")
-        return Target(address, tls, balance, (("authorization", f"Bearer {token}"),))
+        return Target(address, tls, balance, token)
 
-    def channel(self, options: Any) -> grpc.Channel:
-        if self.balance:
-            options = (*options, ("grpc.lb_policy_name", "round_robin"))
-        if self.tls is None:
-            return grpc.insecure_channel(self.address, options)
-        return grpc.secure_channel(self.address, self.tls._credentials(), options)
+    @property
+    def socket_path(self) -> bytes | None:
+        """None unless the address is a Unix socket's."""
+        if not self.address.startswith("unix:"):
+            return None
+        return urllib.parse.unquote_to_bytes(self.address.removeprefix("unix:").removeprefix("//"))
+
+
+def _socket_address(path: str | os.PathLike[str]) -> str:
+    return f"unix:{urllib.parse.quote(os.fsencode(path))}"  # gRPC reads it as a URI.
+
+
+def choose_address(given: str | os.PathLike[str] | None) -> str:
+    """By default $TENSORMILL_ADDRESS, else the server's default socket if it exists, else TCP."""
+    if address := given or os.environ.get("TENSORMILL_ADDRESS"):
+        if not isinstance(address, str) or address.startswith(("/", ".")):
+            return _socket_address(address)
+        if address.startswith(("http://", "https://", "grpc://")):
+            raise InvalidArgumentError(
+                f"the address is {address!r}, expected HOST:PORT or unix:PATH"
+            )
+        return address
+    runtime = os.environ.get("XDG_RUNTIME_DIR")
+    directory = Path(runtime or f"/tmp/tensormill-{os.getuid()}")
+    with contextlib.suppress(OSError):
+        # Any user can make that name in /tmp, and would then be sent our tensors.
+        trusted = runtime or directory.lstat().st_uid == os.getuid()
+        if trusted and (path := directory / "tensormill.sock").is_socket():
+            return _socket_address(path)
+    return "127.0.0.1:50051"

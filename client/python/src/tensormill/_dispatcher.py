@@ -1,107 +1,48 @@
-"""Runs requests on a pool of connections, and decides what may be sent again."""
+"""Gives each call a connection, and decides what may be sent again when one is lost."""
 
-import collections
 import contextlib
-import math
+import threading
+import time
 import weakref
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
-from tensormill import _fork, _schema, _signals, _wire
+from tensormill import _forecast, _fork, _schema, _segments  # noqa: F401  # `_fork` sets its hooks.
 from tensormill._access import Target
-from tensormill._connection import Connection, Deadline
-from tensormill._errors import (
-    InvalidArgumentError,
-    NotFoundError,
-    PermissionDeniedError,
-    ResourceExhaustedError,
-    UnavailableError,
-)
-from tensormill._operands import Fill, Resident
+from tensormill._connection import Connection
+from tensormill._deadline import Deadline
+from tensormill._direct import DirectConnection
+from tensormill._errors import InvalidArgumentError, UnavailableError
+from tensormill._operands import Resident
 from tensormill._pool import Pool
-from tensormill._results import Reply
-from tensormill._transfer import INLINE_BYTES, BoundRequest, Transfer, with_all_outputs
+from tensormill._transfer import BoundRequest
 from tensormill._wire import Header
 
 T = TypeVar("T")
 
-_MAX_PLANS = 1024
+_RECONNECT_SECONDS = 0.05
 
 
-class Options(NamedTuple):
-    placement: str = "auto"
-    device: str = ""
-    priority: int = 0
-    timeout: float = math.inf
-
-    def encode(self) -> bytes:
-        if not self.timeout > 0:
-            raise InvalidArgumentError(f"timeout is {self.timeout}, expected more than 0 seconds")
-        return _schema.encode(
-            _schema.RunRequest,
-            placement=_schema.choice("RunRequest.Placement", "placement", self.placement),
-            device=self.device,
-            priority=self.priority,
-            timeout_seconds=self.timeout if self.timeout < math.inf else None,
-        )
-
-
-def _residents(request: BoundRequest) -> list[Resident]:
-    return [source for _, source in request.inputs if isinstance(source, Resident)]
-
-
-def _is_volatile(request: BoundRequest) -> bool:
-    """Whether the outputs' types depend on the server's state."""
-    return request.pipeline or any(not isinstance(r.initial, Fill) for r in _residents(request))
-
-
-def _plan_request(request: BoundRequest) -> bytes:
-    parts = [request.body, _wire.PLAN_ONLY]
-    parts += [_wire.planned_input(name, source) for name, source in request.inputs]
-    parts += [_wire.inline_output(name) for name, _ in request.outputs]
-    return b"".join(parts)
-
-
-def _may_return_much(request: BoundRequest) -> bool:
-    """Whether it is worth a round trip, once, to learn the outputs' sizes."""
-    if not [None for _, out in request.outputs if out is None]:
-        return False
-    if _is_volatile(request):
-        return True
-    known: list[Any] = [s.initial if isinstance(s, Resident) else s for _, s in request.inputs]
-    return bool(sum([math.prod(x.shape) * x.dtype.itemsize for x in known]) > INLINE_BYTES)
-
-
-def _has_other_shapes(reply: Reply, planned: Sequence[Header]) -> bool:
-    pairs = zip(reply, planned, strict=False)  # A reply does not unpack its extra outputs.
-    return any(isinstance(x, np.ndarray) and x.shape != header.shape for x, header in pairs)
-
-
-def _close_all(idle: collections.deque[Connection]) -> None:
+def _close_all(idle: list[Connection]) -> None:
     with contextlib.suppress(IndexError):
         while True:
             idle.pop().close()
 
 
-class _InDoubtError(Exception):
-    """The connection was lost under a request that must not be sent again."""
-
-
 class Dispatcher:
-    """Thread-safe: each call has a connection to itself while it runs."""
+    """Thread-safe: a call has a connection to itself, and takes it from the idle in one step."""
 
     def __init__(self, target: Target, pool: Pool | None, wait_for_server: float) -> None:
         self.target = target
         self.pool = pool
+        self.per_thread = threading.local()
         self._wait_for_server = wait_for_server
-        self._idle: collections.deque[Connection] = collections.deque()
-        self._plans: dict[bytes, list[Header]] = {}
-        self._unsteady: set[bytes] = set()  # Planned for each call, until two plans in a row agree.
+        self._idle: list[Connection] = []
+        self._dtypes: dict[bytes, np.dtype[Any]] = {}
         self._closed = False
         weakref.finalize(self, _close_all, self._idle)
-        _fork.dispatchers.add(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy has only the settings. It makes its own connections and memory."""
@@ -109,175 +50,128 @@ class Dispatcher:
 
     def close(self) -> None:
         self._closed = True
-        self.disconnect()
+        _close_all(self._idle)
         if self.pool is not None:
             self.pool.close()
 
-    def disconnect(self) -> bool:
-        connected = bool(self._idle)
-        _close_all(self._idle)
-        return connected
+    async def call(
+        self, method: str, deadline: Deadline, *, writes: bool = False, **fields: Any
+    ) -> Any:
+        """The reply of a method of TensorService to a request with these fields."""
+        request = _schema.encode(_schema.message(f"{method}Request"), **fields)
 
-    def unary(self, method: str, request: bytes, deadline: Deadline, *, writes: bool) -> bytes:
-        def work(connection: Connection) -> bytes:
-            if writes:
-                connection.confirm(deadline)
-            return _send_once_if(writes, connection.unary, method, request, deadline)
+        def work(connection: Connection, deadline: Deadline) -> Awaitable[bytes]:
+            connection.sent, connection.writing = False, writes
+            return connection.call(method, request, deadline)
 
-        return self._connected(work, deadline)
+        return _schema.message(f"{method}Response").FromString(await self.connected(work, deadline))
 
-    def run(self, request: BoundRequest, options: bytes, deadline: Deadline) -> Reply:
-        return self._connected(lambda c: self._run(c, request, options, deadline), deadline)
+    async def is_serving(self, deadline: Deadline) -> bool:
+        return bool(await self.connected(lambda c, _: c.is_serving(deadline), deadline))
 
-    def plan(self, request: BoundRequest, deadline: Deadline) -> list[Header]:
-        message = _plan_request(request)
-        return self._connected(lambda c: self._plan(c, message, deadline), deadline)
+    async def plan(self, request: BoundRequest, deadline: Deadline) -> list[Header]:
+        return await self.connected(_forecast.plan, deadline, _forecast.plan_request(request))
 
-    def dtype(self, request: BoundRequest, deadline: Deadline) -> np.dtype[Any]:
+    async def dtype(self, request: BoundRequest, deadline: Deadline) -> np.dtype[Any]:
         """That of the first output."""
-        fixed = all(resident.declared_dtype is not None for resident in _residents(request))
-        remembered = self._plans.get(_plan_request(request)) if fixed else None
-        return (remembered or self.plan(request, deadline))[0].dtype
+        if (dtype := self._dtypes.get(key := _forecast.plan_request(request))) is None:
+            dtype = (await self.plan(request, deadline))[0].dtype
+            if all(s.declared_dtype is not None for s in request[1] if isinstance(s, Resident)):
+                if len(self._dtypes) >= _forecast.MAX_FORECASTS:
+                    self._dtypes.clear()
+                self._dtypes[key] = dtype
+        return dtype
 
-    def _take(self, deadline: Deadline) -> Connection:
-        while True:
-            try:
-                connection = self._idle.pop()
-            except IndexError:
-                break
-            if connection.refresh(deadline):
-                return connection
-            connection.close()
-        if self._closed:
-            raise InvalidArgumentError("the client is closed")
-        return Connection(self.target, deadline, self._wait_for_server)
-
-    def _connected(self, work: Callable[[Connection], T], deadline: Deadline) -> T:
-        try:
-            _fork.begin(deadline)
-            return _signals.uninterrupted(lambda: self._try_twice(work, deadline), deadline.cancel)
-        finally:
-            _fork.end(deadline)
-
-    def _try_twice(self, work: Callable[[Connection], T], deadline: Deadline) -> T:
-        """`work(connection)`, and once more if the connection is lost."""
+    async def connected(
+        self, work: Callable[..., Awaitable[T]], deadline: Deadline, *arguments: Any
+    ) -> T:
+        """`work(connection, deadline, *arguments)`, and once more if the connection is lost."""
         may_repeat = True
         while True:
-            connection = self._take(deadline)
             try:
-                return work(connection)
-            except _InDoubtError as error:
-                raise UnavailableError(
-                    f"{error}. The request may have changed a resident tensor, "
-                    "so it was not sent again."
-                ) from None
-            except UnavailableError:
-                if deadline.cancelled or not (may_repeat and connection.busy):
+                connection = self._idle.pop() if may_repeat else None
+            except IndexError:
+                connection = None
+            if connection is None or connection.broken:  # As those are that a child inherits.
+                connection = await self._connect(deadline)
+            try:
+                connection.writing = False
+                return await work(connection, deadline, *arguments)
+            except UnavailableError as error:
+                if not connection.broken:
+                    raise
+                _close_all(self._idle)
+                if connection.writing and connection.sent:
+                    raise UnavailableError(
+                        f"{error}. The request may have changed a resident tensor, "
+                        "so it was not sent again."
+                    ) from None
+                if not may_repeat:
                     raise
                 may_repeat = False
-                self.disconnect()
             finally:
-                if connection.busy or self._closed:
-                    connection.close()
-                else:
-                    self._idle.append(connection)
+                self._give_back(connection)
 
-    def _run(
-        self, connection: Connection, request: BoundRequest, options: bytes, deadline: Deadline
-    ) -> Reply:
-        if self.pool is not None and connection.shares_memory is None:
-            connection.shares_memory = _probe(connection, self.pool, deadline)
-        pool = self.pool if connection.shares_memory else None
+    def _give_back(self, connection: Connection) -> None:
+        if connection.broken or self._closed:
+            return connection.close()
+        self._idle.append(connection)
+        if connection.dropped:
+            self._tidy(connection)
 
-        if request.pipeline:
-            request = with_all_outputs(request, self._declared(connection, request, deadline))
+    def _tidy(self, connection: Connection) -> None:
+        """Detaches dropped memory. If a call has the connection, that does so when it ends."""
+        try:
+            self._idle.remove(connection)
+        except ValueError:
+            return
+        connection.detach_dropped()
+        self._give_back(connection)
 
-        planned: Sequence[Header] = ()
-        if pool is not None and _may_return_much(request):
-            message = _plan_request(request)
-            remembered = None if message in self._unsteady else self._plans.get(message)
-            planned = remembered or self._plan(connection, message, deadline)
-        may_be_stale = bool(planned) and _is_volatile(request)
-        writes = request.pipeline or any(isinstance(o, Resident) for _, o in request.outputs)
-        if writes:
-            connection.confirm(deadline)
-
-        # A request that the server has refused has changed nothing, so it can be mended and sent.
-        replanned = False
+    async def _connect(self, deadline: Deadline) -> Connection:
+        if self._closed:
+            raise InvalidArgumentError("the client is closed")
+        give_up = min(time.monotonic() + self._wait_for_server, deadline.expiry)
         while True:
-            transfer = Transfer(request, planned, pool)
-            transfer.parts.append(options)
             try:
-                reply = transfer.run(
-                    lambda p: _send_once_if(writes, connection.round_trip, p, deadline)
-                )
-            except (InvalidArgumentError, ResourceExhaustedError) as error:
-                # A result has outgrown its segment or the message.
-                if not (may_be_stale and planned) or connection.busy:
-                    raise
-                fresh = planned if replanned else self._plan(connection, message, deadline)
-                mismatch = transfer.relies_on_plan and isinstance(error, InvalidArgumentError)
-                if fresh == planned and not mismatch:
-                    raise
-                # Other callers can outrun any plan, so the last attempt does without one.
-                planned, replanned = () if fresh == planned else fresh, True
-            except NotFoundError:
-                # Such as the segments of a forked child's parent, once that has dropped them.
-                if not [segment for segment in transfer.segments if not segment.check_linked()]:
-                    raise
-            else:
-                if may_be_stale and planned and _has_other_shapes(reply, planned):
-                    self._unsteady.add(message)
-                return reply
+                return await self._connect_directly(deadline) or await self._connect_grpc(deadline)
+            except UnavailableError as error:
+                if time.monotonic() + _RECONNECT_SECONDS > give_up:
+                    raise UnavailableError(
+                        f"cannot connect to {self.target.address}. "
+                        f"Is tensormill-server running? ({error})"
+                    ) from None
+            await deadline.sleep(_RECONNECT_SECONDS)
 
-    def _declared(
-        self, connection: Connection, request: BoundRequest, deadline: Deadline
-    ) -> list[Header]:
-        """A pipeline's outputs. Where they are kept depends on the key and on resident inputs."""
-        bound = [(name, isinstance(s, Resident) and s.name) for name, s in request.inputs]
-        if (key := (request.body, *bound)) not in connection.pipelines:
-            if len(connection.pipelines) >= _MAX_PLANS:
-                connection.pipelines.clear()
-            message = _plan_request(request._replace(outputs=()))
-            connection.pipelines[key] = self._plan(connection, message, deadline)
-        return connection.pipelines[key]
+    async def _connect_directly(self, deadline: Deadline) -> Connection | None:
+        """None where the direct protocol is not offered."""
+        if (path := self.target.socket_path) is None or self.target.balance:
+            return None
+        probe = None
+        if self.pool is not None:
+            with _segments.unless_refused():
+                probe = _segments.Memfd(0)
+        with contextlib.ExitStack() as unless_greeted:
+            connection = DirectConnection(weakref.WeakMethod(self._tidy))
+            unless_greeted.callback(connection.close)
+            descriptor = None if probe is None else probe.descriptor
+            if (
+                passed := await connection.greet(path, self.target.token, descriptor, deadline)
+            ) is None:
+                return None
+            unless_greeted.pop_all()
+        connection.pool = self.pool if passed else None
+        return connection
 
-    def _plan(self, connection: Connection, request: bytes, deadline: Deadline) -> list[Header]:
-        tensors, _ = _wire.split_reply(connection.round_trip([request], deadline))
-        planned = [_wire.read_tensor(tensor)[0] for tensor in tensors]
-        if len(self._plans) >= _MAX_PLANS:
-            self._plans.clear()
-            self._unsteady.clear()
-        if self._plans.get(request, planned) == planned:
-            self._unsteady.discard(request)
-        else:
-            self._unsteady.add(request)
-        self._plans[request] = planned
-        return planned
+    async def _connect_grpc(self, deadline: Deadline) -> Connection:
+        from tensormill._grpc import (
+            GrpcConnection,
+        )  # grpcio takes long to load, and starts threads.
 
-
-def _send_once_if(writes: bool, send: Callable[..., bytes], *arguments: object) -> bytes:
-    try:
-        return send(*arguments)
-    except UnavailableError as error:
-        if writes:
-            raise _InDoubtError(error) from None
-        raise
-
-
-def _probe(connection: Connection, pool: Pool, deadline: Deadline) -> bool | None:
-    """Has the server copy a byte within a segment, whose name nobody else could have made."""
-    if (segment := pool.take(2)) is None:
-        return None
-    byte = np.dtype(np.uint8)
-    request: list[bytes | memoryview] = [
-        _wire.shared_input("", (), byte, (segment.name, 0, None)),
-        _wire.typed_output("", (), byte, (segment.name, 1, None)),
-        Options(placement="cpu").encode(),
-    ]
-    try:
-        _wire.split_reply(connection.round_trip(request, deadline))
-    except (NotFoundError, PermissionDeniedError):
-        return False if segment.check_linked() else None
-    pool.give(segment)
-    return True
+        connection = GrpcConnection(self.target)
+        try:
+            await connection.call("GetServerInfo", b"", deadline)
+        except BaseException:
+            connection.close()
+            raise
+        return connection

@@ -1,4 +1,8 @@
-"""grpcio survives a fork only with no call open. So a fork waits for calls, and closes streams."""
+"""What happens around a fork.
+
+Results become ordinary memory, and the child closes its copies of the direct connections. grpcio
+survives a fork only with nothing open, so a fork first waits for gRPC calls and closes channels.
+"""
 
 import os
 import threading
@@ -6,7 +10,7 @@ import time
 import weakref
 from typing import Protocol
 
-from tensormill import _pool, _segments
+from tensormill import _frames, _pool, _segments
 from tensormill._errors import FailedPreconditionError
 
 WAIT_SECONDS = 10
@@ -15,48 +19,60 @@ WAIT_SECONDS = 10
 _SETTLE_SECONDS = 0.03
 
 
-class _Connected(Protocol):
-    def disconnect(self) -> bool:
-        """Whether there was a connection to close."""
+class _HasChannel(Protocol):
+    def close_channel(self) -> bool: ...
 
 
-dispatchers: "weakref.WeakSet[_Connected]" = weakref.WeakSet()
+grpc_connections: "weakref.WeakSet[_HasChannel]" = weakref.WeakSet()
 
 _forking = threading.Lock()
-_calls: set[object] = set()
+_calling: set[_HasChannel] = set()
 _inherited_calls = False
 
 
-def begin(call: object) -> None:
+def begin(connection: _HasChannel) -> None:
+    """Notes that a gRPC call is about to start."""
     if _inherited_calls:
         raise FailedPreconditionError(
             "this process was forked in the middle of a call, which gRPC does not survive: "
             'fork between calls, or start workers with multiprocessing\'s "spawn"'
         )
     with _forking:
-        _calls.add(call)
+        _calling.add(connection)
 
 
-def end(call: object) -> None:
-    _calls.discard(call)
+def end(connection: _HasChannel) -> None:
+    _calling.discard(connection)
 
 
 def _before() -> None:
     _forking.acquire()
-    give_up = time.monotonic() + WAIT_SECONDS
-    while _calls and time.monotonic() < give_up:
-        time.sleep(0.001)
-    _pool.before_fork()  # Only now, because those calls may have given results.
-    _segments.note_fork()
-    if sum(dispatcher.disconnect() for dispatcher in list(dispatchers)):
-        time.sleep(_SETTLE_SECONDS)
+    try:
+        give_up = time.monotonic() + WAIT_SECONDS
+        while _calling and time.monotonic() < give_up:
+            time.sleep(0.001)
+        if sum(c.close_channel() for c in list(grpc_connections) if c not in _calling):
+            time.sleep(_SETTLE_SECONDS)
+    finally:
+        _segments.lock.acquire()
+        _pool.before_fork()
+        _segments.before_fork()
+
+
+def _after() -> None:
+    _segments.lock.release()
+    _forking.release()
 
 
 def _in_child() -> None:
     global _inherited_calls
-    _inherited_calls = _inherited_calls or bool(_calls)
-    _calls.clear()
-    _forking.release()
+    _inherited_calls = _inherited_calls or bool(_calling)
+    _calling.clear()
+    for connection in list(_frames.open_connections):
+        connection.close()
+    _pool.in_child()
+    _segments.in_child()
+    _after()
 
 
-os.register_at_fork(before=_before, after_in_parent=_forking.release, after_in_child=_in_child)
+os.register_at_fork(before=_before, after_in_parent=_after, after_in_child=_in_child)

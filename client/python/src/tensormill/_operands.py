@@ -21,7 +21,7 @@ def integers(argument: str, given: Any) -> tuple[int, ...]:
     if type(given) is int:
         return (given,)
     try:
-        several = isinstance(given, tuple | list) or np.ndim(given) > 0
+        several = type(given) is tuple or isinstance(given, list) or np.ndim(given) > 0
         return tuple(map(operator.index, given if several else [given]))
     except TypeError:
         raise InvalidArgumentError(f"{argument} is {given!r}, expected integers") from None

@@ -1,13 +1,10 @@
 """Segments that the client uses unasked, for copies of ordinary arrays and for results.
 
-They are reused, because a new one costs page faults on both sides and a GPU registration. They are
-also limited, because a neighbour that finds /dev/shm full usually crashes.
+They are reused, because a new one costs page faults on both sides and a GPU registration.
 """
 
 import collections
-import contextlib
 import mmap
-import os
 import weakref
 from typing import Any
 
@@ -20,7 +17,6 @@ from tensormill._segments import Segment
 MAX_IDLE_BYTES = 512 << 20
 MAX_IDLE_SEGMENTS = 64
 MAX_LENT_SEGMENTS = 32  # A caller that keeps more results than this gets copies.
-_RESERVE_BYTES = 1 << 30  # The pool leaves this much free for others, or half the directory.
 
 
 def _size_class(size: int) -> int:
@@ -30,17 +26,16 @@ def _size_class(size: int) -> int:
 
 
 class Pool:
-    """Thread-safe with no lock, since `give` is called by finalizers, in any thread at any time."""
+    """Thread-safe by single steps, since finalizers call `give` in any thread at any time."""
 
-    def __init__(self, mode: int) -> None:
-        self.mode = mode
+    def __init__(self) -> None:
         self._idle: collections.deque[Segment] = collections.deque(maxlen=MAX_IDLE_SEGMENTS)
         self._lent: set[Segment] = set()
         _pools.add(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy starts empty, since segments are addresses in this process."""
-        return Pool, (self.mode,)
+        return Pool, ()
 
     def take(self, size: int) -> Segment | None:
         """None if there is no room. A segment that is not given back is destroyed."""
@@ -59,20 +54,15 @@ class Pool:
         return None
 
     def _create(self, size: int) -> Segment | None:
-        with contextlib.suppress(OSError):
-            while True:
-                space = os.statvfs(_segments.DIRECTORY)
-                total = space.f_blocks * space.f_frsize  # Zero if there is no limit.
-                spare = space.f_bavail * space.f_frsize - min(total // 2, _RESERVE_BYTES)
-                if total == 0 or size <= max(spare, mmap.PAGESIZE):
-                    return Segment(size, self.mode)
-                if size > spare + self._idle_bytes() or not self._evict():
-                    break
-        return None
+        while True:
+            with _segments.unless_refused():
+                return Segment(size)
+            if not self._evict():
+                return None
 
     def give(self, segment: Segment) -> None:
         """Only for a segment that the server is known to have done with."""
-        if segment.linked and segment.reusable:
+        if segment.memfd is not None and segment.reusable:
             self._idle.append(segment)
             while self._idle_bytes() > MAX_IDLE_BYTES and self._evict():
                 pass
@@ -83,8 +73,9 @@ class Pool:
             copy = segment.array(shape, dtype).copy()
             self.give(segment)
             return copy
-        self._lent.add(segment)
-        return segment.array(shape, dtype, self._on_return)
+        with _segments.lock:  # Not between `before_fork` and the fork.
+            self._lent.add(segment)
+            return segment.array(shape, dtype, self._on_return)
 
     def _on_return(self, segment: Segment) -> None:
         if segment in self._lent:
@@ -118,12 +109,9 @@ def before_fork() -> None:
     for pool in list(_pools):
         for segment in tuple(pool._lent):
             pool._lent.discard(segment)
-            segment.make_private()
+            segment.make_private(copy=False)
 
 
-def _clear_all() -> None:
+def in_child() -> None:
     for pool in list(_pools):
         pool.clear()
-
-
-os.register_at_fork(after_in_child=_clear_all)

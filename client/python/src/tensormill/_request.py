@@ -1,6 +1,6 @@
 """The builder of requests with several steps, and their binding to tensors."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -10,8 +10,10 @@ from tensormill._errors import InvalidArgumentError
 from tensormill._numbers import Deferred, for_pipeline, is_plain, sendable
 from tensormill._operands import (
     Destination,
+    Fill,
     Operand,
     Resident,
+    SharedView,
     Source,
     Typed,
     Value,
@@ -19,13 +21,16 @@ from tensormill._operands import (
     dtype_of,
 )
 from tensormill._ops import Ops
-from tensormill._transfer import BoundRequest
+from tensormill._transfer import BoundRequest, Outline, outline
 from tensormill._wire import remembered
 
 Inputs: TypeAlias = Mapping[str, Operand] | Sequence[Operand]
 Outputs: TypeAlias = Mapping[str, Destination]
 # Asks the server for the dtype of a request's first output.
-Planner: TypeAlias = Callable[[BoundRequest], np.dtype[Any]]
+Planner: TypeAlias = Callable[[BoundRequest], Awaitable[np.dtype[Any]]]
+
+_MAX_BINDINGS = 256
+_PLAIN_TENSORS = (np.ndarray, SharedView, Fill)
 
 
 class _Step(NamedTuple):
@@ -66,10 +71,12 @@ class Request(Ops[Value, tuple[Value, Value], tuple[Value, Value, Value]]):
         self._steps: list[_Step] = []
         self._outputs: dict[str, tuple[str, Destination]] = {}
         self._count = 0
+        # For arguments of given dtypes: the outline, and the inputs that follow the arguments.
+        self._bindings: dict[object, tuple[Outline, list[Typed]]] = {}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A copy's operands have other addresses."""
-        vars(self).update(state)
+        vars(self).update(state, _bindings={})
         self._names = {_identity(source): name for name, source in self._bound.items()}
 
     def input(self, name: str) -> Value:
@@ -135,6 +142,8 @@ class Request(Ops[Value, tuple[Value, Value], tuple[Value, Value, Value]]):
         return indices, count, rows
 
     def _arguments(self, inputs: Inputs) -> dict[str, Operand]:
+        if type(inputs) is dict and list(inputs) == self._parameters:
+            return inputs
         given = _named(inputs)
         if not isinstance(inputs, Mapping) and len(given) == len(self._parameters):
             return {name: source for name, (_, source) in zip(self._parameters, given, strict=True)}
@@ -152,28 +161,54 @@ class Request(Ops[Value, tuple[Value, Value], tuple[Value, Value, Value]]):
             raise InvalidArgumentError(f"out names {sorted(unknown)}, expected {list(outputs)}")
         return outputs | {name: (outputs[name][0], target) for name, target in out.items()}
 
+    async def _bind(
+        self, inputs: Inputs, out: Outputs, state_key: str, plan: Planner
+    ) -> BoundRequest:
+        arguments, outputs = self._arguments(inputs), self._destinations(out)
+        given: list[Any] = list(arguments.values())
+        outs = [target for _, target in outputs.values()]
+        dtypes = [x.dtype for x in given if type(x) in _PLAIN_TENSORS]
+        key = (self._count, len(self._outputs), _state_key(state_key), (*arguments,), (*dtypes,))
+        if known := self._bindings.get(key):
+            return known[0], given + known[1], outs
+        binding = _Binding(self, arguments, state_key, plan)
+        made, sources = await binding.encode(outputs)
+        if binding.repeatable and len(dtypes) == len(given):
+            if len(self._bindings) >= _MAX_BINDINGS:
+                self._bindings.clear()
+            self._bindings[key] = made, sources[len(given) :]
+        return made, sources, outs
+
 
 class _Binding:
-    """One run of a request: its inputs, and its steps as far as they have been encoded."""
+    """One run of a request: its inputs, and its steps as far as they have been encoded.
 
-    def __init__(self, request: Request, inputs: Inputs, state_key: str, plan: Planner) -> None:
+    repeatable: whether the outcome depends on nothing but the arguments' dtypes.
+    """
+
+    def __init__(
+        self, request: Request, arguments: dict[str, Operand], state_key: str, plan: Planner
+    ) -> None:
+        self.repeatable = True
         self._request, self._state_key, self._plan = request, state_key, plan
-        self._arguments = request._arguments(inputs)
-        self._sources = {name: as_source(sendable(x)) for name, x in self._arguments.items()}
+        self._arguments = arguments
+        self._sources = {name: as_source(sendable(x)) for name, x in arguments.items()}
         self._sources |= request._bound
         self._body, self._results = [_state_key(state_key)], set[str]()
         self._count = request._count
 
-    def bind(self, out: Outputs) -> BoundRequest:
-        outputs = self._request._destinations(out)
+    async def encode(
+        self, outputs: dict[str, tuple[str, Destination]]
+    ) -> tuple[Outline, list[Typed]]:
         for name in list(self._sources):
             self._link(name)
         for step in self._request._steps:
-            inputs = tuple(x if isinstance(x, str) else self._settle(x) for x in step.inputs)
-            self._body.append(_steps.connect(step.op, inputs, step.outputs))
+            inputs = [x if isinstance(x, str) else await self._settle(x) for x in step.inputs]
+            self._body.append(_steps.connect(step.op, tuple(inputs), step.outputs))
             self._results.update(step.outputs)
-        ends = (list(self._sources.items()), list(outputs.values()), list(outputs))
-        return BoundRequest(b"".join(self._body), *ends, state_key=self._state_key)
+        names = (tuple(self._sources), tuple(name for name, _ in outputs.values()), tuple(outputs))
+        made = outline(b"".join(self._body), *names, state_key=self._state_key)
+        return made, list(self._sources.values())
 
     def _add(self, source: Typed) -> str:
         self._count += 1
@@ -186,25 +221,31 @@ class _Binding:
         if not isinstance(source, Resident) or (origin := source.origin) is None:
             return
         given = self._request._bound | self._arguments
+        self.repeatable &= isinstance(origin, Value)
         if isinstance(origin, Value):
             found = self._request._name_of(origin)
         elif not (found := next((key for key in given if given[key] is origin), "")):
             self._link(found := self._add(as_source(origin)))
         self._sources[name] = source.starting_from(Value(None, found))
 
-    def _settle(self, operand: Deferred) -> str:
+    async def _settle(self, operand: Deferred) -> str:
         numbers, tensor, rule = operand
         if isinstance(numbers, Value):
             if not is_plain(self._arguments[numbers._name]):
                 return numbers._name
             numbers = self._arguments[numbers._name]
-        return self._add(rule(numbers, self._dtype(tensor) if isinstance(tensor, str) else tensor))
+        self.repeatable &= not isinstance(numbers, list | tuple)  # Their elements may change.
+        dtype = await self._dtype(tensor) if isinstance(tensor, str) else tensor
+        return self._add(rule(numbers, dtype))
 
-    def _dtype(self, name: str) -> np.dtype[Any]:
+    async def _dtype(self, name: str) -> np.dtype[Any]:
         if name in self._sources and (dtype := dtype_of(self._sources[name])) is not None:
             return dtype
-        ready = [(key, source) for key, source in self._sources.items() if self._is_ready(key)]
-        return self._plan(BoundRequest(b"".join(self._body), ready, [(name, None)]))
+        ready = {key: source for key, source in self._sources.items() if self._is_ready(key)}
+        sources = list(ready.values())
+        self.repeatable &= all(dtype_of(source) is not None for source in sources)
+        so_far = outline(b"".join(self._body), tuple(ready), (name,))
+        return await self._plan((so_far, sources, [None]))
 
     def _is_ready(self, name: str) -> bool:
         """False for what depends on a step that is yet to be encoded."""
@@ -215,7 +256,7 @@ class _Binding:
 
 
 def _named(inputs: Inputs) -> list[tuple[str, Operand]]:
-    if isinstance(inputs, Mapping):
+    if type(inputs) is dict or isinstance(inputs, Mapping):
         return list(inputs.items())
     if not isinstance(inputs, list | tuple):
         raise InvalidArgumentError(
@@ -225,6 +266,8 @@ def _named(inputs: Inputs) -> list[tuple[str, Operand]]:
 
 
 def _pipeline_input(operand: Operand, given: Sequence[tuple[str, Operand]]) -> Source:
+    if type(operand) is np.ndarray:
+        return operand
     if not isinstance(operand, Resident) or operand.origin is None:
         return for_pipeline(operand)
     for name, other in given:
@@ -237,10 +280,11 @@ def _pipeline_input(operand: Operand, given: Sequence[tuple[str, Operand]]) -> S
 
 
 @remembered
-def _pipeline(name: str) -> bytes:
+def _pipeline(name: str, inputs: tuple[str, ...], outputs: tuple[str, ...], key: str) -> Outline:
     if not name:
         raise InvalidArgumentError("the pipeline's name is empty")
-    return _schema.encode(_schema.RunRequest, pipeline=name)
+    body = _schema.encode(_schema.RunRequest, pipeline=name) + _state_key(key)
+    return Outline(body, inputs, outputs, pipeline=True, state_key=key)
 
 
 @remembered
@@ -250,15 +294,15 @@ def _state_key(key: str) -> bytes:
     return _schema.encode(_schema.RunRequest, state_key=key)
 
 
-def bind(
+async def bind(
     request: Request | str, inputs: Inputs, out: Outputs, state_key: str, plan: Planner
 ) -> BoundRequest:
     """What to send for a built request, or for the named pipeline."""
-    if not isinstance(out, Mapping):
+    if type(out) is not dict and not isinstance(out, Mapping):
         raise InvalidArgumentError(f"out is a {type(out).__name__}, expected a dict by output name")
-    if isinstance(request, Request):
-        return _Binding(request, inputs, state_key, plan).bind(out)
+    if type(request) is not str and isinstance(request, Request):
+        return await request._bind(inputs, out, state_key, plan)
     given = _named(inputs)
-    sources = [(name, _pipeline_input(operand, given)) for name, operand in given]
-    body = _pipeline(request) + _state_key(state_key)
-    return BoundRequest(body, sources, list(out.items()), pipeline=True, state_key=state_key)
+    sources = [_pipeline_input(operand, given) for _, operand in given]
+    names = tuple([name for name, _ in given])
+    return _pipeline(request, names, tuple(out), state_key), sources, list(out.values())

@@ -107,31 +107,31 @@ class ServerInfo:
     store: Store
 
 
-class Record(NamedTuple):
-    """A reply less its outputs. It is parsed on demand, because most callers never look."""
+# A reply less its outputs, and the routes of the inputs and of the outputs. It is parsed on demand,
+# because most callers never look.
+Record: TypeAlias = tuple[bytes, Sequence[Route], Sequence[Route]]
 
-    fields: bytes
-    input_routes: Sequence[Route]
-    output_routes: Sequence[Route]
 
-    def execution(self) -> Execution:
-        ran = _schema.RunResponse.FromString(self.fields).execution
-        return Execution(
-            "gpu" if ran.placement == _schema.RunRequest.GPU else "cpu",
-            ran.device,
-            ran.reason,
-            tuple(ran.kernels),
-            ran.queue_seconds,
-            ran.copy_in_seconds,
-            ran.compute_seconds,
-            ran.copy_out_seconds,
-            tuple(self.input_routes),
-            tuple(self.output_routes),
-        )
+def execution(record: Record) -> Execution:
+    details, input_routes, output_routes = record
+    ran = _schema.RunResponse.FromString(details).execution
+    return Execution(
+        "gpu" if ran.placement == _schema.RunRequest.GPU else "cpu",
+        ran.device,
+        ran.reason,
+        tuple(ran.kernels),
+        ran.queue_seconds,
+        ran.copy_in_seconds,
+        ran.compute_seconds,
+        ran.copy_out_seconds,
+        tuple(input_routes),
+        tuple(output_routes),
+    )
 
-    def residents(self) -> dict[str, ResidentInfo]:
-        listed = _schema.RunResponse.FromString(self.fields).residents
-        return {info.name: resident_info(info) for info in listed}
+
+def residents(details: bytes) -> dict[str, ResidentInfo]:
+    listed = _schema.RunResponse.FromString(details).residents
+    return {info.name: resident_info(info) for info in listed}
 
 
 class Reply:
@@ -173,12 +173,12 @@ class Reply:
 
     @property
     def execution(self) -> Execution:
-        return self._record.execution()
+        return execution(self._record)
 
     @property
     def residents(self) -> dict[str, ResidentInfo]:
         """Each resident tensor that the request read or wrote, as the request left it."""
-        return self._record.residents()
+        return residents(self._record[0])
 
 
 def resident_info(info: Any) -> ResidentInfo:

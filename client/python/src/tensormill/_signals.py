@@ -1,7 +1,7 @@
 """Turns an exception from a signal handler, such as KeyboardInterrupt, into a cancellation.
 
 grpcio never frees a call in which such an exception is raised, and its connection then stays open
-for good. So during a call the handlers still run at once, but what they raise waits for its end.
+for good. So during a gRPC call the handlers still run, but what they raise waits for its end.
 """
 
 import _signal  # type: ignore[import-not-found]  # `signal`, less enums that cost 50 µs a call.
@@ -24,7 +24,7 @@ def _set_handler(number: int, handler: Any) -> None:
     _sigaction(number, action, None)
 
 
-def uninterrupted(work: Callable[[], T], cancel: Callable[[], None]) -> T:
+def uninterrupted(work: Callable[[], T], cancel: Callable[[], object]) -> T:
     """`work()`, which `cancel` must bring to a prompt end."""
     if threading.current_thread() is not threading.main_thread():  # Handlers run only there.
         return work()

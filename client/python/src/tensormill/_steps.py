@@ -1,6 +1,7 @@
 """Each op's options, as a piece of a request. Arguments are hashable, and results remembered."""
 
 import operator
+import struct
 from typing import Any
 
 import numpy as np
@@ -211,8 +212,12 @@ def reshape(shape: tuple[int, ...]) -> bytes:
 
 def per_channel(name: str, given: Any) -> bytes:
     """As bytes, which can be remembered and tell -0 from 0."""
-    values = np.asarray(() if given is None else given, np.float64)
-    if given is not None and (values.ndim > 1 or values.size == 0):
+    if given is None:
+        return b""
+    if type(given) in (int, float):
+        return struct.pack("d", given)
+    values = np.asarray(given, np.float64)
+    if values.ndim > 1 or values.size == 0:
         raise InvalidArgumentError(
             f"{name} has shape {values.shape}, expected one number or one for each channel"
         )

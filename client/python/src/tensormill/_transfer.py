@@ -1,24 +1,18 @@
 """Chooses the way that each tensor of one request travels, and collects the results."""
 
-import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from tensormill import _segments, _wire
-from tensormill._errors import (
-    DeadlineExceededError,
-    InternalError,
-    InvalidArgumentError,
-    TensormillError,
-    UnavailableError,
-)
+from tensormill import _results, _wire
+from tensormill._errors import InternalError, InvalidArgumentError
 from tensormill._operands import Array, Destination, Numbers, Resident, SharedView, Source
 from tensormill._pool import Pool
-from tensormill._results import Record, Reply, ResidentInfo, Route
-from tensormill._segments import Segment
-from tensormill._wire import Header, View
+from tensormill._results import Record, ResidentInfo, Route
+from tensormill._segments import Memfd, Segment, locate
+from tensormill._wire import Buffer, Response
 
 # Up to here the message is quicker than a copy through shared memory.
 INLINE_BYTES = 8 << 10
@@ -26,33 +20,28 @@ INLINE_BYTES = 8 << 10
 _LITTLE_ENDIAN = "<|=" if np.little_endian else "<|"
 
 
-class BoundRequest(NamedTuple):
-    """A request with its tensors bound. Names may be empty."""
+@dataclass(frozen=True, eq=False, slots=True)
+class Outline:
+    """A request less its tensors. A repeated call has the same object, so it is a cheap key."""
 
     body: bytes  # The steps or the pipeline's name, and the state key.
-    inputs: Sequence[tuple[str, Source]]
-    outputs: Sequence[tuple[str, Destination]]
-    labels: Sequence[str] = ()  # What the caller calls the outputs.
+    inputs: tuple[str, ...]  # Names may be empty.
+    outputs: tuple[str, ...]
+    labels: tuple[str, ...] = ()  # What the caller calls the outputs.
     pipeline: bool = False
     state_key: str = ""
     extras: int = 0  # How many of the last outputs a reply does not unpack.
 
 
+outline = _wire.remembered(Outline)
+
+# Plain tuples, because making objects is much of the cost of a small call.
+BoundRequest: TypeAlias = tuple[Outline, Sequence[Source], Sequence[Destination]]
+Outcome: TypeAlias = tuple[list[Any], Record, Outline]
+
+
 class PipelineState(Resident):
     """A resident tensor that a pipeline writes by itself, with the settings in its file."""
-
-
-def with_all_outputs(request: BoundRequest, declared: Sequence[Header]) -> BoundRequest:
-    """A call of a pipeline with each output that it declares, and not only those given an `out`."""
-    given = dict(request.outputs)
-    names = [header.name for header in declared]
-    if unknown := given.keys() - set(names):
-        raise InvalidArgumentError(f"out names {sorted(unknown)}, expected {names}")
-    outputs = [
-        (h.name, given.get(h.name, PipelineState(h.resident) if h.resident else None))
-        for h in declared
-    ]
-    return request._replace(outputs=outputs, labels=names, extras=sum(h.extra for h in declared))
 
 
 def _wire_dtype(array: Array) -> np.dtype[Any]:
@@ -60,174 +49,201 @@ def _wire_dtype(array: Array) -> np.dtype[Any]:
     return dtype if dtype.byteorder in _LITTLE_ENDIAN else dtype.newbyteorder("<")
 
 
-def _in_memory_order(segment: Segment, array: Array) -> Array:
+def _is_usable_in_place(array: Array) -> bool:
+    return array.flags.aligned and array.size > 0 and array.dtype.byteorder in _LITTLE_ENDIAN
+
+
+def _strides(array: Array) -> tuple[int, ...] | None:
+    return None if array.flags.c_contiguous else array.strides
+
+
+def _in_memory_order(segment: Segment, array: Array, dtype: np.dtype[Any]) -> Array:
     """Room for `array` with the same order of axes in memory, so that copying is quick."""
     if array.flags.c_contiguous:
-        return segment.array(array.shape, _wire_dtype(array))
+        return np.ndarray(array.shape, dtype, segment.buffer)
     order = np.argsort([-abs(stride) for stride in array.strides], kind="stable")
-    dense = segment.array(tuple(array.shape[axis] for axis in order), _wire_dtype(array))
+    dense: Array = np.ndarray([array.shape[axis] for axis in order], dtype, segment.buffer)
     return dense.transpose(np.argsort(order))
-
-
-def _view(segment: Segment, offset: int, array: Array) -> View:
-    return segment.name, offset, None if array.flags.c_contiguous else array.strides
-
-
-def _may_go_on(error: BaseException) -> bool:
-    """Whether the server may still be using the memory of a request that failed with this."""
-    unanswered = DeadlineExceededError | UnavailableError | InternalError
-    return isinstance(error, unanswered) or not isinstance(error, TensormillError)
 
 
 class Transfer:
     """One attempt at a request. With no pool, everything goes inline.
 
     The pool gets its segments back only after a success. Otherwise the server might yet use them.
+
+    parts: the request's pieces. `places` and `elements` fill their blanks, in order.
+    writes: whether it may change a resident tensor.
     """
 
-    def __init__(self, request: BoundRequest, planned: Sequence[Header], pool: Pool | None) -> None:
-        self.parts: list[bytes | memoryview] = [request.body]
-        self.segments: list[Segment] = []  # All that the request names.
-        self.relies_on_plan = False
-        self._pool = pool
-        self._labels, self._state_key = request.labels, request.state_key
-        self._extras = request.extras
-        self._staged: list[Segment] = []
-        self._written: list[tuple[Segment, int]] = []  # The caller's, and how many bytes of each.
-        self._arrays = [given for _, given in request.inputs if isinstance(given, np.ndarray)]
-        self._residents: dict[str, ResidentInfo] = {}
-        self._input_routes = [self._add_input(*given) for given in request.inputs]
-        self._outputs = [
-            (out, *self._add_output(name, out, planned[i] if planned else None))
-            for i, (name, out) in enumerate(request.outputs)
-        ]
+    __slots__ = (
+        "_located",
+        "_outputs",
+        "_pool",
+        "_routes",
+        "_staged",
+        "_written",
+        "elements",
+        "parts",
+        "places",
+        "writes",
+    )
 
-    def _locate(self, array: Array, *, writes: bool = False) -> View | None:
-        """Where the server can use `array` as it lies."""
-        if self._pool is None or (place := _segments.locate(array)) is None:
-            return None
-        if not (array.size and array.flags.aligned and array.dtype.byteorder in _LITTLE_ENDIAN):
-            return None
-        if writes:
-            if place[0].forked:  # It could not be moved away from an abandoned request.
-                return None
-            self._written.append((place[0], array.nbytes))
-            self._arrays.append(array)
-        self.segments.append(place[0])
-        return _view(*place, array)
+    def __init__(self, outline: Outline, sources: Sequence[Source], pool: Pool | None) -> None:
+        self.parts = [outline.body]
+        self.places: list[tuple[Memfd, int]] = []
+        self.elements: list[Buffer] = []
+        self.writes = outline.pipeline
+        self._pool = pool
+        self._located: tuple[tuple[Segment, Array], ...] = ()  # The caller's, however they travel.
+        self._written: tuple[tuple[Segment, int], ...] = ()  # With how many bytes of each.
+        self._staged: tuple[Segment, ...] = ()
+        self._routes: list[Route] = list(map(self._add_input, outline.inputs, sources))
+        self._outputs: list[tuple[Destination, Route, Segment | None]] = []
 
     def _take(self, size: int) -> Segment | None:
-        if self._pool is None or size <= INLINE_BYTES or not (segment := self._pool.take(size)):
+        """A segment of the pool as the next place."""
+        if self._pool is None or size <= INLINE_BYTES:
             return None
-        self.segments.append(segment)
+        if (segment := self._pool.take(size)) is None or segment.memfd is None:
+            return None
+        self.places.append((segment.memfd, 0))
         return segment
 
     def _add_input(self, name: str, source: Source) -> Route:
+        if not isinstance(source, np.ndarray):
+            return self._describe(name, source)
+        shape, dtype = source.shape, source.dtype
+        if source.base is not None and self._pool is not None and (place := locate(source)):
+            segment, offset = place
+            self._located += ((segment, source),)
+            if (memfd := segment.memfd) is not None and _is_usable_in_place(source):
+                self.parts.append(_wire.shared_input(name, shape, dtype, _strides(source)))
+                self.places.append((memfd, offset))
+                return "shared"
+        if source.nbytes <= INLINE_BYTES and dtype.byteorder in _LITTLE_ENDIAN:
+            self.parts.append(_wire.inline_input(name, shape, dtype))
+            self.elements.append(source.tobytes())
+            return "inline"
+        return self._copy(name, source)
+
+    def _describe(self, name: str, source: Any) -> Route:
         if isinstance(source, SharedView):
-            place = (source.name, source.offset, source.strides)
-            self.parts.append(_wire.shared_input(name, source.shape, source.dtype, place))
+            self.parts.append(_wire.named_input(name, source))
             return "shared"
         if isinstance(source, Numbers):
             self.parts.append(_wire.untyped_input(name, source.array))
             return "inline"
-        if not isinstance(source, np.ndarray):
-            self.parts.append(_wire.described_input(name, source))
-            return "resident" if isinstance(source, Resident) else "inline"
-        shape, dtype, size = source.shape, _wire_dtype(source), source.nbytes
-        if view := self._locate(source):
-            self.parts.append(_wire.shared_input(name, shape, dtype, view))
-            return "shared"
+        self.parts.append(_wire.described_input(name, source))
+        return "resident" if isinstance(source, Resident) else "inline"
+
+    def _copy(self, name: str, source: Array) -> Route:
+        shape, dtype = source.shape, _wire_dtype(source)
         # First, because it refuses types that must not be copied as bytes.
-        head = _wire.inline_input(name, shape, dtype, size)
-        if segment := self._take(size):
-            self._staged.append(segment)
-            copy = _in_memory_order(segment, source)
-            np.copyto(copy, source)
-            self.parts.append(_wire.shared_input(name, shape, dtype, _view(segment, 0, copy)))
+        inline = _wire.inline_input(name, shape, dtype)
+        if segment := self._take(source.nbytes):
+            self._staged += (segment,)
+            copy = _in_memory_order(segment, source, dtype)
+            copy[...] = source
+            self.parts.append(_wire.shared_input(name, shape, dtype, _strides(copy)))
             return "staged"
-        dense = np.ascontiguousarray(source, dtype)
-        self.parts += (head, dense.reshape(-1).view(np.uint8).data)
+        self.parts.append(inline)
+        self.elements.append(np.ascontiguousarray(source, dtype).reshape(-1).view(np.uint8).data)
         return "inline"
 
-    def _add_output(
-        self, name: str, out: Destination, planned: Header | None
-    ) -> tuple[Route, Segment | None]:
+    def add_output(self, name: str, out: Destination, expected_bytes: int) -> None:
+        """After the first, `end_writes` must be called."""
+        route: Route
+        segment = None
         if out is None:
-            size = math.prod(planned.shape) * planned.dtype.itemsize if planned else 0
-            segment = self._take(size)
-            if not segment:
-                self.parts.append(_wire.inline_output(name))
-                return "inline", None
-            self.relies_on_plan = True
-            self.parts.append(_wire.shared_output(name, segment.name))
-            return "shared", segment
-        if isinstance(out, Resident):
-            if not isinstance(out, PipelineState):
+            segment = self._take(expected_bytes) if expected_bytes else None
+            route = "shared" if segment else "inline"
+            self.parts.append((_wire.pooled_output if segment else _wire.inline_output)(name))
+        elif isinstance(out, np.ndarray) and out.flags.writeable:
+            if self._write_in_place(name, out):
+                route = "shared"
+            else:
+                # First, because it refuses types that must not be copied as bytes.
+                piece = _wire.typed_output(name, out.shape, dtype := _wire_dtype(out))
+                if segment := self._take(out.nbytes):
+                    self._staged += (segment,)
+                    piece = _wire.shared_output(name, out.shape, dtype, None)
+                route = "staged" if segment else "inline"
+                self.parts.append(piece)
+        elif isinstance(out, Resident):
+            route, self.writes = "resident", True
+            if type(out) is not PipelineState:
                 self.parts.append(_wire.resident_output(name, out))
-            return "resident", None
-        if not isinstance(out, np.ndarray) or not out.flags.writeable:
+        else:
             given = "read-only" if isinstance(out, np.ndarray) else f"a {type(out).__name__}"
             raise InvalidArgumentError(f"out is {given}, expected a writeable array or a Resident")
-        return self._add_array_output(name, out)
+        self._outputs.append((out, route, segment))
 
-    def _add_array_output(self, name: str, out: Array) -> tuple[Route, Segment | None]:
+    def _write_in_place(self, name: str, out: Array) -> bool:
+        if self._pool is None or (place := locate(out)) is None or not _is_usable_in_place(out):
+            return False
+        segment, offset = place
         # An output that overlaps an input, however that travels, is copied in after a success. So
         # the inputs are intact whenever a request has to be sent again.
-        overlaps = [True for other in self._arrays if np.may_share_memory(out, other)]
-        view = None if overlaps else self._locate(out, writes=True)
-        segment = None if view else self._take(out.nbytes)
-        route: Route = "shared" if view else "staged" if segment else "inline"
-        if segment:
-            self._staged.append(segment)
-            view = (segment.name, 0, None)
-        self.parts.append(_wire.typed_output(name, out.shape, _wire_dtype(out), view))
-        return route, segment
+        for holder, other in self._located:
+            if holder is segment and np.may_share_memory(out, other):
+                return False
+        self._written += ((segment, out.nbytes),)
+        if (memfd := segment.begin_write(self)) is None:
+            self._written = self._written[:-1]
+            return False
+        self._located += ((segment, out),)
+        self.parts.append(_wire.shared_output(name, out.shape, out.dtype, _strides(out)))
+        self.places.append((memfd, offset))
+        return True
 
-    def run(self, round_trip: Callable[[list[bytes | memoryview]], bytes]) -> Reply:
-        """Sends the request with `round_trip`. Raises the reply's error, if it has one."""
-        abandoned = False
-        try:
-            for segment, _ in self._written:
-                segment.begin_write(self)
-            tensors, others = _wire.split_reply(round_trip(self.parts))
-        except BaseException as error:
-            if abandoned := _may_go_on(error):
-                for segment in self.segments:
-                    segment.reusable = False
-            raise
-        finally:
-            for segment, size in self._written:
-                segment.end_write(self, size, abandoned)
-        record = Record(others, self._input_routes, [output[1] for output in self._outputs])
+    @property
+    def has_pooled_results(self) -> bool:
+        return any(out is None and segment for out, _, segment in self._outputs)
+
+    def end_writes(self, *, abandoned: bool) -> None:
+        """If the request was `abandoned`, the server may still be using its memory."""
+        if abandoned:
+            for segment, _ in self._located:
+                segment.reusable = False
+        for segment, size in self._written:
+            segment.end_write(self, size, abandoned)
+        self._written = ()
+
+    def finish(self, response: Response, outline: Outline) -> Outcome:
+        """After a success."""
+        if self._written:
+            self.end_writes(abandoned=False)
+        tensors, data, start, details = response
+        results: list[Any] = []
+        routes: list[Route] = []
+        residents: dict[str, ResidentInfo] | None = None
         remaining = iter(tensors)
-        results = [self._result(remaining, record, *output) for output in self._outputs]
+        for out, route, segment in self._outputs:
+            routes.append(route)
+            tensor = None if type(out) is PipelineState else next(remaining, None)
+            if isinstance(out, Resident):
+                residents = residents or _results.residents(details)
+                key = outline.state_key
+                results.append((key and residents.get(f"{out.name}@{key}")) or residents[out.name])
+                continue
+            if tensor is None:
+                raise InternalError("the reply lacks an output")
+            header, offset = tensor
+            if route == "inline":
+                # An output with no elements may start past the reply's end.
+                offset = min(start + offset, len(data))
+                elements: Array = np.ndarray(header.shape, header.dtype, data, offset)
+                if out is None:
+                    out = elements.copy()
+                else:
+                    out[...] = elements
+            elif segment is not None and self._pool is not None:
+                if out is None:
+                    out = self._pool.lend(segment, header.shape, header.dtype)
+                else:
+                    out[...] = np.ndarray(out.shape, _wire_dtype(out), segment.buffer)
+            results.append(out)
         if self._pool is not None:
             for segment in self._staged:
                 self._pool.give(segment)
-        return Reply(self._labels, results, record, self._extras)
-
-    def _result(
-        self,
-        remaining: Iterator[memoryview],
-        record: Record,
-        out: Destination,
-        route: Route,
-        segment: Segment | None,
-    ) -> Any:
-        tensor = None if isinstance(out, PipelineState) else next(remaining, None)
-        if isinstance(out, Resident):
-            written = self._residents = self._residents or record.residents()
-            keyed = written.get(f"{out.name}@{self._state_key}") if self._state_key else None
-            return keyed or written[out.name]
-        if tensor is None:
-            raise InternalError("the reply lacks an output")
-        if out is None:
-            header, raw = _wire.read_tensor(tensor)
-            if segment and self._pool:
-                return self._pool.lend(segment, header.shape, header.dtype)
-            return _wire.elements(header, raw).copy()
-        if segment:
-            np.copyto(out, segment.array(out.shape, _wire_dtype(out)))
-        elif route == "inline":
-            np.copyto(out, _wire.elements(*_wire.read_tensor(tensor)))
-        return out
+        return results, (details, self._routes, routes), outline

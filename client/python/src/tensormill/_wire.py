@@ -1,23 +1,22 @@
 """Requests and replies as bytes, without protobuf in the path of a repeated call.
 
-Protobuf messages merge when concatenated, so a request is a list of pieces: descriptions, each
-encoded once and remembered, and elements, which are sent from where they lie.
+Protobuf messages merge when concatenated, so a request is a list of pieces, each encoded once and
+remembered. What changes from call to call is left blank: elements, and places in shared memory.
 """
 
 import functools
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensormill import _schema
-from tensormill._errors import from_status
-from tensormill._operands import Array, Fill, Number, Numbers, Resident, Source, Value
+from tensormill._operands import Array, Fill, Number, Numbers, Resident, SharedView, Source, Value
 from tensormill._schema import RunRequest, RunResponse, Tensor, dtype_code, encode, scalar
 
 Shape = tuple[int, ...]
-# Where a tensor lies in shared memory: the segment, the offset, and strides unless it is dense.
-View = tuple[str, int, Shape | None]
+Buffer = bytes | memoryview
 remembered = functools.lru_cache(maxsize=1024)
 
 _VARINT, _FIXED64, _SIZED = 0, 1, 2
@@ -30,10 +29,21 @@ def _tag(kind: Any, field: str) -> int:
 
 _INPUTS = _tag(RunRequest, "inputs")
 _OUTPUTS = _tag(RunResponse, "outputs")
-_ERROR = _tag(RunResponse, "error")
 _RAW = _tag(Tensor, "raw")
 
 PLAN_ONLY = encode(RunRequest, plan_only=True)
+
+
+class _BlankElements(bytes):
+    """An input whose last field is an empty `raw`."""
+
+
+class _BlankInputPlace(bytes):
+    """An input with a `shared_memory` that names no memory."""
+
+
+class _BlankOutputPlace(bytes):
+    """Such an output."""
 
 
 def _varint(value: int) -> bytes:
@@ -42,10 +52,6 @@ def _varint(value: int) -> bytes:
 
 def _typed(shape: Shape, dtype: np.dtype[Any]) -> dict[str, Any]:
     return {"shape": list(shape), "dtype": dtype_code(dtype)}
-
-
-def _shared(view: View) -> dict[str, Any]:
-    return dict(zip(("name", "offset", "strides"), view, strict=True))
 
 
 def _input(name: str, **fields: Any) -> bytes:
@@ -82,15 +88,23 @@ def untyped_input(name: str, numbers: Array) -> bytes:
 
 
 @remembered
-def inline_input(name: str, shape: Shape, dtype: np.dtype[Any], size: int) -> bytes:
-    """All but the `size` bytes of elements, which must follow."""
-    head = encode(Tensor, name=name, **_typed(shape, dtype)) + _varint(_RAW) + _varint(size)
-    return _varint(_INPUTS) + _varint(len(head) + size) + head
+def inline_input(name: str, shape: Shape, dtype: np.dtype[Any]) -> bytes:
+    tensor = encode(Tensor, name=name, **_typed(shape, dtype)) + _varint(_RAW) + _varint(0)
+    return _BlankElements(_varint(_INPUTS) + _varint(len(tensor)) + tensor)
 
 
 @remembered
-def shared_input(name: str, shape: Shape, dtype: np.dtype[Any], view: View) -> bytes:
-    return _input(name, shared_memory=_shared(view), **_typed(shape, dtype))
+def shared_input(name: str, shape: Shape, dtype: np.dtype[Any], strides: Shape | None) -> bytes:
+    """No `strides` means dense."""
+    return _BlankInputPlace(
+        _input(name, shared_memory={"strides": strides}, **_typed(shape, dtype))
+    )
+
+
+@remembered
+def named_input(name: str, view: SharedView) -> bytes:
+    place = {"name": view.name, "offset": view.offset, "strides": view.strides}
+    return _input(name, shared_memory=place, **_typed(view.shape, view.dtype))
 
 
 def described_input(name: str, source: Fill | Resident) -> bytes:
@@ -133,17 +147,21 @@ def inline_output(name: str) -> bytes:
 
 
 @remembered
-def shared_output(name: str, segment: str) -> bytes:
-    """An output of any type that fits the segment. Naming a dtype could change the result."""
-    return _output(name, shared_memory=_shared((segment, 0, None)))
+def pooled_output(name: str) -> bytes:
+    """An output of any type that fits its segment. Naming a dtype could change the result."""
+    return _BlankOutputPlace(_output(name, shared_memory={}))
 
 
 @remembered
-def typed_output(name: str, shape: Shape, dtype: np.dtype[Any], view: View | None) -> bytes:
-    """An output that the server refuses unless it has this shape and dtype."""
-    if view is None:
-        return _output(name, encoding="RAW", **_typed(shape, dtype))
-    return _output(name, shared_memory=_shared(view), **_typed(shape, dtype))
+def typed_output(name: str, shape: Shape, dtype: np.dtype[Any]) -> bytes:
+    """An output in the reply, which the server refuses unless it has this shape and dtype."""
+    return _output(name, encoding="RAW", **_typed(shape, dtype))
+
+
+@remembered
+def shared_output(name: str, shape: Shape, dtype: np.dtype[Any], strides: Shape | None) -> bytes:
+    typed = _typed(shape, dtype)
+    return _BlankOutputPlace(_output(name, shared_memory={"strides": strides}, **typed))
 
 
 def resident_output(name: str, target: Resident) -> bytes:
@@ -171,7 +189,29 @@ def _resident_output(
     return _output(name, resident={"name": resident, **settings}, **typed)
 
 
-def _read_varint(data: memoryview, at: int) -> tuple[int, int]:
+def filled(
+    pieces: Iterable[bytes], places: Iterable[tuple[int, int]], elements: Iterable[Buffer]
+) -> list[Buffer]:
+    """A whole request, with attached memory's numbers and offsets, and elements, in its blanks."""
+    whole: list[Buffer] = []
+    places, elements = iter(places), iter(elements)
+    for piece in pieces:
+        if type(piece) is bytes:
+            whole.append(piece)
+            continue
+        fields = piece[_read_varint(piece, 1)[1] :]
+        if isinstance(piece, _BlankElements):
+            more = next(elements)
+            fields = fields[:-1] + _varint(len(more))
+        else:
+            kind = Tensor if isinstance(piece, _BlankInputPlace) else _schema.message("Output")
+            attached, offset = next(places)
+            more = encode(kind, shared_memory={"attached": attached, "offset": offset})
+        whole += (piece[:1] + _varint(len(fields) + len(more)) + fields, more)
+    return whole
+
+
+def _read_varint(data: Buffer, at: int) -> tuple[int, int]:
     value = shift = 0
     while (byte := data[at]) > 127:
         value |= (byte & 127) << shift
@@ -180,9 +220,8 @@ def _read_varint(data: memoryview, at: int) -> tuple[int, int]:
     return value | byte << shift, at + 1
 
 
-def _sized_fields(data: memoryview) -> Iterator[tuple[int, int, int, int]]:
+def _sized_fields(data: bytes, at: int, size: int) -> Iterator[tuple[int, int, int, int]]:
     """For each length-delimited field: its tag, where it starts, and its payload's range."""
-    at, size = 0, len(data)
     while at < size:
         start, tag, length = at, data[at], data[at + 1]
         if tag & 135 == _SIZED and length < 128:  # Both fit one byte, as they nearly always do.
@@ -200,21 +239,6 @@ def _sized_fields(data: memoryview) -> Iterator[tuple[int, int, int, int]]:
             at += 8 if tag & 7 == _FIXED64 else 4
 
 
-def split_reply(message: bytes) -> tuple[list[memoryview], bytes]:
-    """A RunResponse's outputs, still encoded, and its other fields. Raises the error it holds."""
-    data = memoryview(message)
-    outputs, others = [], []
-    for tag, start, payload, end in _sized_fields(data):
-        if tag == _OUTPUTS:
-            outputs.append(data[payload:end])
-        elif tag == _ERROR:
-            error = RunResponse.FromString(bytes(data[start:end])).error
-            raise from_status(error.code, error.message)
-        else:
-            others.append(data[start:end])
-    return outputs, b"".join(others)
-
-
 class Header(NamedTuple):
     """A Tensor of a reply, less its elements."""
 
@@ -223,23 +247,50 @@ class Header(NamedTuple):
     dtype: np.dtype[Any]
     resident: str  # Where it went, if anywhere.
     extra: bool
+    inline: bool  # Whether its elements are in the reply.
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+# A reply's outputs, each with the offset of its elements; the buffer and the position in it from
+# which those count; and a RunResponse with the other fields.
+Response = tuple[Sequence[tuple[Header, int]], Buffer, int, bytes]
 
 
 @remembered
 def _header(encoded: bytes) -> Header:
     tensor = Tensor.FromString(encoded)
     dtype = _schema.numpy_dtype(tensor.dtype)
-    return Header(tensor.name, tuple(tensor.shape), dtype, tensor.resident.name, tensor.extra)
+    inline = tensor.WhichOneof("source") not in ("shared_memory", "resident")
+    shape = tuple(tensor.shape)
+    return Header(tensor.name, shape, dtype, tensor.resident.name, tensor.extra, inline)
 
 
-def read_tensor(data: memoryview) -> tuple[Header, memoryview]:
-    """The header and the raw elements of a Tensor."""
-    for tag, start, payload, end in _sized_fields(data):
+def _read_tensor(data: bytes, first: int, last: int) -> tuple[Header, int]:
+    for tag, start, payload, end in _sized_fields(data, first, last):
         if tag == _RAW:
-            return _header(bytes(data[:start]) + data[end:]), data[payload:end]
-    return _header(bytes(data)), data[:0]
+            return _header(data[first:start] + data[end:last]), payload
+    return _header(data[first:last]), 0
 
 
-def elements(header: Header, raw: memoryview) -> Array:
-    """A view of what `read_tensor` gave, which may be misaligned."""
-    return np.ndarray(header.shape, header.dtype, raw)
+def read_response(data: bytes) -> Response:
+    """Of a RunResponse, whose elements stay where they are."""
+    outputs, others = [], []
+    for tag, start, payload, end in _sized_fields(data, 0, len(data)):
+        if tag == _OUTPUTS:
+            outputs.append(_read_tensor(data, payload, end))
+        else:
+            others.append(data[start:end])
+    return outputs, data, 0, b"".join(others)
+
+
+@remembered
+def packed_outputs(types: bytes) -> list[tuple[Header, int]]:
+    """The outputs of a prepared request, whose elements start at multiples of 8 bytes."""
+    outputs, offset = [], 0
+    for header, _ in read_response(types)[0]:
+        outputs.append((header, offset))
+        offset += header.nbytes + 7 & -8 if header.inline else 0
+    return outputs

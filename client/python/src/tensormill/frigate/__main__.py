@@ -91,7 +91,7 @@ def main() -> None:
         feed = Feed(flags.frigate_socket, flags.frigate_url)
         doing = "use the server's address and token"
         token = flags.token_file and flags.token_file.read_text("utf-8", "replace")
-        # With no segments of its own, it takes nothing from the /dev/shm that Frigate depends on.
+        # Its own tensors are small or rare, so spare segments would only hold memory.
         client = tensormill.Client(flags.address, timeout=5, shared_memory=False, token=token)
         monitor = Monitor(client, feed, settings)
         doing = "listen on {}:{}".format(*flags.listen)

@@ -1,0 +1,107 @@
+"""The client for asyncio."""
+
+import asyncio
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
+
+from tensormill._client import BaseClient, Pending, Result, as_reply, as_resident, latest
+from tensormill._deadline import LoopDeadline, no_reply
+from tensormill._operands import Array, Destination, Operand, Resident
+from tensormill._request import Inputs, Outputs, Request
+from tensormill._results import Detections, Reply, ResidentInfo, Selection, ServerInfo, TensorType
+from tensormill._transfer import Outcome
+
+T = TypeVar("T")
+
+# Each has a connection and a thread in the server, and more would only wait there.
+MAX_ASYNC_CALLS = 32
+
+
+class AsyncClient(BaseClient[Pending[Result], Pending[Selection], Pending[Detections]]):
+    """`Client` for asyncio: each call that talks to the server is awaited.
+
+    Any number of tasks may share one. Their calls run at the same time, in no fixed order, and
+    wait on the event loop.
+    """
+
+    async def __aenter__(self) -> "AsyncClient":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        self._dispatcher.close()
+
+    def _slots(self) -> asyncio.Semaphore:
+        """A semaphore serves one loop, and a thread runs one loop at a time."""
+        mine, loop = self._dispatcher.per_thread, asyncio.get_running_loop()
+        if getattr(mine, "loop", None) is not loop:
+            mine.loop, mine.slots = loop, asyncio.Semaphore(MAX_ASYNC_CALLS)
+        return cast(asyncio.Semaphore, mine.slots)
+
+    async def _do(self, work: Callable[..., Pending[T]], *arguments: Any) -> T:
+        timeout, slots = self._options.timeout, self._slots()
+        deadline = LoopDeadline(timeout)
+        if timeout < math.inf and slots.locked():
+            try:
+                await asyncio.wait_for(slots.acquire(), timeout)
+            except asyncio.TimeoutError:
+                raise no_reply() from None
+        else:
+            await slots.acquire()
+        try:
+            return await work(deadline, *arguments)
+        finally:
+            slots.release()
+
+    async def _recorded(self, work: Callable[..., Pending[Outcome]], *arguments: Any) -> Outcome:
+        latest.set(None)
+        outcome = await self._do(work, *arguments)
+        latest.set(outcome[1])
+        return outcome
+
+    async def _one(self, op: bytes, operands: Sequence[Any], out: Destination) -> Result:
+        return (await self._recorded(self._apply, op, operands, (out,)))[0][0]
+
+    async def _two(self, op: bytes, x: Operand, out: tuple[Destination, Destination]) -> Selection:
+        return Selection(*(await self._recorded(self._apply, op, (x,), out))[0])
+
+    async def _three(
+        self, op: bytes, operands: Sequence[Any], out: Sequence[Destination]
+    ) -> Detections:
+        return Detections(*(await self._recorded(self._apply, op, operands, out))[0])
+
+    async def run(
+        self,
+        request: Request | str,
+        inputs: Inputs = (),
+        *,
+        out: Outputs | None = None,
+        state_key: str = "",
+    ) -> Reply:
+        return as_reply(await self._recorded(self._run, request, inputs, out, state_key))
+
+    async def plan(
+        self, request: Request | str, inputs: Inputs = (), *, state_key: str = ""
+    ) -> list[TensorType]:
+        return await self._do(self._plan, request, inputs, state_key)
+
+    async def put_resident(self, resident: Resident | str, value: Operand) -> ResidentInfo:
+        return cast(ResidentInfo, await self._one(b"", (value,), as_resident(resident)))
+
+    async def get_resident(self, resident: Resident | str, *, out: Array | None = None) -> Array:
+        return await self._one(b"", (as_resident(resident),), out)
+
+    async def list_residents(self, prefix: str = "") -> list[ResidentInfo]:
+        return await self._do(self._list_residents, prefix)
+
+    async def delete_resident(self, resident: Resident | str) -> None:
+        await self._do(self._delete_resident, resident)
+
+    async def info(self) -> ServerInfo:
+        return await self._do(self._info)
+
+    async def is_serving(self) -> bool:
+        return await self._do(self._is_serving)
