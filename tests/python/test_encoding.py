@@ -172,11 +172,10 @@ def test_options_apply_to_the_copy_alone(client, mirror):
 
 def test_remembered_descriptions_tell_the_two_zeros_apart(client, mirror):
     for zero in (0.0, -0.0):
-        client.reorder(Fill(2, "f4", zero), shift=zero)
-    sent = [
-        (r.inputs[0].fill.double_value, *r.steps[0].reorder.affine.shift) for r in mirror.requests
-    ]
-    assert np.signbit(sent).tolist() == [[False, False], [True, True]]
+        client.reorder(Fill(2, "f4", zero), shift=zero, accumulate=X, factor=zero)
+    steps = [(r.inputs[0].fill, r.steps[0].reorder) for r in mirror.requests]
+    sent = [(fill.double_value, *op.affine.shift, op.accumulate.factor) for fill, op in steps]
+    assert np.signbit(sent).tolist() == [[False] * 3, [True] * 3]
 
 
 def test_a_resident_is_one_input_and_keeps_zero_settings(client, mirror):

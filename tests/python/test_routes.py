@@ -13,7 +13,7 @@ from numpy.testing import assert_array_equal
 
 import tensormill
 from mirror import ATTACH, DETACH, PREPARE, RUN, RUN_PREPARED, failure
-from tensormill import _pool, _segments
+from tensormill import _memfd, _pool, _segments
 
 LARGE = np.arange(64 * 96, dtype=np.float32).reshape(64, 96)
 
@@ -178,9 +178,10 @@ def test_all_goes_inline_when_memory_is_short(client, monkeypatch):
     assert routes() == ("staged", "shared")
 
 
-def test_a_segment_never_takes_most_of_the_memory(client, monkeypatch, tmp_path):
-    (limit := tmp_path / "memory.max").write_text(f"{6 << 20}\n")
-    monkeypatch.setattr(_segments, "_CGROUP_LIMITS", [tmp_path / "absent", limit])
+def test_segments_leave_a_quarter_of_a_small_container_free(client, monkeypatch, tmp_path):
+    (limit := tmp_path / "memory.max").write_text(f"{8 << 20}\n")
+    (tmp_path / "memory.stat").write_text(f"anon {2 << 20}\nfile {5 << 20}\nshmem {1 << 20}\n")
+    monkeypatch.setattr(_memfd, "_CGROUP", tmp_path)
     assert tensormill.is_shared(client.empty(3 << 20, np.uint8))
     large = client.empty(4 << 20, np.uint8)
     assert not tensormill.is_shared(large)

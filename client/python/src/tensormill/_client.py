@@ -12,11 +12,12 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, cast
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tensormill import _results, _schema, _segments, _steps
+from tensormill import _results, _schema, _steps
 from tensormill._access import Target, Tls, choose_address
 from tensormill._deadline import NO_DEADLINE, Deadline, complete
 from tensormill._dispatcher import Dispatcher
 from tensormill._errors import DeadlineExceededError, InvalidArgumentError, UnavailableError
+from tensormill._memfd import unless_refused
 from tensormill._numbers import Deferred
 from tensormill._operands import (
     Array,
@@ -41,6 +42,7 @@ from tensormill._results import (
     TensorType,
 )
 from tensormill._run import run
+from tensormill._segments import Segment
 from tensormill._transfer import BoundRequest, Outcome, Outline
 from tensormill._video_ops import One, Three
 from tensormill._wire import remembered
@@ -184,8 +186,8 @@ class BaseClient(Ops[One, Two, Three]):
         _schema.dtype_code(dtype)
         size = math.prod(shape) * dtype.itemsize
         if self._dispatcher.pool is not None and size > 0:
-            with _segments.unless_refused():
-                return _segments.Segment(size).array(shape, dtype)
+            with unless_refused():
+                return Segment(size).array(shape, dtype)
         with contextlib.suppress(OSError, OverflowError):
             return np.ndarray(shape, dtype, mmap.mmap(-1, size))
         return np.empty(shape, dtype)  # It has no elements, or numpy says why it cannot be had.

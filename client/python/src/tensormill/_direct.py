@@ -11,7 +11,8 @@ from tensormill._connection import Connection, message_size
 from tensormill._deadline import Deadline
 from tensormill._errors import TensormillError
 from tensormill._frames import HEADER, RUN_PREPARED, FramedConnection
-from tensormill._segments import MAX_SEGMENTS, Memfd
+from tensormill._memfd import Memfd
+from tensormill._segments import MAX_SEGMENTS
 from tensormill._transfer import Transfer
 from tensormill._wire import Buffer, Response
 

@@ -9,12 +9,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tensormill import _forecast, _fork, _schema, _segments  # noqa: F401  # `_fork` sets its hooks.
+from tensormill import _forecast, _fork, _schema  # noqa: F401  # `_fork` sets its hooks.
 from tensormill._access import Target
 from tensormill._connection import Connection
 from tensormill._deadline import Deadline
 from tensormill._direct import DirectConnection
 from tensormill._errors import InvalidArgumentError, UnavailableError
+from tensormill._memfd import Memfd, unless_refused
 from tensormill._operands import Resident
 from tensormill._pool import Pool
 from tensormill._transfer import BoundRequest
@@ -149,8 +150,8 @@ class Dispatcher:
             return None
         probe = None
         if self.pool is not None:
-            with _segments.unless_refused():
-                probe = _segments.Memfd(0)
+            with unless_refused():
+                probe = Memfd(0)
         with contextlib.ExitStack() as unless_greeted:
             connection = DirectConnection(weakref.WeakMethod(self._tidy))
             unless_greeted.callback(connection.close)

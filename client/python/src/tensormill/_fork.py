@@ -23,8 +23,7 @@ class _HasChannel(Protocol):
     def close_channel(self) -> bool: ...
 
 
-grpc_connections: "weakref.WeakSet[_HasChannel]" = weakref.WeakSet()
-
+_connections: "weakref.WeakSet[_HasChannel]" = weakref.WeakSet()
 _forking = threading.Lock()
 _calling: set[_HasChannel] = set()
 _inherited_calls = False
@@ -38,6 +37,7 @@ def begin(connection: _HasChannel) -> None:
             'fork between calls, or start workers with multiprocessing\'s "spawn"'
         )
     with _forking:
+        _connections.add(connection)
         _calling.add(connection)
 
 
@@ -51,7 +51,7 @@ def _before() -> None:
         give_up = time.monotonic() + WAIT_SECONDS
         while _calling and time.monotonic() < give_up:
             time.sleep(0.001)
-        if sum(c.close_channel() for c in list(grpc_connections) if c not in _calling):
+        if sum(c.close_channel() for c in list(_connections) if c not in _calling):
             time.sleep(_SETTLE_SECONDS)
     finally:
         _segments.lock.acquire()

@@ -96,6 +96,8 @@ class FramedConnection(Connection):
 
         For all but the last frame the caller adds 1 to `_unread`.
         """
+        if deadline.must_wait:
+            deadline.seconds_left()
         self.broken, end, done = True, self._socket, 0
         try:
             if size <= _JOIN_BYTES and descriptor is None:

@@ -58,7 +58,6 @@ class GrpcConnection(Connection):
         self._channel: grpc.Channel | None = None
         self._cancelled = False
         self._heard, self._socket = -math.inf, _socket_identity(self._path)
-        _fork.grpc_connections.add(self)
 
     def close(self) -> None:
         _signals.uninterrupted(self.close_channel, lambda: None)

@@ -155,9 +155,11 @@ Typed: TypeAlias = Array | Fill | SharedView | Resident
 Source: TypeAlias = Typed | Numbers
 Destination: TypeAlias = Array | Resident | None
 
+_DESCRIBED = (Resident, Fill, SharedView)
+
 
 def as_source(operand: Any) -> Typed:
-    if type(operand) is np.ndarray or isinstance(operand, Fill | SharedView | Resident):
+    if type(operand) is np.ndarray or isinstance(operand, _DESCRIBED):
         return operand
     if isinstance(operand, Value):
         raise InvalidArgumentError(f"{operand!r} is of use only within its own Request")

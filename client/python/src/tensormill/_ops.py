@@ -340,7 +340,7 @@ class Ops(VideoOps[One, Three], Generic[One, Two, Three]):
             pieces.append(_steps.channel_axis(channel_axis))
 
         if accumulate is not None:
-            pieces.append(_steps.accumulate(factor))
+            pieces.append(_steps.accumulate(factor, repr(factor)))
             operands.append(accumulate)
         elif factor is not None:
             raise InvalidArgumentError("got factor, expected accumulate beside it")

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensormill import _segments
+from tensormill._memfd import unless_refused
 from tensormill._segments import Segment
 
 MAX_IDLE_BYTES = 512 << 20
@@ -55,7 +56,7 @@ class Pool:
 
     def _create(self, size: int) -> Segment | None:
         while True:
-            with _segments.unless_refused():
+            with unless_refused():
                 return Segment(size)
             if not self._evict():
                 return None
@@ -74,8 +75,9 @@ class Pool:
             self.give(segment)
             return copy
         with _segments.lock:  # Not between `before_fork` and the fork.
+            result = segment.array(shape, dtype, self._on_return)
             self._lent.add(segment)
-            return segment.array(shape, dtype, self._on_return)
+        return result
 
     def _on_return(self, segment: Segment) -> None:
         if segment in self._lent:

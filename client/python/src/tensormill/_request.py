@@ -142,11 +142,12 @@ class Request(Ops[Value, tuple[Value, Value], tuple[Value, Value, Value]]):
         return indices, count, rows
 
     def _arguments(self, inputs: Inputs) -> dict[str, Operand]:
-        if type(inputs) is dict and list(inputs) == self._parameters:
+        names = self._parameters
+        if type(inputs) is dict and list(inputs) == names:
             return inputs
+        if isinstance(inputs, (list, tuple)) and len(inputs) == len(names):
+            return dict(zip(names, inputs, strict=False))
         given = _named(inputs)
-        if not isinstance(inputs, Mapping) and len(given) == len(self._parameters):
-            return {name: source for name, (_, source) in zip(self._parameters, given, strict=True)}
         if sorted(name for name, _ in given) != sorted(self._parameters):
             got = list(inputs) if isinstance(inputs, Mapping) else len(given)
             raise InvalidArgumentError(f"got {got} as inputs, expected {self._parameters}")
@@ -157,6 +158,8 @@ class Request(Ops[Value, tuple[Value, Value], tuple[Value, Value, Value]]):
         outputs = self._outputs or {f"%{i}": (name, None) for i, name in enumerate(last)}
         if not outputs:
             raise InvalidArgumentError("the request is empty, expected a step or an output")
+        if not out:
+            return outputs
         if unknown := out.keys() - outputs.keys():
             raise InvalidArgumentError(f"out names {sorted(unknown)}, expected {list(outputs)}")
         return outputs | {name: (outputs[name][0], target) for name, target in out.items()}
@@ -256,13 +259,13 @@ class _Binding:
 
 
 def _named(inputs: Inputs) -> list[tuple[str, Operand]]:
-    if type(inputs) is dict or isinstance(inputs, Mapping):
-        return list(inputs.items())
-    if not isinstance(inputs, list | tuple):
+    if isinstance(inputs, (list, tuple)):
+        return [("", operand) for operand in inputs]
+    if not isinstance(inputs, (dict, Mapping)):  # The first is quicker to check.
         raise InvalidArgumentError(
             f"inputs is a {type(inputs).__name__}, expected a dict or a list of tensors"
         )
-    return [("", operand) for operand in inputs]
+    return list(inputs.items())
 
 
 def _pipeline_input(operand: Operand, given: Sequence[tuple[str, Operand]]) -> Source:
@@ -298,7 +301,7 @@ async def bind(
     request: Request | str, inputs: Inputs, out: Outputs, state_key: str, plan: Planner
 ) -> BoundRequest:
     """What to send for a built request, or for the named pipeline."""
-    if type(out) is not dict and not isinstance(out, Mapping):
+    if not isinstance(out, (dict, Mapping)):
         raise InvalidArgumentError(f"out is a {type(out).__name__}, expected a dict by output name")
     if type(request) is not str and isinstance(request, Request):
         return await request._bind(inputs, out, state_key, plan)

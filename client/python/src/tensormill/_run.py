@@ -33,7 +33,7 @@ async def run(
         transfer = Transfer(outline, sources, pool)
         key = (outline, *transfer.parts, *map(type, outs))
         forecast = connection.forecasts.get(key) or forecast_for(connection, request, key)
-        if not (forecast.steady or replanned):
+        if not (forecast.steady or (replanned and forecast.headers)):
             await forecast.update(connection, deadline)
         if outline.pipeline:
             outline, outs = forecast.with_all_outputs(outline, outs)

@@ -247,7 +247,7 @@ def channel_axis(axis: int) -> bytes:
 
 
 @remembered
-def accumulate(factor: float | None) -> bytes:
+def accumulate(factor: float | None, _tells_zeros_apart: str) -> bytes:
     return _reorder(accumulate={"factor": factor})
 
 

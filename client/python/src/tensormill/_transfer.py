@@ -8,10 +8,11 @@ import numpy as np
 
 from tensormill import _results, _wire
 from tensormill._errors import InternalError, InvalidArgumentError
+from tensormill._memfd import Memfd
 from tensormill._operands import Array, Destination, Numbers, Resident, SharedView, Source
 from tensormill._pool import Pool
 from tensormill._results import Record, ResidentInfo, Route
-from tensormill._segments import Memfd, Segment, locate
+from tensormill._segments import Segment, locate
 from tensormill._wire import Buffer, Response
 
 # Up to here the message is quicker than a copy through shared memory.

@@ -165,23 +165,17 @@ def shared_output(name: str, shape: Shape, dtype: np.dtype[Any], strides: Shape 
 
 
 def resident_output(name: str, target: Resident) -> bytes:
-    return _resident_output(
-        name,
-        target.name,
-        target.initial if isinstance(target.initial, Fill) else None,
-        target.location or "default",
-        if_version=target.if_version,
-        ttl_seconds=target.ttl,
-        append=target.append,
-        durable=target.durable,
-        transient=target.transient,
-    )
+    fill = target.initial if isinstance(target.initial, Fill) else None
+    settings = (target.if_version, target.ttl, target.append, target.durable, target.transient)
+    return _resident_output(name, target.name, fill, target.location or "default", settings)
 
 
 @remembered
 def _resident_output(
-    name: str, resident: str, fill: Fill | None, location: str, **settings: Any
+    name: str, resident: str, fill: Fill | None, location: str, given: tuple[Any, ...]
 ) -> bytes:
+    fields = ("if_version", "ttl_seconds", "append", "durable", "transient")
+    settings = dict(zip(fields, given, strict=True))
     settings["location"] = _schema.choice("ResidentDestination.Location", "location", location)
     typed = {}
     if fill is not None:
