@@ -116,8 +116,8 @@ def placed(placement):
     """A client of `placement`. Every request that succeeds is checked to have run there."""
 
     class Checked(tensormill.Client):
-        def _recorded(self, *arguments):
-            outcome = super()._recorded(*arguments)
+        def _run(self, *arguments):
+            outcome = super()._run(*arguments)
             placement.check(tensormill.last_execution().device)
             return outcome
 

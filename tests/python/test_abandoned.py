@@ -50,7 +50,19 @@ def interrupt(mirror, first, call):
     assert ended.wait(60)
 
 
-ENDINGS = pytest.mark.parametrize("end", [time_out, lose_connection, interrupt])
+def after_repeats(end):
+    """The same ending for a call that has been made before, and so takes the short cut."""
+
+    def end_later(mirror, first, call):
+        call()
+        call()
+        end(mirror, first, call)
+
+    return pytest.param(end_later, id=f"repeated-{end.__name__}")
+
+
+ENDS = [time_out, lose_connection, interrupt]
+ENDINGS = pytest.mark.parametrize("end", [*ENDS, *map(after_repeats, ENDS)])
 
 
 @pytest.fixture
@@ -136,6 +148,27 @@ def test_a_request_that_provably_did_not_run_leaves_out_shared(client, mirror):
     client.reorder(ZEROS + 1, out=sheet[0])
     assert tensormill.last_execution().output_routes == ("shared",)
     assert set(sheet[0]) == {1}
+
+
+def test_interrupts_at_any_moment_never_spoil_a_shared_call(run_script):
+    run_script("""
+        import contextlib, signal
+        sys.unraisablehook = lambda _: None  # An interrupt within a finalizer is lost.
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        client = tensormill.Client(sys.argv[1])
+        x, out = client.empty(5000), client.empty(5000)
+        for turn in range(300):
+            x[:] = -1
+            with contextlib.suppress(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, 0.0001 + turn * 0.000007)
+                while signal.getitimer(signal.ITIMER_REAL)[0]:
+                    client.reorder(client.reorder(x), out=out)
+                client.reorder(x)
+            x[:], out[:] = turn, 0.5
+            result = client.reorder(x)
+            assert (set(result), set(out)) == ({turn}, {0.5})
+        assert set(client.reorder(x, out=out)) == {turn}
+    """)
 
 
 def test_a_refused_call_leaves_out_shared(client, mirror):
@@ -242,8 +275,11 @@ def test_interrupts_at_any_moment_leave_no_connection_open(run_script, size):
 
 @BOTH
 @pytest.mark.parametrize("error", [KeyboardInterrupt, TimeoutError, BrokenPipeError])
-def test_what_a_handler_raises_cancels_the_call_and_comes_out_of_it(client, mirror, error):
-    ended = threading.Event()
+@pytest.mark.parametrize("repeats", [0, 2])
+def test_what_a_handler_raises_cancels_the_call_and_comes_out_of_it(client, mirror, error, repeats):
+    ended, client = threading.Event(), client.with_options(timeout=math.inf)
+    for _ in range(repeats):
+        client.put_resident("x", 1)
 
     def handler(*_):
         raise error("from the handler")
@@ -258,12 +294,12 @@ def test_what_a_handler_raises_cancels_the_call_and_comes_out_of_it(client, mirr
     before = signal.signal(signal.SIGUSR1, handler)
     try:
         with pytest.raises(error, match="from the handler"):
-            client.with_options(timeout=math.inf).put_resident("x", 1)
+            client.put_resident("x", 1)
     finally:
         signal.signal(signal.SIGUSR1, before)
     assert ended.wait(60)
     mirror.hook = lambda *_: None
-    assert (client.reorder(5), len(mirror.requests)) == (5, 2)
+    assert (client.reorder(5), len(mirror.requests)) == (5, repeats + 2)
 
 
 @BOTH

@@ -125,9 +125,14 @@ def test_a_web_proxy_is_never_used(mirror, monkeypatch, variable):
 def test_a_write_works_at_once_after_a_restart(client, mirror, monkeypatch):
     monkeypatch.setattr(_grpc, "_TRUST_SECONDS", 3600)  # However quick the restart is.
     client.sum(X)
+    for other in (client, client, client.with_options(timeout=math.inf)):
+        mirror.stop()
+        mirror.start()
+        assert other.put_resident("x", X).version == 1
+        other.put_resident("x", X)
     mirror.stop()
     mirror.start()
-    assert client.put_resident("x", X).version == 1
+    assert other.put_resident("x", X).version == 1
 
 
 def test_a_direct_write_takes_one_round_trip_also_after_a_pause(client, mirror):
@@ -138,8 +143,8 @@ def test_a_direct_write_takes_one_round_trip_also_after_a_pause(client, mirror):
     assert mirror.frames == [RUN_PREPARED]
 
 
-def test_a_write_that_a_stopping_server_did_not_run_is_sent_again(client, mirror):
-    mirror.hook = lambda _, context: context.close_unrun() if len(mirror.requests) == 1 else None
+def test_a_write_that_a_stopping_server_did_not_run_is_sent_again(client, mirror, lose):
+    lose(lambda: client.put_resident("x", X), lambda context: context.close_unrun())
     assert client.put_resident("x", X).version == 1
     assert len(mirror.requests) == 2
 
@@ -157,15 +162,24 @@ def test_wait_for_server_outlasts_a_late_start(mirror):
     starter.join()
 
 
-def lose_first_request(mirror):
-    mirror.hook = lambda _, context: context.cancel() if len(mirror.requests) == 1 else None
+@pytest.fixture(params=[0, 2], ids=["first", "repeated"])
+def lose(request, mirror):
+    """lose(call) has the next request lost, after `call` has been made so many times."""
+
+    def arrange(call, ending=lambda context: context.cancel()):
+        for _ in range(request.param):
+            call()
+        mirror.requests.clear()
+        mirror.hook = lambda _, context: ending(context) if len(mirror.requests) == 1 else None
+
+    return arrange
 
 
 @BOTH
 @pytest.mark.parametrize("x", [X, LARGE], ids=["small", "large"])
-def test_an_interrupted_read_is_sent_again(client, mirror, x):
+def test_an_interrupted_read_is_sent_again(client, mirror, lose, x):
     mirror.shares_memory = False
-    lose_first_request(mirror)
+    lose(lambda: client.reorder(x))
     assert_array_equal(client.reorder(x), x)
     assert len(mirror.requests) == 2
 
@@ -179,9 +193,9 @@ def test_an_interrupted_read_is_sent_again(client, mirror, x):
         lambda c: c.run("any", [X]),
     ],
 )
-def test_an_interrupted_write_is_not_sent_again(client, mirror, write):
+def test_an_interrupted_write_is_not_sent_again(client, mirror, lose, write):
     mirror.shares_memory = False
-    lose_first_request(mirror)
+    lose(lambda: write(client))
     with pytest.raises(tensormill.UnavailableError, match="not sent again"):
         write(client)
     assert len(mirror.requests) == 1

@@ -13,7 +13,7 @@ from numpy.testing import assert_array_equal
 
 import tensormill
 from mirror import ATTACH, DETACH, PREPARE, RUN, RUN_PREPARED, failure
-from tensormill import _memfd, _pool, _segments
+from tensormill import _memfd, _pool, _run, _segments
 
 LARGE = np.arange(64 * 96, dtype=np.float32).reshape(64, 96)
 
@@ -236,6 +236,45 @@ def test_a_repeated_call_is_prepared_once_wherever_its_arrays_lie(client, mirror
         client.reorder(row, out=target)
     assert_array_equal(out, LARGE)
     assert [mirror.frames.count(kind) for kind in (ATTACH, PREPARE, RUN_PREPARED)] == [2, 1, 64]
+
+
+def test_a_repeated_call_takes_the_short_cut(client, monkeypatch):
+    x, out, small = shared(client, LARGE), shared(client, LARGE), np.zeros(3)
+    request = tensormill.Request()
+    request.map(request.input("x"), 2, "add")
+    calls = {
+        ("inline", "inline"): lambda: client.reorder(small, out=np.empty(3)),
+        ("shared", "shared"): lambda: client.reorder(x[::-1], out=out[::-1]),
+        ("shared", "inline", "shared"): lambda: client.run(request, [x])[0],
+        ("inline", "resident"): lambda: client.put_resident("x", small) and small,
+    }
+    for call in calls.values():
+        call()
+    monkeypatch.setattr(_run, "Transfer", None)
+    x += 1
+    small += 1
+    for expected, call in calls.items():
+        assert call().sum() == (small if expected[0] == "inline" else x).sum()
+        assert routes() == expected
+
+
+def test_a_repeated_call_notices_what_has_changed_about_its_arrays(client):
+    x, out = shared(client, LARGE), shared(client, LARGE)
+    misaligned = client.empty(x.nbytes + 1, np.uint8)[1:].view(np.float32).reshape(x.shape)
+    misaligned[...] = LARGE
+    for source, target, expected in [
+        (x, out, ("shared", "shared")),
+        (x, out, ("shared", "shared")),
+        (x, x, ("shared", "staged")),
+        (misaligned, out, ("staged", "shared")),
+        (x, misaligned, ("shared", "staged")),
+        (LARGE, out, ("staged", "shared")),
+    ]:
+        assert_array_equal(client.reorder(source, out=target), LARGE)
+        assert routes() == expected
+    out.flags.writeable = False
+    with pytest.raises(tensormill.InvalidArgumentError, match="read-only"):
+        client.reorder(x, out=out)
 
 
 def test_more_kinds_of_call_than_can_be_prepared(client):

@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 from tensormill._client import BaseClient, Pending, Result, as_reply, as_resident, latest
-from tensormill._deadline import LoopDeadline, no_reply
+from tensormill._deadline import Deadline, LoopDeadline, no_reply
 from tensormill._operands import Array, Destination, Operand, Resident
 from tensormill._request import Inputs, Outputs, Request
 from tensormill._results import Detections, Reply, ResidentInfo, Selection, ServerInfo, TensorType
-from tensormill._transfer import Outcome
+from tensormill._run import run
+from tensormill._transfer import BoundRequest, Outcome
 
 T = TypeVar("T")
 
@@ -56,22 +57,26 @@ class AsyncClient(BaseClient[Pending[Result], Pending[Selection], Pending[Detect
         finally:
             slots.release()
 
-    async def _recorded(self, work: Callable[..., Pending[Outcome]], *arguments: Any) -> Outcome:
+    async def _run(self, bind: Callable[..., Pending[BoundRequest]], *arguments: Any) -> Outcome:
+        async def work(deadline: Deadline) -> Outcome:
+            request = await bind(deadline, *arguments)
+            return await self._dispatcher.connected(run, deadline, request, self._encoded_options)
+
         latest.set(None)
-        outcome = await self._do(work, *arguments)
+        outcome = await self._do(work)
         latest.set(outcome[1])
         return outcome
 
     async def _one(self, op: bytes, operands: Sequence[Any], out: Destination) -> Result:
-        return (await self._recorded(self._apply, op, operands, (out,)))[0][0]
+        return (await self._run(self._bind_op, op, operands, (out,)))[0][0]
 
     async def _two(self, op: bytes, x: Operand, out: tuple[Destination, Destination]) -> Selection:
-        return Selection(*(await self._recorded(self._apply, op, (x,), out))[0])
+        return Selection(*(await self._run(self._bind_op, op, (x,), out))[0])
 
     async def _three(
         self, op: bytes, operands: Sequence[Any], out: Sequence[Destination]
     ) -> Detections:
-        return Detections(*(await self._recorded(self._apply, op, operands, out))[0])
+        return Detections(*(await self._run(self._bind_op, op, operands, out))[0])
 
     async def run(
         self,
@@ -81,7 +86,7 @@ class AsyncClient(BaseClient[Pending[Result], Pending[Selection], Pending[Detect
         out: Outputs | None = None,
         state_key: str = "",
     ) -> Reply:
-        return as_reply(await self._recorded(self._run, request, inputs, out, state_key))
+        return as_reply(await self._run(self._bind, request, inputs, out, state_key))
 
     async def plan(
         self, request: Request | str, inputs: Inputs = (), *, state_key: str = ""

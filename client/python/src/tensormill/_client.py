@@ -41,7 +41,6 @@ from tensormill._results import (
     ServerInfo,
     TensorType,
 )
-from tensormill._run import run
 from tensormill._segments import Segment
 from tensormill._transfer import BoundRequest, Outcome, Outline
 from tensormill._video_ops import One, Three
@@ -88,6 +87,10 @@ def as_resident(given: Resident | str) -> Resident:
 @remembered
 def _one_step(op: bytes, inputs: int, outputs: int) -> Outline:
     return Outline(_steps.connect(op), ("",) * inputs, ("",) * outputs)
+
+
+def _is_plain_resident(operand: Any) -> bool:
+    return type(operand) is Resident and operand.origin is None
 
 
 def _refers_to_another(operand: Any) -> bool:
@@ -192,38 +195,28 @@ class BaseClient(Ops[One, Two, Three]):
             return np.ndarray(shape, dtype, mmap.mmap(-1, size))
         return np.empty(shape, dtype)  # It has no elements, or numpy says why it cannot be had.
 
-    def _apply(
+    async def _bind_op(
         self, deadline: Deadline, op: bytes, operands: Sequence[Any], outs: Sequence[Destination]
-    ) -> Pending[Outcome]:
-        for operand in operands:
-            if type(operand) is not np.ndarray:
-                if any(map(_refers_to_another, operands)):
-                    return self._run(deadline, _as_request(op, operands, outs), (), None, "")
-                operands = list(map(as_source, operands))
-                break
-        request = (_one_step(op, len(operands), len(outs)), operands, outs)
-        return self._dispatcher.connected(run, deadline, request, self._encoded_options)
+    ) -> BoundRequest:
+        if any(map(_refers_to_another, operands)):
+            return await self._bind(deadline, _as_request(op, operands, outs), (), None, "")
+        return _one_step(op, len(operands), len(outs)), list(map(as_source, operands)), outs
 
     def _bind(
-        self, deadline: Deadline, request: Request | str, inputs: Inputs, out: Outputs, key: str
-    ) -> Pending[BoundRequest]:
-        return bind(request, inputs, out, key, lambda part: self._dispatcher.dtype(part, deadline))
-
-    async def _run(
         self,
         deadline: Deadline,
         request: Request | str,
         inputs: Inputs,
         out: Outputs | None,
         key: str,
-    ) -> Outcome:
-        bound = await self._bind(deadline, request, inputs, {} if out is None else out, key)
-        return await self._dispatcher.connected(run, deadline, bound, self._encoded_options)
+    ) -> Pending[BoundRequest]:
+        out = {} if out is None else out
+        return bind(request, inputs, out, key, lambda part: self._dispatcher.dtype(part, deadline))
 
     async def _plan(
         self, deadline: Deadline, request: Request | str, inputs: Inputs, key: str
     ) -> list[TensorType]:
-        bound = await self._bind(deadline, request, inputs, {}, key)
+        bound = await self._bind(deadline, request, inputs, None, key)
         return [TensorType(h.shape, h.dtype) for h in await self._dispatcher.plan(bound, deadline)]
 
     async def _list_residents(self, deadline: Deadline, prefix: str) -> list[ResidentInfo]:
@@ -265,11 +258,20 @@ class Client(BaseClient[Result, Selection, Detections]):
     def _do(self, work: Callable[..., Pending[T]], *arguments: Any) -> T:
         return complete(work(Deadline(self._options.timeout), *arguments))
 
-    def _recorded(self, work: Callable[..., Pending[Outcome]], *arguments: Any) -> Outcome:
+    def _run(self, what: Any, inputs: Any, outs: Any, key: str = "") -> Outcome:
+        """Runs an op, which is bytes, a `Request` or a pipeline."""
         timeout = self._options.timeout
+        deadline = NO_DEADLINE if timeout == math.inf else Deadline(timeout)
         try:
-            deadline = NO_DEADLINE if timeout == math.inf else Deadline(timeout)
-            outcome = complete(work(deadline, *arguments))
+            if type(what) is bytes:
+                request: BoundRequest = (_one_step(what, len(inputs), len(outs)), inputs, outs)
+                for operand in inputs:
+                    if type(operand) is not np.ndarray and not _is_plain_resident(operand):
+                        request = complete(self._bind_op(deadline, what, inputs, outs))
+                        break
+            else:
+                request = complete(self._bind(deadline, what, inputs, outs, key))
+            outcome = self._dispatcher.run_blocking(deadline, request, self._encoded_options)
         except BaseException:
             latest.set(None)
             raise
@@ -277,13 +279,13 @@ class Client(BaseClient[Result, Selection, Detections]):
         return outcome
 
     def _one(self, op: bytes, operands: Sequence[Any], out: Destination) -> Result:
-        return self._recorded(self._apply, op, operands, (out,))[0][0]
+        return self._run(op, operands, (out,))[0][0]
 
     def _two(self, op: bytes, x: Operand, out: tuple[Destination, Destination]) -> Selection:
-        return Selection(*self._recorded(self._apply, op, (x,), out)[0])
+        return Selection(*self._run(op, (x,), out)[0])
 
     def _three(self, op: bytes, operands: Sequence[Any], out: Sequence[Destination]) -> Detections:
-        return Detections(*self._recorded(self._apply, op, operands, out)[0])
+        return Detections(*self._run(op, operands, out)[0])
 
     def run(
         self,
@@ -301,7 +303,7 @@ class Client(BaseClient[Result, Selection, Detections]):
         state_key: gives the call its own copy of the state. Each resident tensor NAME that the
             request or the pipeline's file names becomes NAME@KEY.
         """
-        return as_reply(self._recorded(self._run, request, inputs, out, state_key))
+        return as_reply(self._run(request, inputs, out, state_key))
 
     def plan(
         self, request: Request | str, inputs: Inputs = (), *, state_key: str = ""

@@ -32,8 +32,6 @@ class Connection(abc.ABC):
     forecasts: what is known of this server's answers. See `_forecast`.
     """
 
-    __slots__ = ("__weakref__", "broken", "dropped", "forecasts", "pool", "sent", "writing")
-
     def __init__(self) -> None:
         self.broken = self.sent = self.writing = False
         self.pool: Pool | None = None

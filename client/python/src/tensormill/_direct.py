@@ -5,6 +5,7 @@ import os
 import struct
 import weakref
 from collections.abc import Callable
+from typing import Any
 
 from tensormill import _frames, _wire
 from tensormill._connection import Connection, message_size
@@ -23,7 +24,7 @@ _KINDS = {
     "DeleteResident": _frames.DELETE_RESIDENT,
 }
 _MAX_PREPARED, _MAX_PREPARED_BYTES = 256, 64 << 10
-_PLACE = struct.Struct("<QQ")
+PLACE = struct.Struct("<QQ")
 _LENGTHS = struct.Struct("<8xII")  # Those that follow the header of a prepared request's reply.
 
 
@@ -31,15 +32,29 @@ class CannotAttachError(Exception):
     """The server has no room for more of this process's memory. The request was not sent."""
 
 
-class DirectConnection(FramedConnection):
-    """`tidy` gives the function to call, from any thread, when `dropped` has grown."""
+def unpack_reply(reply: Buffer) -> Response:
+    """That of a prepared request."""
+    types, details = _LENGTHS.unpack_from(reply)
+    middle = 16 + types
+    end = middle + details
+    outputs = _wire.packed_outputs(bytes(reply[16:middle]))
+    return outputs, reply, end + 7 & -8, bytes(reply[middle:end])
 
-    __slots__ = ("_attached", "_free", "_prepared", "_process", "_tidy", "_watches")
+
+class DirectConnection(FramedConnection):
+    """`tidy` gives the function to call, from any thread, when `dropped` has grown.
+
+    attached: a Memfd's number here, by its serial.
+    header: that of the latest request's frame, if it ran as a prepared one.
+    recipes: see `_repeat`.
+    """
 
     def __init__(self, tidy: Callable[[], Callable[[Connection], None] | None]) -> None:
         self._tidy, self._process = tidy, os.getpid()
         self._prepared: dict[tuple[bytes, ...], int] = {}
-        self._attached: dict[int, int] = {}  # A Memfd's number here, by its serial.
+        self.attached: dict[int, int] = {}
+        self.header = b""
+        self.recipes: dict[object, Any] = {}
         self._watches: dict[int, weakref.ref[Memfd]] = {}  # By number, until it is detached.
         self._free: list[int] = []
         super().__init__()
@@ -62,9 +77,10 @@ class DirectConnection(FramedConnection):
 
     async def run(self, transfer: Transfer, deadline: Deadline) -> Response:
         frame: list[Buffer] = [b""]  # For the header.
+        self.header = b""
         for memfd, offset in transfer.places:
-            memory = self._attached.get(memfd.serial) or await self._attach(memfd, deadline)
-            frame.append(_PLACE.pack(memory, offset))
+            memory = self.attached.get(memfd.serial) or await self._attach(memfd, deadline)
+            frame.append(PLACE.pack(memory, offset))
         frame += transfer.elements
         size = message_size(frame)
         if number := self._prepared.get(key := tuple(transfer.parts)):
@@ -74,14 +90,11 @@ class DirectConnection(FramedConnection):
         elif prepared := await self._prepare_and_run(key, frame, size, deadline):
             reply = prepared
         else:
-            places = [(self._attached[memfd.serial], at) for memfd, at in transfer.places]
+            places = [(self.attached[memfd.serial], at) for memfd, at in transfer.places]
             whole = _wire.filled(key, places, transfer.elements)
             return _wire.read_response(await self._call(_frames.RUN, whole, deadline))
-        types, details = _LENGTHS.unpack_from(reply)
-        middle = 16 + types
-        end = middle + details
-        outputs = _wire.packed_outputs(bytes(reply[16:middle]))
-        return outputs, reply, end + 7 & -8, bytes(reply[middle:end])
+        self.header = HEADER.pack(size, RUN_PREPARED, self._prepared[key])
+        return unpack_reply(reply)
 
     async def _prepare_and_run(
         self, key: tuple[bytes, ...], frame: list[Buffer], size: int, deadline: Deadline
@@ -90,6 +103,7 @@ class DirectConnection(FramedConnection):
         if len(request := b"".join(key)) > _MAX_PREPARED_BYTES:
             return None
         if len(self._prepared) == _MAX_PREPARED:
+            self.recipes.clear()
             self._prepared.clear()
         number = len(self._prepared) + 1
         prepare = HEADER.pack(len(request), _frames.PREPARE, number) + request
@@ -118,7 +132,7 @@ class DirectConnection(FramedConnection):
         del self._free[-1:]
         on_drop = functools.partial(_on_drop, weakref.ref(self), memfd.serial)
         self._watches[number] = weakref.ref(memfd, on_drop)
-        self._attached[memfd.serial] = number
+        self.attached[memfd.serial] = number
         self.broken = False
         return number
 
@@ -133,6 +147,6 @@ def _on_drop(owner: "weakref.ref[DirectConnection]", serial: int, _: object) -> 
     """Runs in any thread at any time, so it only uses a connection that it finds idle."""
     connection = owner()
     if connection is not None and connection._process == os.getpid():
-        connection.dropped.append(connection._attached.pop(serial))
+        connection.dropped.append(connection.attached.pop(serial))
         if (tidy := connection._tidy()) is not None:
             tidy(connection)

@@ -12,13 +12,15 @@ import numpy as np
 from tensormill import _forecast, _fork, _schema  # noqa: F401  # `_fork` sets its hooks.
 from tensormill._access import Target
 from tensormill._connection import Connection
-from tensormill._deadline import Deadline
+from tensormill._deadline import Deadline, complete
 from tensormill._direct import DirectConnection
 from tensormill._errors import InvalidArgumentError, UnavailableError
 from tensormill._memfd import Memfd, unless_refused
 from tensormill._operands import Resident
 from tensormill._pool import Pool
-from tensormill._transfer import BoundRequest
+from tensormill._repeat import repeat
+from tensormill._run import run
+from tensormill._transfer import BoundRequest, Outcome
 from tensormill._wire import Header
 
 T = TypeVar("T")
@@ -83,11 +85,35 @@ class Dispatcher:
                 self._dtypes[key] = dtype
         return dtype
 
+    def run_blocking(self, deadline: Deadline, request: BoundRequest, options: bytes) -> Outcome:
+        may_repeat = True
+        try:
+            connection = self._idle.pop()
+        except IndexError:
+            pass
+        else:
+            try:
+                if (
+                    type(connection) is DirectConnection
+                    and not connection.broken
+                    and (outcome := repeat(connection, deadline, request, options))
+                ):
+                    return outcome
+            except UnavailableError as error:
+                self._check_loss(connection, error, may_repeat)
+                may_repeat = False
+            finally:
+                self._give_back(connection)
+        return complete(self.connected(run, deadline, request, options, may_repeat=may_repeat))
+
     async def connected(
-        self, work: Callable[..., Awaitable[T]], deadline: Deadline, *arguments: Any
+        self,
+        work: Callable[..., Awaitable[T]],
+        deadline: Deadline,
+        *arguments: Any,
+        may_repeat: bool = True,
     ) -> T:
         """`work(connection, deadline, *arguments)`, and once more if the connection is lost."""
-        may_repeat = True
         while True:
             try:
                 connection = self._idle.pop() if may_repeat else None
@@ -99,19 +125,24 @@ class Dispatcher:
                 connection.writing = False
                 return await work(connection, deadline, *arguments)
             except UnavailableError as error:
-                if not connection.broken:
-                    raise
-                _close_all(self._idle)
-                if connection.writing and connection.sent:
-                    raise UnavailableError(
-                        f"{error}. The request may have changed a resident tensor, "
-                        "so it was not sent again."
-                    ) from None
-                if not may_repeat:
-                    raise
+                self._check_loss(connection, error, may_repeat)
                 may_repeat = False
             finally:
                 self._give_back(connection)
+
+    def _check_loss(
+        self, connection: Connection, error: UnavailableError, may_repeat: bool
+    ) -> None:
+        """Raises unless the connection was lost under a request that may be sent again."""
+        if connection.broken:
+            _close_all(self._idle)
+            if connection.writing and connection.sent:
+                raise UnavailableError(
+                    f"{error}. The request may have changed a resident tensor, "
+                    "so it was not sent again."
+                ) from None
+        if not (connection.broken and may_repeat):
+            raise error
 
     def _give_back(self, connection: Connection) -> None:
         if connection.broken or self._closed:

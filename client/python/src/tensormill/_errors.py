@@ -96,6 +96,12 @@ _BY_STATUS: dict[int, type[TensormillError]] = {
 }
 
 
+def may_go_on(error: BaseException) -> bool:
+    """Whether the server may still be using the memory of a request that failed with this."""
+    unanswered = DeadlineExceededError | UnavailableError | InternalError
+    return isinstance(error, unanswered) or not isinstance(error, TensormillError)
+
+
 def from_status(status: int, message: str) -> TensormillError:
     if status in _BY_STATUS:
         return _BY_STATUS[status](message)

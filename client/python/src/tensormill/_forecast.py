@@ -8,7 +8,7 @@ from typing import Any
 from tensormill import _wire
 from tensormill._connection import Connection
 from tensormill._deadline import Deadline
-from tensormill._errors import InvalidArgumentError
+from tensormill._errors import InvalidArgumentError, ResourceExhaustedError
 from tensormill._operands import Destination, Fill, Resident
 from tensormill._transfer import INLINE_BYTES, BoundRequest, Outline, PipelineState
 from tensormill._wire import Header
@@ -47,6 +47,11 @@ def _may_return_much(request: BoundRequest) -> bool:
     return bool(sum(math.prod(x.shape) * x.dtype.itemsize for x in known) > INLINE_BYTES)
 
 
+def is_misfit(error: BaseException, has_pooled_results: bool) -> bool:
+    """Whether a result may not have fitted its segment, if only while others changed a tensor."""
+    return has_pooled_results and isinstance(error, InvalidArgumentError)
+
+
 class Forecast:
     """The outputs that the server planned for a request.
 
@@ -70,6 +75,10 @@ class Forecast:
         self.steady, self._outline = False, None
         self.sizes, self.headers = [header.nbytes for header in headers], headers
         self.steady = steady
+
+    def may_explain(self, error: BaseException) -> bool:
+        """Whether a result may have outgrown its segment or the message."""
+        return self.volatile and isinstance(error, InvalidArgumentError | ResourceExhaustedError)
 
     def check(self, results: Sequence[Any], outs: Sequence[Destination]) -> None:
         """Notices results that have other shapes."""

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensormill._connection import Connection
-from tensormill._deadline import Deadline
+from tensormill._deadline import Deadline, complete
 from tensormill._errors import UnavailableError, from_status
 from tensormill._wire import Buffer
 
@@ -21,7 +21,8 @@ GET_SERVER_INFO, LIST_RESIDENTS, DELETE_RESIDENT, CHECK_HEALTH = range(7, 11)
 
 _GREETING, _VERSION = b"TMDIRECT", 1
 _CLOSING, _DESCRIPTORS = 1, 2
-_AT_ONCE = int(socket.MSG_DONTWAIT) | int(getattr(socket, "MSG_NOSIGNAL", 0))
+_NO_SIGNAL = int(getattr(socket, "MSG_NOSIGNAL", 0))
+_AT_ONCE = int(socket.MSG_DONTWAIT) | _NO_SIGNAL
 _READ_BYTES = 16 << 10
 _JOIN_BYTES = 64 << 10  # The parts of a longer request are sent from where they lie.
 _MAX_UNREAD = 128  # With many more in the socket, the server would have to wait for a reader.
@@ -37,8 +38,6 @@ class EarlierFrameError(Exception):
 
 class FramedConnection(Connection):
     """An exception at any point leaves it `broken`, so a late reply is never taken for another."""
-
-    __slots__ = ("_socket", "_unread")
 
     def __init__(self) -> None:
         super().__init__()
@@ -63,7 +62,7 @@ class FramedConnection(Connection):
         hello = HEADER.pack(len(token), HELLO, _VERSION) + token.encode()
         with contextlib.suppress(*_GONE):
             padded = _GREETING + hello + HEADER.pack(0, CHECK_HEALTH, 0)
-            await self._send([padded], 0, probe, deadline)
+            await self._send([padded], probe, deadline)
         try:
             data = await self._fill(b"", len(_GREETING), deadline)
         except UnavailableError:
@@ -98,25 +97,40 @@ class FramedConnection(Connection):
         """
         if deadline.must_wait:
             deadline.seconds_left()
-        self.broken, end, done = True, self._socket, 0
+        self.broken = True
         try:
-            if size <= _JOIN_BYTES and descriptor is None:
-                try:  # noqa: SIM105  # `suppress` would cost a tenth of a small call.
-                    done = end.send(b"".join(parts), _AT_ONCE)
-                except BlockingIOError:
-                    pass
-            if done < size:
-                await self._send(parts, done, descriptor, deadline)
+            if size <= _JOIN_BYTES:
+                parts = [b"".join(parts)]
+            await self._send(parts, descriptor, deadline)
         except _GONE:
             self.sent = False  # The cause may still be there to read.
         if deadline.must_wait:
-            await deadline.wait(end)
+            await deadline.wait(self._socket)
+        return self._sole_reply(data := self._receive()) or await self._read_replies(data, deadline)
+
+    def round_trip_now(self, frame: bytes, deadline: Deadline) -> Buffer:
+        """The same for one frame and a deadline that blocks, with less code in the way."""
+        if deadline.must_wait or len(frame) > _JOIN_BYTES:
+            self.sent = True
+            return complete(self.round_trip([frame], len(frame), deadline))
+        self.broken = self.sent = True
         try:
-            data = end.recv(_READ_BYTES)
+            self._socket.sendall(frame, _NO_SIGNAL)
+        except _GONE:
+            self.sent = False
+        data = self._receive()
+        return self._sole_reply(data) or complete(self._read_replies(data, deadline))
+
+    def _receive(self) -> bytes:
+        try:
+            return self._socket.recv(_READ_BYTES)
         except ConnectionResetError:
-            data = b""
+            return b""
+
+    def _sole_reply(self, data: bytes) -> bytes | None:
+        """`data`, if it is all that was awaited, and a success."""
         if self._unread or len(data) < 8 or HEADER.unpack_from(data) != (len(data) - 8, 0, 0):
-            return await self._read_replies(data, deadline)
+            return None
         self.broken = False
         return data
 
@@ -135,19 +149,18 @@ class FramedConnection(Connection):
                 self.broken = self._socket.send(frame, _AT_ONCE) < len(frame)
 
     async def _send(
-        self, parts: Sequence[Buffer], done: int, descriptor: int | None, deadline: Deadline
+        self, parts: Sequence[Buffer], descriptor: int | None, deadline: Deadline
     ) -> None:
-        """Sends all but the first `done` bytes."""
-        passed = [] if descriptor is None else [array.array("i", [descriptor])]
-        rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, numbers) for numbers in passed]
+        rights = []
+        if descriptor is not None:
+            rights.append((socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [descriptor])))
         for part in parts:
-            while done < len(part):
+            rest = memoryview(part)
+            while rest:
                 try:
-                    done += self._socket.sendmsg([memoryview(part)[done:]], rights, _AT_ONCE)
-                    rights = []
+                    rest, rights = rest[self._socket.sendmsg([rest], rights, _AT_ONCE) :], []
                 except BlockingIOError:
                     await deadline.wait(self._socket, writing=True)
-            done -= len(part)
 
     async def _fill(self, data: Buffer, size: int, deadline: Deadline) -> Buffer:
         """`data`, followed by as much from the socket as makes it at least `size` bytes long."""

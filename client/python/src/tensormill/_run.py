@@ -1,24 +1,12 @@
 """Runs one request on one connection, and mends it if the server refuses how its tensors travel."""
 
 from tensormill._connection import Connection
-from tensormill._deadline import Deadline
-from tensormill._direct import CannotAttachError
-from tensormill._errors import (
-    DeadlineExceededError,
-    InternalError,
-    InvalidArgumentError,
-    ResourceExhaustedError,
-    TensormillError,
-    UnavailableError,
-)
-from tensormill._forecast import forecast_for
+from tensormill._deadline import Deadline, LoopDeadline
+from tensormill._direct import CannotAttachError, DirectConnection
+from tensormill._errors import may_go_on
+from tensormill._forecast import forecast_for, is_misfit
+from tensormill._repeat import remember
 from tensormill._transfer import BoundRequest, Outcome, Transfer
-
-
-def _may_go_on(error: BaseException) -> bool:
-    """Whether the server may still be using the memory of a request that failed with this."""
-    unanswered = DeadlineExceededError | UnavailableError | InternalError
-    return isinstance(error, unanswered) or not isinstance(error, TensormillError)
 
 
 async def run(
@@ -47,25 +35,23 @@ async def run(
             connection.writing = transfer.writes
             outcome = transfer.finish(await connection.run(transfer, deadline), outline)
         except BaseException as error:
-            transfer.end_writes(abandoned=connection.sent and _may_go_on(error))
+            transfer.end_writes(abandoned=connection.sent and may_go_on(error))
             if isinstance(error, CannotAttachError):
                 pool = None
                 continue
-            # A result may have outgrown its segment or the message.
-            outgrown = isinstance(error, InvalidArgumentError | ResourceExhaustedError)
-            if not (outgrown and connection.sent and pool and sizes and forecast.volatile):
-                raise
-            if connection.broken:
+            refused = connection.sent and not connection.broken
+            if not (refused and pool and sizes and forecast.may_explain(error)):
                 raise
             connection.writing, stale = False, forecast.headers
             if not replanned:
                 await forecast.update(connection, deadline)
             use_sizes, replanned = forecast.headers != stale, True
             # Other callers can outrun any plan, so the last attempt does without one.
-            misfit = transfer.has_pooled_results and isinstance(error, InvalidArgumentError)
-            if not (use_sizes or misfit):
+            if not (use_sizes or is_misfit(error, transfer.has_pooled_results)):
                 raise
         else:
             if forecast.volatile and pool is not None:
                 forecast.check(outcome[0], outs)
+            if type(connection) is DirectConnection and type(deadline) is not LoopDeadline:
+                remember(connection, request, options, outcome, forecast, outs)
             return outcome

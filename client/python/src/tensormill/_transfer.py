@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
 from tensormill import _results, _wire
 from tensormill._errors import InternalError, InvalidArgumentError
 from tensormill._memfd import Memfd
-from tensormill._operands import Array, Destination, Numbers, Resident, SharedView, Source
+from tensormill._operands import Array, Destination, Resident, SharedView, Source
 from tensormill._pool import Pool
 from tensormill._results import Record, ResidentInfo, Route
 from tensormill._segments import Segment, locate
@@ -112,7 +112,10 @@ class Transfer:
 
     def _add_input(self, name: str, source: Source) -> Route:
         if not isinstance(source, np.ndarray):
-            return self._describe(name, source)
+            self.parts.append(_wire.described_input(name, source))
+            if isinstance(source, Resident):
+                return "resident"
+            return "shared" if isinstance(source, SharedView) else "inline"
         shape, dtype = source.shape, source.dtype
         if source.base is not None and self._pool is not None and (place := locate(source)):
             segment, offset = place
@@ -126,16 +129,6 @@ class Transfer:
             self.elements.append(source.tobytes())
             return "inline"
         return self._copy(name, source)
-
-    def _describe(self, name: str, source: Any) -> Route:
-        if isinstance(source, SharedView):
-            self.parts.append(_wire.named_input(name, source))
-            return "shared"
-        if isinstance(source, Numbers):
-            self.parts.append(_wire.untyped_input(name, source.array))
-            return "inline"
-        self.parts.append(_wire.described_input(name, source))
-        return "resident" if isinstance(source, Resident) else "inline"
 
     def _copy(self, name: str, source: Array) -> Route:
         shape, dtype = source.shape, _wire_dtype(source)
@@ -214,37 +207,51 @@ class Transfer:
         """After a success."""
         if self._written:
             self.end_writes(abandoned=False)
-        tensors, data, start, details = response
-        results: list[Any] = []
-        routes: list[Route] = []
-        residents: dict[str, ResidentInfo] | None = None
-        remaining = iter(tensors)
-        for out, route, segment in self._outputs:
-            routes.append(route)
-            tensor = None if type(out) is PipelineState else next(remaining, None)
-            if isinstance(out, Resident):
-                residents = residents or _results.residents(details)
-                key = outline.state_key
-                results.append((key and residents.get(f"{out.name}@{key}")) or residents[out.name])
-                continue
-            if tensor is None:
-                raise InternalError("the reply lacks an output")
-            header, offset = tensor
-            if route == "inline":
-                # An output with no elements may start past the reply's end.
-                offset = min(start + offset, len(data))
-                elements: Array = np.ndarray(header.shape, header.dtype, data, offset)
-                if out is None:
-                    out = elements.copy()
-                else:
-                    out[...] = elements
-            elif segment is not None and self._pool is not None:
-                if out is None:
-                    out = self._pool.lend(segment, header.shape, header.dtype)
-                else:
-                    out[...] = np.ndarray(out.shape, _wire_dtype(out), segment.buffer)
-            results.append(out)
+        results = collect(self._outputs, response, outline.state_key, self._pool)
         if self._pool is not None:
             for segment in self._staged:
                 self._pool.give(segment)
-        return results, (details, self._routes, routes), outline
+        return (
+            results,
+            (response[3], self._routes, [route for _, route, _ in self._outputs]),
+            outline,
+        )
+
+
+def collect(
+    outputs: Sequence[tuple[Destination, Route, Segment | None]],
+    response: Response,
+    state_key: str,
+    pool: Pool | None,
+) -> list[Any]:
+    """What the caller gets for each `out`, given its route and its segment of the pool."""
+    tensors, data, start, details = response
+    results: list[Any] = []
+    residents: dict[str, ResidentInfo] | None = None
+    count = 0
+    for out, route, segment in outputs:
+        if route == "resident":
+            count += type(out) is not PipelineState
+            name, residents = cast(Resident, out).name, residents or _results.residents(details)
+            results.append((state_key and residents.get(f"{name}@{state_key}")) or residents[name])
+            continue
+        if count >= len(tensors):
+            raise InternalError("the reply lacks an output")
+        header, offset = tensors[count]
+        count += 1
+        result: Any = out
+        if route == "inline":
+            # An output with no elements may start past the reply's end.
+            offset = 0 if 0 in header.shape else start + offset
+            elements: Array = np.ndarray(header.shape, header.dtype, data, offset)
+            if out is None:
+                result = elements.copy()
+            else:
+                result[...] = elements
+        elif segment is not None and pool is not None:
+            if out is None:
+                result = pool.lend(segment, header.shape, header.dtype)
+            else:
+                result[...] = np.ndarray(result.shape, _wire_dtype(result), segment.buffer)
+        results.append(result)
+    return results

@@ -19,6 +19,7 @@ Shape = tuple[int, ...]
 Buffer = bytes | memoryview
 remembered = functools.lru_cache(maxsize=1024)
 
+_FEW_NUMBERS = 64  # More are not worth remembering.
 _VARINT, _FIXED64, _SIZED = 0, 1, 2
 
 
@@ -81,10 +82,16 @@ def _untyped_zeros(name: str, shape: Shape) -> bytes:
     return _input(name, shape=shape, fill=scalar(0))
 
 
-def untyped_input(name: str, numbers: Array) -> bytes:
+def _untyped_input(name: str, numbers: Array) -> bytes:
     """Numbers to which a pipeline gives the dtype that it declares."""
-    field = {"b": "bools", "i": "ints", "u": "uints", "f": "doubles"}[numbers.dtype.kind]
-    return _input(name, shape=numbers.shape, values={field: tuple(numbers.ravel().tolist())})
+    encode_it = _numbers_input if numbers.size <= _FEW_NUMBERS else _numbers_input.__wrapped__
+    return encode_it(name, numbers.shape, numbers.dtype, numbers.tobytes())
+
+
+@remembered
+def _numbers_input(name: str, shape: Shape, dtype: np.dtype[Any], elements: bytes) -> bytes:
+    field = {"b": "bools", "i": "ints", "u": "uints", "f": "doubles"}[dtype.kind]
+    return _input(name, shape=shape, values={field: tuple(np.frombuffer(elements, dtype).tolist())})
 
 
 @remembered
@@ -102,13 +109,17 @@ def shared_input(name: str, shape: Shape, dtype: np.dtype[Any], strides: Shape |
 
 
 @remembered
-def named_input(name: str, view: SharedView) -> bytes:
+def _named_input(name: str, view: SharedView) -> bytes:
     place = {"name": view.name, "offset": view.offset, "strides": view.strides}
     return _input(name, shared_memory=place, **_typed(view.shape, view.dtype))
 
 
-def described_input(name: str, source: Fill | Resident) -> bytes:
+def described_input(name: str, source: Fill | Resident | SharedView | Numbers) -> bytes:
     """A resident tensor that starts from an operand must have been bound: see `starting_from`."""
+    if isinstance(source, SharedView):
+        return _named_input(name, source)
+    if isinstance(source, Numbers):
+        return _untyped_input(name, source.array)
     if isinstance(source, Fill):
         return _filled_input(name, None, source, repr(source.value))
     if isinstance(fill := source.initial, Fill):
