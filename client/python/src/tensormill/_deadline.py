@@ -55,6 +55,9 @@ class Deadline:
 
     async def wait(self, end: socket.socket, *, writing: bool = False) -> None:
         """Until `end` can be read, or written."""
+        self.block(end, writing=writing)
+
+    def block(self, end: socket.socket, *, writing: bool = False) -> None:
         poller = select.poll()
         poller.register(end, select.POLLOUT if writing else select.POLLIN)
         while True:

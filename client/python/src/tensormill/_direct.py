@@ -37,8 +37,8 @@ def unpack_reply(reply: Buffer) -> Response:
     types, details = _LENGTHS.unpack_from(reply)
     middle = 16 + types
     end = middle + details
-    outputs = _wire.packed_outputs(bytes(reply[16:middle]))
-    return outputs, reply, end + 7 & -8, bytes(reply[middle:end])
+    head = reply if type(reply) is bytes else bytes(reply[:end])
+    return _wire.packed_outputs(head[16:middle]), reply, end + 7 & -8, head[middle:end]
 
 
 class DirectConnection(FramedConnection):

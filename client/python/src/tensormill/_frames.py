@@ -21,8 +21,7 @@ GET_SERVER_INFO, LIST_RESIDENTS, DELETE_RESIDENT, CHECK_HEALTH = range(7, 11)
 
 _GREETING, _VERSION = b"TMDIRECT", 1
 _CLOSING, _DESCRIPTORS = 1, 2
-_NO_SIGNAL = int(getattr(socket, "MSG_NOSIGNAL", 0))
-_AT_ONCE = int(socket.MSG_DONTWAIT) | _NO_SIGNAL
+_AT_ONCE = int(socket.MSG_DONTWAIT) | int(getattr(socket, "MSG_NOSIGNAL", 0))
 _READ_BYTES = 16 << 10
 _JOIN_BYTES = 64 << 10  # The parts of a longer request are sent from where they lie.
 _MAX_UNREAD = 128  # With many more in the socket, the server would have to wait for a reader.
@@ -106,32 +105,36 @@ class FramedConnection(Connection):
             self.sent = False  # The cause may still be there to read.
         if deadline.must_wait:
             await deadline.wait(self._socket)
-        return self._sole_reply(data := self._receive()) or await self._read_replies(data, deadline)
+        data = self._receive()
+        return await self._read_replies(data, deadline) if self.broken else data
 
     def round_trip_now(self, frame: bytes, deadline: Deadline) -> Buffer:
         """The same for one frame and a deadline that blocks, with less code in the way."""
-        if deadline.must_wait or len(frame) > _JOIN_BYTES:
-            self.sent = True
-            return complete(self.round_trip([frame], len(frame), deadline))
+        if deadline.must_wait:
+            deadline.seconds_left()
         self.broken = self.sent = True
         try:
-            self._socket.sendall(frame, _NO_SIGNAL)
+            try:
+                done = self._socket.send(frame, _AT_ONCE)
+            except BlockingIOError:
+                done = 0
+            if done < len(frame):
+                complete(self._send([frame[done:]], None, deadline))
         except _GONE:
             self.sent = False
+        if deadline.must_wait:
+            deadline.block(self._socket)
         data = self._receive()
-        return self._sole_reply(data) or complete(self._read_replies(data, deadline))
+        return complete(self._read_replies(data, deadline)) if self.broken else data
 
     def _receive(self) -> bytes:
+        """What has come. This stays `broken` unless that is all that was awaited, and a success."""
         try:
-            return self._socket.recv(_READ_BYTES)
+            data = self._socket.recv(_READ_BYTES)
         except ConnectionResetError:
             return b""
-
-    def _sole_reply(self, data: bytes) -> bytes | None:
-        """`data`, if it is all that was awaited, and a success."""
-        if self._unread or len(data) < 8 or HEADER.unpack_from(data) != (len(data) - 8, 0, 0):
-            return None
-        self.broken = False
+        if len(data) >= 8 and not self._unread:
+            self.broken = HEADER.unpack_from(data) != (len(data) - 8, 0, 0)
         return data
 
     def post(self, frame: bytes) -> None:
