@@ -117,14 +117,16 @@ def test_failures_are_counted_and_timed_too(start_server):
     assert "secret-name" not in server.metrics()
 
 
-def test_gauges_and_buckets(start_server):
+def test_gauges_and_buckets(make_segment, start_server):
     server = start_server()
     with tensormill.Client(server.address, timeout=60) as client:
         client.put_resident("kept", np.zeros(1 << 20, np.uint8))
         wait_for_queue(server, 0)
         assert server.metric("tensormill_resident_tensors") == 1
         assert server.metric("tensormill_memory_bytes") >= 1 << 20
-        assert server.metric("tensormill_shared_memory_segments") >= 1
+        assert server.metric("tensormill_attached_segments") >= 1
+        client.sum(tensormill.SharedView(make_segment([1.0]).name, 1, np.float64))
+        assert server.metric("tensormill_shared_memory_segments") == 1
     assert server.metric("tensormill_request_duration_seconds_bucket", op="copy", le="+Inf") >= 1
     assert 'le="1e-05"' in server.metrics()
     assert "\ntensormill_queue_depth 0\n" in server.metrics()

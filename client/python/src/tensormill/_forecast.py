@@ -9,7 +9,7 @@ from tensormill import _wire
 from tensormill._connection import Connection
 from tensormill._deadline import Deadline
 from tensormill._errors import InvalidArgumentError, ResourceExhaustedError
-from tensormill._operands import Destination, Fill, Resident
+from tensormill._operands import Destination, Fill, Numbers, Resident
 from tensormill._transfer import INLINE_BYTES, BoundRequest, Outline, PipelineState
 from tensormill._wire import Header
 
@@ -116,5 +116,6 @@ def forecast_for(connection: Connection, request: BoundRequest, key: object) -> 
     if request[0].pipeline or (connection.pool is not None and _may_return_much(request)):
         message = plan_request(request)
         forecast = forecasts.setdefault(message, Forecast(message, volatile=_is_volatile(request)))
-    forecasts[key] = forecast
+    if not any(isinstance(source, Numbers) for source in request[1]):  # Those are in the key.
+        forecasts[key] = forecast
     return forecast
