@@ -1,7 +1,7 @@
 tensormill_library(client
   SOURCES
     address.cc array.cc client.cc request.cc
-    internal/connection.cc internal/dispatcher.cc internal/exchange.cc internal/plans.cc
+    internal/attempt.cc internal/dispatcher.cc internal/grpc_channel.cc internal/plans.cc
     internal/segment.cc internal/wire.cc
   PUBLIC tensormill::core absl::time
   PRIVATE tensormill::access tensormill::proto absl::cleanup gRPC::grpc++ Threads::Threads)

@@ -44,7 +44,7 @@ std::vector<std::string> Strings(const google::protobuf::RepeatedPtrField<std::s
 
 struct Stream::State {
   struct InFlight {
-    std::unique_ptr<internal::Exchange> exchange;
+    std::unique_ptr<internal::Attempt> attempt;
     absl::Duration timeout;
     std::optional<absl::Status> status;  // set once the reply has been taken in, or is lost
     v1::RunResponse reply;
@@ -55,13 +55,14 @@ struct Stream::State {
     if (request.status) return absl::OkStatus();
     absl::Status read = call->Read(request.reply, DeadlineAfter(request.timeout));
     request.status = read.ok() ? internal::StatusOf(request.reply) : read;
-    request.exchange->Note(*request.status, request.reply);
+    request.attempt->Note(*request.status, request.reply);
     return read;
   }
 
   std::shared_ptr<Dispatcher> dispatcher;
   std::deque<InFlight> in_flight;
-  std::unique_ptr<internal::Call> call;  // last, so it is cancelled before its memory is let go
+  std::unique_ptr<internal::GrpcStream>
+      call;  // last, so it is cancelled before its memory is let go
 };
 
 Stream::Stream(std::shared_ptr<Dispatcher> dispatcher)
@@ -77,18 +78,18 @@ absl::Status Stream::Send(const Request& request) {
   TM_RETURN_IF_ERROR(internal::ClaimGrpc());
   if (in_flight.empty()) TM_RETURN_IF_ERROR(dispatcher->Renew(call, deadline));
   // A second attempt would lose the request its place in the order.
-  TM_ASSIGN_OR_RETURN(auto exchange,
+  TM_ASSIGN_OR_RETURN(auto attempt,
                       dispatcher->Prepare(*request.state_, /*may_guess=*/false, deadline));
-  State::InFlight sent{.exchange = std::move(exchange), .timeout = timeout};
-  if (sent.exchange->needs_unary_call()) {
+  State::InFlight sent{.attempt = std::move(attempt), .timeout = timeout};
+  if (sent.attempt->needs_unary_call()) {
     // Nothing orders it among the stream's requests, so it runs alone.
     for (State::InFlight& earlier : in_flight) TM_RETURN_IF_ERROR(state_->Collect(earlier));
     bool lost = false;
     sent.status =
-        dispatcher->SendUnary(sent.exchange->pieces(), sent.reply, DeadlineAfter(timeout), lost);
-    sent.exchange->Note(*sent.status, sent.reply);
+        dispatcher->SendUnary(sent.attempt->pieces(), sent.reply, DeadlineAfter(timeout), lost);
+    sent.attempt->Note(*sent.status, sent.reply);
   } else {
-    TM_RETURN_IF_ERROR(call->Write(sent.exchange->pieces(), deadline));
+    TM_RETURN_IF_ERROR(call->Write(sent.attempt->pieces(), deadline));
   }
   in_flight.push_back(std::move(sent));
   return absl::OkStatus();
@@ -101,7 +102,7 @@ absl::StatusOr<Response> Stream::Receive() {
   TM_RETURN_IF_ERROR(internal::ClaimGrpc());
   TM_RETURN_IF_ERROR(state_->Collect(oldest));
   TM_RETURN_IF_ERROR(*oldest.status);
-  return oldest.exchange->Finish(oldest.reply);
+  return oldest.attempt->Finish(oldest.reply);
 }
 
 size_t Stream::pending() const { return state_->in_flight.size(); }

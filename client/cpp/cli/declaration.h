@@ -14,6 +14,7 @@
 #include "access/credentials.h"
 #include "client/cpp/cli/commands.h"
 #include "client/cpp/cli/parse.h"
+#include "client/cpp/internal/wire.h"
 #include "kernels/core/status_macros.h"
 #include "kernels/core/text.h"
 
@@ -187,7 +188,7 @@ class Command {
     const auto place = [&invocation](const std::string& text) {
       v1::RunRequest parsed;
       TM_RETURN_IF_ERROR(SetField(parsed, "placement", text));
-      invocation.placement = static_cast<client::Placement>(parsed.placement());
+      invocation.placement = client::internal::FromWire(parsed.placement());
       return absl::OkStatus();
     };
     const auto go_inline = [&invocation](const std::string&) {

@@ -12,7 +12,7 @@
 namespace tensormill::client::internal {
 namespace {
 
-constexpr size_t kMaxIdleCalls = 16;
+constexpr size_t kMaxIdleStreams = 16;
 // No server stops and starts again within this time.
 constexpr absl::Duration kShortestRestart = absl::Milliseconds(5);
 
@@ -67,7 +67,7 @@ std::shared_ptr<Dispatcher> Dispatcher::Create(const ClientOptions& options) {
 
 Dispatcher::Dispatcher(const ClientOptions& options)
     : options_(WithAddress(options)),
-      connection_(options_),
+      channel_(options_),
       pool_(std::make_shared<StagingPool>(options_.shared_memory_mode)) {}
 
 absl::Duration Dispatcher::TimeoutOf(const RequestState& request) const {
@@ -80,36 +80,36 @@ absl::StatusOr<Response> Dispatcher::Run(const RequestState& request) {
   const Repeat repeat = RepeatOf(request.message);
   TM_RETURN_IF_ERROR(Begin(repeat, deadline));
   // A lost attempt would be the only one, or would cost its destinations their shared memory.
-  if (repeat != Repeat::kIfLost || HasDestination(request)) DropClosedCalls();
+  if (repeat != Repeat::kIfLost || HasDestination(request)) DropClosedStreams();
 
   // Each cause for another attempt can arise only so often, so the loop ends.
   bool may_lose = repeat == Repeat::kIfLost;
   int guesses = repeat == Repeat::kNever ? 0 : 2;  // the plan that is known, and then a new one
   bool all_inline = false;
   while (true) {
-    std::unique_ptr<Exchange> exchange;
+    std::unique_ptr<Attempt> attempt;
     if (all_inline) {
-      TM_ASSIGN_OR_RETURN(v1::RunRequest message, Settle(request));
-      TM_ASSIGN_OR_RETURN(exchange, Exchange::Prepare(request, std::move(message), {}));
+      TM_ASSIGN_OR_RETURN(v1::RunRequest message, WithDefaults(request));
+      TM_ASSIGN_OR_RETURN(attempt, Attempt::Prepare(request, std::move(message), {}));
     } else {
-      TM_ASSIGN_OR_RETURN(exchange, Prepare(request, guesses > 0, deadline));
+      TM_ASSIGN_OR_RETURN(attempt, Prepare(request, guesses > 0, deadline));
     }
     v1::RunResponse reply;
     bool lost = false;
-    absl::Status status = exchange->needs_unary_call()
-                              ? SendUnary(exchange->pieces(), reply, deadline, lost)
-                              : Send(exchange->pieces(), reply, deadline, lost);
-    exchange->Note(status, reply);
-    if (status.ok()) return exchange->Finish(reply);
+    absl::Status status = attempt->needs_unary_call()
+                              ? SendUnary(attempt->pieces(), reply, deadline, lost)
+                              : Send(attempt->pieces(), reply, deadline, lost);
+    attempt->Note(status, reply);
+    if (status.ok()) return attempt->Finish(reply);
 
     if (lost && may_lose) {
       may_lose = false;
-    } else if (absl::IsInvalidArgument(status) && exchange->guessed()) {
+    } else if (absl::IsInvalidArgument(status) && attempt->guessed()) {
       // A resident tensor may have grown, so that an output no longer fits its segment.
       plans_.Erase(PlanQuestion(request.message, request.steps));
       --guesses;
     } else if ((absl::IsNotFound(status) || absl::IsPermissionDenied(status)) &&
-               exchange->uses_shared_memory()) {
+               attempt->uses_shared_memory()) {
       // A segment may have been removed.
       ForgetServer();
       if (repeat == Repeat::kNever) return status;
@@ -123,7 +123,7 @@ absl::StatusOr<Response> Dispatcher::Run(const RequestState& request) {
 absl::StatusOr<std::vector<PlannedOutput>> Dispatcher::Plan(const RequestState& request) {
   const absl::Time deadline = DeadlineAfter(TimeoutOf(request));
   TM_RETURN_IF_ERROR(Begin(Repeat::kIfLost, deadline));
-  TM_ASSIGN_OR_RETURN(v1::RunRequest message, Settle(request));
+  TM_ASSIGN_OR_RETURN(v1::RunRequest message, WithDefaults(request));
   return FetchPlan(PlanQuestion(std::move(message), request.steps), deadline);
 }
 
@@ -133,11 +133,11 @@ absl::Status Dispatcher::Unary(const std::string& method,
                                absl::Time deadline) {
   TM_RETURN_IF_ERROR(Begin(repeat, deadline));
   const std::string bytes = request.SerializeAsString();
-  const bool may_repeat = repeat == Repeat::kIfLost && connection_.established();
-  absl::Status status = connection_.Unary(method, {bytes}, reply, deadline);
+  const bool may_repeat = repeat == Repeat::kIfLost && channel_.established();
+  absl::Status status = channel_.Unary(method, {bytes}, reply, deadline);
   if (!absl::IsUnavailable(status)) return status;
   Disconnect();
-  return may_repeat ? connection_.Unary(method, {bytes}, reply, deadline) : status;
+  return may_repeat ? channel_.Unary(method, {bytes}, reply, deadline) : status;
 }
 
 // gRPC learns of a closed connection in its own time, and of a host that has rebooted only by
@@ -145,46 +145,46 @@ absl::Status Dispatcher::Unary(const std::string& method,
 // question.
 absl::Status Dispatcher::Begin(Repeat repeat, absl::Time deadline) {
   TM_RETURN_IF_ERROR(ClaimGrpc());
-  if (const auto file = connection_.SocketFile()) {
+  if (const auto file = channel_.SocketFile()) {
     const std::lock_guard lock(socket_file_mutex_);
     if (std::exchange(socket_file_, file) != file) Disconnect();
     return absl::OkStatus();
   }
   const absl::Duration silence = absl::Now() - absl::FromUnixNanos(last_reply_nanoseconds_);
   // With `balance`, the question would go to another host than the call.
-  if (repeat == Repeat::kIfLost || options_.balance || !connection_.established() ||
+  if (repeat == Repeat::kIfLost || options_.balance || !channel_.established() ||
       silence < kShortestRestart) {
     return absl::OkStatus();
   }
   grpc::health::v1::HealthCheckResponse reply;
-  absl::Status status = connection_.Unary(kHealthCheck, {}, reply, deadline);
+  absl::Status status = channel_.Unary(kHealthCheck, {}, reply, deadline);
   if (IsNoAnswer(status)) Disconnect();
   return absl::IsDeadlineExceeded(status) ? status : absl::OkStatus();
 }
 
-absl::Status Dispatcher::Renew(std::unique_ptr<Call>& call, absl::Time deadline) {
+absl::Status Dispatcher::Renew(std::unique_ptr<GrpcStream>& call, absl::Time deadline) {
   TM_RETURN_IF_ERROR(Begin(Repeat::kNever, deadline));
-  if (call != nullptr && call->generation() == connection_.generation()) {
+  if (call != nullptr && call->generation() == channel_.generation()) {
     if (call->IsOpen()) return absl::OkStatus();
     Disconnect();
   }
   call = nullptr;
-  TM_ASSIGN_OR_RETURN(call, OpenCall(deadline));
+  TM_ASSIGN_OR_RETURN(call, OpenStream(deadline));
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::unique_ptr<Call>> Dispatcher::OpenCall(absl::Time deadline) {
+absl::StatusOr<std::unique_ptr<GrpcStream>> Dispatcher::OpenStream(absl::Time deadline) {
   // Nothing has been sent yet, so any request may try a new connection.
-  const bool may_repeat = connection_.established();
-  absl::StatusOr<std::unique_ptr<Call>> call = connection_.Open(kRunStream, deadline);
+  const bool may_repeat = channel_.established();
+  absl::StatusOr<std::unique_ptr<GrpcStream>> call = channel_.Open(kRunStream, deadline);
   if (!absl::IsUnavailable(call.status())) return call;
   Disconnect();
-  return may_repeat ? connection_.Open(kRunStream, deadline) : std::move(call);
+  return may_repeat ? channel_.Open(kRunStream, deadline) : std::move(call);
 }
 
-absl::StatusOr<std::unique_ptr<Exchange>> Dispatcher::Prepare(const RequestState& request,
-                                                              bool may_guess, absl::Time deadline) {
-  TM_ASSIGN_OR_RETURN(v1::RunRequest message, Settle(request));
+absl::StatusOr<std::unique_ptr<Attempt>> Dispatcher::Prepare(const RequestState& request,
+                                                             bool may_guess, absl::Time deadline) {
+  TM_ASSIGN_OR_RETURN(v1::RunRequest message, WithDefaults(request));
   OpenRoutes routes{.pool = pool_.get(), .may_guess = may_guess};
   if (options_.use_shared_memory) {
     const bool plan = (may_guess || !ReadsResident(message)) && MayReturnMuch(request);
@@ -197,17 +197,17 @@ absl::StatusOr<std::unique_ptr<Exchange>> Dispatcher::Prepare(const RequestState
       TM_ASSIGN_OR_RETURN(routes.plan, CachedPlan(request, deadline));
     }
   }
-  return Exchange::Prepare(request, std::move(message), routes);
+  return Attempt::Prepare(request, std::move(message), routes);
 }
 
 void Dispatcher::Disconnect() {
-  connection_.Reset();
+  channel_.Reset();
   ForgetServer();
-  while (TakeIdleCall() != nullptr) {
+  while (TakeIdleStream() != nullptr) {
   }
 }
 
-absl::StatusOr<v1::RunRequest> Dispatcher::Settle(const RequestState& request) const {
+absl::StatusOr<v1::RunRequest> Dispatcher::WithDefaults(const RequestState& request) const {
   for (size_t i = 0; i < request.inputs.size(); ++i) {
     const auto& input = request.inputs[i];
     if (input && !input->view.status().ok()) return At(input->view.status(), "inputs[", i, "]");
@@ -232,8 +232,8 @@ absl::StatusOr<v1::RunRequest> Dispatcher::Settle(const RequestState& request) c
 
 absl::Status Dispatcher::SendUnary(const Pieces& request, v1::RunResponse& reply,
                                    absl::Time deadline, bool& lost) {
-  const bool established = connection_.established();
-  absl::Status status = connection_.Unary(kRun, request, reply, deadline);
+  const bool established = channel_.established();
+  absl::Status status = channel_.Unary(kRun, request, reply, deadline);
   lost = established && absl::IsUnavailable(status);
   if (lost) Disconnect();
   if (status.ok()) last_reply_nanoseconds_ = absl::GetCurrentTimeNanos();
@@ -244,9 +244,9 @@ absl::Status Dispatcher::Send(const Pieces& request, v1::RunResponse& reply, abs
                               bool& lost) {
   if (!options_.reuse_streams) return SendUnary(request, reply, deadline, lost);
   lost = false;
-  std::unique_ptr<Call> call = TakeIdleCall();
+  std::unique_ptr<GrpcStream> call = TakeIdleStream();
   if (call == nullptr) {
-    TM_ASSIGN_OR_RETURN(call, OpenCall(deadline));
+    TM_ASSIGN_OR_RETURN(call, OpenStream(deadline));
   }
   absl::Status status = call->Write(request, deadline);
   if (status.ok()) status = call->Read(reply, deadline);
@@ -259,7 +259,7 @@ absl::Status Dispatcher::Send(const Pieces& request, v1::RunResponse& reply, abs
   const std::lock_guard lock(mutex_);
   // A connection that the server wants to end lasts as long as its streams.
   const bool is_young = absl::Now() - call->opened() < absl::Seconds(10);
-  if (is_young && idle_calls_.size() < kMaxIdleCalls) idle_calls_.push_back(std::move(call));
+  if (is_young && idle_streams_.size() < kMaxIdleStreams) idle_streams_.push_back(std::move(call));
   return StatusOf(reply);
 }
 
@@ -272,22 +272,22 @@ absl::StatusOr<v1::RunResponse> Dispatcher::Ask(const std::string& request, absl
   return reply;
 }
 
-std::unique_ptr<Call> Dispatcher::TakeIdleCall() {
+std::unique_ptr<GrpcStream> Dispatcher::TakeIdleStream() {
   const std::lock_guard lock(mutex_);
-  while (!idle_calls_.empty()) {
-    std::unique_ptr<Call> call = std::move(idle_calls_.back());
-    idle_calls_.pop_back();
-    if (call->generation() == connection_.generation()) return call;
+  while (!idle_streams_.empty()) {
+    std::unique_ptr<GrpcStream> call = std::move(idle_streams_.back());
+    idle_streams_.pop_back();
+    if (call->generation() == channel_.generation()) return call;
   }
   return nullptr;
 }
 
-void Dispatcher::DropClosedCalls() {
-  std::unique_ptr<Call> call = TakeIdleCall();
+void Dispatcher::DropClosedStreams() {
+  std::unique_ptr<GrpcStream> call = TakeIdleStream();
   if (call == nullptr) return;
   if (!call->IsOpen()) return Disconnect();
   const std::lock_guard lock(mutex_);
-  idle_calls_.push_back(std::move(call));
+  idle_streams_.push_back(std::move(call));
 }
 
 absl::StatusOr<Dispatcher::Access> Dispatcher::SharedMemoryAccess(absl::Time deadline) {

@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "client/cpp/client.h"
-#include "client/cpp/internal/connection.h"
-#include "client/cpp/internal/exchange.h"
+#include "client/cpp/internal/attempt.h"
+#include "client/cpp/internal/grpc_channel.h"
 
 namespace tensormill::client::internal {
 
@@ -45,12 +45,12 @@ class Dispatcher {
   absl::Status Unary(const std::string& method, const google::protobuf::MessageLite& request,
                      google::protobuf::MessageLite& reply, Repeat repeat, absl::Time deadline);
 
-  // For a Stream, which sends its exchanges itself. Replaces `call`, which has nothing in flight,
+  // For a Stream, which sends its attempts itself. Replaces `call`, which has nothing in flight,
   // unless it is open to the server that is there now.
-  absl::Status Renew(std::unique_ptr<Call>& call, absl::Time deadline);
+  absl::Status Renew(std::unique_ptr<GrpcStream>& call, absl::Time deadline);
   // `may_guess` is as in OpenRoutes.
-  absl::StatusOr<std::unique_ptr<Exchange>> Prepare(const RequestState& request, bool may_guess,
-                                                    absl::Time deadline);
+  absl::StatusOr<std::unique_ptr<Attempt>> Prepare(const RequestState& request, bool may_guess,
+                                                   absl::Time deadline);
   // One attempt in a unary call. `lost` is as for Send.
   absl::Status SendUnary(const Pieces& request, v1::RunResponse& reply, absl::Time deadline,
                          bool& lost);
@@ -67,15 +67,15 @@ class Dispatcher {
   absl::Status Begin(Repeat repeat, absl::Time deadline);
   // Drops the connection and all that was learned on it: the next server may be another.
   void Disconnect();
-  absl::StatusOr<std::unique_ptr<Call>> OpenCall(absl::Time deadline);
+  absl::StatusOr<std::unique_ptr<GrpcStream>> OpenStream(absl::Time deadline);
 
-  absl::StatusOr<v1::RunRequest> Settle(const RequestState& request) const;
+  absl::StatusOr<v1::RunRequest> WithDefaults(const RequestState& request) const;
   // One attempt. `lost` says whether it failed because a connection that had worked was lost.
   absl::Status Send(const Pieces& request, v1::RunResponse& reply, absl::Time deadline, bool& lost);
   // For a request that changes nothing, and so is sent again if the connection is lost.
   absl::StatusOr<v1::RunResponse> Ask(const std::string& request, absl::Time deadline);
-  std::unique_ptr<Call> TakeIdleCall();
-  void DropClosedCalls();
+  std::unique_ptr<GrpcStream> TakeIdleStream();
+  void DropClosedStreams();
 
   absl::StatusOr<Access> SharedMemoryAccess(absl::Time deadline);
   absl::StatusOr<Access> ProbeAccess(absl::Time deadline);
@@ -86,7 +86,7 @@ class Dispatcher {
   void ForgetServer();
 
   const ClientOptions options_;
-  Connection connection_;
+  GrpcChannel channel_;
   const std::shared_ptr<StagingPool> pool_;
   PlanCache plans_;
   std::atomic<int64_t> last_reply_nanoseconds_ = 0;
@@ -95,7 +95,7 @@ class Dispatcher {
   std::optional<std::array<int64_t, 3>> socket_file_;
 
   std::mutex mutex_;
-  std::vector<std::unique_ptr<Call>> idle_calls_;
+  std::vector<std::unique_ptr<GrpcStream>> idle_streams_;
   std::optional<Access> access_;
 };
 

@@ -10,27 +10,6 @@
 namespace tensormill::client::internal {
 namespace {
 
-using Layouts = v1::Reorder::LayoutChange;
-
-// Each enum lists its values in the protocol's order. Where the protocol's starts with UNSPECIFIED,
-// its values are one higher.
-template <typename Wire, typename Enum>
-constexpr Wire Same(Enum value) {
-  return static_cast<Wire>(value);
-}
-template <typename Wire, typename Enum>
-constexpr Wire Shifted(Enum value) {
-  return static_cast<Wire>(static_cast<int>(value) + 1);
-}
-static_assert(Shifted<int>(DType::kFloat64) == v1::Tensor::FLOAT64);
-static_assert(Shifted<int>(ReduceKind::kAll) == v1::Reduce::ALL);
-static_assert(Shifted<int>(IndexReduceKind::kLastMatch) == v1::IndexReduce::LAST_MATCH);
-static_assert(Shifted<int>(Condition::Kind::kIsNotFinite) == v1::Condition::IS_NOT_FINITE);
-static_assert(Shifted<int>(MapKind::kGreaterEqual) == v1::Map::GREATER_EQUAL);
-static_assert(Shifted<int>(ReorderOp::Layout::kNchw16c) == Layouts::NCHW16C);
-static_assert(Shifted<int>(ImageOp::Format::kNv12) == v1::Image::NV12);
-static_assert(Same<int>(ScatterKind::kMax) == v1::Scatter::MAX);
-
 // Clamps, so that the server refuses an axis such as 2^32 instead of seeing 0.
 int32_t Axis(int64_t axis) {
   using Limits = std::numeric_limits<int32_t>;
@@ -43,7 +22,7 @@ void SetAxes(const Dims& axes, google::protobuf::RepeatedField<int32_t>* wire) {
 
 void Set(const ReduceOp& op, v1::Step& step) {
   v1::Reduce& wire = *step.mutable_reduce();
-  wire.set_op(Shifted<v1::Reduce::Op>(op.kind));
+  wire.set_op(ToWire(op.kind));
   SetAxes(op.axes, wire.mutable_axes());
   wire.set_keep_dims(op.keep_dims);
   wire.set_noop_with_empty_axes(op.noop_with_empty_axes);
@@ -53,17 +32,17 @@ void Set(const ReduceOp& op, v1::Step& step) {
 
 void Set(const IndexReduceOp& op, v1::Step& step) {
   v1::IndexReduce& wire = *step.mutable_index_reduce();
-  wire.set_op(Shifted<v1::IndexReduce::Op>(op.kind));
+  wire.set_op(ToWire(op.kind));
   SetAxes(op.axes, wire.mutable_axes());
   wire.set_keep_dims(op.keep_dims);
   wire.set_last_tie(op.last_tie);
   wire.set_skip_nan(op.skip_nan);
   wire.set_index_dtype(ToWire(op.index_dtype));
-  wire.set_index_form(Same<v1::IndexReduce::IndexForm>(op.index_form));
+  wire.set_index_form(ToWire(op.index_form));
   wire.set_coordinate_axis(Axis(op.coordinate_axis));
   if (!op.condition) return;
   v1::Condition& condition = *wire.mutable_condition();
-  condition.set_op(Shifted<v1::Condition::Op>(op.condition->kind));
+  condition.set_op(ToWire(op.condition->kind));
   if (ExactValue(op.condition->value) != 0) ToWire(op.condition->value, *condition.mutable_value());
   if (ExactValue(op.condition->tolerance) != 0) {
     ToWire(op.condition->tolerance, *condition.mutable_tolerance());
@@ -81,15 +60,15 @@ void Set(const TopKOp& op, v1::Step& step) {
 
 void Set(const ScatterOp& op, v1::Step& step) {
   v1::Scatter& wire = *step.mutable_scatter();
-  wire.set_mode(Same<v1::Scatter::Mode>(op.mode));
-  wire.set_reduction(Same<v1::Scatter::Reduction>(op.kind));
+  wire.set_mode(ToWire(op.mode));
+  wire.set_reduction(ToWire(op.kind));
   wire.set_axis(Axis(op.axis));
   wire.set_unordered(op.unordered);
 }
 
 void Set(const GatherOp& op, v1::Step& step) {
   v1::Gather& wire = *step.mutable_gather();
-  wire.set_mode(Same<v1::Gather::Mode>(op.mode));
+  wire.set_mode(ToWire(op.mode));
   wire.set_axis(Axis(op.axis));
   wire.set_batch_dims(Axis(op.batch_dims));
 }
@@ -98,13 +77,13 @@ void SetArrangement(const ReorderOp& op, v1::Reorder& wire) {
   if (const auto* permute = std::get_if<ReorderOp::Permute>(&op.arrange)) {
     SetAxes(permute->axes, wire.mutable_permute()->mutable_axes());
   } else if (const auto* change = std::get_if<ReorderOp::LayoutChange>(&op.arrange)) {
-    wire.mutable_layout()->set_source(Shifted<Layouts::Layout>(change->source));
-    wire.mutable_layout()->set_target(Shifted<Layouts::Layout>(change->target));
+    wire.mutable_layout()->set_source(ToWire(change->source));
+    wire.mutable_layout()->set_target(ToWire(change->target));
     wire.mutable_layout()->set_channels(change->channels);
   } else if (const auto* blocks = std::get_if<ReorderOp::Blocks>(&op.arrange)) {
     auto* out = blocks->to_space ? wire.mutable_depth_to_space() : wire.mutable_space_to_depth();
     out->set_size(blocks->size);
-    out->set_order(Same<v1::Reorder::Blocks::Order>(blocks->order));
+    out->set_order(ToWire(blocks->order));
   }
 }
 
@@ -148,20 +127,20 @@ void Set(const ReorderOp& op, v1::Step& step) {
 
 void Set(const MapOp& op, v1::Step& step) {
   v1::Map& wire = *step.mutable_map();
-  wire.set_op(Shifted<v1::Map::Op>(op.kind));
+  wire.set_op(ToWire(op.kind));
   if (op.dtype) wire.set_dtype(ToWire(*op.dtype));
 }
 
 void Set(const ImageOp& op, v1::Step& step) {
   v1::Image& wire = *step.mutable_image();
-  wire.set_source(Shifted<v1::Image::Format>(op.source));
-  if (op.target) wire.set_target(Shifted<v1::Image::Format>(*op.target));
+  wire.set_source(ToWire(op.source));
+  if (op.target) wire.set_target(ToWire(*op.target));
   wire.set_height(op.height);
   wire.set_width(op.width);
-  wire.set_filter(Same<v1::Image::Filter>(op.filter));
+  wire.set_filter(ToWire(op.filter));
   wire.set_letterbox(op.letterbox);
   wire.mutable_padding()->Assign(op.padding.begin(), op.padding.end());
-  wire.set_matrix(Same<v1::Image::Matrix>(op.matrix));
+  wire.set_matrix(ToWire(op.matrix));
   wire.set_full_range(op.full_range);
   if (op.affine) SetAffine(*op.affine, *wire.mutable_affine());
   wire.set_channels_last(op.channels_last);
@@ -175,8 +154,8 @@ void Set(const NmsOp& op, v1::Step& step) {
   v1::Nms& wire = *step.mutable_nms();
   wire.set_max_total(op.max_total);
   wire.set_max_per_class(op.max_per_class);
-  wire.set_boxes(Same<v1::Nms::Boxes>(op.boxes));
-  wire.set_classes(Same<v1::Nms::Classes>(op.classes));
+  wire.set_boxes(ToWire(op.boxes));
+  wire.set_classes(ToWire(op.classes));
   wire.set_across_classes(op.across_classes);
   wire.set_window(op.window);
   wire.set_y_first(op.y_first);
@@ -195,12 +174,6 @@ absl::StatusOr<Array> FromValues(const TensorType& type, const Values& values) {
 }
 
 }  // namespace
-
-v1::Tensor::DType ToWire(DType dtype) { return Shifted<v1::Tensor::DType>(dtype); }
-
-v1::RunRequest::Placement ToWire(Placement placement) {
-  return Same<v1::RunRequest::Placement>(placement);
-}
 
 void ToWire(const Scalar& value, v1::Scalar& wire) {
   if (const auto* real = std::get_if<double>(&value)) wire.set_double_value(*real);
@@ -241,7 +214,7 @@ void ToWire(const Op& op, v1::Step& wire) {
 void ToWire(const ToResident& destination, v1::ResidentDestination& wire) {
   wire.set_name(destination.name);
   if (destination.if_version) wire.set_if_version(*destination.if_version);
-  wire.set_location(Same<v1::ResidentDestination::Location>(destination.location));
+  wire.set_location(ToWire(destination.location));
   if (destination.ttl) {
     const bool forever = *destination.ttl == absl::InfiniteDuration();
     wire.set_ttl_seconds(forever ? 0 : absl::ToDoubleSeconds(*destination.ttl));
@@ -253,12 +226,13 @@ void ToWire(const ToResident& destination, v1::ResidentDestination& wire) {
 
 absl::StatusOr<TensorType> TypeFromWire(int dtype,
                                         const google::protobuf::RepeatedField<int64_t>& shape) {
-  if (dtype < 1 || dtype > kDTypeCount) {
-    return absl::UnimplementedError(absl::StrCat("this client does not know dtype ", dtype));
+  for (int i = 0; i < kDTypeCount; ++i) {
+    if (ToWire(static_cast<DType>(i)) != dtype) continue;
+    TensorType type{static_cast<DType>(i), Dims(shape.begin(), shape.end())};
+    TM_RETURN_IF_ERROR(CheckType(type));
+    return type;
   }
-  TensorType type{static_cast<DType>(dtype - 1), Dims(shape.begin(), shape.end())};
-  TM_RETURN_IF_ERROR(CheckType(type));
-  return type;
+  return absl::UnimplementedError(absl::StrCat("this client does not know dtype ", dtype));
 }
 
 absl::StatusOr<Array> TakeArray(v1::Tensor& wire) {
@@ -287,6 +261,11 @@ absl::StatusOr<std::vector<ResidentInfo>> FromWire(
                          resident.transient(), resident.lost()});
   }
   return residents;
+}
+
+Placement FromWire(v1::RunRequest::Placement wire) {
+  if (wire == v1::RunRequest::AUTO) return Placement::kAuto;
+  return wire == v1::RunRequest::GPU ? Placement::kGpu : Placement::kCpu;
 }
 
 Execution FromWire(const v1::Execution& wire) {

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "client/cpp/internal/enums.h"
 #include "client/cpp/request.h"
 #include "tensormill/v1/service.pb.h"
 
@@ -30,8 +31,6 @@ struct RequestState {
   std::optional<absl::Duration> timeout;
 };
 
-v1::Tensor::DType ToWire(DType dtype);
-v1::RunRequest::Placement ToWire(Placement placement);
 void ToWire(const Scalar& value, v1::Scalar& wire);
 void ToWire(const Numbers& numbers, v1::Tensor& wire);
 void ToWire(const Op& op, v1::Step& wire);
@@ -54,6 +53,7 @@ absl::StatusOr<TensorType> TypeOf(const Message& wire) {
 absl::StatusOr<Array> TakeArray(v1::Tensor& wire);
 absl::StatusOr<std::vector<ResidentInfo>> FromWire(
     const google::protobuf::RepeatedPtrField<v1::ResidentInfo>& wire);
+Placement FromWire(v1::RunRequest::Placement wire);
 Execution FromWire(const v1::Execution& wire);
 // The status that a reply on a stream carries.
 absl::Status StatusOf(const v1::RunResponse& reply);

@@ -39,9 +39,9 @@ absl::Status ClaimGrpc();
 bool GrpcIsInherited();
 
 // A call that streams both ways. Any failure, a missed deadline too, ends it. Not thread-safe.
-class Call {
+class GrpcStream {
  public:
-  virtual ~Call() = default;
+  virtual ~GrpcStream() = default;
 
   // Takes in replies while it waits, since the server may be waiting for that.
   virtual absl::Status Write(const Pieces& message, absl::Time deadline) = 0;
@@ -55,7 +55,7 @@ class Call {
   uint64_t generation() const { return generation_; }
 
  protected:
-  explicit Call(uint64_t generation) : generation_(generation) {}
+  explicit GrpcStream(uint64_t generation) : generation_(generation) {}
 
  private:
   const absl::Time opened_ = absl::Now();
@@ -63,10 +63,10 @@ class Call {
 };
 
 // Thread-safe.
-class Connection {
+class GrpcChannel {
  public:
   // `options` outlive this.
-  explicit Connection(const ClientOptions& options) : options_(options) {}
+  explicit GrpcChannel(const ClientOptions& options) : options_(options) {}
 
   // Whether a call has reached the server since the last Reset. If not, a failure to reach it is
   // not worth a second try.
@@ -80,7 +80,7 @@ class Connection {
 
   absl::Status Unary(const std::string& method, const Pieces& message,
                      google::protobuf::MessageLite& reply, absl::Time deadline);
-  absl::StatusOr<std::unique_ptr<Call>> Open(const std::string& method, absl::Time deadline);
+  absl::StatusOr<std::unique_ptr<GrpcStream>> Open(const std::string& method, absl::Time deadline);
   // Makes the next call connect at once, where gRPC would back off. Open calls go on.
   void Reset();
 

@@ -1,4 +1,4 @@
-#include "client/cpp/internal/connection.h"
+#include "client/cpp/internal/grpc_channel.h"
 
 #include <google/protobuf/message_lite.h>
 #include <grpcpp/create_channel.h>
@@ -131,16 +131,16 @@ absl::Status TooLate(const std::string& address) {
   return absl::DeadlineExceededError(absl::StrCat(address, ": no answer in time"));
 }
 
-class GrpcCall final : public Call {
+class PolledStream final : public GrpcStream {
  public:
-  GrpcCall(std::shared_ptr<grpc::Channel> channel, const std::string& method, std::string address,
-           std::unique_ptr<CallState> state, uint64_t generation)
-      : Call(generation), address_(std::move(address)), state_(std::move(state)) {
+  PolledStream(std::shared_ptr<grpc::Channel> channel, const std::string& method,
+               std::string address, std::unique_ptr<CallState> state, uint64_t generation)
+      : GrpcStream(generation), address_(std::move(address)), state_(std::move(state)) {
     state_->stream =
         grpc::GenericStub(std::move(channel)).PrepareCall(&state_->context, method, &state_->queue);
   }
 
-  ~GrpcCall() override {
+  ~PolledStream() override {
     if (GrpcIsInherited()) {
       std::ignore = state_.release();
     } else {
@@ -274,7 +274,7 @@ absl::Status ClaimGrpc() {
 
 bool GrpcIsInherited() { return grpc_is_inherited; }
 
-std::optional<std::array<int64_t, 3>> Connection::SocketFile() const {
+std::optional<std::array<int64_t, 3>> GrpcChannel::SocketFile() const {
   constexpr std::string_view kScheme = "unix:";
   struct stat found = {};
   if (!options_.address.starts_with(kScheme) ||
@@ -285,8 +285,8 @@ std::optional<std::array<int64_t, 3>> Connection::SocketFile() const {
   return {{static_cast<int64_t>(found.st_ino), found.st_ctim.tv_sec, found.st_ctim.tv_nsec}};
 }
 
-absl::Status Connection::Unary(const std::string& method, const Pieces& message,
-                               google::protobuf::MessageLite& reply, absl::Time deadline) {
+absl::Status GrpcChannel::Unary(const std::string& method, const Pieces& message,
+                                google::protobuf::MessageLite& reply, absl::Time deadline) {
   TM_ASSIGN_OR_RETURN(auto channel, Channel());
   grpc::GenericStub stub(std::move(channel));
   TM_ASSIGN_OR_RETURN(auto state, NewCall(options_.token));
@@ -306,25 +306,25 @@ absl::Status Connection::Unary(const std::string& method, const Pieces& message,
   return Parse(state->incoming, reply);
 }
 
-absl::StatusOr<std::unique_ptr<Call>> Connection::Open(const std::string& method,
-                                                       absl::Time deadline) {
+absl::StatusOr<std::unique_ptr<GrpcStream>> GrpcChannel::Open(const std::string& method,
+                                                              absl::Time deadline) {
   const uint64_t generation = generation_;
   TM_ASSIGN_OR_RETURN(auto channel, Channel());
   TM_ASSIGN_OR_RETURN(auto state, NewCall(options_.token));
-  auto call = std::make_unique<GrpcCall>(std::move(channel), method, options_.address,
-                                         std::move(state), generation);
+  auto call = std::make_unique<PolledStream>(std::move(channel), method, options_.address,
+                                             std::move(state), generation);
   TM_RETURN_IF_ERROR(Note(call->Start(deadline)));
   return call;
 }
 
-void Connection::Reset() {
+void GrpcChannel::Reset() {
   const std::lock_guard lock(mutex_);
   channel_ = nullptr;
   established_ = false;
   ++generation_;
 }
 
-absl::Status Connection::Note(absl::Status status) {
+absl::Status GrpcChannel::Note(absl::Status status) {
   if (absl::IsUnavailable(status) || absl::IsDeadlineExceeded(status)) {
     Reset();
   } else {
@@ -333,7 +333,7 @@ absl::Status Connection::Note(absl::Status status) {
   return status;
 }
 
-absl::StatusOr<std::shared_ptr<grpc::Channel>> Connection::Channel() {
+absl::StatusOr<std::shared_ptr<grpc::Channel>> GrpcChannel::Channel() {
   const std::lock_guard lock(mutex_);
   if (channel_ != nullptr) return channel_;
   // gRPC would take the first for a host with port 443, and the second for one called "http".

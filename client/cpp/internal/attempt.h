@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "client/cpp/internal/connection.h"
+#include "client/cpp/internal/grpc_channel.h"
 #include "client/cpp/internal/plans.h"
 #include "client/cpp/internal/segment.h"
 #include "client/cpp/internal/wire.h"
@@ -30,13 +30,13 @@ struct OpenRoutes {
 // Whether some view of the request would leave the message, if it could.
 bool WantsSharedMemory(const RequestState& request);
 
-class Exchange {
+class Attempt {
  public:
   // `message` is the request's own, with its placement and timeout settled.
-  static absl::StatusOr<std::unique_ptr<Exchange>> Prepare(const RequestState& request,
-                                                           v1::RunRequest message,
-                                                           const OpenRoutes& routes);
-  ~Exchange();
+  static absl::StatusOr<std::unique_ptr<Attempt>> Prepare(const RequestState& request,
+                                                          v1::RunRequest message,
+                                                          const OpenRoutes& routes);
+  ~Attempt();
 
   // The serialized request. It points into this object and into the caller's inputs.
   const Pieces& pieces() const { return pieces_; }
@@ -65,7 +65,7 @@ class Exchange {
     std::shared_ptr<Segment> staging;
   };
 
-  Exchange() = default;
+  Attempt() = default;
 
   static std::optional<Reference> Locate(const View& view);
   friend bool WantsSharedMemory(const RequestState& request);

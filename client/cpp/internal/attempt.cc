@@ -1,4 +1,4 @@
-#include "client/cpp/internal/exchange.h"
+#include "client/cpp/internal/attempt.h"
 
 #include <google/protobuf/io/coded_stream.h>
 
@@ -45,27 +45,27 @@ Route GivenRoute(const Message& wire) {
 bool WantsSharedMemory(const RequestState& request) {
   const auto wants = [](const auto& bound) {
     return bound && (bound->view.type().bytes() >= kMinStagedBytes ||
-                     Exchange::Locate(bound->view).has_value());
+                     Attempt::Locate(bound->view).has_value());
   };
   return std::any_of(request.inputs.begin(), request.inputs.end(), wants) ||
          std::any_of(request.outputs.begin(), request.outputs.end(), wants);
 }
 
-absl::StatusOr<std::unique_ptr<Exchange>> Exchange::Prepare(const RequestState& request,
-                                                            v1::RunRequest message,
-                                                            const OpenRoutes& routes) {
-  std::unique_ptr<Exchange> exchange(new Exchange);
-  exchange->pool_ = routes.pool;
-  exchange->plan_ = routes.plan;
+absl::StatusOr<std::unique_ptr<Attempt>> Attempt::Prepare(const RequestState& request,
+                                                          v1::RunRequest message,
+                                                          const OpenRoutes& routes) {
+  std::unique_ptr<Attempt> attempt(new Attempt);
+  attempt->pool_ = routes.pool;
+  attempt->plan_ = routes.plan;
 
   Pieces payloads(request.inputs.size());
   for (int i = 0; i < message.inputs_size(); ++i) {
     v1::Tensor& wire = *message.mutable_inputs(i);
     Route route = GivenRoute(wire);
     if (const auto& input = request.inputs[i]) {
-      TM_ASSIGN_OR_RETURN(route, exchange->RouteInput(*input, routes.read, wire, payloads[i]));
+      TM_ASSIGN_OR_RETURN(route, attempt->RouteInput(*input, routes.read, wire, payloads[i]));
     }
-    exchange->input_routes_.push_back(route);
+    attempt->input_routes_.push_back(route);
   }
 
   const bool fixed = routes.plan != nullptr && routes.plan->fixed;
@@ -77,24 +77,24 @@ absl::StatusOr<std::unique_ptr<Exchange>> Exchange::Prepare(const RequestState& 
   if (plan != nullptr && std::ssize(*plan) != message.outputs_size()) plan = nullptr;
   for (int i = 0; i < message.outputs_size(); ++i) {
     v1::Output& wire = *message.mutable_outputs(i);
-    OutputSlot& slot = exchange->outputs_.emplace_back(OutputSlot{.route = GivenRoute(wire)});
+    OutputSlot& slot = attempt->outputs_.emplace_back(OutputSlot{.route = GivenRoute(wire)});
     if (!request.outputs.empty()) slot.destination = request.outputs[i];
     if (routes.write && slot.route == Route::kInline) {
-      exchange->RouteOutput(request, slot, plan != nullptr ? &(*plan)[i].type : nullptr, wire);
+      attempt->RouteOutput(request, slot, plan != nullptr ? &(*plan)[i].type : nullptr, wire);
     }
     // An input that is a list would otherwise have the reply come as numbers, which is slower.
     if (slot.route == Route::kInline && wire.encoding() == v1::Output::DEFAULT) {
       wire.set_encoding(v1::Output::RAW);
     }
-    exchange->guessed_ |= !fixed && !slot.destination && slot.route == Route::kStaged;
+    attempt->guessed_ |= !fixed && !slot.destination && slot.route == Route::kStaged;
   }
 
-  TM_RETURN_IF_ERROR(exchange->Serialize(message, request.steps, payloads));
-  exchange->in_doubt_ = true;
-  return exchange;
+  TM_RETURN_IF_ERROR(attempt->Serialize(message, request.steps, payloads));
+  attempt->in_doubt_ = true;
+  return attempt;
 }
 
-Exchange::~Exchange() {
+Attempt::~Attempt() {
   if (finished_) return;
   // The server may be at work on these, or have refused them, so they must not carry another
   // request.
@@ -109,7 +109,7 @@ Exchange::~Exchange() {
   }
 }
 
-void Exchange::Note(const absl::Status& status, const v1::RunResponse& reply) {
+void Attempt::Note(const absl::Status& status, const v1::RunResponse& reply) {
   // After a fault, a GPU may still carry out a transfer. The other codes may be gRPC's own.
   in_doubt_ =
       absl::IsUnavailable(status) ||
@@ -118,7 +118,7 @@ void Exchange::Note(const absl::Status& status, const v1::RunResponse& reply) {
         absl::IsUnknown(status) || absl::IsResourceExhausted(status)));
 }
 
-std::optional<Exchange::Reference> Exchange::Locate(const View& view) {
+std::optional<Attempt::Reference> Attempt::Locate(const View& view) {
   const bool aligned = reinterpret_cast<uintptr_t>(view.data()) % ElementBytes(view.dtype()) == 0;
   if (!aligned || view.type().count() == 0) return std::nullopt;
   const Extent extent = ExtentOf(view);
@@ -128,20 +128,20 @@ std::optional<Exchange::Reference> Exchange::Locate(const View& view) {
   return Reference{std::move(segment), begin, begin + extent.bytes()};
 }
 
-void Exchange::Refer(const View& view, Reference reference, v1::SharedMemory& wire) {
+void Attempt::Refer(const View& view, Reference reference, v1::SharedMemory& wire) {
   const Segment& segment = *reference.segment;
   Describe(segment, static_cast<const std::byte*>(view.data()) - segment.data(), view, wire);
   referenced_.push_back(std::move(reference));
 }
 
-std::shared_ptr<Segment> Exchange::Stage(int64_t bytes) {
+std::shared_ptr<Segment> Attempt::Stage(int64_t bytes) {
   std::shared_ptr<Segment> segment = pool_->Borrow(bytes);
   if (segment != nullptr) staged_.push_back(segment);
   return segment;
 }
 
-absl::StatusOr<Route> Exchange::RouteInput(const Binding<View>& input, bool shared,
-                                           v1::Tensor& wire, std::string_view& payload) {
+absl::StatusOr<Route> Attempt::RouteInput(const Binding<View>& input, bool shared, v1::Tensor& wire,
+                                          std::string_view& payload) {
   const View& view = input.view;
   const int64_t bytes = view.type().bytes();
   if (auto reference = shared ? Locate(view) : std::nullopt) {
@@ -175,7 +175,7 @@ absl::StatusOr<Route> Exchange::RouteInput(const Binding<View>& input, bool shar
 }
 
 // Inputs count on every route: a second attempt reads them again.
-bool Exchange::IsInUse(const Reference& reference, const RequestState& request) const {
+bool Attempt::IsInUse(const Reference& reference, const RequestState& request) const {
   const auto overlaps = [&](const std::byte* begin, const std::byte* end) {
     return std::less()(begin, reference.end) && std::less()(reference.begin, end);
   };
@@ -190,8 +190,8 @@ bool Exchange::IsInUse(const Reference& reference, const RequestState& request) 
              referenced_, [&](const Reference& other) { return overlaps(other.begin, other.end); });
 }
 
-void Exchange::RouteOutput(const RequestState& request, OutputSlot& slot, const TensorType* type,
-                           v1::Output& wire) {
+void Attempt::RouteOutput(const RequestState& request, OutputSlot& slot, const TensorType* type,
+                          v1::Output& wire) {
   if (slot.destination) {
     const MutableView& view = slot.destination->view;
     type = &view.type();
@@ -216,8 +216,8 @@ void Exchange::RouteOutput(const RequestState& request, OutputSlot& slot, const 
 
 // Fields may come in any order, so each input goes last, as a header followed by the caller's own
 // bytes, which then reach the socket without a copy.
-absl::Status Exchange::Serialize(v1::RunRequest& message, const std::string& steps,
-                                 const Pieces& payloads) {
+absl::Status Attempt::Serialize(v1::RunRequest& message, const std::string& steps,
+                                const Pieces& payloads) {
   google::protobuf::RepeatedPtrField<v1::Tensor> inputs;
   inputs.Swap(message.mutable_inputs());
   headers_.reserve(inputs.size() + 1);  // pieces point into the strings, which must not move
@@ -248,7 +248,7 @@ absl::Status Exchange::Serialize(v1::RunRequest& message, const std::string& ste
       "the request has ", bytes_, " bytes inline, expected under 2 GiB; more needs shared memory"));
 }
 
-absl::StatusOr<Response> Exchange::Finish(v1::RunResponse& reply) {
+absl::StatusOr<Response> Attempt::Finish(v1::RunResponse& reply) {
   finished_ = true;
   if (plan_ != nullptr && reply.residents().empty()) plan_->fixed = true;
   for (const Reference& reference : referenced_) {
@@ -274,7 +274,7 @@ absl::StatusOr<Response> Exchange::Finish(v1::RunResponse& reply) {
   return response;
 }
 
-absl::Status Exchange::Deliver(const OutputSlot& slot, v1::Tensor& wire, Response& response) const {
+absl::Status Attempt::Deliver(const OutputSlot& slot, v1::Tensor& wire, Response& response) const {
   if (slot.route == Route::kShared || GivenRoute(wire) == Route::kResident) return absl::OkStatus();
   Array array;
   if (slot.route == Route::kStaged) {
