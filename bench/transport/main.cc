@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/time/clock.h"
+#include "bench/transport/echo.h"
 #include "bench/transport/idle_server.h"
 #include "bench/transport/parts.h"
 #include "client/cpp/client.h"
@@ -17,8 +18,20 @@ namespace tensormill::bench {
 namespace {
 
 using Part = absl::Status (*)(const Setup&);
-const std::map<std::string, Part> kParts = {
-    {"tiny", TinyOnStream}, {"inline", LargeInline}, {"auto", AutoPlacement}, {"rate", GpuRate}};
+const std::map<std::string, Part> kParts = {{"prepared", TinyPrepared},
+                                            {"tiny", TinyOnStream},
+                                            {"inline", LargeInline},
+                                            {"auto", AutoPlacement},
+                                            {"rate", GpuRate}};
+
+std::string EchoPath(const std::string& address) {
+  return address.substr(address.find(':') + 1) + ".echo";
+}
+
+absl::Status ServePeers(const std::string& address) {
+  TM_RETURN_IF_ERROR(StartEcho(EchoPath(address)));
+  return ServeIdle(address);
+}
 
 // Calibration competes with every part, and AUTO needs its results.
 absl::StatusOr<client::ServerInfo> AwaitCalibration(const std::string& address) {
@@ -38,6 +51,7 @@ absl::Status Measure(const std::string& self, const std::vector<std::string>& se
   TM_ASSIGN_OR_RETURN(const auto idle, client::ServerProcess::Launch({self}));
   setup.address = server->address();
   setup.idle_address = idle->address();
+  setup.echo_path = EchoPath(setup.idle_address);
 
   TM_ASSIGN_OR_RETURN(const client::ServerInfo info, AwaitCalibration(setup.address));
   setup.has_gpu = info.devices.size() > 1;
@@ -54,7 +68,7 @@ int Main(int argc, char** argv) {
   const std::filesystem::path self = std::filesystem::read_symlink("/proc/self/exe");
   std::string server = self.parent_path() / "tensormill-server";
   std::vector<std::string> server_flags;
-  std::vector<std::string> parts = {"tiny", "inline", "auto", "rate"};
+  std::vector<std::string> parts = {"prepared", "tiny", "inline", "auto", "rate"};
   std::string listen;
   Setup setup;
 
@@ -67,13 +81,13 @@ int Main(int argc, char** argv) {
       ->check(CLI::NonNegativeNumber);
   app.add_option("--max-bytes", setup.max_bytes, "The largest input of auto and rate");
   app.add_option("server-flags", server_flags, "After --, more flags for the server");
-  app.add_option("--listen", listen, "Only be the idle server, at this address");
+  app.add_option("--listen", listen, "Only be the idle server and the echo, at this address");
   CLI11_PARSE(app, argc, argv);
 
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
   server_flags.insert(server_flags.begin(), {server, "--metrics", "127.0.0.1:0"});
   const absl::Status status =
-      listen.empty() ? Measure(self, server_flags, parts, setup) : ServeIdle(listen);
+      listen.empty() ? Measure(self, server_flags, parts, setup) : ServePeers(listen);
   if (status.ok()) return 0;
   std::fprintf(stderr, "tensormill-bench-transport: %s\n", status.ToString().c_str());
   return 1;

@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_format.h"
 #include "bench/transport/bare_transfer.h"
+#include "bench/transport/echo.h"
 #include "bench/transport/idle_server.h"
 #include "bench/transport/race.h"
 #include "client/cpp/client.h"
@@ -40,27 +41,32 @@ absl::Status CompareWithIdle(const Setup& setup, const Dims& shape, bool on_stre
   Randomize(x);
   Request request;
   request.Input(x).Step(IndexReduceOp{.axes = {1}}, {}, {"index"});
-  const auto through_library = [&](const std::string& address) -> Rival {
-    const Client client(client::ClientOptions{
-        .address = address, .use_shared_memory = false, .reuse_streams = on_stream});
+  const auto through_library = [&](const std::string& address, bool direct = false) -> Rival {
+    const Client client(client::ClientOptions{.address = address,
+                                              .use_shared_memory = false,
+                                              .reuse_streams = on_stream,
+                                              .use_direct = direct});
     return [client, &request] { return client.Run(request).status(); };
   };
   TM_ASSIGN_OR_RETURN(const std::vector<double> us,
                       Race({through_library(setup.address), through_library(setup.idle_address),
-                            GeneratedArgMax(setup.idle_address, x, on_stream)},
+                            GeneratedArgMax(setup.idle_address, x, on_stream),
+                            through_library(setup.address, true)},
                            absl::Seconds(seconds * setup.time_scale)));
   const double ratio = us[0] / std::min(us[1], us[2]);
-  absl::PrintF("| %s, %s | %.1f | %.1f | %.1f | %.2f× | %.1f×, %s |\n", ToString(x.type()),
+  absl::PrintF("| %s, %s | %.1f | %.1f | %.1f | %.2f× | %.1f×, %s | %.1f |\n", ToString(x.type()),
                FormatBytes(x.type().bytes()), us[0], us[1], us[2], ratio, target,
-               Verdict(ratio <= target));
+               Verdict(ratio <= target), us[3]);
   return absl::OkStatus();
 }
 
 void PrintIdleHeading(const char* title) {
   absl::PrintF(
-      "\n## %s\n\nMedian µs for an argmax on axis 1. The ratio is to the faster idle column.\n\n"
-      "| input | Tensormill | idle server, same client | idle server, generated stub | ratio | "
-      "target |\n|---|--:|--:|--:|--:|---|\n",
+      "\n## %s\n\nMedian µs for an argmax on axis 1. The ratio is gRPC's to the faster idle "
+      "column.\n\n"
+      "| input | Tensormill by gRPC | idle server, same client | idle server, generated stub | "
+      "ratio | "
+      "target | direct |\n|---|--:|--:|--:|--:|---|--:|\n",
       title);
 }
 
@@ -121,8 +127,31 @@ const Workload kTopK = {"top 8 of rows", TopKOp{.k = 8}};
 
 }  // namespace
 
+absl::Status TinyPrepared(const Setup& setup) {
+  constexpr double kTarget = 2;
+  TM_ASSIGN_OR_RETURN(Array x, Array::Zeros(DType::kFloat32, {2, 8}));
+  Randomize(x);
+  Request request;
+  request.Input(x).Step(IndexReduceOp{.axes = {1}}, {}, {"index"});
+  const Client client(setup.address);
+  TM_ASSIGN_OR_RETURN(const Rival echo, EchoFrom(setup.echo_path));
+  TM_ASSIGN_OR_RETURN(const std::vector<double> us,
+                      Race({echo, [&] { return client.Run(request).status(); },
+                            [&] { return client.ArgMax(x, {1}).status(); }},
+                           absl::Seconds(3 * setup.time_scale)));
+  absl::PrintF(
+      "\n## A tiny request, direct\n\nMedian µs for an argmax of %s. The echo is a bare round trip "
+      "on a Unix socket.\n\n"
+      "| call | Tensormill | echo | ratio | target |\n|---|--:|--:|--:|---|\n"
+      "| a prepared request | %.1f | %.1f | %.2f× | %.1f×, %s |\n"
+      "| a one-liner | %.1f | %.1f | %.2f× | |\n",
+      ToString(x.type()), us[1], us[0], us[1] / us[0], kTarget, Verdict(us[1] / us[0] <= kTarget),
+      us[2], us[0], us[2] / us[0]);
+  return absl::OkStatus();
+}
+
 absl::Status TinyOnStream(const Setup& setup) {
-  PrintIdleHeading("A tiny request on a stream");
+  PrintIdleHeading("A tiny request on a gRPC stream");
   return CompareWithIdle(setup, {2, 8}, /*on_stream=*/true, 1.3, 3);
 }
 

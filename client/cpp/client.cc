@@ -1,8 +1,8 @@
 #include "client/cpp/client.h"
 
-#include <deque>
 #include <utility>
 
+#include "client/cpp/internal/deadline.h"
 #include "client/cpp/internal/dispatcher.h"
 #include "grpc/health/v1/health.pb.h"
 #include "kernels/core/status_macros.h"
@@ -10,17 +10,24 @@
 namespace tensormill::client {
 namespace {
 
-using internal::DeadlineAfter;
 using internal::Dispatcher;
-using Repeat = Dispatcher::Repeat;
+using internal::Method;
+
+constexpr Method kGetServerInfo = {"/tensormill.v1.TensorService/GetServerInfo",
+                                   direct::Kind::kGetServerInfo};
+constexpr Method kListResidents = {"/tensormill.v1.TensorService/ListResidents",
+                                   direct::Kind::kListResidents};
+constexpr Method kDeleteResident = {"/tensormill.v1.TensorService/DeleteResident",
+                                    direct::Kind::kDeleteResident, /*writes=*/true};
+constexpr Method kCheckHealth = {internal::kHealthCheck, direct::Kind::kCheckHealth};
 
 template <typename Reply>
-absl::StatusOr<Reply> Ask(Dispatcher& dispatcher, const char* method,
-                          const google::protobuf::MessageLite& request,
-                          Repeat repeat = Repeat::kIfLost) {
+absl::StatusOr<Reply> Ask(const std::shared_ptr<Dispatcher>& dispatcher, const Method& method,
+                          const google::protobuf::MessageLite& request) {
   Reply reply;
-  TM_RETURN_IF_ERROR(dispatcher.Unary(method, request, reply, repeat,
-                                      DeadlineAfter(dispatcher.options().timeout)));
+  const absl::Time deadline = internal::DeadlineAfter(dispatcher->options().timeout);
+  TM_RETURN_IF_ERROR(Dispatcher::OfThisProcess(dispatcher)
+                         ->Ask(method, request.SerializeAsString(), reply, deadline));
   return reply;
 }
 
@@ -42,71 +49,6 @@ std::vector<std::string> Strings(const google::protobuf::RepeatedPtrField<std::s
 
 }  // namespace
 
-struct Stream::State {
-  struct InFlight {
-    std::unique_ptr<internal::Attempt> attempt;
-    absl::Duration timeout;
-    std::optional<absl::Status> status;  // set once the reply has been taken in, or is lost
-    v1::RunResponse reply;
-  };
-
-  // Takes in the reply to `request`, whose turn it must be. Fails if the call has ended.
-  absl::Status Collect(InFlight& request) const {
-    if (request.status) return absl::OkStatus();
-    absl::Status read = call->Read(request.reply, DeadlineAfter(request.timeout));
-    request.status = read.ok() ? internal::StatusOf(request.reply) : read;
-    request.attempt->Note(*request.status, request.reply);
-    return read;
-  }
-
-  std::shared_ptr<Dispatcher> dispatcher;
-  std::deque<InFlight> in_flight;
-  std::unique_ptr<internal::GrpcStream>
-      call;  // last, so it is cancelled before its memory is let go
-};
-
-Stream::Stream(std::shared_ptr<Dispatcher> dispatcher)
-    : state_(new State{.dispatcher = std::move(dispatcher)}) {}
-Stream::Stream(Stream&& other) noexcept = default;
-Stream& Stream::operator=(Stream&& other) noexcept = default;
-Stream::~Stream() = default;
-
-absl::Status Stream::Send(const Request& request) {
-  auto& [dispatcher, in_flight, call] = *state_;
-  const absl::Duration timeout = dispatcher->TimeoutOf(*request.state_);
-  const absl::Time deadline = DeadlineAfter(timeout);
-  TM_RETURN_IF_ERROR(internal::ClaimGrpc());
-  if (in_flight.empty()) TM_RETURN_IF_ERROR(dispatcher->Renew(call, deadline));
-  // A second attempt would lose the request its place in the order.
-  TM_ASSIGN_OR_RETURN(auto attempt,
-                      dispatcher->Prepare(*request.state_, /*may_guess=*/false, deadline));
-  State::InFlight sent{.attempt = std::move(attempt), .timeout = timeout};
-  if (sent.attempt->needs_unary_call()) {
-    // Nothing orders it among the stream's requests, so it runs alone.
-    for (State::InFlight& earlier : in_flight) TM_RETURN_IF_ERROR(state_->Collect(earlier));
-    bool lost = false;
-    sent.status =
-        dispatcher->SendUnary(sent.attempt->pieces(), sent.reply, DeadlineAfter(timeout), lost);
-    sent.attempt->Note(*sent.status, sent.reply);
-  } else {
-    TM_RETURN_IF_ERROR(call->Write(sent.attempt->pieces(), deadline));
-  }
-  in_flight.push_back(std::move(sent));
-  return absl::OkStatus();
-}
-
-absl::StatusOr<Response> Stream::Receive() {
-  if (state_->in_flight.empty()) return absl::FailedPreconditionError("no request is pending");
-  State::InFlight oldest = std::move(state_->in_flight.front());
-  state_->in_flight.pop_front();
-  TM_RETURN_IF_ERROR(internal::ClaimGrpc());
-  TM_RETURN_IF_ERROR(state_->Collect(oldest));
-  TM_RETURN_IF_ERROR(*oldest.status);
-  return oldest.attempt->Finish(oldest.reply);
-}
-
-size_t Stream::pending() const { return state_->in_flight.size(); }
-
 Client::Client(const ClientOptions& options) : dispatcher_(Dispatcher::Create(options)) {}
 
 const std::string& Client::address() const { return dispatcher_->options().address; }
@@ -114,8 +56,7 @@ const std::string& Client::address() const { return dispatcher_->options().addre
 absl::StatusOr<Array> Client::SharedArray(DType dtype, Dims shape) const {
   TensorType type{dtype, std::move(shape)};
   TM_RETURN_IF_ERROR(CheckType(type));
-  const uint32_t mode = dispatcher_->options().shared_memory_mode;
-  TM_ASSIGN_OR_RETURN(const auto segment, internal::Segment::Create(type.bytes(), mode));
+  TM_ASSIGN_OR_RETURN(const auto segment, internal::Segment::Create(type.bytes()));
   return Array(std::move(type), std::shared_ptr<void>(segment, segment->data()));
 }
 
@@ -187,11 +128,12 @@ absl::StatusOr<Detections> Client::Nms(const Operand& boxes, const Operand& scor
 }
 
 absl::StatusOr<Response> Client::Run(const Request& request) const {
-  return dispatcher_->Run(*request.state_);
+  return Dispatcher::OfThisProcess(dispatcher_)->Run(*request.state_);
 }
 
 absl::StatusOr<std::vector<TensorType>> Client::Plan(const Request& request) const {
-  TM_ASSIGN_OR_RETURN(const auto plan, dispatcher_->Plan(*request.state_));
+  TM_ASSIGN_OR_RETURN(const auto plan,
+                      Dispatcher::OfThisProcess(dispatcher_)->Plan(*request.state_));
   std::vector<TensorType> types;
   types.reserve(plan.size());
   for (const internal::PlannedOutput& output : plan) types.push_back(output.type);
@@ -216,8 +158,8 @@ absl::StatusOr<Array> Client::GetResident(const std::string& name) const {
 absl::StatusOr<std::vector<ResidentInfo>> Client::ListResidents(const std::string& prefix) const {
   v1::ListResidentsRequest request;
   request.set_prefix(prefix);
-  TM_ASSIGN_OR_RETURN(const auto reply, Ask<v1::ListResidentsResponse>(
-                                            *dispatcher_, internal::kListResidents, request));
+  TM_ASSIGN_OR_RETURN(const auto reply,
+                      Ask<v1::ListResidentsResponse>(dispatcher_, kListResidents, request));
   return internal::FromWire(reply.residents());
 }
 
@@ -226,15 +168,12 @@ absl::Status Client::DeleteResident(const std::string& name,
   v1::DeleteResidentRequest request;
   request.set_name(name);
   if (if_version) request.set_if_version(*if_version);
-  return Ask<v1::DeleteResidentResponse>(*dispatcher_, internal::kDeleteResident, request,
-                                         Repeat::kNever)
-      .status();
+  return Ask<v1::DeleteResidentResponse>(dispatcher_, kDeleteResident, request).status();
 }
 
 absl::StatusOr<ServerInfo> Client::Info() const {
-  TM_ASSIGN_OR_RETURN(const auto reply,
-                      Ask<v1::GetServerInfoResponse>(*dispatcher_, internal::kGetServerInfo,
-                                                     v1::GetServerInfoRequest()));
+  TM_ASSIGN_OR_RETURN(const auto reply, Ask<v1::GetServerInfoResponse>(dispatcher_, kGetServerInfo,
+                                                                       v1::GetServerInfoRequest()));
   ServerInfo info{.version = reply.version(),
                   .max_message_bytes = reply.limits().max_message_bytes(),
                   .memory_limit_bytes = reply.limits().memory_limit_bytes(),
@@ -259,7 +198,7 @@ absl::StatusOr<ServerInfo> Client::Info() const {
 
 absl::Status Client::Health() const {
   using Reply = grpc::health::v1::HealthCheckResponse;
-  TM_ASSIGN_OR_RETURN(const Reply reply, Ask<Reply>(*dispatcher_, internal::kHealthCheck,
+  TM_ASSIGN_OR_RETURN(const Reply reply, Ask<Reply>(dispatcher_, kCheckHealth,
                                                     grpc::health::v1::HealthCheckRequest()));
   if (reply.status() == Reply::SERVING) return absl::OkStatus();
   return absl::UnavailableError(

@@ -36,10 +36,10 @@ struct ClientOptions {
   absl::Duration timeout = absl::InfiniteDuration();
   // False sends every tensor inline.
   bool use_shared_memory = true;
-  // Permissions of the segments that this client makes. 0660 admits a server in the same group.
+  // Has no effect: the client's memory has no name that another user could open.
   uint32_t shared_memory_mode = 0600;
-  // False makes each Run a unary call, which is slower, but which a proxy can balance. One with
-  // over 1 MiB inline always is.
+  // Over gRPC, false makes each Run a unary call, which is slower, but which a proxy can balance.
+  // One with over 1 MiB inline always is.
   bool reuse_streams = true;
   // Sends calls in turn to every host that the address names, as unary calls with inline tensors.
   bool balance = false;
@@ -47,6 +47,8 @@ struct ClientOptions {
   std::optional<Tls> tls;
   // For a server with --token-file.
   std::string token;
+  // False speaks gRPC also on a Unix socket that offers the direct protocol.
+  bool use_direct = true;
 };
 
 struct ServerInfo {
@@ -110,11 +112,11 @@ class Stream {
 
   // Returns once the request is on its way, and waits while the server has no room for it. Ordinary
   // inputs may then change; shared arrays and all destinations are in use until the reply is
-  // received. Each Send that succeeds is owed one Receive. A request with over 1 MiB inline runs
-  // alone, within Send, after those before it.
+  // received. Each Send that succeeds is owed one Receive. Over gRPC, a request with over 1 MiB
+  // inline runs alone, within Send, after those before it.
   absl::Status Send(const Request& request);
   // The result of the oldest request. Its failure does not affect the others, but a lost connection
-  // fails them all; once those failures have been received, Send connects again.
+  // fails all that were on it; once those failures have been received, Send connects again.
   absl::StatusOr<Response> Receive();
   // How many requests have been sent and not received.
   size_t pending() const;
@@ -128,12 +130,12 @@ class Stream {
   std::unique_ptr<State> state_;
 };
 
-// A connection to one server, made at the first call and again after it is lost. A call that the
-// loss interrupts is sent once more, unless it might change a resident tensor. Failures carry the
+// Calls one server. It connects at the first call, and again after a loss. A call that the loss
+// interrupts is sent once more, unless it might change a resident tensor. Failures carry the
 // server's code and message.
 //
-// Thread-safe. Copies share the connection. In a child of fork(), calls work if the parent had made
-// none with any client, and are otherwise FAILED_PRECONDITION.
+// Thread-safe. Copies share the connections. A child of fork() makes its own, but its calls over
+// gRPC are FAILED_PRECONDITION if the parent had made one with any client.
 class Client {
  public:
   Client() : Client(ClientOptions{}) {}
@@ -143,7 +145,7 @@ class Client {
   const std::string& address() const;
 
   // An array of zeros in shared memory. It and every view of it pass by reference, as inputs and
-  // outputs, or inline if the server cannot use it. RESOURCE_EXHAUSTED if /dev/shm has no room.
+  // outputs, or inline if the server cannot use it. RESOURCE_EXHAUSTED if the host has no room.
   // A child of fork() shares it. If a call that writes to it ends with no answer from the server,
   // it becomes an ordinary array, which the server can no longer reach.
   absl::StatusOr<Array> SharedArray(DType dtype, Dims shape) const;

@@ -12,9 +12,15 @@ using internal::ToWire;
 
 namespace {
 
+RequestState& Edit(RequestState& state) {
+  state.last_template.Set(nullptr);
+  state.plan_question.Set(nullptr);
+  return state;
+}
+
 // The index of the input of this name, emptied, or else of a new one.
 int ResetInput(const std::string& name, RequestState& state) {
-  auto& tensors = *state.message.mutable_inputs();
+  auto& tensors = *Edit(state).message.mutable_inputs();
   int index = name.empty() ? tensors.size() : 0;
   while (index < tensors.size() && tensors[index].name() != name) ++index;
   if (index == tensors.size()) {
@@ -84,22 +90,22 @@ Request& Request::Step(const Op& op, const std::vector<std::string>& inputs,
   ToWire(op, step);
   for (const std::string& name : inputs) step.add_inputs(name);
   for (const std::string& name : outputs) step.add_outputs(name);
-  fields.AppendToString(&state_->steps);
+  fields.AppendToString(&Edit(*state_).steps);
   return *this;
 }
 
 Request& Request::Pipeline(const std::string& name) {
-  state_->message.set_pipeline(name);
+  Edit(*state_).message.set_pipeline(name);
   return *this;
 }
 
 Request& Request::StateKey(const std::string& key) {
-  state_->message.set_state_key(key);
+  Edit(*state_).message.set_state_key(key);
   return *this;
 }
 
 Request& Request::Output(const std::string& name) {
-  state_->message.add_outputs()->set_name(name);
+  Edit(*state_).message.add_outputs()->set_name(name);
   state_->outputs.emplace_back();
   return *this;
 }
@@ -125,7 +131,7 @@ Request& Request::Output(const std::string& name, const ToResident& destination)
 
 Request& Request::Place(Placement placement, const std::string& device) {
   state_->placement = placement;
-  state_->message.set_device(device);
+  Edit(*state_).message.set_device(device);
   return *this;
 }
 
@@ -135,7 +141,7 @@ Request& Request::Timeout(absl::Duration timeout) {
 }
 
 Request& Request::Priority(int32_t priority) {
-  state_->message.set_priority(priority);
+  Edit(*state_).message.set_priority(priority);
   return *this;
 }
 

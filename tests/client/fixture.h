@@ -3,15 +3,21 @@
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <filesystem>
+#include <fstream>
+#include <functional>
 #include <memory>
 #include <numeric>
+#include <set>
 #include <stdexcept>
 #include <string>
 #include <vector>
 
+#include "absl/strings/str_split.h"
+#include "absl/time/clock.h"
 #include "client/cpp/client.h"
 #include "client/cpp/testing/server_process.h"
 
@@ -73,13 +79,30 @@ inline const std::string& SharedAddress() {
   return address;
 }
 
-inline std::vector<std::filesystem::path> SegmentsOf(pid_t pid = getpid()) {
-  const std::string prefix = "tensormill-cpp-" + std::to_string(pid) + "-";
-  std::vector<std::filesystem::path> paths;
-  for (const auto& entry : std::filesystem::directory_iterator("/dev/shm")) {
-    if (entry.path().filename().native().starts_with(prefix)) paths.push_back(entry.path());
+// How many of the client's segments a process has mapped.
+inline size_t SegmentsOf(pid_t pid = getpid()) {
+  std::set<std::string> inodes;
+  std::ifstream maps("/proc/" + std::to_string(pid) + "/maps");
+  for (std::string line; std::getline(maps, line);) {
+    const std::vector<std::string> words = absl::StrSplit(line, ' ', absl::SkipEmpty());
+    if (words.size() > 5 && words[5] == "/memfd:tensormill") inodes.insert(words[4]);
   }
-  return paths;
+  return inodes.size();
+}
+
+// The limit only ends a hang.
+inline bool Eventually(const std::function<bool()>& condition) {
+  const absl::Time deadline = absl::Now() + absl::Seconds(30);
+  while (!condition()) {
+    if (absl::Now() > deadline) return false;
+    absl::SleepFor(absl::Milliseconds(5));
+  }
+  return true;
+}
+
+inline void Freeze(const ServerProcess& server) {
+  kill(server.pid(), SIGSTOP);
+  waitpid(server.pid(), nullptr, WUNTRACED);
 }
 
 }  // namespace tensormill::client

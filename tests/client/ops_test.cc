@@ -7,14 +7,16 @@
 namespace tensormill::client {
 namespace {
 
-class Ops : public testing::Test {
+// The parameter is ClientOptions::use_direct.
+class Ops : public testing::TestWithParam<bool> {
  protected:
-  const Client client{SharedAddress()};
+  const Client client{ClientOptions{.address = SharedAddress(), .use_direct = GetParam()}};
   const Array x = Make<int32_t>({2, 3}, {1, -7, 5, 5, 2, 5});
   const Array with_nan = Make<float>({3}, {1, NAN, 3});
 };
+INSTANTIATE_TEST_SUITE_P(DirectAndGrpc, Ops, testing::Bool());
 
-TEST_F(Ops, Reduce) {
+TEST_P(Ops, Reduce) {
   EXPECT_THAT(Values<int64_t>(client.Reduce(x, {.axes = {1}})), ElementsAre(-1, 12));
   EXPECT_THAT(Must(client.Reduce(x, {.axes = {0}, .keep_dims = true})).shape(), ElementsAre(1, 3));
   EXPECT_THAT(Values<double>(
@@ -27,7 +29,7 @@ TEST_F(Ops, Reduce) {
   EXPECT_THAT(Values<int64_t>(client.Reduce(Counting({0, 2}), {.axes = {0}})), ElementsAre(0, 0));
 }
 
-TEST_F(Ops, DefaultTypesHoldTheResult) {
+TEST_P(Ops, DefaultTypesHoldTheResult) {
   const Fill picture{DType::kUInt8, {480, 640}, 201.0};
   EXPECT_THAT(Values<uint64_t>(client.Reduce(picture, {})), ElementsAre(480 * 640 * 201));
   EXPECT_THAT(Values<double>(client.Reduce(Counting({4}), {ReduceKind::kMean})), ElementsAre(1.5));
@@ -41,7 +43,7 @@ TEST_F(Ops, DefaultTypesHoldTheResult) {
               ElementsAre(0, 2.5));
 }
 
-TEST_F(Ops, AnArrayFixesTheResultsTypeAndAResidentDoesNot) {
+TEST_P(Ops, AnArrayFixesTheResultsTypeAndAResidentDoesNot) {
   const Request sum = Request().Input(x).Step(ReduceOp{.axes = {1}});
   Array out = Counting({2});
   Must(client.Run(Request(sum).Output("", out)));
@@ -51,7 +53,7 @@ TEST_F(Ops, AnArrayFixesTheResultsTypeAndAResidentDoesNot) {
   EXPECT_THAT(Values<int64_t>(client.GetResident("types/sums")), ElementsAre(-1, 12));
 }
 
-TEST_F(Ops, ImageIsToldOfABatch) {
+TEST_P(Ops, ImageIsToldOfABatch) {
   const Fill grey{DType::kUInt8, {48, 64, 1}};
   const auto pixels = [&](bool batch) {
     const Dims shape =
@@ -62,7 +64,7 @@ TEST_F(Ops, ImageIsToldOfABatch) {
   EXPECT_THAT(pixels(true), ElementsAre(64, 1));
 }
 
-TEST_F(Ops, IndexReduce) {
+TEST_P(Ops, IndexReduce) {
   using Form = IndexReduceOp::IndexForm;
   const auto indices = [&](const Operand& input, const IndexReduceOp& op) {
     return Values<int64_t>(Must(client.IndexReduce(input, op)).indices);
@@ -84,7 +86,7 @@ TEST_F(Ops, IndexReduce) {
   EXPECT_THAT(Values(found.values), ElementsAre(-7));
 }
 
-TEST_F(Ops, TopK) {
+TEST_P(Ops, TopK) {
   const Selection top = Must(client.TopK(x, {.k = 2}));
   EXPECT_THAT(Values<int64_t>(top.indices), ElementsAre(2, 0, 0, 2));
   EXPECT_THAT(Values(top.values), ElementsAre(5, 1, 5, 5));
@@ -93,7 +95,7 @@ TEST_F(Ops, TopK) {
   EXPECT_THAT(Values(bottom.indices), ElementsAre(0, 0, 1));
 }
 
-TEST_F(Ops, ScatterAndGather) {
+TEST_P(Ops, ScatterAndGather) {
   const Array column = Make<int64_t>({2, 1}, {1, 1});
   const Fill one{DType::kInt32, {}, int64_t{1}};
   EXPECT_THAT(
@@ -109,7 +111,7 @@ TEST_F(Ops, ScatterAndGather) {
               ElementsAre(-7, 2));
 }
 
-TEST_F(Ops, Map) {
+TEST_P(Ops, Map) {
   const Array row = Make<int32_t>({3}, {2, 2, 5});
   EXPECT_THAT(Values<bool>(client.Map(x, row, {MapKind::kGreaterEqual})),
               ElementsAre(false, false, true, true, true, true));
@@ -117,7 +119,7 @@ TEST_F(Ops, Map) {
               ElementsAre(0.5, -3.5, 1, 2.5, 1, 1));
 }
 
-TEST_F(Ops, ReorderMoves) {
+TEST_P(Ops, ReorderMoves) {
   using Op = ReorderOp;
   EXPECT_THAT(Values(client.Reorder(x, {.slices = {{1, 2, 0, -1}}, .flip = {0}})),
               ElementsAre(5, 2, 5, -7));
@@ -137,7 +139,7 @@ TEST_F(Ops, ReorderMoves) {
   EXPECT_THAT(Values(back), ElementsAre(0, 2, 4, 6, 1, 3, 5, 7));
 }
 
-TEST_F(Ops, ReorderComputes) {
+TEST_P(Ops, ReorderComputes) {
   using Op = ReorderOp;
   const Array real = Make<float>({3}, {1.5, -2.75, 300});
   const Fill half{DType::kFloat32, {}, 0.5};
@@ -163,7 +165,7 @@ TEST_F(Ops, ReorderComputes) {
       ElementsAre(1, 0, 5, 5, 2, 5));
 }
 
-TEST_F(Ops, StepsChainByNameOrInOrder) {
+TEST_P(Ops, StepsChainByNameOrInOrder) {
   Request request;
   request.Input("x", x)
       .Step(ReduceOp{.axes = {0}}, {"x"}, {"sums"})
@@ -183,7 +185,7 @@ TEST_F(Ops, StepsChainByNameOrInOrder) {
   EXPECT_THAT(Values<int64_t>(Must(client.Run(request)).outputs[0]), ElementsAre(7));
 }
 
-TEST_F(Ops, FailuresCarryTheServersCodeAndMessage) {
+TEST_P(Ops, FailuresCarryTheServersCodeAndMessage) {
   EXPECT_THAT(client.Gather(x, Make<int64_t>({1}, {7})).status(),
               Fails(Code::kInvalidArgument, "step 0 (gather): indices[0] is 7"));
   EXPECT_THAT(client.ArgMax(x, {int64_t{1} << 32}).status(), Fails(Code::kInvalidArgument, "ax"));
@@ -197,7 +199,9 @@ TEST_F(Ops, FailuresCarryTheServersCodeAndMessage) {
   EXPECT_THAT(Values<int64_t>(client.ArgMax(x)), ElementsAre(2));
 }
 
-TEST_F(Ops, Residents) {
+TEST_P(Ops, Residents) {
+  const auto server = StartServer();
+  const Client client(ClientOptions{.address = server->address(), .use_direct = GetParam()});
   const ResidentInfo made =
       Must(client.PutResident({.name = "ops/x", .if_version = 0, .ttl = absl::Hours(1)}, x));
   EXPECT_EQ(made.version, 1U);
@@ -223,7 +227,7 @@ TEST_F(Ops, Residents) {
   EXPECT_THAT(Must(client.ListResidents("ops/")), IsEmpty());
 }
 
-TEST_F(Ops, NamedPipelinesAndInfo) {
+TEST_P(Ops, NamedPipelinesAndInfo) {
   const std::filesystem::path models =
       std::filesystem::path(SharedAddress().substr(5)).parent_path() / "models";
   std::filesystem::create_directory(models);

@@ -1,9 +1,5 @@
 // Servers that are absent, restart or hang, and clients that end without tidying up.
-#include <sys/wait.h>
-
 #include <csignal>
-#include <cstdio>
-#include <cstdlib>
 
 #include "absl/time/clock.h"
 #include "tests/client/fixture.h"
@@ -23,11 +19,16 @@ Request Increment() {
       .Output("", ToResident{"count"});
 }
 
-// The parameter is ClientOptions::reuse_streams.
-class Recovery : public testing::TestWithParam<bool> {
+enum class Protocol : uint8_t { kDirect, kGrpcStreams, kGrpcUnary };
+
+class Recovery : public testing::TestWithParam<Protocol> {
  protected:
-  Client Connect(const std::string& address) {
-    return Client(ClientOptions{.address = address, .reuse_streams = GetParam()});
+  bool direct() const { return GetParam() == Protocol::kDirect; }
+  Client Connect(const std::string& address, bool use_shared_memory = true) {
+    return Client(ClientOptions{.address = address,
+                                .use_shared_memory = use_shared_memory,
+                                .reuse_streams = GetParam() != Protocol::kGrpcUnary,
+                                .use_direct = direct()});
   }
 
   // With no store, each start is a server that has never seen "count".
@@ -35,7 +36,9 @@ class Recovery : public testing::TestWithParam<bool> {
   const Client client = Connect(server->address());
   const Array x = Counting({20000});
 };
-INSTANTIATE_TEST_SUITE_P(StreamsAndUnary, Recovery, testing::Bool());
+INSTANTIATE_TEST_SUITE_P(EachProtocol, Recovery,
+                         testing::Values(Protocol::kDirect, Protocol::kGrpcStreams,
+                                         Protocol::kGrpcUnary));
 
 TEST_P(Recovery, TheFirstCallAfterARestartWorks) {
   const auto restart = [&](int signal) {
@@ -55,7 +58,7 @@ TEST_P(Recovery, TheFirstCallAfterARestartWorks) {
   }
 }
 
-// gRPC cannot have noticed the change here, since the old server's end of the socket stays open.
+// No connection shows the change here, since the old server's end of the socket stays open.
 TEST_P(Recovery, AWriteGoesToTheServerThatIsThereNow) {
   const auto next = StartServer();
   const std::string path = server->directory() + "/current.sock";
@@ -77,7 +80,7 @@ TEST_P(Recovery, AWriteGoesToTheServerThatIsThereNow) {
 }
 
 TEST_P(Recovery, AWriteIsNotSpentOnAHostThatHasRebooted) {
-  Relay relay(server->socket_path(), Relay::Transport::kTcp);
+  Relay relay(server->socket_path(), Relay::Kind::kTcp);
   const Client relayed = Connect(relay.address());
   const auto reboot = [&] {
     Must(relayed.ArgMax(Counting({4})));
@@ -116,15 +119,16 @@ TEST_P(Recovery, ASecondAttemptReadsTheInputThatTheFirstDid) {
 TEST_P(Recovery, ATimeoutLeavesTheRestOfASharedArrayAsItWas) {
   Array memory = Counting(Must(client.SharedArray(DType::kInt32, {2, 20000})));
   Request request = Request().Input(x).Output("", memory.view().Select(0, 0));
-  EXPECT_THAT(Must(client.Run(request)).output_routes, ElementsAre(Route::kShared));
-  kill(server->pid(), SIGSTOP);
-  waitpid(server->pid(), nullptr, WUNTRACED);
+  EXPECT_THAT(Must(client.Run(request)).output_routes,
+              ElementsAre(direct() ? Route::kShared : Route::kInline));
+  Freeze(*server);
   EXPECT_EQ(client.Run(request.Timeout(absl::Milliseconds(20))).status().code(),
             Code::kDeadlineExceeded);
   kill(server->pid(), SIGCONT);
 
   request.Timeout(absl::InfiniteDuration());
-  EXPECT_THAT(Must(client.Run(request)).output_routes, ElementsAre(Route::kStaged));
+  EXPECT_THAT(Must(client.Run(request)).output_routes,
+              ElementsAre(direct() ? Route::kStaged : Route::kInline));
   EXPECT_TRUE(Values(memory) == Values(Counting({2, 20000})));
 }
 
@@ -154,8 +158,7 @@ TEST_P(Recovery, ALostReplyRepeatsAReadButNeverAResidentWrite) {
 
 TEST_P(Recovery, ATimeoutEndsTheWaitForAServerThatHangs) {
   Must(client.ArgMax(x));
-  kill(server->pid(), SIGSTOP);
-  waitpid(server->pid(), nullptr, WUNTRACED);
+  Freeze(*server);
   const Request request = Request().Input(x).Timeout(absl::Milliseconds(20));
   EXPECT_EQ(client.Run(request).status().code(), Code::kDeadlineExceeded);
   kill(server->pid(), SIGCONT);
@@ -163,25 +166,21 @@ TEST_P(Recovery, ATimeoutEndsTheWaitForAServerThatHangs) {
 }
 
 TEST_P(Recovery, ATimeoutAlsoEndsAWriteThatFillsTheSocket) {
-  const Client plain(ClientOptions{
-      .address = server->address(), .use_shared_memory = false, .reuse_streams = GetParam()});
-  const Array large = Counting({GetParam() ? 250000 : 4 << 20});
+  const Client plain = Connect(server->address(), /*use_shared_memory=*/false);
+  const Array large = Counting({GetParam() == Protocol::kGrpcStreams ? 250000 : 4 << 20});
   Must(plain.ArgMax(large));
-  kill(server->pid(), SIGSTOP);
-  waitpid(server->pid(), nullptr, WUNTRACED);
+  Freeze(*server);
   const Request request = Request().Input(large).Timeout(absl::Milliseconds(20));
   EXPECT_EQ(plain.Run(request).status().code(), Code::kDeadlineExceeded);
   kill(server->pid(), SIGCONT);
   Must(plain.ArgMax(x));
 }
 
-TEST(Stream, FailsWhatWasInFlightAndThenConnectsAgain) {
-  const auto server = StartServer({"--state-dir", "off"});
-  Stream stream = Client(server->address()).OpenStream();
+TEST_P(Recovery, AStreamFailsWhatWasInFlightAndThenConnectsAgain) {
+  Stream stream = client.OpenStream();
   Must(stream.Send(Increment()));
   Must(stream.Receive());
-  kill(server->pid(), SIGSTOP);
-  waitpid(server->pid(), nullptr, WUNTRACED);
+  Freeze(*server);
   Must(stream.Send(Increment()));
   Must(stream.Send(Increment()));
   server->Stop();
@@ -199,23 +198,26 @@ TEST(Address, AMistypedOneIsRefusedAndAPathIsASocket) {
   Must(Client(SharedAddress().substr(5)).Health());
 }
 
-// A child is a new run of this test, which holds a shared array when it ends.
-TEST(SegmentDeathTest, ExitUnlinksAndTheNextProcessTidiesUpAfterAKill) {
-  testing::FLAGS_gtest_death_test_style = "threadsafe";
-  const auto say_pid = [] { std::fprintf(stderr, "%d", getpid()); };
-  std::vector<pid_t> children;
-  const testing::Matcher<const std::string&> note_pid =
-      testing::Truly([&](const std::string& said) {
-        children.push_back(std::stoi(said));
-        return true;
-      });
-  const Array held = Must(Client().SharedArray(DType::kUInt8, {1}));
-  EXPECT_EXIT((say_pid(), std::raise(SIGKILL)), testing::KilledBySignal(SIGKILL), note_pid);
-  EXPECT_EXIT((say_pid(), std::exit(0)), testing::ExitedWithCode(0), note_pid);
-
-  ASSERT_EQ(children.size(), 2U);
-  for (const pid_t child : children) EXPECT_THAT(SegmentsOf(child), IsEmpty());
-  EXPECT_EQ(SegmentsOf().size(), 1U);
+TEST(Segments, ThoseOfAKilledProcessLeaveTheServerThoughItsChildLives) {
+  const auto server = StartServer();
+  int hold[2];
+  ASSERT_EQ(pipe(hold), 0);
+  const pid_t child = fork();
+  if (child == 0) {
+    const Client client(server->address());
+    const absl::StatusOr<Array> held = client.SharedArray(DType::kUInt8, {1});
+    if (!held.ok() || !client.ArgMax(*held).ok()) _exit(1);
+    close(hold[1]);
+    if (fork() != 0) std::raise(SIGSTOP);
+    char none = 0;
+    _exit(static_cast<int>(read(hold[0], &none, 1)));
+  }
+  waitpid(child, nullptr, WUNTRACED);
+  EXPECT_EQ(SegmentsOf(server->pid()), 1U);
+  kill(child, SIGKILL);
+  waitpid(child, nullptr, 0);
+  EXPECT_TRUE(Eventually([&] { return SegmentsOf(server->pid()) == 0; }));
+  for (const int end : hold) close(end);
 }
 
 }  // namespace

@@ -6,7 +6,11 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include <cstring>
 #include <string_view>
+#include <vector>
+
+#include "absl/cleanup/cleanup.h"
 
 namespace tensormill::client {
 namespace {
@@ -28,18 +32,32 @@ int BindLoopback() {
              : -1;
 }
 
+bool StartsHttp2(int client) {
+  char preface[24];
+  while (true) {
+    const ssize_t bytes = recv(client, preface, sizeof(preface), MSG_PEEK);
+    if (bytes <= 0 || bytes == sizeof(preface)) return bytes > 0 && preface[0] == 'P';
+    usleep(1000);
+  }
+}
+
 }  // namespace
 
-Relay::Relay(const std::string& server_path, Transport transport)
-    : path_(transport == Transport::kUnix ? server_path + ".relay" : ""),
+Relay::Relay(const std::string& server_path, Kind kind)
+    : kind_(kind),
+      path_(kind != Kind::kTcp ? server_path + ".relay" : ""),
       listener_(path_.empty() ? BindLoopback() : OpenSocket(path_, bind)) {
-  listen(listener_, 8);
+  listen(listener_, 128);
   thread_ = std::thread([this, server_path] {
+    std::vector<std::jthread> carriers;
     for (int client = 0; (client = accept4(listener_, nullptr, nullptr, SOCK_CLOEXEC)) >= 0;) {
-      const int server = OpenSocket(server_path, connect);
-      Carry(client, server);
-      close(client);
-      close(server);
+      ++connections_;
+      carriers.emplace_back([this, client, &server_path] {
+        const int server = OpenSocket(server_path, connect);
+        if (kind_ != Kind::kGrpcOnly || StartsHttp2(client)) Carry(client, server);
+        close(client);
+        close(server);
+      });
     }
   });
 }
@@ -48,6 +66,7 @@ Relay::~Relay() {
   shutdown(listener_, SHUT_RDWR);
   thread_.join();
   close(listener_);
+  if (!path_.empty()) unlink(path_.c_str());
 }
 
 std::string Relay::address() const {
@@ -59,20 +78,31 @@ std::string Relay::address() const {
 }
 
 void Relay::Carry(int client, int server) {
-  // The listener wakes this for a newer connection, or for the end.
-  pollfd ends[] = {{client, POLLIN}, {server, POLLIN}, {listener_, POLLIN}};
+  // The listener wakes this for the end.
+  pollfd ends[] = {{client, POLLIN}, {server, POLLIN}, {listener_, POLLRDHUP}};
   while (poll(ends, 3, -1) > 0 && ends[2].revents == 0) {
     const bool is_reply = ends[1].revents != 0;
     char buffer[1 << 16];
-    const ssize_t bytes = read(is_reply ? server : client, buffer, sizeof(buffer));
+    iovec data = {buffer, sizeof(buffer)};
+    alignas(cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+    msghdr message = {.msg_iov = &data, .msg_iovlen = 1, .msg_control = control};
+    if (kind_ == Kind::kUnix) message.msg_controllen = sizeof(control);
+    const ssize_t bytes = recvmsg(is_reply ? server : client, &message, MSG_CMSG_CLOEXEC);
     if (bytes <= 0) return;
+    data.iov_len = bytes;
+    int passed = -1;
+    if (message.msg_controllen > 0) std::memcpy(&passed, control + CMSG_LEN(0), sizeof(passed));
+    const absl::Cleanup close_passed = [passed] {
+      if (passed >= 0) close(passed);
+    };
+    if (!is_reply) sent_bytes_ += bytes;
     if (!is_reply && broken_.exchange(false)) return;
     const bool ran = std::string_view(buffer, bytes).find("\003cpu") != std::string_view::npos;
     if (is_reply && ran && armed_.exchange(false)) {
       ++lost_replies_;
       return;
     }
-    if (send(is_reply ? client : server, buffer, bytes, MSG_NOSIGNAL) != bytes) return;
+    if (sendmsg(is_reply ? client : server, &message, MSG_NOSIGNAL) != bytes) return;
   }
 }
 

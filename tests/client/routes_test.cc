@@ -26,22 +26,21 @@ Array Shared(const Client& client, const Dims& shape) {
 }
 
 TEST(Routes, SmallGoesInlineLargeIsStagedAndSharedGoesByReference) {
-  for (const bool reuse_streams : {true, false}) {
-    const Client client(ClientOptions{.address = SharedAddress(), .reuse_streams = reuse_streams});
-    ExpectRoutes(client, Counting({4}), Route::kInline, Route::kInline);
-    ExpectRoutes(client, Counting(kLarge), Route::kStaged, Route::kStaged);
-    ExpectRoutes(client, Shared(client, {4}), Route::kShared, Route::kInline);
-    ExpectRoutes(client, Shared(client, {0, 4}), Route::kInline, Route::kInline);
-  }
+  const Client client(SharedAddress());
+  ExpectRoutes(client, Counting({4}), Route::kInline, Route::kInline);
+  ExpectRoutes(client, Counting(kLarge), Route::kStaged, Route::kStaged);
+  ExpectRoutes(client, Shared(client, {4}), Route::kShared, Route::kInline);
+  ExpectRoutes(client, Shared(client, {0, 4}), Route::kInline, Route::kInline);
 }
 
-TEST(Routes, AllGoInlineWhenAskedToOrOverTcp) {
+TEST(Routes, AllGoInlineWhenAskedToOrOverGrpc) {
   const auto server = StartServer({"--listen", "127.0.0.1:0"});
   const std::string log = server->Log();
   const size_t begin = log.find("listening on 127.0.0.1:") + 13;
   const std::string tcp_address = log.substr(begin, log.find_first_of(" \n", begin) - begin);
   for (const Client& client :
        {Client(tcp_address),
+        Client(ClientOptions{.address = server->address(), .use_direct = false}),
         Client(ClientOptions{.address = server->address(), .use_shared_memory = false})}) {
     ExpectRoutes(client, Counting(kLarge), Route::kInline, Route::kInline);
     ExpectRoutes(client, Shared(client, kLarge), Route::kInline, Route::kInline);
@@ -59,28 +58,11 @@ TEST(Routes, AllGoInlineWhileSharedMemoryHasNoRoom) {
   const absl::StatusOr<Response> response = client.Run(Request().Input(Counting(kLarge)));
   setrlimit(RLIMIT_FSIZE, &before);
 
-  EXPECT_THAT(refused, Fails(Code::kResourceExhausted, "/dev/shm"));
+  EXPECT_THAT(refused, Fails(Code::kResourceExhausted, "shared memory"));
   Must(response.status());
   EXPECT_THAT(response->input_routes, ElementsAre(Route::kInline));
   EXPECT_TRUE(Values(response->outputs.at(0)) == Values(Counting(kLarge)));
   ExpectRoutes(client, Counting(kLarge), Route::kStaged, Route::kStaged);
-}
-
-TEST(Routes, ASegmentThatWasRemovedGoesInline) {
-  const Client client(SharedAddress());
-  const Array x = Shared(client, kLarge);
-  ExpectRoutes(client, x, Route::kShared, Route::kStaged);
-  for (const auto& path : SegmentsOf()) std::filesystem::remove(path);
-  ExpectRoutes(client, x, Route::kInline, Route::kInline);
-  ExpectRoutes(client, Counting(kLarge), Route::kStaged, Route::kStaged);
-}
-
-TEST(Routes, AWriteSurvivesASegmentThatWasRemoved) {
-  const Client client(SharedAddress());
-  const Array x = Counting(kLarge);
-  Must(client.PutResident({"routes/removed"}, x));
-  for (const auto& path : SegmentsOf()) std::filesystem::remove(path);
-  EXPECT_EQ(Must(client.PutResident({"routes/removed"}, x)).version, 2U);
 }
 
 TEST(Routes, RandomViewsReadAndWriteTheSameOnEveryRoute) {
@@ -88,8 +70,9 @@ TEST(Routes, RandomViewsReadAndWriteTheSameOnEveryRoute) {
   std::mt19937 random(1);
   for (int trial = 0; trial < 60; ++trial) {
     SCOPED_TRACE(trial);
-    const Client client(
-        ClientOptions{.address = SharedAddress(), .use_shared_memory = trial % 3 != 0});
+    const Client client(ClientOptions{.address = SharedAddress(),
+                                      .use_shared_memory = trial % 3 != 0,
+                                      .use_direct = trial % 5 != 0});
     Array source = trial % 2 == 0 ? Shared(client, shape) : Counting(shape);
     Array target = trial % 4 < 2 ? Shared(client, shape) : Counting(shape);
     Array expected = Counting(shape);
@@ -101,8 +84,12 @@ TEST(Routes, RandomViewsReadAndWriteTheSameOnEveryRoute) {
       return array.view().Permute(axes).Slice(axis, {}, {}, sign * step);
     };
     Must(Copy(view(source, 1), view(expected, -1)));
-    Must(client.Run(Request().Input(view(source, 1)).Output("", view(target, -1))));
-    ASSERT_TRUE(Values(target) == Values(expected));
+    const Request request = Request().Input(view(source, 1)).Output("", view(target, -1));
+    for (int i = 0; i < 3; ++i) {  // the last is prepared
+      target = Counting(std::move(target));
+      Must(client.Run(request));
+      ASSERT_TRUE(Values(target) == Values(expected));
+    }
   }
 }
 
@@ -129,11 +116,11 @@ TEST(Routes, ResultsStayWholeWhileLaterCallsReuseSegments) {
     for (int64_t i = 0; i < 80; ++i) {
       kept.push_back(Must(client.Reorder(Fill{DType::kInt32, kLarge, i}, {})));
     }
-    EXPECT_LE(SegmentsOf().size(), 20U);
+    EXPECT_LE(SegmentsOf(), 20U);
   }
   for (int i = 0; i < 80; ++i) EXPECT_TRUE(Values(kept[i]) == std::vector(128 * 256, i)) << i;
   kept.clear();
-  EXPECT_THAT(SegmentsOf(), IsEmpty());
+  EXPECT_EQ(SegmentsOf(), 0U);
 }
 
 TEST(Routes, AResidentMayChangeShapeBetweenReads) {
@@ -144,8 +131,18 @@ TEST(Routes, AResidentMayChangeShapeBetweenReads) {
   }
 }
 
-TEST(Routes, ThreadsShareAClient) {
-  const Client client(SharedAddress());
+// The parameter is ClientOptions::use_direct.
+class Concurrency : public testing::TestWithParam<bool> {
+ protected:
+  Client Connect(const std::string& address, bool use_shared_memory = true) {
+    return Client(ClientOptions{
+        .address = address, .use_shared_memory = use_shared_memory, .use_direct = GetParam()});
+  }
+};
+INSTANTIATE_TEST_SUITE_P(DirectAndGrpc, Concurrency, testing::Bool());
+
+TEST_P(Concurrency, ThreadsShareAClient) {
+  const Client client = Connect(SharedAddress());
   std::atomic<int> right = 0;
   std::vector<std::jthread> threads;
   threads.reserve(8);
@@ -162,10 +159,9 @@ TEST(Routes, ThreadsShareAClient) {
   EXPECT_EQ(right, 8 * 25);
 }
 
-TEST(Stream, RepliesComeInOrderAndAFailureIsItsOwn) {
+TEST_P(Concurrency, RepliesComeInOrderAndAFailureIsItsOwn) {
   for (const bool use_shared_memory : {true, false}) {
-    const Client client(
-        ClientOptions{.address = SharedAddress(), .use_shared_memory = use_shared_memory});
+    const Client client = Connect(SharedAddress(), use_shared_memory);
     Stream stream = client.OpenStream();
     // More than the server takes at once, and than the socket holds.
     constexpr int kCount = 300;
@@ -187,8 +183,9 @@ TEST(Stream, RepliesComeInOrderAndAFailureIsItsOwn) {
   }
 }
 
-TEST(Stream, ALargeInlineRequestKeepsItsPlaceInTheOrder) {
-  const Client client(ClientOptions{.address = SharedAddress(), .use_shared_memory = false});
+TEST_P(Concurrency, ALargeInlineRequestKeepsItsPlaceInTheOrder) {
+  const auto server = StartServer();
+  const Client client = Connect(server->address(), /*use_shared_memory=*/false);
   Stream stream = client.OpenStream();
   const Dims sizes = {3, 200000, 300000, 5, 400000, 400001, 7};
   for (const int64_t size : sizes) {
@@ -203,8 +200,46 @@ TEST(Stream, ALargeInlineRequestKeepsItsPlaceInTheOrder) {
   EXPECT_THAT(stream.Receive().status(), Fails(Code::kInvalidArgument, "step 0"));
 }
 
+TEST_P(Concurrency, RequestsThatShareATensorKeepTheirOrder) {
+  const auto server = StartServer({"--state-dir", "off"});
+  Stream stream = Connect(server->address()).OpenStream();
+  std::mt19937 random(1);
+  std::vector<int32_t> state(6, 0);
+  std::vector<int32_t> expected;
+  for (int i = 0; i < 400; ++i) {
+    // Some take much longer than others, and would be overtaken.
+    const int64_t padding = random() % 8 == 0 ? 1 << 20 : 1;
+    const size_t from = random() % state.size();
+    const size_t to = random() % state.size();
+    expected.push_back(state[to] = state[from] + 1);
+    Must(stream.Send(Request()
+                         .Input("old", Resident{std::to_string(from), Fill{DType::kInt32}})
+                         .Input("one", Fill{DType::kInt32, {}, 1.0})
+                         .Input("padding", Fill{DType::kFloat32, {padding}})
+                         .Step(ReduceOp{.kind = ReduceKind::kLogSumExp}, {"padding"}, {"slow"})
+                         .Step(MapOp{}, {"old", "one"}, {"new"})
+                         .Output("new")
+                         .Output("slow")
+                         .Output("new", ToResident{std::to_string(to)})));
+  }
+  for (const int32_t value : expected) {
+    ASSERT_THAT(Values(Must(stream.Receive()).outputs.at(0)), ElementsAre(value));
+  }
+}
+
+TEST_P(Concurrency, ARequestThatIsTooLongFailsAlone) {
+  const auto server = StartServer({"--max-message", "2MiB"});
+  Stream stream = Connect(server->address(), /*use_shared_memory=*/false).OpenStream();
+  for (const int64_t size : {3, 1 << 20, 3}) {
+    Must(stream.Send(Request().Input(Counting({size})).Output("", ToResident{"x"})));
+  }
+  Must(stream.Receive());
+  EXPECT_EQ(stream.Receive().status().code(), Code::kResourceExhausted);
+  EXPECT_EQ(Must(stream.Receive()).residents.at(0).version, 2U);
+}
+
 // On streams, these would all be read at once, and gRPC would end calls to keep within its quota.
-TEST(Routes, ManyLargeInlineRequestsWaitForASmallServer) {
+TEST_P(Concurrency, ManyLargeInlineRequestsWaitForASmallServer) {
   const auto server = StartServer({"--memory-limit", "128MiB"});
   const Array x = Counting({4 << 20});
   std::vector<absl::Status> results(24);
@@ -212,7 +247,7 @@ TEST(Routes, ManyLargeInlineRequestsWaitForASmallServer) {
   threads.reserve(results.size());
   for (absl::Status& result : results) {
     threads.emplace_back([&] {
-      const Client client(ClientOptions{.address = server->address(), .use_shared_memory = false});
+      const Client client = Connect(server->address(), /*use_shared_memory=*/false);
       result = client.ArgMax(x).status();
     });
   }

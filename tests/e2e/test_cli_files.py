@@ -218,13 +218,11 @@ def test_a_signal_leaves_no_shared_memory(cli):
     np.save(cli.directory / "large.npy", np.zeros(1 << 20))
     os.mkfifo(cli.directory / "never.npy")
     with cli.start("map add large.npy never.npy -o out.npy") as process:
-
-        def segments():
-            return list(Path("/dev/shm").glob(f"tensormill-cpp-{process.pid}-*"))
-
+        maps = Path(f"/proc/{process.pid}/maps")
         try:
-            wait_until(segments, "the first input to be read")
+            # Memory with no name ends with its process.
+            wait_until(lambda: "/memfd:tensormill" in maps.read_text(), "the first input")
+            assert "/dev/shm" not in maps.read_text()
         finally:
             process.terminate()
     assert process.returncode == -signal.SIGTERM
-    assert segments() == []

@@ -18,7 +18,6 @@ command with OK, a value, or the name of a status code:
 
 import contextlib
 import os
-import re
 import select
 import shlex
 import signal
@@ -59,10 +58,6 @@ class Driver:
     def do(self, *lines):
         for line in lines:
             assert self(line) == "OK", line
-
-    def segments(self):
-        maps = Path(f"/proc/{self.process.pid}/maps").read_text()
-        return {Path(path) for path in re.findall(r"/dev/shm/\S+$", maps, re.MULTILINE)}
 
 
 @pytest.fixture(params=PROGRAMS)
@@ -108,6 +103,16 @@ def relay(server):
         yield running
 
 
+@pytest.fixture(params=["direct", "grpc"])
+def either_relay(relay, request):
+    relay.grpc_only = request.param == "grpc"
+    return relay
+
+
+def segments_in(server):
+    return Path(f"/proc/{server.pid}/maps").read_text().count("/memfd:")
+
+
 def test_a_bare_path_is_a_socket(server, drive):
     assert drive(server.socket_path)(f"mean 3 {SIZE}") == "3 staged"
 
@@ -137,7 +142,8 @@ def test_the_first_write_after_a_restart_over_tcp(own_server, drive):
         assert client.get_resident("count") == 1
 
 
-def test_a_write_whose_reply_is_lost_is_not_sent_again(relay, drive, client):
+def test_a_write_whose_reply_is_lost_is_not_sent_again(either_relay, drive, client):
+    relay = either_relay
     driver = drive(relay.address)
     driver.do("count")
     relay.lose_next_reply()
@@ -146,7 +152,8 @@ def test_a_write_whose_reply_is_lost_is_not_sent_again(relay, drive, client):
 
 
 @pytest.mark.parametrize("array", ["result", "shared"])
-def test_a_call_in_place_whose_reply_is_lost_acts_once(relay, drive, array):
+def test_a_call_in_place_whose_reply_is_lost_acts_once(either_relay, drive, array):
+    relay = either_relay
     driver = drive(relay.address)
     driver.do(f"{array} 1", "double")
     relay.lose_next_reply()
@@ -157,29 +164,26 @@ def test_a_call_in_place_whose_reply_is_lost_acts_once(relay, drive, array):
 def time_out(driver, relay):
     relay.hold()
     assert driver("write 7 0.3") == "DEADLINE_EXCEEDED"
-    relay.release()
+    relay.resume()
 
 
 def cancel(driver, relay):
     relay.hold()
     driver.send("interrupted 7")
-    wait_until(lambda: b"tensormill-" in relay.delayed, "the request")
+    wait_until(lambda: relay.delayed, "the request")
     driver.process.send_signal(signal.SIGINT)
     assert driver.answer() == "CANCELLED"
-    relay.release()
+    relay.resume()
 
 
 @contextlib.contextmanager
 def abandoned(driver, relay, abandon):
-    """Abandons a write. As the block ends, does to its memory what a slow server would."""
+    """Abandons a write. As the block ends the server runs it, as a slow one would."""
     driver.do("write 1")  # So that the client has all the segments that it needs.
-    with contextlib.ExitStack() as stack:
-        files = {path.name: stack.enter_context(path.open("r+b")) for path in driver.segments()}
-        abandon(driver, relay)
-        yield
-        for name, file in files.items():
-            if name.encode() in relay.delayed:
-                file.write(np.full(SIZE, 7, np.float32).tobytes())
+    abandon(driver, relay)
+    yield
+    wait_until(lambda: not relay.held_callers, "the abandoned connection to close")
+    relay.run_late()
 
 
 @pytest.mark.parametrize("abandon", [time_out, cancel])
@@ -237,12 +241,22 @@ def test_a_fork_before_the_first_call_leaves_both_sides_working(server, drive):
     driver.do("child quit")
 
 
-def test_a_child_never_gets_its_parent_s_data(server, drive, language):
+def test_dropped_memory_leaves_the_server_with_no_further_call(server, drive):
     driver = drive(server.address)
+    driver.do("shared 1", "write 2")
+    held = segments_in(server)
+    driver.do("drop")
+    wait_until(lambda: segments_in(server) == held - 1, "the server to unmap it")
+
+
+@pytest.mark.parametrize("route", ["staged", "inline"])
+def test_a_child_never_gets_its_parent_s_data(server, drive, language, route):
+    driver = drive(server.address if route == "staged" else server.tcp_address)
     for number in (1, 2, 3, 4):
-        assert driver(f"mean 7 {SIZE}") == "7 staged"
+        assert driver(f"mean 7 {SIZE}") == f"7 {route}"
         driver.do("fork")
-        right = "FAILED_PRECONDITION" if language == "cpp" else f"{number} staged"
+        refused = (language, route) == ("cpp", "inline")  # gRPC does not survive a fork.
+        right = "FAILED_PRECONDITION" if refused else f"{number} {route}"
         assert driver(f"child mean {number} {SIZE}") == right
         driver.do("child quit", "count")
 
@@ -287,27 +301,22 @@ def cramped(own_server, program, tmp_path):
     return server, [*enter, "--preserve-credentials"]
 
 
-def test_shared_memory_keeps_a_reserve_and_may_be_full(cramped, drive):
+def test_shared_memory_takes_nothing_from_dev_shm_which_may_be_full(cramped, drive):
     server, beside = cramped
     directory = Path(f"/proc/{server.pid}/root/dev/shm")
     driver = drive(server.address, *beside)
-    assert driver(f"mean 1 {5 << 18}") == "1 inline"  # 5 MiB would fit, but not beside the reserve.
-    assert driver(f"mean 2 {3 << 18}") == "2 staged"
+    assert driver(f"mean 1 {9 << 18}") == "1 staged"
     space = os.statvfs(directory)
-    assert space.f_bavail * space.f_frsize >= (4 << 20) - 4096
+    assert space.f_bavail == space.f_blocks
 
     (directory / "filler").write_bytes(bytes(space.f_bavail * space.f_frsize))
-    assert driver(f"mean 4 {SIZE}") == "4 inline"
+    assert driver(f"mean 4 {SIZE}") == "4 staged"
     driver.do("result 5", "double")
     assert driver("show") == "10"
-    (directory / "filler").unlink()
-    assert driver(f"mean 6 {SIZE}") == "6 staged"
 
 
-def test_the_command_keeps_the_reserve_too(cramped, tmp_path):
-    server, beside = cramped
-    for mebibytes, route in ((3, "shared"), (5, "inline")):
-        np.save(tmp_path / "x.npy", np.ones(mebibytes << 20, np.uint8))
-        cli = Command(server.address, tmp_path, wrapper=beside)
-        done = cli.run(["reduce", "max", tmp_path / "x.npy", "-v"])
-        assert (done.stdout, f"inputs: {route};" in done.stderr.decode()) == (b"1\n", True)
+def test_the_command_needs_only_the_server_s_socket(cramped, tmp_path):
+    server, _ = cramped
+    np.save(tmp_path / "x.npy", np.ones(9 << 20, np.uint8))
+    done = Command(server.address, tmp_path).run("reduce max x.npy -v")
+    assert (done.stdout, "inputs: shared;" in done.stderr.decode()) == (b"1\n", True)

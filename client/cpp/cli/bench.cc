@@ -3,24 +3,30 @@
 #include <algorithm>
 #include <chrono>
 #include <map>
-#include <mutex>
 #include <random>
 #include <thread>
 #include <vector>
 
 #include "absl/strings/str_format.h"
-#include "client/cpp/internal/segment.h"
+#include "kernels/core/mutex.h"
 #include "kernels/core/status_macros.h"
 
 namespace tensormill::cli {
+namespace {
+
+struct Tally {
+  Mutex mutex;
+  absl::Status failure TM_GUARDED_BY(mutex);
+  std::vector<double> latencies TM_GUARDED_BY(mutex);
+  std::map<std::string, int64_t> devices TM_GUARDED_BY(mutex);
+};
+
+}  // namespace
 
 absl::StatusOr<client::Array> RandomLogits(const client::Client* shared) {
   const Dims shape{21, 512, 512};
   absl::StatusOr<client::Array> logits;
-  if (shared != nullptr &&
-      client::internal::HasSpareRoom(TensorType{DType::kFloat32, shape}.bytes())) {
-    logits = shared->SharedArray(DType::kFloat32, shape);
-  }
+  if (shared != nullptr) logits = shared->SharedArray(DType::kFloat32, shape);
   if (!logits.ok()) logits = client::Array::Zeros(DType::kFloat32, shape);
   TM_RETURN_IF_ERROR(logits.status());
   std::ranges::generate(logits->values<float>(), std::minstd_rand());
@@ -35,21 +41,18 @@ absl::StatusOr<std::string> Bench(const client::Client& client, const client::Re
   };
   TM_RETURN_IF_ERROR(client.Run(request).status());  // connects, and maps the segments
 
-  std::mutex mutex;
-  absl::Status failure;
-  std::vector<double> latencies;
-  std::map<std::string, int64_t> devices;
+  Tally tally;
   const Clock::time_point start = Clock::now();
   const auto call = [&] {
     do {
       const Clock::time_point sent = Clock::now();
       const absl::StatusOr<client::Response> response = client.Run(request);
       const double latency = since(sent);
-      const std::lock_guard lock(mutex);
-      failure.Update(response.status());
-      if (!failure.ok()) return;
-      latencies.push_back(latency);
-      ++devices[response->execution.device];
+      const MutexLock lock(tally.mutex);
+      tally.failure.Update(response.status());
+      if (!tally.failure.ok()) return;
+      tally.latencies.push_back(latency);
+      ++tally.devices[response->execution.device];
     } while (since(start) < seconds);
   };
   {
@@ -57,8 +60,10 @@ absl::StatusOr<std::string> Bench(const client::Client& client, const client::Re
     for (std::jthread& thread : threads) thread = std::jthread(call);
   }
   const double elapsed = since(start);
-  TM_RETURN_IF_ERROR(failure);
+  const MutexLock lock(tally.mutex);
+  TM_RETURN_IF_ERROR(tally.failure);
 
+  std::vector<double> latencies = std::move(tally.latencies);
   std::ranges::sort(latencies);
   const auto microseconds = [&](size_t percent) {
     return latencies[(latencies.size() - 1) * percent / 100] * 1e6;
@@ -68,7 +73,7 @@ absl::StatusOr<std::string> Bench(const client::Client& client, const client::Re
       "%.0f\n",
       latencies.size(), elapsed, static_cast<double>(latencies.size()) / elapsed, microseconds(50),
       microseconds(90), microseconds(99), microseconds(100));
-  for (const auto& [device, count] : devices)
+  for (const auto& [device, count] : tally.devices)
     absl::StrAppend(&report, count, " ran on ", device, "\n");
   return report;
 }

@@ -7,13 +7,13 @@
 #include <algorithm>
 #include <cerrno>
 #include <filesystem>
-#include <mutex>
 #include <random>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
+#include "kernels/core/mutex.h"
 #include "kernels/core/status_macros.h"
 
 namespace tensormill::cli {
@@ -21,7 +21,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::mutex temporary_files_mutex;  // held while one exists
+Mutex temporary_files_mutex;  // held while one exists
 
 absl::Status WriteError(int error, const std::string& path) {
   return absl::ErrnoToStatus(error, absl::StrCat("cannot write ", Printable(path)));
@@ -181,7 +181,7 @@ absl::Status WriteFiles(const std::vector<OutputFile>& files) {
   for (const OutputFile& file : files) {
     if (IsStream(file.path)) TM_RETURN_IF_ERROR(WriteStream(file));
   }
-  const std::lock_guard lock(temporary_files_mutex);
+  const MutexLock lock(temporary_files_mutex);
   std::vector<Replacement> made;
   const absl::Cleanup remove_the_rest = [&made] {
     for (const Replacement& replacement : made) unlink(replacement.temporary.c_str());
@@ -196,7 +196,8 @@ absl::Status WriteFiles(const std::vector<OutputFile>& files) {
   return absl::OkStatus();
 }
 
-void StopWritingFiles() { temporary_files_mutex.lock(); }
+// The process ends with the mutex held.
+TM_ANNOTATION(no_thread_safety_analysis) void StopWritingFiles() { temporary_files_mutex.Lock(); }
 
 std::string Printable(std::string_view text) { return absl::Utf8SafeCHexEscape(std::string(text)); }
 

@@ -7,11 +7,10 @@
 
 #include "client/cpp/cli/arguments.h"
 #include "client/cpp/cli/files.h"
-#include "client/cpp/internal/segment.h"
 
 namespace {
 
-// Lets a signal end the process only when that leaves no shared memory or temporary file behind.
+// Lets a signal end the process only when that leaves no temporary file behind.
 // Must come before any other thread starts.
 void CleanUpOnSignals() {
   // Both then fail a write, which is reported.
@@ -30,7 +29,6 @@ void CleanUpOnSignals() {
     int signal = 0;
     sigwait(&signals, &signal);
     tensormill::cli::StopWritingFiles();
-    tensormill::client::internal::Segment::UnlinkAll();
     pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
     std::raise(signal);
   }).detach();

@@ -15,7 +15,6 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "client/cpp/cli/files.h"
-#include "client/cpp/internal/segment.h"
 #include "kernels/core/status_macros.h"
 #include "kernels/core/text.h"
 
@@ -220,7 +219,7 @@ absl::StatusOr<NpyArray> ReadNpy(const std::string& path, const client::Client* 
   }
   // Shared memory is reserved at once, which a pipe's unchecked header must not cause.
   absl::StatusOr<client::Array> stored;
-  if (shared != nullptr && left >= kMinSharedBytes && client::internal::HasSpareRoom(*left)) {
+  if (shared != nullptr && left >= kMinSharedBytes) {
     stored = shared->SharedArray(type.dtype, shape);
   }
   if (!stored.ok()) stored = client::Array::Zeros(type.dtype, shape);

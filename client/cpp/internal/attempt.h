@@ -1,55 +1,50 @@
-// One request on its way: picks each tensor's route, and holds what the server may still touch.
+// One attempt at a request: picks each tensor's route, and holds what the server may still touch.
 #pragma once
 
 #include <cstdint>
 #include <memory>
 #include <optional>
-#include <string>
 #include <vector>
 
-#include "client/cpp/internal/grpc_channel.h"
-#include "client/cpp/internal/plans.h"
-#include "client/cpp/internal/segment.h"
+#include "absl/container/inlined_vector.h"
+#include "client/cpp/internal/encoding.h"
+#include "client/cpp/internal/forecast.h"
+#include "client/cpp/internal/reply.h"
+#include "client/cpp/internal/staging_pool.h"
 #include "client/cpp/internal/wire.h"
 
 namespace tensormill::client::internal {
 
-inline constexpr int64_t kMaxStreamedBytes = int64_t{1} << 20;
-
 // The routes that are open besides inline.
 struct OpenRoutes {
-  bool read = false;   // the server can read this client's segments
-  bool write = false;  // and write them
-  StagingPool* pool = nullptr;
+  StagingPool* pool = nullptr;  // null if the server cannot be given segments
   // Without it, outputs that have no destination come back inline.
-  std::shared_ptr<OutputPlan> plan;
-  // Whether to use a plan that is not fixed. That needs a second attempt if it has gone stale.
+  std::shared_ptr<Forecast> forecast;
+  // Whether to use a forecast that is not fixed. That needs a second attempt if it has gone stale.
   bool may_guess = false;
 };
 
-// Whether some view of the request would leave the message, if it could.
-bool WantsSharedMemory(const RequestState& request);
-
 class Attempt {
  public:
-  // `message` is the request's own, with its placement and timeout settled.
-  static absl::StatusOr<std::unique_ptr<Attempt>> Prepare(const RequestState& request,
-                                                          v1::RunRequest message,
-                                                          const OpenRoutes& routes);
+  Attempt() {}  // NOLINT(modernize-use-equals-default): so that its room is never zeroed
+  Attempt(const Attempt&) = delete;
+  Attempt& operator=(const Attempt&) = delete;
+  // Unless Note has shown the server to have done with the request, none of the memory that it
+  // might still touch is ever used again.
   ~Attempt();
 
-  // The serialized request. It points into this object and into the caller's inputs.
-  const Pieces& pieces() const { return pieces_; }
-  // The server can hold back a unary call until it has memory for it, but not a stream's message.
-  bool needs_unary_call() const { return bytes_ > kMaxStreamedBytes; }
-  bool uses_shared_memory() const { return !referenced_.empty() || !staged_.empty(); }
-  // Whether some output has only the room that a plan which is not fixed gave it.
+  // Picks the routes and stages the inputs. From here on the request counts as sent.
+  absl::Status Start(const RequestState& request, const Settings& settings, OpenRoutes routes);
+
+  // It points into this object and into the caller's inputs.
+  const Routing& routing() const { return routing_; }
+  bool uses_segments() const { return !referenced_.empty() || !staged_.empty(); }
+  // Whether some output has only the room that a forecast which is not fixed gave it.
   bool guessed() const { return guessed_; }
-  // Takes note of how the attempt ended. Unless that shows the server to have done with the
-  // request, none of the memory that it might still touch is ever used again.
-  void Note(const absl::Status& status, const v1::RunResponse& reply);
+
+  void Note(const Outcome& outcome);
   // Delivers the outputs of a request that succeeded.
-  absl::StatusOr<Response> Finish(v1::RunResponse& reply);
+  absl::StatusOr<Response> Finish(Reply& reply);
 
  private:
   // Memory that passes by reference.
@@ -60,40 +55,27 @@ class Attempt {
     bool written = false;
   };
   struct OutputSlot {
-    Route route = Route::kInline;
-    std::optional<Binding<MutableView>> destination;
+    std::optional<MutableView> destination;
     std::shared_ptr<Segment> staging;
   };
 
-  Attempt() = default;
-
   static std::optional<Reference> Locate(const View& view);
-  friend bool WantsSharedMemory(const RequestState& request);
-
-  void Refer(const View& view, Reference reference, v1::SharedMemory& wire);
+  Location Refer(const View& view, Reference reference);
   std::shared_ptr<Segment> Stage(int64_t bytes);
-  absl::StatusOr<Route> RouteInput(const Binding<View>& input, bool shared, v1::Tensor& wire,
-                                   std::string_view& payload);
+  absl::StatusOr<Location> RouteInput(const Binding<View>& input);
   bool IsInUse(const Reference& reference, const RequestState& request) const;
-  void RouteOutput(const RequestState& request, OutputSlot& slot, const TensorType* type,
-                   v1::Output& wire);
-  absl::Status Serialize(v1::RunRequest& message, const std::string& steps, const Pieces& payloads);
-  absl::Status Deliver(const OutputSlot& slot, v1::Tensor& wire, Response& response) const;
+  Location RouteOutput(const RequestState& request, OutputSlot& slot, const TensorType* type);
+  absl::Status Deliver(int index, Reply& reply, Response& response) const;
 
-  StagingPool* pool_ = nullptr;
-  std::shared_ptr<OutputPlan> plan_;
-  std::vector<Route> input_routes_;
-  std::vector<OutputSlot> outputs_;
-  std::vector<Reference> referenced_;
-  std::vector<std::shared_ptr<Segment>> staged_;
-  std::vector<std::shared_ptr<void>> owners_;
+  OpenRoutes routes_;
+  Routing routing_;
+  absl::InlinedVector<OutputSlot, 2> outputs_;
+  absl::InlinedVector<Reference, 4> referenced_;
+  absl::InlinedVector<std::shared_ptr<Segment>, 4> staged_;
+  absl::InlinedVector<std::shared_ptr<void>, 4> owners_;
   std::vector<Array> packed_;  // row-major copies of strided inputs
-  std::vector<std::string> headers_;
-  Pieces pieces_;
-  int64_t bytes_ = 0;
   bool guessed_ = false;
   bool in_doubt_ = false;
-  bool finished_ = false;
 };
 
 }  // namespace tensormill::client::internal

@@ -5,7 +5,6 @@
 #include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/support/proto_buffer_reader.h>
 #include <pthread.h>
-#include <sys/stat.h>
 
 #include <deque>
 #include <thread>
@@ -15,6 +14,7 @@
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 #include "access/credentials.h"
+#include "client/cpp/internal/deadline.h"
 #include "kernels/core/status_macros.h"
 #include "kernels/core/text.h"
 
@@ -26,7 +26,6 @@ namespace {
 // nothing: while another thread of the process is gRPC's poller, they return without looking.
 constexpr int kCatchUpPolls = 16;
 constexpr absl::Duration kPause = absl::Milliseconds(1);
-constexpr int kConnectTimeoutMs = 5000;
 constexpr absl::Duration kCancelTime = absl::Milliseconds(100);
 
 std::atomic<bool> grpc_is_inherited = false;
@@ -61,7 +60,7 @@ absl::Status ToStatus(const grpc::Status& status, const std::string& address) {
     return absl::UnavailableError(absl::StrCat(address, ": ", message));
   }
   cause = absl::StripPrefix(absl::StripPrefix(cause, "UNKNOWN: "), address + ": ");
-  return absl::UnavailableError(absl::StrCat("no server answers at ", address, ": ", cause));
+  return NoServer(address, cause);
 }
 
 // A completion queue that is drained before it is destroyed, as gRPC demands.
@@ -127,10 +126,6 @@ void Abandon(std::unique_ptr<CallState> state, int pending) {
   }).detach();
 }
 
-absl::Status TooLate(const std::string& address) {
-  return absl::DeadlineExceededError(absl::StrCat(address, ": no answer in time"));
-}
-
 class PolledStream final : public GrpcStream {
  public:
   PolledStream(std::shared_ptr<grpc::Channel> channel, const std::string& method,
@@ -141,7 +136,7 @@ class PolledStream final : public GrpcStream {
   }
 
   ~PolledStream() override {
-    if (GrpcIsInherited()) {
+    if (grpc_is_inherited) {
       std::ignore = state_.release();
     } else {
       Cancel(absl::CancelledError());
@@ -265,24 +260,12 @@ class PolledStream final : public GrpcStream {
 absl::Status ClaimGrpc() {
   if (grpc_is_inherited) {
     return absl::FailedPreconditionError(
-        "this process was forked from one that had called a server, which gRPC does not survive: "
+        "this process was forked from one that had called a server by gRPC, which does not survive "
+        "that: "
         "fork before the first call, or exec after the fork");
   }
   static const int error = pthread_atfork(nullptr, nullptr, [] { grpc_is_inherited = true; });
   return error == 0 ? absl::OkStatus() : absl::ErrnoToStatus(error, "pthread_atfork");
-}
-
-bool GrpcIsInherited() { return grpc_is_inherited; }
-
-std::optional<std::array<int64_t, 3>> GrpcChannel::SocketFile() const {
-  constexpr std::string_view kScheme = "unix:";
-  struct stat found = {};
-  if (!options_.address.starts_with(kScheme) ||
-      stat(options_.address.c_str() + kScheme.size(), &found) != 0) {
-    return std::nullopt;
-  }
-  // A file system may give a new file the inode of the one that it replaces.
-  return {{static_cast<int64_t>(found.st_ino), found.st_ctim.tv_sec, found.st_ctim.tv_nsec}};
 }
 
 absl::Status GrpcChannel::Unary(const std::string& method, const Pieces& message,
@@ -318,7 +301,7 @@ absl::StatusOr<std::unique_ptr<GrpcStream>> GrpcChannel::Open(const std::string&
 }
 
 void GrpcChannel::Reset() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   channel_ = nullptr;
   established_ = false;
   ++generation_;
@@ -334,7 +317,7 @@ absl::Status GrpcChannel::Note(absl::Status status) {
 }
 
 absl::StatusOr<std::shared_ptr<grpc::Channel>> GrpcChannel::Channel() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (channel_ != nullptr) return channel_;
   // gRPC would take the first for a host with port 443, and the second for one called "http".
   if (options_.address.find(':') == std::string::npos || options_.address.starts_with("http://") ||
@@ -348,7 +331,8 @@ absl::StatusOr<std::shared_ptr<grpc::Channel>> GrpcChannel::Channel() {
   // The process-wide pool would hand a new channel the old one's back-off.
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   // Despite its name, this is how long one attempt to connect may take.
-  arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, kConnectTimeoutMs);
+  arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS,
+                   static_cast<int>(absl::ToInt64Milliseconds(kConnectTimeout)));
   // $http_proxy is for the internet, and gRPC would apply it even to 127.0.0.1.
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   if (options_.balance) arguments.SetLoadBalancingPolicyName("round_robin");

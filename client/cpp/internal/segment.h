@@ -1,103 +1,80 @@
-// POSIX shared memory that this process made.
+// Memory that this process shares with servers.
 #pragma once
 
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <mutex>
-#include <string>
-#include <vector>
 
 #include "absl/status/statusor.h"
+#include "client/cpp/internal/fork.h"
 
 namespace tensormill::client::internal {
 
-// A mapped segment named "tensormill-cpp-<pid>-<random>". It is unlinked on destruction or at exit.
-// Those of a process that was killed are unlinked by the next process that makes one.
-class Segment {
+// A mapped, sealed memfd. It has no name, so it ends with the last process that holds it.
+class Segment : public std::enable_shared_from_this<Segment> {
  public:
-  // Reserves every page now, so a full /dev/shm is an error here and never a SIGBUS later.
-  static absl::StatusOr<std::shared_ptr<Segment>> Create(int64_t bytes, uint32_t mode);
-  // The segment that holds all of [begin, begin + bytes), or null. Going by address lets a view
-  // pass by reference whoever made it, an image library's matrix header for one.
+  class Watcher {
+   public:
+    virtual ~Watcher() = default;
+    // Runs on the thread that dropped a segment, with no lock held.
+    virtual void SegmentDropped() = 0;
+  };
+
+  static absl::StatusOr<std::shared_ptr<Segment>> Create(int64_t bytes);
+  // The usable segment that holds all of [begin, begin + bytes), or null. Going by address lets a
+  // view pass by reference whoever made it, an image library's matrix header for one.
   static std::shared_ptr<Segment> Holding(const void* begin, int64_t bytes);
-  // For a process that is about to end. Create fails from then on.
-  static void UnlinkAll();
+  static void Watch(std::weak_ptr<Watcher> watcher);
+  // How many segments this process has dropped. It rises before the watchers are told.
+  static uint64_t drops();
 
   Segment(const Segment&) = delete;
   Segment& operator=(const Segment&) = delete;
   ~Segment();
 
-  const std::string& name() const { return name_; }
+  // Unlike an address, it never repeats.
+  uint64_t id() const { return id_; }
+  int descriptor() const { return descriptor_; }
   std::byte* data() const { return data_; }
   int64_t bytes() const { return bytes_; }
 
-  // Takes the name away. The mapping stays.
-  void Unlink();
-  bool linked() const { return linked_; }
+  // Whether requests may refer to it. It is not usable from the start if its descriptor would have
+  // left the process short of them.
+  bool usable() const { return usable_; }
+  void Retire() { usable_ = false; }
 
-  // For a segment that the server may still write. The mapping keeps its address and contents, but
-  // becomes this process's own. It does nothing to one that is shared_by_fork().
-  void Detach();
-  bool detached() const { return detached_; }
+  // Retires a segment that a server may still write. The mapping keeps its address and contents,
+  // but becomes this process's own. It does nothing to one that is shared_by_fork().
+  void MakePrivate();
+  bool is_private() const { return private_; }
 
   // A result is not a shared array, so a child of fork() gets a copy of it.
   void set_holds_result(bool holds) { holds_result_ = holds; }
   bool holds_result() const { return holds_result_; }
   // Whether it is a shared array that another process has too, and counts on seeing changes in.
   bool shared_by_fork() const { return forked_ && !holds_result_; }
-  // Whether it came to this process through fork().
-  bool inherited() const;
+  bool inherited() const { return origin_.inherited(); }
 
  private:
   struct Registry;
 
-  explicit Segment(int64_t bytes);
+  Segment(int descriptor, std::byte* data, int64_t bytes);
 
   static Registry& TheRegistry();
   static void BeforeFork();
   static void AfterFork(bool in_child);
 
-  const int creator_pid_;
-  const std::string name_;
+  const Origin origin_;
+  const uint64_t id_;
+  const int descriptor_;  // -1 if it was not kept
+  std::byte* const data_;
   const int64_t bytes_;
-  std::byte* data_ = nullptr;
-  std::atomic<bool> linked_ = false;
-  std::atomic<bool> detached_ = false;
+  std::atomic<bool> usable_;
+  std::atomic<bool> private_ = false;
   std::atomic<bool> holds_result_ = false;
   std::atomic<bool> forked_ = false;
   void* copy_for_child_ = nullptr;  // while fork() holds the registry's mutex
-};
-
-// Whether /dev/shm can give `bytes` and keep 1 GiB free for other programs, or half if that is
-// less. Only a caller's own wish for a shared array may take more.
-bool HasSpareRoom(int64_t bytes);
-
-// Segments that carry ordinary arrays. They are reused, because making one and having the server
-// map it costs several times more than filling it. Thread-safe.
-class StagingPool : public std::enable_shared_from_this<StagingPool> {
- public:
-  explicit StagingPool(uint32_t mode) : mode_(mode) {}
-
-  // A segment of at least `bytes`, or null if there is no room. Dropping it puts it back in the
-  // pool, unless it was unlinked. It may outlive the pool.
-  std::shared_ptr<Segment> Borrow(int64_t bytes);
-  // Whether so much is on loan that a result should be copied out instead of keeping its segment.
-  bool Crowded() const;
-  void DropIdle();
-
- private:
-  std::shared_ptr<Segment> TakeIdle(int64_t bytes);
-  std::shared_ptr<Segment> Create(int64_t bytes) const;
-  void Return(std::shared_ptr<Segment> segment);
-
-  const uint32_t mode_;
-  mutable std::mutex mutex_;
-  std::vector<std::shared_ptr<Segment>> idle_;  // longest unused first
-  int64_t idle_bytes_ = 0;
-  size_t lent_count_ = 0;
-  int64_t lent_bytes_ = 0;
 };
 
 }  // namespace tensormill::client::internal

@@ -1,6 +1,7 @@
 #include "client/cpp/internal/wire.h"
 
 #include <algorithm>
+#include <iterator>
 #include <limits>
 #include <string>
 
@@ -268,15 +269,17 @@ Placement FromWire(v1::RunRequest::Placement wire) {
   return wire == v1::RunRequest::GPU ? Placement::kGpu : Placement::kCpu;
 }
 
-Execution FromWire(const v1::Execution& wire) {
-  return {.placement = wire.placement() == v1::RunRequest::GPU ? Placement::kGpu : Placement::kCpu,
-          .device = wire.device(),
-          .reason = wire.reason(),
-          .kernels = {wire.kernels().begin(), wire.kernels().end()},
-          .queue = absl::Seconds(wire.queue_seconds()),
-          .copy_in = absl::Seconds(wire.copy_in_seconds()),
-          .compute = absl::Seconds(wire.compute_seconds()),
-          .copy_out = absl::Seconds(wire.copy_out_seconds())};
+Execution TakeExecution(v1::Execution& wire) {
+  auto& kernels = *wire.mutable_kernels();
+  return {
+      .placement = wire.placement() == v1::RunRequest::GPU ? Placement::kGpu : Placement::kCpu,
+      .device = wire.device(),
+      .reason = std::move(*wire.mutable_reason()),
+      .kernels = {std::make_move_iterator(kernels.begin()), std::make_move_iterator(kernels.end())},
+      .queue = absl::Seconds(wire.queue_seconds()),
+      .copy_in = absl::Seconds(wire.copy_in_seconds()),
+      .compute = absl::Seconds(wire.compute_seconds()),
+      .copy_out = absl::Seconds(wire.copy_out_seconds())};
 }
 
 absl::Status StatusOf(const v1::RunResponse& reply) {

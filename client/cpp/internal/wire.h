@@ -8,6 +8,7 @@
 
 #include "client/cpp/internal/enums.h"
 #include "client/cpp/request.h"
+#include "kernels/core/mutex.h"
 #include "tensormill/v1/service.pb.h"
 
 namespace tensormill::client::internal {
@@ -19,6 +20,30 @@ struct Binding {
   std::shared_ptr<void> owner;  // set for an Array
 };
 
+// What the runs of a request have worked out, and share between threads. A copy starts empty.
+template <typename T>
+class Memo {
+ public:
+  Memo() = default;
+  Memo(const Memo&) {}
+  Memo& operator=(const Memo&) = delete;
+
+  std::shared_ptr<const T> Get() const TM_EXCLUDES(mutex_) {
+    const MutexLock lock(mutex_);
+    return value_;
+  }
+  void Set(std::shared_ptr<const T> value) const TM_EXCLUDES(mutex_) {
+    const MutexLock lock(mutex_);
+    value_.swap(value);
+  }
+
+ private:
+  mutable Mutex mutex_;
+  mutable std::shared_ptr<const T> value_ TM_GUARDED_BY(mutex_);
+};
+
+struct Template;
+
 // A Request: its message, less what depends on the route that each tensor will take.
 struct RequestState {
   v1::RunRequest message;
@@ -29,6 +54,10 @@ struct RequestState {
   std::vector<std::optional<Binding<MutableView>>> outputs;
   std::optional<Placement> placement;
   std::optional<absl::Duration> timeout;
+
+  // Any change to the request empties these.
+  Memo<Template> last_template;
+  Memo<std::string> plan_question;
 };
 
 void ToWire(const Scalar& value, v1::Scalar& wire);
@@ -54,7 +83,7 @@ absl::StatusOr<Array> TakeArray(v1::Tensor& wire);
 absl::StatusOr<std::vector<ResidentInfo>> FromWire(
     const google::protobuf::RepeatedPtrField<v1::ResidentInfo>& wire);
 Placement FromWire(v1::RunRequest::Placement wire);
-Execution FromWire(const v1::Execution& wire);
+Execution TakeExecution(v1::Execution& wire);
 // The status that a reply on a stream carries.
 absl::Status StatusOf(const v1::RunResponse& reply);
 

@@ -1,4 +1,4 @@
-#include "client/cpp/internal/plans.h"
+#include "client/cpp/internal/forecast.h"
 
 #include <algorithm>
 #include <utility>
@@ -6,7 +6,7 @@
 namespace tensormill::client::internal {
 namespace {
 
-constexpr size_t kMaxPlans = 256;
+constexpr size_t kMaxForecasts = 256;
 
 }  // namespace
 
@@ -29,7 +29,9 @@ bool MayReturnMuch(const RequestState& request) {
   return returns && std::ranges::any_of(message.inputs(), large);
 }
 
-std::string PlanQuestion(v1::RunRequest message, const std::string& steps) {
+std::shared_ptr<const std::string> PlanQuestion(const RequestState& request) {
+  if (auto known = request.plan_question.Get()) return known;
+  v1::RunRequest message = request.message;
   message.set_plan_only(true);
   message.clear_id();
   message.clear_priority();
@@ -42,29 +44,27 @@ std::string PlanQuestion(v1::RunRequest message, const std::string& steps) {
     if (has_numbers && input.dtype() == v1::Tensor::UNSPECIFIED) input.mutable_fill();
   }
   for (v1::Output& output : *message.mutable_outputs()) output.clear_destination();
-  return message.SerializeAsString() + steps;
+  auto question = std::make_shared<const std::string>(message.SerializeAsString() + request.steps);
+  request.plan_question.Set(question);
+  return question;
 }
 
-std::shared_ptr<OutputPlan> PlanCache::Find(const std::string& question) {
-  const std::lock_guard lock(mutex_);
-  const auto known = plans_.find(question);
-  return known == plans_.end() ? nullptr : known->second;
+std::shared_ptr<Forecast> ForecastCache::Find(const std::string& question, uint64_t generation) {
+  const MutexLock lock(mutex_);
+  const auto known = forecasts_.find(question);
+  return known == forecasts_.end() || known->second->generation != generation ? nullptr
+                                                                              : known->second;
 }
 
-void PlanCache::Put(std::string question, std::shared_ptr<OutputPlan> plan) {
-  const std::lock_guard lock(mutex_);
-  if (plans_.size() >= kMaxPlans) plans_.clear();
-  plans_[std::move(question)] = std::move(plan);
+void ForecastCache::Put(std::string question, std::shared_ptr<Forecast> forecast) {
+  const MutexLock lock(mutex_);
+  if (forecasts_.size() >= kMaxForecasts) forecasts_.clear();
+  forecasts_[std::move(question)] = std::move(forecast);
 }
 
-void PlanCache::Erase(const std::string& question) {
-  const std::lock_guard lock(mutex_);
-  plans_.erase(question);
-}
-
-void PlanCache::Clear() {
-  const std::lock_guard lock(mutex_);
-  plans_.clear();
+void ForecastCache::Erase(const std::string& question) {
+  const MutexLock lock(mutex_);
+  forecasts_.erase(question);
 }
 
 }  // namespace tensormill::client::internal

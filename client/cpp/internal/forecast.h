@@ -1,17 +1,17 @@
 // The types of a request's outputs, learned ahead so that large ones can come by shared memory.
 //
-// A plan only sizes segments. The reply says what each output is, so a plan that has gone stale can
-// get a request refused for lack of room, but cannot change its result.
+// A forecast only sizes segments. The reply says what each output is, so a forecast that has gone
+// stale can get a request refused for lack of room, but cannot change its result.
 #pragma once
 
 #include <atomic>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
 #include "client/cpp/internal/wire.h"
+#include "kernels/core/mutex.h"
 
 namespace tensormill::client::internal {
 
@@ -23,30 +23,32 @@ struct PlannedOutput {
   TensorType type;
 };
 
-struct OutputPlan {
+struct Forecast {
   std::vector<PlannedOutput> outputs;
   // Whether it is known to depend on no resident tensor, whose type may change at any time. For a
   // named pipeline, only a reply tells.
   std::atomic<bool> fixed = false;
+  // Of the connections when it was learned. A later one may lead to a server with other pipelines.
+  uint64_t generation = 0;
 };
 
 bool ReadsResident(const v1::RunRequest& message);
 // Whether it is worth a round trip, once, to learn the sizes of the outputs.
 bool MayReturnMuch(const RequestState& request);
 // The request without what cannot change the types of its outputs, so that it also serves as a key.
-std::string PlanQuestion(v1::RunRequest message, const std::string& steps);
+std::shared_ptr<const std::string> PlanQuestion(const RequestState& request);
 
-// Plans by their questions, within a bound. Thread-safe.
-class PlanCache {
+// Forecasts by their questions, within a bound. Thread-safe.
+class ForecastCache {
  public:
-  std::shared_ptr<OutputPlan> Find(const std::string& question);
-  void Put(std::string question, std::shared_ptr<OutputPlan> plan);
-  void Erase(const std::string& question);
-  void Clear();
+  std::shared_ptr<Forecast> Find(const std::string& question, uint64_t generation)
+      TM_EXCLUDES(mutex_);
+  void Put(std::string question, std::shared_ptr<Forecast> forecast) TM_EXCLUDES(mutex_);
+  void Erase(const std::string& question) TM_EXCLUDES(mutex_);
 
  private:
-  std::mutex mutex_;
-  std::map<std::string, std::shared_ptr<OutputPlan>> plans_;
+  Mutex mutex_;
+  std::map<std::string, std::shared_ptr<Forecast>> forecasts_ TM_GUARDED_BY(mutex_);
 };
 
 }  // namespace tensormill::client::internal
