@@ -26,8 +26,8 @@ absl::StatusOr<Reply> Ask(const std::shared_ptr<Dispatcher>& dispatcher, const M
                           const google::protobuf::MessageLite& request) {
   Reply reply;
   const absl::Time deadline = internal::DeadlineAfter(dispatcher->options().timeout);
-  TM_RETURN_IF_ERROR(Dispatcher::OfThisProcess(dispatcher)
-                         ->Ask(method, request.SerializeAsString(), reply, deadline));
+  TM_RETURN_IF_ERROR(
+      dispatcher->OfThisProcess().Ask(method, request.SerializeAsString(), reply, deadline));
   return reply;
 }
 
@@ -128,12 +128,11 @@ absl::StatusOr<Detections> Client::Nms(const Operand& boxes, const Operand& scor
 }
 
 absl::StatusOr<Response> Client::Run(const Request& request) const {
-  return Dispatcher::OfThisProcess(dispatcher_)->Run(*request.state_);
+  return dispatcher_->OfThisProcess().Run(*request.state_);
 }
 
 absl::StatusOr<std::vector<TensorType>> Client::Plan(const Request& request) const {
-  TM_ASSIGN_OR_RETURN(const auto plan,
-                      Dispatcher::OfThisProcess(dispatcher_)->Plan(*request.state_));
+  TM_ASSIGN_OR_RETURN(const auto plan, dispatcher_->OfThisProcess().Plan(*request.state_));
   std::vector<TensorType> types;
   types.reserve(plan.size());
   for (const internal::PlannedOutput& output : plan) types.push_back(output.type);

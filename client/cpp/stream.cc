@@ -221,7 +221,7 @@ Stream::~Stream() = default;
 absl::Status Stream::Send(const Request& request) {
   if (state_->dispatcher->inherited()) {
     if (pending() > 0) return Inherited();
-    *this = Stream(Dispatcher::OfThisProcess(state_->dispatcher));
+    *this = Stream(state_->dispatcher->OfThisProcess().shared_from_this());
   }
   State& state = *state_;
   TM_ASSIGN_OR_RETURN(const auto settings, state.dispatcher->SettingsOf(*request.state_));

@@ -168,6 +168,24 @@ TEST_F(Direct, AStreamSpreadsOnlyWhatSharesNoTensor) {
   EXPECT_EQ(relay.connections(), 4);
 }
 
+// The proxy's socket file stays, so only the connection can tell.
+TEST_F(Direct, AWriteThatCannotHaveRunIsSentAgain) {
+  const Relay relay(server->socket_path());
+  const Client relayed(relay.address());
+  Array shared = Must(relayed.SharedArray(DType::kInt64, {}));
+  const Request request = AddTo("count", 7).Step(ReorderOp{}, {}, {"copy"}).Output("copy", shared);
+  Must(relayed.Run(request));
+  for (const int signal : {SIGTERM, SIGKILL}) {
+    server->Stop(signal);
+    ASSERT_TRUE(Eventually([&] { return relay.open_connections() == 0; }));
+    Must(server->Start());
+    shared.values<int64_t>()[0] = 0;
+    EXPECT_THAT(Must(relayed.Run(request)).output_routes,
+                ElementsAre(Route::kResident, Route::kShared));
+    EXPECT_THAT(Values<int64_t>(shared), ElementsAre(7));
+  }
+}
+
 TEST_F(Direct, TheEndOfAStreamCancelsWhatWaitsOnItsConnection) {
   Must(client.Run(AddTo("count", 1)));
   Freeze(*server);

@@ -57,6 +57,7 @@ Relay::Relay(const std::string& server_path, Kind kind)
         if (kind_ != Kind::kGrpcOnly || StartsHttp2(client)) Carry(client, server);
         close(client);
         close(server);
+        ++closed_;
       });
     }
   });

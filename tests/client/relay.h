@@ -28,6 +28,7 @@ class Relay {
   // How many connections have been made, and how much the client has sent on them.
   int connections() const { return connections_; }
   int64_t sent_bytes() const { return sent_bytes_; }
+  int open_connections() const { return connections_ - closed_; }
 
  private:
   void Carry(int client, int server);
@@ -39,6 +40,7 @@ class Relay {
   std::atomic<bool> broken_ = false;
   std::atomic<int> lost_replies_ = 0;
   std::atomic<int> connections_ = 0;
+  std::atomic<int> closed_ = 0;
   std::atomic<int64_t> sent_bytes_ = 0;
   std::thread thread_;
 };

@@ -4,6 +4,7 @@
 #include <fstream>
 
 #include "tests/client/fixture.h"
+#include "tests/client/relay.h"
 
 namespace tensormill::client {
 namespace {
@@ -102,6 +103,31 @@ TEST(Pipelines, OneWithNoStateReturnsThroughSharedMemoryOnAStream) {
     const Response response = Must(stream.Receive());
     EXPECT_EQ(Values(response.outputs.at(0)).back(), 19999 + step);
     EXPECT_THAT(response.output_routes, ElementsAre(step == 1 ? Route::kInline : Route::kStaged));
+  }
+}
+
+TEST(Pipelines, AStreamSpreadsTheirCallsOnlyOnceTheyHaveShownNoState) {
+  const auto server = ServePipeline(R"(
+    format_version: 2
+    inputs { name: "x" dtype: INT32 default_value { resident { name: "kept" } } }
+    steps { outputs: "y" reorder {} }
+    outputs { name: "y" dtype: INT32 })");
+  const Relay relay(server->socket_path());
+  Stream stream = Client(relay.address()).OpenStream();
+  for (int round = 0; round < 2; ++round) {
+    for (int64_t i = 0; i < 10; ++i) {
+      Must(stream.Send(Request().Input(Fill{DType::kInt32, {}, i}).Output("", ToResident{"kept"})));
+      Must(stream.Send(Request().Pipeline("test")));
+    }
+    for (int i = 0; i < 10; ++i) {
+      Must(stream.Receive());
+      EXPECT_THAT(Values(Must(stream.Receive()).outputs.at(0)), ElementsAre(i));
+    }
+  }
+  for (const int connections : {1, 4}) {
+    for (int i = 0; i < 10; ++i) Must(stream.Send(Request().Pipeline("test").Input("x", i)));
+    while (stream.pending() > 0) Must(stream.Receive());
+    EXPECT_EQ(relay.connections(), connections);
   }
 }
 

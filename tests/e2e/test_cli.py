@@ -218,6 +218,28 @@ def test_100_megabytes_pass_with_defaults(cli, server, route, flags):
         (cli.directory / name).unlink()
 
 
+@pytest.mark.parametrize("protocol", ["direct", "grpc"])
+def test_another_program_s_segments_pass_by_name(cli, start_server, make_segment, protocol):
+    server = start_server("--shm-allow-tcp")
+    address = server.address if protocol == "direct" else server.tcp_address
+    source, target = make_segment(X), make_segment(np.zeros_like(X))
+
+    def run(place, command="run"):
+        request = {
+            "inputs": [{"dtype": "FLOAT32", "shape": X.shape, "shared_memory": place}],
+            "steps": [{"reorder": {"flip": [0]}}],
+            "outputs": [target.output()],
+        }
+        (cli.directory / "flip.json").write_text(json.dumps(request))
+        return f"{command} flip.json -a {address}"
+
+    for command in ("run", "bench --seconds 0.1"):  # The second repeats it, so it is prepared.
+        target.write(np.zeros_like(X))
+        cli(run({"name": source.name}, command))
+        np.testing.assert_array_equal(target.read(), X[::-1].ravel())
+    assert "attached is 1, expected 0" in cli.error(run({"attached": 1}))
+
+
 def test_residents(start_server, cli):
     cli = Command(start_server().address, cli.directory)
     cli("resident write heat int32[2,3]:0 --if-version 0 --ttl 3600 --location host")

@@ -87,7 +87,7 @@ absl::Status DirectConnection::Greet(const ClientOptions& options, absl::Time de
   if (probe >= 0) close(probe);
 
   ReplyFrame frame;
-  Kind kind{};
+  Kind kind = Kind::kHello;
   TM_RETURN_IF_ERROR(Await(frame, kind, deadline, {}).status);
   v1::GetServerInfoResponse info;
   if (!info.ParseFromString(std::string(frame.text()))) {
@@ -220,7 +220,7 @@ Outcome DirectConnection::Await(ReplyFrame& frame, Kind& kind, absl::Time deadli
 Outcome DirectConnection::Receive(Reply& reply, absl::Time deadline, Others others) {
   --pending_;
   ReplyFrame frame;
-  Kind kind{};
+  Kind kind = Kind::kRun;
   Outcome outcome = Await(frame, kind, deadline, others);
   if (outcome.status.ok() && !ParseReply(kind, frame, reply)) {
     outcome.status = absl::InternalError("the reply is not a RunResponse");

@@ -81,12 +81,10 @@ std::shared_ptr<Dispatcher> Dispatcher::Create(const ClientOptions& options) {
           }};
 }
 
-const std::shared_ptr<Dispatcher>& Dispatcher::OfThisProcess(
-    const std::shared_ptr<Dispatcher>& dispatcher) {
-  if (!dispatcher->inherited()) return dispatcher;
-  std::call_once(dispatcher->stand_in_made_,
-                 [&] { dispatcher->stand_in_ = Create(dispatcher->options_); });
-  return OfThisProcess(dispatcher->stand_in_);
+Dispatcher& Dispatcher::OfThisProcess() {
+  if (!inherited()) return *this;
+  std::call_once(stand_in_made_, [this] { stand_in_ = Create(options_); });
+  return stand_in_->OfThisProcess();
 }
 
 Dispatcher::Dispatcher(const ClientOptions& options)

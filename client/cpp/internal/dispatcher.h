@@ -27,13 +27,12 @@ struct Method {
 };
 
 // Thread-safe.
-class Dispatcher {
+class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
  public:
   static std::shared_ptr<Dispatcher> Create(const ClientOptions& options);
-  // `dispatcher`, or in a child of fork() one that stands in for it. A child must not touch its
+  // This one, or in a child of fork() one that stands in for it. A child must not touch its
   // parent's connections, nor locks that threads which it lacks may hold.
-  static const std::shared_ptr<Dispatcher>& OfThisProcess(
-      const std::shared_ptr<Dispatcher>& dispatcher);
+  Dispatcher& OfThisProcess();
 
   const ClientOptions& options() const { return options_; }
   bool inherited() const { return origin_.inherited(); }
