@@ -439,3 +439,46 @@ def test_an_interrupt_at_any_moment_leaves_the_client_sound(run_script):
             except KeyboardInterrupt:
                 assert client.reorder(turn) == turn
     """)
+
+
+@pytest.mark.parametrize("turns", range(4))
+def test_a_task_that_is_cancelled_as_its_turn_comes_sends_nothing(mirror, monkeypatch, turns):
+    monkeypatch.setattr(_async_client, "MAX_ASYNC_CALLS", 1)
+
+    async def main():
+        async with tensormill.AsyncClient(mirror.address, timeout=60) as client:
+            await (slots := client._slots()).acquire()
+            task = asyncio.create_task(client.put_resident("x", X))
+            await asyncio.sleep(0.01)
+            slots.release()
+            for _ in range(turns):
+                await asyncio.sleep(0)
+            task.cancel()
+            with pytest.raises(asyncio.CancelledError):
+                await task
+            assert_array_equal(await client.with_options(timeout=5).reorder(X), X)
+
+    asyncio.run(main())
+    assert len(mirror.requests) == 1
+
+
+def test_a_lack_of_descriptors_is_a_clear_error_that_passes(run_script):
+    printed = run_script("""
+        import contextlib, resource
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+        taken = []
+        with contextlib.suppress(OSError):
+            while True:
+                taken.append(os.dup(1))
+        for _ in range(2):
+            try:
+                client.reorder(1)
+            except tensormill.UnavailableError as error:
+                print(error)
+            os.close(taken.pop())
+        for descriptor in taken:
+            os.close(descriptor)
+        assert set(client.reorder(np.ones(5000))) == {1}
+        assert tensormill.last_execution().input_routes == ("staged",)
+    """)
+    assert printed.count("Too many open files") == 2

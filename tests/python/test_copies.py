@@ -1,6 +1,7 @@
 """Clients, requests and arrays that are copied, or that reach another process."""
 
 import copy
+import os
 import pickle
 import time
 
@@ -10,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 import tensormill
 from mirror import elements
-from tensormill import Request, Resident, _segments
+from tensormill import Request, Resident, _pool, _segments
 
 LARGE = np.arange(5000, dtype=np.float32)
 COPIES = pytest.mark.parametrize(
@@ -120,3 +121,22 @@ def test_the_server_is_not_let_write_to_an_array_that_another_process_maps(clien
     _segments.locate(out)[0].forked = True
     assert_array_equal(client.reorder(LARGE, out=out), LARGE)
     assert tensormill.last_execution().output_routes == ("staged",)
+
+
+def test_a_fork_leaves_alone_the_memory_of_a_result_that_has_just_been_dropped(client, monkeypatch):
+    """Another thread may drop a result, and stage an input in its memory, while a fork begins."""
+    results, staged = [client.reorder(LARGE) for _ in range(2)], []
+    make_private = _segments.Segment.make_private
+
+    def as_another_thread(segment, **options):
+        if results:
+            results.clear()
+            staged.extend(client._dispatcher.pool.take(LARGE.nbytes) for _ in range(3))
+            staged[:] = [(other, other.memfd) for other in staged]
+        make_private(segment, **options)
+
+    monkeypatch.setattr(_segments.Segment, "make_private", as_another_thread)
+    _pool.before_fork()
+    for segment, memfd in staged:
+        segment.buffer[:3] = b"new"
+        assert os.pread(memfd.descriptor, 3, 0) == b"new"

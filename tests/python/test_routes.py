@@ -295,3 +295,27 @@ def test_a_request_that_cannot_be_prepared_is_sent_whole(client, mirror, obstacl
     assert routes() == ("shared", "inline", "shared", "shared")
     assert (mirror.frames[-1], len(mirror.requests)) == (RUN, 1)
     assert mirror.requests[0].inputs[1].raw == np.arange(3).tobytes()
+
+
+def test_spare_memory_goes_with_a_client_that_a_result_outlives(mirror):
+    before = len(segments())
+    result = tensormill.Client(mirror.address).reorder(LARGE)
+    assert len(segments()) <= before + 1
+    assert_array_equal(result, LARGE)
+
+
+def test_the_collector_may_return_a_result_while_the_pool_is_searched(run_script):
+    run_script("""
+        import gc
+        pool, size = client._dispatcher.pool, 1 << 14
+        for segment in [pool.take(size) for _ in range(30)]:
+            pool.give(segment)
+        for allocations in range(40):
+            gc.collect()
+            cycle = [pool.lend(pool.take(size), (size,), np.dtype("u1"))]
+            cycle.append(cycle)
+            del cycle
+            gc.set_threshold(gc.get_count()[0] + allocations)
+            pool.give(pool.take(size))
+            gc.set_threshold(700)
+    """)

@@ -19,6 +19,20 @@ T = TypeVar("T")
 MAX_ASYNC_CALLS = 32
 
 
+async def _acquire_in_time(slots: asyncio.Semaphore, timeout: float) -> None:
+    """Not `wait_for`, which before Python 3.12 loses a cancellation that comes with the slot."""
+    turn = asyncio.ensure_future(slots.acquire())
+    try:
+        await asyncio.wait([turn], timeout=timeout)
+        if not turn.done():
+            raise no_reply()
+    except BaseException:
+        if not turn.cancel() and not turn.cancelled():
+            slots.release()
+        raise
+    turn.result()
+
+
 class AsyncClient(BaseClient[Pending[Result], Pending[Selection], Pending[Detections]]):
     """`Client` for asyncio: each call that talks to the server is awaited.
 
@@ -46,10 +60,7 @@ class AsyncClient(BaseClient[Pending[Result], Pending[Selection], Pending[Detect
         timeout, slots = self._options.timeout, self._slots()
         deadline = LoopDeadline(timeout)
         if timeout < math.inf and slots.locked():
-            try:
-                await asyncio.wait_for(slots.acquire(), timeout)
-            except asyncio.TimeoutError:
-                raise no_reply() from None
+            await _acquire_in_time(slots, timeout)
         else:
             await slots.acquire()
         try:

@@ -34,6 +34,12 @@ def _close_all(idle: list[Connection]) -> None:
             idle.pop().close()
 
 
+def _release(idle: list[Connection], pool: Pool | None) -> None:
+    _close_all(idle)
+    if pool is not None:
+        pool.close()
+
+
 class Dispatcher:
     """Thread-safe: a call has a connection to itself, and takes it from the idle in one step."""
 
@@ -45,7 +51,7 @@ class Dispatcher:
         self._idle: list[Connection] = []
         self._dtypes: dict[bytes, np.dtype[Any]] = {}
         self._closed = False
-        weakref.finalize(self, _close_all, self._idle)
+        weakref.finalize(self, _release, self._idle, pool)  # Results keep the pool alive.
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy has only the settings. It makes its own connections and memory."""
@@ -53,9 +59,7 @@ class Dispatcher:
 
     def close(self) -> None:
         self._closed = True
-        _close_all(self._idle)
-        if self.pool is not None:
-            self.pool.close()
+        _release(self._idle, self.pool)
 
     async def call(
         self, method: str, deadline: Deadline, *, writes: bool = False, **fields: Any

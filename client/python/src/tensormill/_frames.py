@@ -35,13 +35,20 @@ class EarlierFrameError(Exception):
     """A request failed because the frame that was sent ahead of it did."""
 
 
+def _unavailable(error: OSError) -> UnavailableError:
+    return UnavailableError(error.strerror or str(error))
+
+
 class FramedConnection(Connection):
     """An exception at any point leaves it `broken`, so a late reply is never taken for another."""
 
     def __init__(self) -> None:
         super().__init__()
         self._unread = 0  # How many replies come before that of the latest request.
-        self._socket = socket.socket(socket.AF_UNIX)
+        try:
+            self._socket = socket.socket(socket.AF_UNIX)
+        except OSError as error:
+            raise _unavailable(error) from None
         open_connections.add(self)
 
     def __del__(self) -> None:
@@ -83,7 +90,7 @@ class FramedConnection(Connection):
             except BlockingIOError:  # The listener's queue is full.
                 deadline.seconds_left()
             except OSError as error:
-                raise UnavailableError(error.strerror or str(error)) from None
+                raise _unavailable(error) from None
             await deadline.sleep(_BACKLOG_SECONDS)
         self._socket.setblocking(True)
 

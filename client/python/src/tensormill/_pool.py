@@ -4,6 +4,7 @@ They are reused, because a new one costs page faults on both sides and a GPU reg
 """
 
 import collections
+import contextlib
 import mmap
 import weakref
 from typing import Any
@@ -27,12 +28,16 @@ def _size_class(size: int) -> int:
 
 
 class Pool:
-    """Thread-safe by single steps, since finalizers call `give` in any thread at any time."""
+    """Thread-safe by single steps, since finalizers call `give` in any thread at any time.
+
+    `list(deque)` is such a step. `tuple(deque)` is not, because it can start a collection midway.
+    """
 
     def __init__(self) -> None:
         self._idle: collections.deque[Segment] = collections.deque(maxlen=MAX_IDLE_SEGMENTS)
         self._lent: set[Segment] = set()
-        _pools.add(self)
+        with _segments.lock:  # Not while a fork goes through them.
+            _pools.add(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy starts empty, since segments are addresses in this process."""
@@ -44,7 +49,7 @@ class Pool:
         return self._reuse(size) or self._create(size)
 
     def _reuse(self, size: int) -> Segment | None:
-        for segment in reversed(tuple(self._idle)):  # The latest is likeliest to be in cache.
+        for segment in reversed(list(self._idle)):  # The latest is likeliest to be in cache.
             if segment.size == size:
                 try:
                     self._idle.remove(segment)
@@ -80,9 +85,11 @@ class Pool:
         return result
 
     def _on_return(self, segment: Segment) -> None:
-        if segment in self._lent:
-            self._lent.discard(segment)
-            self.give(segment)
+        try:
+            self._lent.remove(segment)
+        except KeyError:  # A fork has made it private.
+            return
+        self.give(segment)
 
     def close(self) -> None:
         self._idle = collections.deque(maxlen=0)
@@ -93,7 +100,7 @@ class Pool:
         self._idle.clear()
 
     def _idle_bytes(self) -> int:
-        return sum([segment.size for segment in tuple(self._idle)])
+        return sum([segment.size for segment in list(self._idle)])
 
     def _evict(self) -> bool:
         try:
@@ -109,9 +116,10 @@ _pools: "weakref.WeakSet[Pool]" = weakref.WeakSet()
 def before_fork() -> None:
     """Turns results into ordinary memory, of which parent and child then each have their own."""
     for pool in list(_pools):
-        for segment in tuple(pool._lent):
-            pool._lent.discard(segment)
-            segment.make_private(copy=False)
+        # One at a time, since a result that is dropped meanwhile may at once serve another call.
+        with contextlib.suppress(KeyError):
+            while True:
+                pool._lent.pop().make_private(copy=False)
 
 
 def in_child() -> None:
