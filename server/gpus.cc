@@ -10,8 +10,8 @@
 namespace tensormill {
 namespace {
 
-absl::Status Load(const std::string& name, const std::filesystem::path& path,
-                  const gpu::Options& options, Gpus& gpus) {
+absl::Status LoadModule(const std::string& name, const std::filesystem::path& path,
+                        const gpu::Options& options, Gpus& gpus) {
   absl::StatusOr<gpu::LoadedModule> module = gpu::LoadModule(path, options);
   std::vector<std::string> reasons =
       module.ok() ? module->skipped : std::vector{std::string(module.status().message())};
@@ -30,12 +30,12 @@ absl::StatusOr<Gpus> LoadGpus(const Config& config) {
   if (config.gpu_module.empty()) {
     for (const std::string name : {"hip", "cuda"}) {
       const auto path = InstallPrefix() / "lib/tensormill" / ("libtensormill_" + name + ".so");
-      Load(name, path, config.gpu, gpus).IgnoreError();
+      LoadModule(name, path, config.gpu, gpus).IgnoreError();
     }
   } else if (config.gpu_module != "none") {
     const std::string stem = std::filesystem::path(config.gpu_module).stem().string();
     const absl::Status status =
-        Load(stem.substr(stem.rfind('_') + 1), config.gpu_module, config.gpu, gpus);
+        LoadModule(stem.substr(stem.rfind('_') + 1), config.gpu_module, config.gpu, gpus);
     // A module that finds no device is an ordinary day; a wrong path is a mistake.
     if (!status.ok() && !absl::IsUnavailable(status)) return At(status, "--gpu-module");
   }
