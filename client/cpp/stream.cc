@@ -106,6 +106,7 @@ struct Stream::State {
       TM_ASSIGN_OR_RETURN(routes,
                           dispatcher->SegmentRoutes(request, /*may_guess=*/false, deadline));
     }
+    routes.may_refer_to_results = false;
     TM_RETURN_IF_ERROR(sent.attempt.Start(request, settings, std::move(routes)));
     const Sockets others = Besides(connection);
     const Outcome outcome =

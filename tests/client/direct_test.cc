@@ -218,6 +218,20 @@ TEST_F(Direct, AnArrayOfHugePagesOutlivesATimeoutAndAFork) {
   EXPECT_TRUE(Values(shared) == Values(Counting(shape)));
 }
 
+TEST_F(Direct, AResultMayChangeOnceAStreamHasSentIt) {
+  Array result = Must(client.Reorder(Counting({20000}), {}));
+  Stream stream = client.OpenStream();
+  const Request request = Request().Input(result.view()).Output("", ToResident{"kept"});
+  Freeze(*server);
+  const absl::Status sent = stream.Send(request);
+  std::ranges::fill(result.values<int32_t>(), 7);
+  kill(server->pid(), SIGCONT);
+  Must(sent);
+  Must(stream.Receive());
+  EXPECT_TRUE(Values(client.GetResident("kept")) == Values(Counting({20000})));
+  EXPECT_THAT(Must(client.Run(request)).input_routes, ElementsAre(Route::kShared));
+}
+
 TEST(DirectLimits, AStreamMakesDoWithTheConnectionsThatItGets) {
   const auto server = StartServer({"--max-streams", "1"});
   const Client client(server->address());

@@ -121,7 +121,8 @@ absl::StatusOr<Location> Attempt::RouteInput(const Binding<View>& input) {
   const View& view = input.view;
   const int64_t bytes = view.type().bytes();
   const bool shared = routes_.pool != nullptr && referenced_.size() < kMaxReferences;
-  if (auto reference = shared ? Locate(view) : std::nullopt) {
+  std::optional<Reference> reference = shared ? Locate(view) : std::nullopt;
+  if (reference && (routes_.may_refer_to_results || !reference->segment->holds_result())) {
     owners_.push_back(input.owner);
     return Refer(view, *std::move(reference));
   }

@@ -22,6 +22,9 @@ struct OpenRoutes {
   std::shared_ptr<Forecast> forecast;
   // Whether to use a forecast that is not fixed. That needs a second attempt if it has gone stale.
   bool may_guess = false;
+  // Whether a result may pass by reference as an input. To its holder it is an ordinary array,
+  // which may change or be dropped as soon as the call that was given it returns.
+  bool may_refer_to_results = true;
 };
 
 class Attempt {
