@@ -100,6 +100,7 @@ struct Stream::State {
                           InFlight& sent, absl::Time deadline) {
     sent.state = StateUseOf(request);
     TM_ASSIGN_OR_RETURN(DirectConnection* const connection, Choose(sent.state, deadline));
+    deadline = DeadlineAfter(settings.timeout);  // waiting for earlier requests does not count
     internal::OpenRoutes routes;
     if (connection->passes_descriptors()) {
       // A second attempt would lose the request its place in the order.
@@ -108,6 +109,8 @@ struct Stream::State {
     }
     routes.may_refer_to_results = false;
     TM_RETURN_IF_ERROR(sent.attempt.Start(request, settings, std::move(routes)));
+    // The server reads it only after those before it, which giving up would cancel.
+    if (connection->pending() > 0) deadline += *timeouts.rbegin();
     const Sockets others = Besides(connection);
     const Outcome outcome =
         connection->Send(request, sent.attempt.routing(), deadline, {others.data(), others.size()});
@@ -204,6 +207,7 @@ struct Stream::State {
 
   std::shared_ptr<Dispatcher> dispatcher;
   std::deque<std::unique_ptr<InFlight>> in_flight;
+  std::multiset<absl::Duration> timeouts;  // of those
   absl::Status lost;  // why a connection ended, until all that was in flight has been received
   std::set<std::string> stateless;  // the questions of pipelines that use no resident tensor
   uint64_t generation = 0;          // of the connections that showed that
@@ -233,7 +237,10 @@ absl::Status Stream::Send(const Request& request) {
   absl::Status status = state.grpc != nullptr
                             ? state.SendGrpc(*request.state_, settings, *sent, deadline)
                             : state.SendDirect(*request.state_, settings, *sent, deadline);
-  if (status.ok()) state.in_flight.push_back(std::move(sent));
+  if (status.ok()) {
+    state.timeouts.insert(settings.timeout);
+    state.in_flight.push_back(std::move(sent));
+  }
   state.GiveBackIdle();
   return status;
 }
@@ -243,6 +250,7 @@ absl::StatusOr<Response> Stream::Receive() {
   if (pending() == 0) return absl::FailedPreconditionError("no request is pending");
   const auto oldest = std::move(state.in_flight.front());
   state.in_flight.pop_front();
+  state.timeouts.erase(state.timeouts.find(oldest->timeout));
   if (state.dispatcher->inherited()) return Inherited();
   state.Collect(*oldest);
   state.GiveBackIdle();

@@ -232,6 +232,24 @@ TEST_F(Direct, AResultMayChangeOnceAStreamHasSentIt) {
   EXPECT_THAT(Must(client.Run(request)).input_routes, ElementsAre(Route::kShared));
 }
 
+TEST_F(Direct, AShortTimeoutDoesNotCancelTheRequestAheadOfItOnAStream) {
+  const Client plain(ClientOptions{.address = server->address(), .use_shared_memory = false});
+  Must(plain.Health());
+  Stream stream = plain.OpenStream();
+  const Request hurried = Request()
+                              .Input(Counting({1 << 20}))
+                              .Output("", ToResident{"count"})
+                              .Timeout(absl::Milliseconds(20));
+  Freeze(*server);
+  const std::jthread thaw([&] {
+    absl::SleepFor(absl::Milliseconds(400));
+    kill(server->pid(), SIGCONT);
+  });
+  Must(stream.Send(AddTo("count", 1)));
+  Must(stream.Send(hurried));
+  EXPECT_EQ(Must(stream.Receive()).residents.at(0).version, 1U);
+}
+
 TEST(DirectLimits, AStreamMakesDoWithTheConnectionsThatItGets) {
   const auto server = StartServer({"--max-streams", "1"});
   const Client client(server->address());
