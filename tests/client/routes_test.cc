@@ -131,6 +131,28 @@ TEST(Routes, AResidentMayChangeShapeBetweenReads) {
   }
 }
 
+TEST(Routes, AResidentThatWasSmallIsStagedOnceItHasGrown) {
+  const Client client(SharedAddress());
+  const Request read = Request().Input(Resident{"routes/growing"});
+  Must(client.PutResident({"routes/growing"}, Counting({5})));
+  EXPECT_THAT(Must(client.Run(read)).output_routes, ElementsAre(Route::kInline));
+  Must(client.PutResident({"routes/growing"}, Counting(kLarge)));
+  EXPECT_TRUE(Values(Must(client.Run(read)).outputs.at(0)) == Values(Counting(kLarge)));
+  EXPECT_THAT(Must(client.Run(read)).output_routes, ElementsAre(Route::kStaged));
+}
+
+TEST(Routes, AResultThatWasSmallMayGrowPastWhatCanComeInline) {
+  const auto server = StartServer({"--memory-limit", "128MiB", "--state-dir", "off"});
+  const Client client(server->address());
+  const Array row = Counting({1, 4000});
+  for (const int64_t rows : {1, 9000}) {
+    Must(client.PutResident({"column"}, Counting({rows, 1})));
+    const Array table = Must(client.Map(Resident{"column"}, row, {}));
+    ASSERT_THAT(table.shape(), ElementsAre(rows, 4000));
+    EXPECT_EQ(table.values<int32_t>().back(), rows - 1 + 3999);
+  }
+}
+
 // The parameter is ClientOptions::use_direct.
 class Concurrency : public testing::TestWithParam<bool> {
  protected:

@@ -69,7 +69,9 @@ absl::Status Attempt::Start(const RequestState& request, const Settings& setting
     if (routes_.pool == nullptr || location.route != Route::kInline) continue;
     location =
         RouteOutput(request, slot, forecast != nullptr ? &forecast->outputs[i].type : nullptr);
-    guessed_ |= !fixed && !slot.destination && location.route == Route::kStaged;
+    if (fixed || forecast == nullptr || slot.destination) continue;
+    guessed_ |= location.route == Route::kStaged;
+    if (forecast->outputs[i].type.bytes() < kMinStagedBytes) guessed_small_.push_back(i);
   }
   in_doubt_ = true;
   return absl::OkStatus();
@@ -85,6 +87,20 @@ Attempt::~Attempt() {
       reference.segment->Retire();
     }
   }
+}
+
+bool Attempt::IsOutgrownBy(const v1::RunResponse& reply) const {
+  return std::ranges::any_of(guessed_small_, [&](int i) {
+    if (i >= reply.outputs_size()) return false;
+    const absl::StatusOr<TensorType> type = TypeOf(reply.outputs(i));
+    return type.ok() && type->bytes() >= kMinStagedBytes;
+  });
+}
+
+bool Attempt::IsOutgrownBy(const Forecast& newer) const {
+  return std::ranges::any_of(guessed_small_, [&](int i) {
+    return i < std::ssize(newer.outputs) && newer.outputs[i].type.bytes() >= kMinStagedBytes;
+  });
 }
 
 void Attempt::Note(const Outcome& outcome) {

@@ -44,6 +44,11 @@ class Attempt {
   bool uses_segments() const { return !referenced_.empty() || !staged_.empty(); }
   // Whether some output has only the room that a forecast which is not fixed gave it.
   bool guessed() const { return guessed_; }
+  // Whether some output comes inline because such a forecast has it small.
+  bool guessed_small() const { return !guessed_small_.empty(); }
+  // Whether one of those is large after all, by a reply or by a newer forecast.
+  bool IsOutgrownBy(const v1::RunResponse& reply) const;
+  bool IsOutgrownBy(const Forecast& newer) const;
 
   void Note(const Outcome& outcome);
   // Delivers the outputs of a request that succeeded.
@@ -76,7 +81,8 @@ class Attempt {
   absl::InlinedVector<Reference, 4> referenced_;
   absl::InlinedVector<std::shared_ptr<Segment>, 4> staged_;
   absl::InlinedVector<std::shared_ptr<void>, 4> owners_;
-  std::vector<Array> packed_;  // row-major copies of strided inputs
+  std::vector<Array> packed_;                  // row-major copies of strided inputs
+  absl::InlinedVector<int, 4> guessed_small_;  // indices of outputs
   bool guessed_ = false;
   bool in_doubt_ = false;
 };

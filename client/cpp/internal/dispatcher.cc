@@ -98,8 +98,8 @@ absl::StatusOr<Response> Dispatcher::Run(const RequestState& request) {
 
   // Each cause for another attempt can arise only so often, so the loop ends.
   Retries retries(may_write);
-  int guesses =
-      WritesNamedSegment(request.message) ? 0 : 2;  // the known forecast, and then a new one
+  // The known forecast, and then a new one.
+  int guesses = WritesNamedSegment(request.message) ? 0 : 2;
   bool all_inline = false;
   while (true) {
     TM_ASSIGN_OR_RETURN(const Offer offer, direct_->FindOffer(deadline));
@@ -112,11 +112,23 @@ absl::StatusOr<Response> Dispatcher::Run(const RequestState& request) {
     Reply reply;
     const Outcome outcome = Send(offer, request, attempt, may_write, reply, deadline);
     attempt.Note(outcome);
-    if (outcome.status.ok()) return attempt.Finish(reply);
+    if (outcome.status.ok()) {
+      if (attempt.IsOutgrownBy(reply.message)) forecasts_.Erase(*PlanQuestion(request));
+      return attempt.Finish(reply);
+    }
 
     if (absl::IsInvalidArgument(outcome.status) && attempt.guessed()) {
       // A resident tensor may have grown, so that an output no longer fits its segment.
       forecasts_.Erase(*PlanQuestion(request));
+      --guesses;
+    } else if (absl::IsResourceExhausted(outcome.status) &&
+               outcome.fate == Outcome::Fate::kAnswered && attempt.guessed_small()) {
+      // Or so that it is too large to come inline. Any other lack of room is the caller's to hear.
+      forecasts_.Erase(*PlanQuestion(request));
+      const absl::StatusOr<OpenRoutes> newer = SegmentRoutes(request, /*may_guess=*/true, deadline);
+      if (!newer.ok() || newer->forecast == nullptr || !attempt.IsOutgrownBy(*newer->forecast)) {
+        return outcome.status;
+      }
       --guesses;
     } else if (retries.Allow(outcome)) {
       // Unless the connection was lost, the server has refused a segment.
@@ -231,7 +243,9 @@ absl::StatusOr<OpenRoutes> Dispatcher::SegmentRoutes(const RequestState& request
   const bool reads_resident = ReadsResident(request.message);
   if ((reads_resident && !may_guess) || !MayReturnMuch(request)) return routes;
   const std::shared_ptr<const std::string> question = PlanQuestion(request);
-  routes.forecast = forecasts_.Find(*question, direct_->generation());
+  // Read first, so that one server's answer is never filed under the next.
+  const uint64_t generation = direct_->generation();
+  routes.forecast = forecasts_.Find(*question, generation);
   if (routes.forecast != nullptr) return routes;
 
   absl::StatusOr<std::vector<PlannedOutput>> outputs = FetchPlan(*question, deadline);
@@ -243,7 +257,7 @@ absl::StatusOr<OpenRoutes> Dispatcher::SegmentRoutes(const RequestState& request
   routes.forecast = std::make_shared<Forecast>();
   routes.forecast->outputs = *std::move(outputs);
   routes.forecast->fixed = request.message.pipeline().empty() && !reads_resident;
-  routes.forecast->generation = direct_->generation();
+  routes.forecast->generation = generation;
   forecasts_.Put(*question, routes.forecast);
   return routes;
 }
