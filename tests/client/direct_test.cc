@@ -22,6 +22,19 @@ Request AddTo(const std::string& name, int64_t amount) {
       .Output("", ToResident{name});
 }
 
+// Leaves a process this many free descriptors, for as long as the result lives.
+auto LeaveDescriptors(pid_t pid, int count) {
+  rlimit before = {};
+  prlimit(pid, RLIMIT_NOFILE, nullptr, &before);
+  rlimit tight = {0, before.rlim_max};
+  const auto is_open = [pid](rlim_t number) {
+    return std::filesystem::is_symlink(absl::StrCat("/proc/", pid, "/fd/", number));
+  };
+  while (is_open(tight.rlim_cur) || count-- > 0) ++tight.rlim_cur;
+  EXPECT_EQ(prlimit(pid, RLIMIT_NOFILE, &tight, nullptr), 0);
+  return absl::Cleanup([pid, before] { prlimit(pid, RLIMIT_NOFILE, &before, nullptr); });
+}
+
 class Direct : public testing::Test {
  protected:
   const std::unique_ptr<ServerProcess> server = StartServer({"--state-dir", "off"});
@@ -248,6 +261,18 @@ TEST_F(Direct, AShortTimeoutDoesNotCancelTheRequestAheadOfItOnAStream) {
   Must(stream.Send(AddTo("count", 1)));
   Must(stream.Send(hurried));
   EXPECT_EQ(Must(stream.Receive()).residents.at(0).version, 1U);
+}
+
+TEST_F(Direct, AClientThatConnectedWithItsLastDescriptorStillSharesMemory) {
+  const Array x = Counting({20000});
+  const Request request = Request().Input(x);
+  absl::StatusOr<Response> starved;
+  {
+    const auto restore = LeaveDescriptors(getpid(), 1);
+    starved = client.Run(request);
+  }
+  EXPECT_TRUE(Values(Must(std::move(starved)).outputs.at(0)) == Values(x));
+  EXPECT_THAT(Must(client.Run(request)).input_routes, ElementsAre(Route::kStaged));
 }
 
 TEST(DirectLimits, AStreamMakesDoWithTheConnectionsThatItGets) {

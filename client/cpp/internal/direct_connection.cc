@@ -81,10 +81,13 @@ absl::Status DirectConnection::Greet(const ClientOptions& options, absl::Time de
   unsent_ += token;
   // A proxy may wait in silence for the 24 bytes that start HTTP/2. This frame makes them up.
   Begin(Kind::kCheckHealth, 0, 0);
-  const int probe = options.use_shared_memory ? eventfd(0, EFD_CLOEXEC) : -1;
+  const int spare = options.use_shared_memory ? eventfd(0, EFD_CLOEXEC) : -1;
+  // A passing lack of descriptors must not look like a proxy that drops them. The socket's own is
+  // only the second choice, since the connection cannot close while it is on its way.
+  const int probe = options.use_shared_memory && spare < 0 ? socket_->descriptor() : spare;
   // If the write fails, what can be read says why.
   Flush({}, probe, deadline, {}).IgnoreError();
-  if (probe >= 0) close(probe);
+  if (spare >= 0) close(spare);
 
   ReplyFrame frame;
   Kind kind = Kind::kHello;

@@ -53,6 +53,7 @@ class FrameSocket {
   // Whether it is open and has nothing to read, as far as can be told without waiting.
   bool IsQuiet();
 
+  int descriptor() const { return descriptor_; }
   bool ended() const { return !end_.ok(); }
   // Whether the server's greeting has come.
   bool greeted() const { return greeted_; }

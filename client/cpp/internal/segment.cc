@@ -1,6 +1,7 @@
 #include "client/cpp/internal/segment.h"
 
 #include <pthread.h>
+#include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -99,6 +100,13 @@ absl::StatusOr<std::shared_ptr<Segment>> Segment::Create(int64_t bytes) {
   const MutexLock lock(registry.mutex);
   registry.by_address[reinterpret_cast<uintptr_t>(memfd.data)] = segment.get();
   return segment;
+}
+
+bool Segment::HasDescriptorToSpare() {
+  const int next = eventfd(0, EFD_CLOEXEC);
+  if (next < 0) return false;
+  close(next);
+  return MayKeep(next);
 }
 
 std::shared_ptr<Segment> Segment::Holding(const void* begin, int64_t bytes) {

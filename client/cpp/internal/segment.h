@@ -22,6 +22,8 @@ class Segment : public std::enable_shared_from_this<Segment> {
   };
 
   static absl::StatusOr<std::shared_ptr<Segment>> Create(int64_t bytes);
+  // Whether one that was made now would be usable. Asking costs far less than making one.
+  static bool HasDescriptorToSpare();
   // The usable segment that holds all of [begin, begin + bytes), or null. Going by address lets a
   // view pass by reference whoever made it, an image library's matrix header for one.
   static std::shared_ptr<Segment> Holding(const void* begin, int64_t bytes);

@@ -21,7 +21,8 @@ int64_t RoundUp(int64_t bytes) {
 }
 
 std::shared_ptr<Segment> CreateSpare(int64_t bytes) {
-  auto segment = HasSpareRoom(bytes) ? Segment::Create(bytes).value_or(nullptr) : nullptr;
+  if (!Segment::HasDescriptorToSpare() || !HasSpareRoom(bytes)) return nullptr;
+  const std::shared_ptr<Segment> segment = Segment::Create(bytes).value_or(nullptr);
   return segment != nullptr && segment->usable() ? segment : nullptr;
 }
 
