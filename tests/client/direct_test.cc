@@ -275,6 +275,40 @@ TEST_F(Direct, AClientThatConnectedWithItsLastDescriptorStillSharesMemory) {
   EXPECT_THAT(Must(client.Run(request)).input_routes, ElementsAre(Route::kStaged));
 }
 
+TEST_F(Direct, ASegmentThatTheServerRefusesGoesInlineOrIsNamedAsTheCause) {
+  const Array x = Counting(Must(client.SharedArray(DType::kInt32, {4})));
+  const Request request = Request().Input(x).Output("", ToResident{"x"});
+  Must(client.Health());
+  {
+    const auto restore = LeaveDescriptors(server->pid(), 0);
+    const Response response = Must(client.Run(request));
+    EXPECT_THAT(response.input_routes, ElementsAre(Route::kInline));
+    EXPECT_EQ(response.residents.at(0).version, 1U);
+    Stream stream = client.OpenStream();
+    for (int i = 0; i < 3; ++i) Must(stream.Send(request));
+    for (int i = 0; i < 3; ++i) {
+      EXPECT_THAT(stream.Receive().status(), Fails(Code::kResourceExhausted, "open files"));
+    }
+  }
+  const Response response = Must(client.Run(request));
+  EXPECT_THAT(response.input_routes, ElementsAre(Route::kShared));
+  EXPECT_EQ(response.residents.at(0).version, 2U);
+}
+
+TEST_F(Direct, ARequestThatCannotBePreparedIsNotOfferedAgain) {
+  const Relay relay(server->socket_path());
+  const Client relayed(relay.address());
+  Must(relayed.Health());
+  const Request request = Request().Pipeline("absent");
+  std::vector<int64_t> sent;
+  for (int i = 0; i < 5; ++i) {
+    const int64_t before = relay.sent_bytes();
+    EXPECT_THAT(relayed.Run(request).status(), Fails(Code::kNotFound, "absent"));
+    sent.push_back(relay.sent_bytes() - before);
+  }
+  EXPECT_EQ(sent.back(), sent.front());
+}
+
 TEST(DirectLimits, AStreamMakesDoWithTheConnectionsThatItGets) {
   const auto server = StartServer({"--max-streams", "1"});
   const Client client(server->address());

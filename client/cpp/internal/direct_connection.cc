@@ -147,7 +147,7 @@ Outcome DirectConnection::Send(const RequestState& request, const Routing& routi
 uint16_t DirectConnection::FindPrepared(const std::string& bytes) {
   if (bytes.empty() || std::ssize(bytes) > max_body_bytes_) return 0;
   if (const uint16_t number = prepared_.Find(bytes); number != 0) {
-    return preparing_[number] == 0 ? number : 0;
+    return preparing_[number] == 0 && !unpreparable_[number] ? number : 0;
   }
   const size_t hash = std::hash<std::string>()(bytes);
   if (std::exchange(seen_[hash % seen_.size()], hash) != hash) return 0;
@@ -194,7 +194,7 @@ Outcome DirectConnection::SendFrame(Kind kind, uint16_t number, const Pieces& bo
 }
 
 Outcome DirectConnection::Await(ReplyFrame& frame, Kind& kind, absl::Time deadline, Others others) {
-  absl::Status refusal;  // of one of the request's segments
+  bool refused = false;  // whether the server has refused a segment that came with this request
   while (true) {
     absl::StatusOr<ReplyFrame> read = socket_->Read(deadline, others);
     if (!read.ok()) {
@@ -209,13 +209,20 @@ Outcome DirectConnection::Await(ReplyFrame& frame, Kind& kind, absl::Time deadli
     const bool failed = frame.header.code != 0;
     if (kind == Kind::kPrepare) {
       --preparing_[asked.number];
-      if (failed) prepared_.Remove(asked.number);
+      unpreparable_[asked.number] = failed;
+      // Only a lack of memory may pass. The server counts each refusal as a failed call.
+      if (absl::IsResourceExhausted(frame.status())) prepared_.Remove(asked.number);
     } else if (kind == Kind::kAttach && failed) {
       attached_.Remove(asked.number);
-      refusal = frame.status();
+      refusal_ = frame.status();
+      refused = true;
     } else if (kind != Kind::kAttach && kind != Kind::kDetach) {
-      return failed && !refusal.ok() ? Outcome{refusal, Outcome::Fate::kNotRun}
-                                     : Outcome{frame.status()};
+      // NOT_FOUND comes before a request has any effect, which other failures need not. One that
+      // was sent ahead may have named a segment that came with an earlier request.
+      const bool lacked_segment =
+          absl::IsNotFound(frame.status()) &&
+          (refused || (!refusal_.ok() && frame.text().find("ATTACH") != std::string_view::npos));
+      return lacked_segment ? Outcome{refusal_, Outcome::Fate::kNotRun} : Outcome{frame.status()};
     }
   }
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <array>
+#include <bitset>
 #include <cstdint>
 #include <deque>
 #include <map>
@@ -81,9 +82,11 @@ class DirectConnection {
 
   Numbering<std::string, direct::kMaxPrepared> prepared_;
   std::array<int, direct::kMaxPrepared + 1> preparing_ = {};  // unanswered PREPAREs, by number
+  std::bitset<direct::kMaxPrepared + 1> unpreparable_;        // whether the last PREPARE failed
   std::array<size_t, 256> seen_ = {};  // hashes of recent requests that are not prepared
   Numbering<uint64_t, direct::kMaxAttached> attached_;  // by Segment::id()
   std::map<uint16_t, std::weak_ptr<Segment>> segments_;
+  absl::Status refusal_;  // of the last ATTACH that failed
   uint64_t drops_checked_ = 0;
 };
 
