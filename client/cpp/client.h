@@ -111,9 +111,9 @@ class Stream {
   ~Stream();
 
   // Returns once the request is on its way, and waits while the server has no room for it. Ordinary
-  // inputs may then change; shared arrays and all destinations are in use until the reply is
-  // received. Each Send that succeeds is owed one Receive. Over gRPC, a request with over 1 MiB
-  // inline runs alone, within Send, after those before it.
+  // inputs, earlier results among them, may then change; shared arrays and all destinations are in
+  // use until the reply is received. Each Send that succeeds is owed one Receive. Over gRPC, a
+  // request with over 1 MiB inline runs alone, within Send, after those before it.
   absl::Status Send(const Request& request);
   // The result of the oldest request. Its failure does not affect the others, but a lost connection
   // fails all that were on it; once those failures have been received, Send connects again.
