@@ -221,7 +221,8 @@ Outcome DirectConnection::Await(ReplyFrame& frame, Kind& kind, absl::Time deadli
       // was sent ahead may have named a segment that came with an earlier request.
       const bool lacked_segment =
           absl::IsNotFound(frame.status()) &&
-          (refused || (!refusal_.ok() && frame.text().find("ATTACH") != std::string_view::npos));
+          (refused ||
+           (!refusal_.ok() && frame.text().find("needs an ATTACH") != std::string_view::npos));
       return lacked_segment ? Outcome{refusal_, Outcome::Fate::kNotRun} : Outcome{frame.status()};
     }
   }
