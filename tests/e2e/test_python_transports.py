@@ -1,7 +1,9 @@
 """What the Python client does with the direct protocol, and where it falls back to gRPC."""
 
 import asyncio
+import os
 import re
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -66,7 +68,13 @@ def test_memory_that_is_dropped_during_a_call_leaves_after_it(start_server):
         wait_until(lambda: not memfds(server), "the array to be detached")
 
 
-def test_through_a_relay_that_drops_descriptors_tensors_go_inline(server):
+def test_through_a_relay_that_drops_descriptors_tensors_go_inline(server, monkeypatch):
+    def forward_bytes_only(end, data, descriptors):
+        for descriptor in descriptors:
+            os.close(descriptor)
+        end.sendall(data)
+
+    monkeypatch.setattr("delay.forward", forward_bytes_only)
     with DelayingRelay(server) as relay, tensormill.Client(relay.address, timeout=60) as client:
         assert_array_equal(client.transpose(shared(client, X)), X.T)
         assert routes() == ("inline", "inline")
@@ -196,3 +204,45 @@ def test_a_large_gather_stays_within_the_server_s_limit(start_server, where):
 
     for i, result in enumerate(asyncio.run(main())):
         assert_array_equal(result, X[i % 80 :].argmax(0))
+
+
+@BOTH
+@pytest.mark.parametrize("given", ["to the request", "to the run", "as a resident tensor"])
+def test_the_dtype_of_an_out_reaches_the_steps_that_follow(server, name, where, given):
+    x = np.arange(10_000).astype(np.uint8)
+    request, wide = Request(), np.empty(x.shape)
+    if given == "as a resident tensor":
+        wide = Resident(name, Fill(x.shape, np.float64))
+    levels = request.reorder(request.input("x"), divisor=255)
+    request.output(levels, "levels", out=wide if given == "to the request" else None)
+    request.output(request.map(levels, 0.1, "multiply"), "dim")
+    with tensormill.Client(getattr(server, where), timeout=60) as client:
+        for _ in range(2):
+            if given == "to the request":
+                assert [dtype for _, dtype in client.plan(request, [x])] == [np.float64] * 2
+            else:
+                assert_array_equal(
+                    client.run(request, [x])["dim"], x / np.float32(255) * 0.1, strict=True
+                )
+            out = {} if given == "to the request" else {"levels": wide}
+            dim = client.run(request, [x], out=out)["dim"]
+            assert_array_equal(dim, x / 255 * 0.1, strict=True)
+
+
+def test_a_server_that_dies_in_the_greeting_does_not_leave_the_client_on_grpc(start_server):
+    server = start_server()
+    with socket.socket(socket.AF_UNIX) as dying, ThreadPoolExecutor() as threads:
+        dying.bind(str(path := server.directory / "restarting.sock"))
+        dying.listen()
+        dying.settimeout(60)
+
+        def restart():
+            with dying.accept()[0]:
+                path.unlink()
+                path.symlink_to(server.socket_path)
+
+        restarted = threads.submit(restart)
+        with tensormill.Client(path, timeout=60) as client:
+            assert_array_equal(client.transpose(X), X.T)
+            assert routes() == ("staged", "shared")
+        restarted.result()

@@ -290,7 +290,8 @@ def test_a_request_that_cannot_be_prepared_is_sent_whole(client, mirror, obstacl
     x = request.input("x" * (70000 if obstacle == "too long" else 1))
     request.map(x, np.arange(3), "add", out=out)
     request.output(x, "result")
-    assert_array_equal(client.run(request, [shared(client, LARGE[::-1])[::-1]])["result"], LARGE)
+    given = shared(client, LARGE[::-1])[::-1]  # Kept, so that no DETACH follows the request.
+    assert_array_equal(client.run(request, [given])["result"], LARGE)
     assert_array_equal(out, LARGE)
     assert routes() == ("shared", "inline", "shared", "shared")
     assert (mirror.frames[-1], len(mirror.requests)) == (RUN, 1)

@@ -182,7 +182,7 @@ class BaseClient(Ops[One, Two, Three]):
     def empty(self, shape: Sizes, dtype: DTypeLike = np.float64) -> Array:
         """An array in shared memory: it and its views pass by reference, as inputs and as `out`.
 
-        If there is no room, it travels as an ordinary array does, as `tensormill.is_shared` tells.
+        If there is no room, it travels as an ordinary array does, and `is_shared` is false for it.
         Either way a forked child shares it with its parent.
         """
         shape, dtype = integers("shape", shape), np.dtype(dtype)

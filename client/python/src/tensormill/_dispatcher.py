@@ -170,7 +170,7 @@ class Dispatcher:
         give_up = min(time.monotonic() + self._wait_for_server, deadline.expiry)
         while True:
             try:
-                return await self._connect_directly(deadline) or await self._connect_grpc(deadline)
+                return await self._connect_directly(deadline) or await self._fall_back(deadline)
             except UnavailableError as error:
                 if time.monotonic() + _RECONNECT_SECONDS > give_up:
                     raise UnavailableError(
@@ -199,15 +199,16 @@ class Dispatcher:
         connection.pool = self.pool if passed else None
         return connection
 
-    async def _connect_grpc(self, deadline: Deadline) -> Connection:
-        from tensormill._grpc import (
-            GrpcConnection,
-        )  # grpcio takes long to load, and starts threads.
+    async def _fall_back(self, deadline: Deadline) -> Connection:
+        # Only now, because grpcio takes long to load and starts threads.
+        from tensormill._grpc import GrpcConnection
 
-        connection = GrpcConnection(self.target)
-        try:
+        with contextlib.ExitStack() as unless_needed:
+            connection = GrpcConnection(self.target)
+            unless_needed.callback(connection.close)
             await connection.call("GetServerInfo", b"", deadline)
-        except BaseException:
-            connection.close()
-            raise
+            # The greeting may have reached a server that was dying, and this call its successor.
+            if direct := await self._connect_directly(deadline):
+                return direct
+            unless_needed.pop_all()
         return connection

@@ -18,10 +18,10 @@ MAX_FORECASTS = 2048
 
 def plan_request(request: BoundRequest) -> bytes:
     """A pipeline is asked for all the outputs that it declares."""
-    outline, sources, _ = request
+    outline, sources, outs = request
     parts = [outline.body, _wire.PLAN_ONLY, *map(_wire.planned_input, outline.inputs, sources)]
     return b"".join(
-        parts if outline.pipeline else [*parts, *map(_wire.inline_output, outline.outputs)]
+        parts if outline.pipeline else [*parts, *map(_wire.planned_output, outline.outputs, outs)]
     )
 
 

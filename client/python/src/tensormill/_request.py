@@ -48,6 +48,13 @@ def _identity(source: Typed) -> object:
     return source.name, start, id(origin), source.declared_dtype
 
 
+def _fixed_dtype(out: Destination) -> np.dtype[Any] | None:
+    """The dtype that the server is told an output must have."""
+    if isinstance(out, Resident):
+        return out.initial.dtype if isinstance(out.initial, Fill) else None
+    return getattr(out, "dtype", None)
+
+
 class Request(Ops[Value, tuple[Value, Value], tuple[Value, Value, Value]]):
     """Several steps that run in one call, with nothing moved between them.
 
@@ -171,11 +178,14 @@ class Request(Ops[Value, tuple[Value, Value], tuple[Value, Value, Value]]):
         given: list[Any] = list(arguments.values())
         outs = [target for _, target in outputs.values()]
         dtypes = [x.dtype for x in given if type(x) in _PLAIN_TENSORS]
+        key: tuple[object, ...]
         key = (self._count, len(self._outputs), _state_key(state_key), (*arguments,), (*dtypes,))
+        if out:  # An out's dtype can change that of a step, and so that of numbers beside it.
+            key += tuple(map(_fixed_dtype, outs))
         if known := self._bindings.get(key):
             return known[0], given + known[1], outs
-        binding = _Binding(self, arguments, state_key, plan)
-        made, sources = await binding.encode(outputs)
+        binding = _Binding(self, arguments, outputs, state_key, plan)
+        made, sources = await binding.encode()
         if binding.repeatable and len(dtypes) == len(given):
             if len(self._bindings) >= _MAX_BINDINGS:
                 self._bindings.clear()
@@ -186,23 +196,27 @@ class Request(Ops[Value, tuple[Value, Value], tuple[Value, Value, Value]]):
 class _Binding:
     """One run of a request: its inputs, and its steps as far as they have been encoded.
 
-    repeatable: whether the outcome depends on nothing but the arguments' dtypes.
+    repeatable: whether the outcome depends on nothing but the dtypes of arguments and outs.
     """
 
     def __init__(
-        self, request: Request, arguments: dict[str, Operand], state_key: str, plan: Planner
+        self,
+        request: Request,
+        arguments: dict[str, Operand],
+        outputs: dict[str, tuple[str, Destination]],
+        state_key: str,
+        plan: Planner,
     ) -> None:
         self.repeatable = True
         self._request, self._state_key, self._plan = request, state_key, plan
-        self._arguments = arguments
+        self._arguments, self._outputs = arguments, outputs
         self._sources = {name: as_source(sendable(x)) for name, x in arguments.items()}
         self._sources |= request._bound
         self._body, self._results = [_state_key(state_key)], set[str]()
         self._count = request._count
 
-    async def encode(
-        self, outputs: dict[str, tuple[str, Destination]]
-    ) -> tuple[Outline, list[Typed]]:
+    async def encode(self) -> tuple[Outline, list[Typed]]:
+        outputs = self._outputs
         for name in list(self._sources):
             self._link(name)
         for step in self._request._steps:
@@ -247,8 +261,10 @@ class _Binding:
         ready = {key: source for key, source in self._sources.items() if self._is_ready(key)}
         sources = list(ready.values())
         self.repeatable &= all(dtype_of(source) is not None for source in sources)
-        so_far = outline(b"".join(self._body), tuple(ready), (name,))
-        return await self._plan((so_far, sources, [None]))
+        outs = [pair for pair in self._outputs.values() if pair[0] in self._results]
+        names, targets = zip((name, None), *outs, strict=True)
+        so_far = outline(b"".join(self._body), tuple(ready), names)
+        return await self._plan((so_far, sources, targets))
 
     def _is_ready(self, name: str) -> bool:
         """False for what depends on a step that is yet to be encoded."""

@@ -7,6 +7,7 @@ from tensormill._errors import may_go_on
 from tensormill._forecast import forecast_for, is_misfit
 from tensormill._repeat import remember
 from tensormill._transfer import BoundRequest, Outcome, Transfer
+from tensormill._wire import planned_output
 
 
 async def run(
@@ -19,7 +20,8 @@ async def run(
         if outline.pipeline:
             connection.refresh()
         transfer = Transfer(outline, sources, pool)
-        key = (outline, *transfer.parts, *map(type, outs))
+        planned = map(planned_output, outline.outputs, outs)
+        key = (outline, *transfer.parts, *planned, *map(type, outs))
         forecast = connection.forecasts.get(key) or forecast_for(connection, request, key)
         if not (forecast.steady or (replanned and forecast.headers)):
             await forecast.update(connection, deadline)

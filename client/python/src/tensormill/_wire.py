@@ -12,7 +12,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensormill import _schema
-from tensormill._operands import Array, Fill, Number, Numbers, Resident, SharedView, Source, Value
+from tensormill._operands import (
+    Array,
+    Destination,
+    Fill,
+    Number,
+    Numbers,
+    Resident,
+    SharedView,
+    Source,
+    Value,
+)
 from tensormill._schema import RunRequest, RunResponse, Tensor, dtype_code, encode, scalar
 
 Shape = tuple[int, ...]
@@ -175,6 +185,19 @@ def shared_output(name: str, shape: Shape, dtype: np.dtype[Any], strides: Shape 
     return _BlankOutputPlace(_output(name, shared_memory={"strides": strides}, **typed))
 
 
+def planned_output(name: str, out: Destination) -> bytes:
+    """As much of an output as planning needs. Its dtype can change that of later steps."""
+    if isinstance(out, np.ndarray):
+        return typed_output(name, out.shape, out.dtype)
+    if isinstance(out, Resident) and isinstance(fill := out.initial, Fill):
+        return typed_output(name, _written_shape(fill, out.append), fill.dtype)
+    return inline_output(name)
+
+
+def _written_shape(fill: Fill, append: bool) -> Shape:
+    return (-1, *fill.shape[1:]) if append else fill.shape
+
+
 def resident_output(name: str, target: Resident) -> bytes:
     fill = target.initial if isinstance(target.initial, Fill) else None
     settings = (target.if_version, target.ttl, target.append, target.durable, target.transient)
@@ -188,9 +211,7 @@ def _resident_output(
     fields = ("if_version", "ttl_seconds", "append", "durable", "transient")
     settings = dict(zip(fields, given, strict=True))
     settings["location"] = _schema.choice("ResidentDestination.Location", "location", location)
-    typed = {}
-    if fill is not None:
-        typed = _typed((-1, *fill.shape[1:]) if settings["append"] else fill.shape, fill.dtype)
+    typed = {} if fill is None else _typed(_written_shape(fill, settings["append"]), fill.dtype)
     return _output(name, resident={"name": resident, **settings}, **typed)
 
 
