@@ -4,6 +4,7 @@
 #include <atomic>
 #include <chrono>
 #include <ctime>
+#include <functional>
 
 #include "absl/status/status.h"
 
@@ -27,7 +28,9 @@ struct Deadline {
   static constexpr Clock::time_point kNever = Clock::time_point::max();
 
   Clock::time_point time = kNever;
-  const std::atomic<bool>* cancelled = nullptr;  // if set, outlives the request
+  // These outlive the request, if they are set. `refresh` brings `cancelled` up to date.
+  const std::atomic<bool>* cancelled = nullptr;
+  const std::function<void()>* refresh = nullptr;
 
   absl::Status Check(Clock::time_point now) const {
     if (cancelled != nullptr && *cancelled) return absl::CancelledError("the caller has left");
@@ -35,6 +38,12 @@ struct Deadline {
     return absl::DeadlineExceededError("the deadline passed before the request had run");
   }
   absl::Status Check() const { return Check(time == kNever ? Clock::time_point() : Clock::now()); }
+
+  // Costs more, and misses no caller that has left by now.
+  absl::Status CheckAfresh() const {
+    if (refresh != nullptr) (*refresh)();
+    return Check();
+  }
 };
 
 }  // namespace tensormill

@@ -161,7 +161,10 @@ void Engine::Start(const TaskPtr& task, Accepted accepted, bool may_borrow) {
   const bool maps = NamesUnmappedSegment(request, shared_memory_);
   if (maps) accepted(GuessReplyBytes(request, residents_));
   const absl::Status status = [&]() -> absl::Status {
-    TM_RETURN_IF_ERROR(request.deadline.Check());
+    // A listing waits only for the writes that hold their names. A caller that has given up may
+    // already have listed, so its write must not begin now.
+    TM_RETURN_IF_ERROR(task->claim.writes() ? request.deadline.CheckAfresh()
+                                            : request.deadline.Check());
     TM_ASSIGN_OR_RETURN(task->binding, Bind(request, stores_, plans_));
     if (request.plan_only) return absl::OkStatus();
     TM_ASSIGN_OR_RETURN(task->choice, Place(request, task->binding, devices_));

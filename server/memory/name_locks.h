@@ -2,6 +2,7 @@
 // in one step, so requests that share a name go in the order they came, and none can deadlock.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <list>
@@ -28,6 +29,9 @@ class NameLocks {
    public:
     void Add(const std::string& name, bool write) { writes_by_name_[name] |= write; }
     bool empty() const { return writes_by_name_.empty(); }
+    bool writes() const {
+      return std::ranges::any_of(writes_by_name_, [](const auto& entry) { return entry.second; });
+    }
 
    private:
     friend class NameLocks;

@@ -373,6 +373,23 @@ def test_stopping_finishes_what_runs_and_tells_the_others_that_nothing_ran(start
         assert server.process.wait(30) == 0
 
 
+@pytest.mark.parametrize("kind", [Kind.RUN, Kind.DELETE_RESIDENT])
+def test_a_write_never_begins_after_its_caller_has_given_up(start_server, kind):
+    server, write = start_server(), request([ones(1)], [], [KEPT])
+    delete = _schema.encode(_schema.message("DeleteResidentRequest"), name="kept")
+    with Direct(server) as other:
+        other.call(Kind.RUN, write).check("OK")
+        for _ in range(40):
+            with Direct(server) as door:
+                server.freeze()
+                door.send(frame(kind, write if kind == Kind.RUN else delete))
+                door.socket.shutdown(socket.SHUT_WR)
+                server.process.send_signal(signal.SIGCONT)
+                door.receive().check("CANCELLED")
+        listed = other.call(Kind.LIST_RESIDENTS).message("ListResidentsResponse").residents
+        assert [resident.version for resident in listed] == [1]
+
+
 def test_a_request_can_be_cancelled_while_the_server_stops(start_server):
     server = start_server("--grace-seconds", "1000")
     with Direct(server) as door, Direct(server) as idle:

@@ -1,10 +1,10 @@
-# The fast way to deploy: beside the caller, with its /dev/shm and a Unix socket.
+# The fast way to deploy: beside the caller, on a Unix socket.
 apiVersion: v1
 kind: Pod
 metadata: {name: pipeline-with-tensormill}
 spec:
   enableServiceLinks: false
-  # One user for both, since the caller's segments have mode 0600.
+  # One user for both, so that the caller may open the socket, and the server its named segments.
   securityContext: {runAsUser: 10001, runAsGroup: 10001, runAsNonRoot: true}
   initContainers:
     - name: tensormill
@@ -32,4 +32,5 @@ spec:
     - {name: socket, emptyDir: {}}
     # With a persistentVolumeClaim here, resident tensors outlast the pod too.
     - {name: state, emptyDir: {}}
+    # For named segments. The clients' own shared memory counts against the caller's limit.
     - {name: shm, emptyDir: {medium: Memory, sizeLimit: 1Gi}}

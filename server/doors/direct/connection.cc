@@ -31,8 +31,11 @@ Connection::Connection(File socket, service::Service& service, Spinner& spinner)
     : service_(service),
       admission_(service.engine().admission()),
       socket_(std::move(socket), admission_, spinner),
+      notice_hangup_([this] {
+        if (socket_.HasHungUp()) Cancel();
+      }),
       origin_{.peer = ReadPeer(descriptor()),
-              .deadline = {.cancelled = &cancelled_},
+              .deadline = {.cancelled = &cancelled_, .refresh = &notice_hangup_},
               .has_own_thread = true} {}
 
 void Connection::Serve() {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -54,7 +55,7 @@ class Connection final : public Caller {
   absl::Status Parse(google::protobuf::MessageLite& message);
   absl::Status EndFrame();
   Handled Decline(absl::Status cause);
-  absl::Status StillWanted() const { return Deadline{.cancelled = &cancelled_}.Check(); }
+  absl::Status StillWanted() const { return origin_.deadline.CheckAfresh(); }
   void FindAttached(Request& request) const;
   Reply Submit(std::unique_ptr<service::Codec> codec, ReadBudget::Share share);
   // False if it was the last.
@@ -63,14 +64,14 @@ class Connection final : public Caller {
   service::Service& service_;
   Admission& admission_;
   Socket socket_;
+  const std::function<void()> notice_hangup_;
   service::Origin origin_;
   bool greeted_ = false;
   std::map<uint64_t, std::shared_ptr<Segment>> attached_;
   std::map<uint16_t, std::unique_ptr<PreparedRequest>> prepared_;
   std::atomic<bool> cancelled_ = false;
   std::atomic<bool> draining_ = false;
-  std::atomic<bool> has_request_ =
-      false;  // from the end of a frame until its reply has been written
+  std::atomic<bool> has_request_ = false;  // from a frame's end until its reply is written
   std::atomic<bool> aborted_ = false;
 
   Mutex mutex_;

@@ -78,6 +78,11 @@ size_t Socket::ReceiveInTime(std::span<char> into) {
   return 0;
 }
 
+bool Socket::HasHungUp() const {
+  pollfd hangup{.fd = descriptor(), .events = POLLRDHUP};
+  return poll(&hangup, 1, 0) > 0;
+}
+
 bool Socket::Refill() {
   if (body_bytes_ > std::ssize(buffer_)) buffer_.resize(kLargeBufferBytes);
   unread_ = std::span(buffer_).first(ReceiveInTime(buffer_));

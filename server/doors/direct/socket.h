@@ -49,6 +49,7 @@ class Socket final : public google::protobuf::io::ZeroCopyInputStream {
 
   // These may be called from any thread.
   int descriptor() const { return file_.descriptor(); }
+  bool HasHungUp() const;  // or has shut down its sending side
   bool IsWritingSince(Clock::time_point then) const { return writing_since_.load() <= then; }
 
   bool Next(const void** data, int* size) override;
