@@ -115,6 +115,7 @@ bench: configure $(BENCH_VENV)/installed $(VENV)/installed
 	$(PYTHON_BENCH)/kernels.py growth
 	$(PYTHON_BENCH)/kernels.py sweep
 	$(BUILD)/bin/tensormill-bench-transport
+	$(PYTHON_BENCH)/calls.py
 	$(PYTHON_BENCH)/round_trip.py
 	$(PYTHON_BENCH)/video.py
 	$(PYTHON_BENCH)/load.py
@@ -129,6 +130,7 @@ bench-gpu: configure $(BENCH_VENV)/installed
 	$(PYTHON_BENCH)/kernels.py peers --gpu --save $(BUILD)/bench/gpu.json
 	$(PYTHON_BENCH)/kernels.py sweep --gpu
 	$(BUILD)/bin/tensormill-bench-transport --parts auto,rate
+	$(PYTHON_BENCH)/gpu_round_trip.py
 	$(PYTHON_BENCH)/chart.py $(BUILD)/bench/kernels.png $(BUILD)/bench/*.json
 
 configure:

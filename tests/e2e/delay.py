@@ -6,7 +6,7 @@ import select
 import socket
 import threading
 
-RAN = b"\x03cpu"  # In a reply, the device.
+RAN = b"\x12\x03cpu"  # `Execution.device`, with its tag, since the server's info names "cpu" too.
 
 
 def forward(server, data, descriptors):

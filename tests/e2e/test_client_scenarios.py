@@ -23,6 +23,7 @@ import shlex
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -146,6 +147,7 @@ def test_a_write_whose_reply_is_lost_is_not_sent_again(either_relay, drive, clie
     relay = either_relay
     driver = drive(relay.address)
     driver.do("count")
+    time.sleep(0.1)  # After a pause, a gRPC client first asks whether the server is still there.
     relay.lose_next_reply()
     assert driver("count") == "UNAVAILABLE"
     assert client.get_resident("count") == 2

@@ -12,7 +12,7 @@ import pytest
 import tritonclient.grpc as triton
 from PIL import Image
 
-from harness import ROOT, SERVER, Server
+from harness import BUILD, ROOT, SERVER, Server
 from kserve import tensor
 from manual import PRINTING_EXAMPLES, Manual, python
 
@@ -175,6 +175,7 @@ def test_the_cpp_examples_compile(released, program, tmp_path):
     (tmp_path / "page.cc").write_text(first.removesuffix("}\n") + "".join(later) + "}\n")
     examples = released.root / "client/examples/cpp"
     sources = [tmp_path / "page.cc", examples / "call_server.cc", examples / "in_process.cc"]
-    command = [program("c++"), "-std=c++20", "-fsyntax-only", "-I", ROOT, *sources]
+    includes = ["-I", ROOT, "-I", BUILD / "lists"]
+    command = [program("c++"), "-std=c++20", "-fsyntax-only", *includes, *sources]
     done = subprocess.run(command, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr
