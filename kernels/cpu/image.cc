@@ -74,8 +74,8 @@ class Strip {
   int TableCount() const { return std::min(plan_.plane_count, 2); }
   const Taps& TapsOf(int i) const { return taps_[std::min(i, covered_ - 1)]; }
 
-  Way ListColumns() {
-    int most = 2;
+  [[gnu::flatten]] Way ListColumns() {
+    int most = 1;
     for (int i = 0; i < covered_; ++i) {
       taps_[i] = columns_.At(left_ + margin_ + i, plan_.filter);
       most = std::max(most, taps_[i].last - taps_[i].first + 1);
@@ -101,7 +101,7 @@ class Strip {
       const int start = std::min(ByteOf(plane, TapsOf(first).first), last_start);
       windows.starts[first / simd::kWindowPixels] = start;
       for (int i = first; i < first + simd::kWindowPixels; ++i) {
-        const Taps taps = TapsOf(i);
+        const Taps& taps = TapsOf(i);
         if (ByteOf(plane, taps.last) - start >= simd::kWindowBytes) return false;
         for (int k = 0; k < tap_count; ++k) {
           const int pick = ByteOf(plane, std::min(taps.first + k, taps.last)) - start;
@@ -192,7 +192,7 @@ const char* Run(const ImagePlan& plan, const KernelArgs& args, Context& context)
       rows_read * plan.frame_width + int64_t{8} * plan.width * plan.channel_count;
   const int64_t rows = plan.frames * plan.crops * plan.height;
   // Listing a strip's columns costs as much as making about ten of its rows.
-  const int64_t band = std::clamp<int64_t>(rows / (4 * context.threads()), 16, 160);
+  const int64_t band = std::clamp<int64_t>(rows / (3 * context.threads()), 16, 160);
   context.ParallelFor(CeilDiv(rows, band), band * row_bytes, [&](int64_t first, int64_t after) {
     const int64_t begin = first * band;
     const int64_t end = std::min(after * band, rows);

@@ -2,10 +2,12 @@
 // stack of the task that uses them.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <initializer_list>
 
 #include "kernels/core/dtype.h"
+#include "kernels/cpu/simd/fold.h"
 #include "kernels/cpu/simd/move.h"
 #include "kernels/cpu/tiling.h"
 
@@ -13,6 +15,9 @@ namespace tensormill::cpu {
 
 // No tile that is read or written here may be larger, in either of its types.
 inline constexpr int64_t kTileBytes = 16 << 10;
+// The one exception is a tile of a fold's results, which is only written.
+inline constexpr int64_t kWrittenTileBytes =
+    std::max<int64_t>(kTileBytes, simd::kMaxFoldStates * sizeof(int64_t));
 
 // Tiles for an elementwise kernel that writes in the loop's order, and whose widest type has
 // `element_bytes`. They cover whole cache lines of every input, however it is permuted.
@@ -58,7 +63,7 @@ class TileWriter {
   DType type_;
   Strides strides_;
   simd::Stores stores_;
-  alignas(64) char converted_[kTileBytes];
+  alignas(64) char converted_[kWrittenTileBytes];
 };
 
 }  // namespace tensormill::cpu

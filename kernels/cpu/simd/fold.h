@@ -10,7 +10,7 @@
 namespace tensormill::cpu::simd {
 
 inline constexpr int64_t kMaxVectorBytes = 64;
-inline constexpr int64_t kMaxFoldStates = 2048;
+inline constexpr int64_t kMaxFoldStates = 4096;
 inline constexpr int64_t kMaxStateBytes = 16;
 // For a fold of columns. This many bytes add up in 16 bits, and floats within the sums' tolerance.
 inline constexpr int64_t kMaxFoldRows = 256;

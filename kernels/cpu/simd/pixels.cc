@@ -108,7 +108,7 @@ HWY_INLINE Vec<float> PickLevels(const uint8_t* row, const ColumnWindows& window
 struct WeightedRows {
   int count = 0;
   const uint8_t* data[kMaxWindowRows];
-  float weights[kMaxWindowRows];
+  float weights[kMaxWindowRows] = {};
 };
 
 // kRows is the count of rows, or 0 for any.
@@ -135,16 +135,24 @@ void BlendWindowsOf(const WeightedRows rows, const ColumnWindows& windows, int c
 
 void BlendWindowsOn(const uint8_t* first, int64_t stride, int shift, Taps taps,
                     const ColumnWindows& windows, int count, float* samples) {
-  WeightedRows rows{};
+  WeightedRows rows;
   for (int y = taps.first; y <= taps.last; ++y) {
     rows.count = (y >> shift) - (taps.first >> shift) + 1;
     rows.data[rows.count - 1] = first + (y >> shift) * stride;
     rows.weights[rows.count - 1] += WeightOf(taps, y);
   }
+  // The hardware does not follow a crop's short runs from one row to the next.
+  const int32_t end = windows.starts[(count - 1) / kWindowPixels] + kWindowBytes;
+  for (int32_t at = windows.starts[0]; at < end && end - windows.starts[0] <= 1024; at += 64) {
+    Prefetch(rows.data[rows.count - 1] + at, 2 * stride);
+  }
   static_assert(kMaxWindowTaps == 5);
   if (windows.taps == 5) return BlendWindowsOf<5, 0>(rows, windows, count, samples);
   if (windows.taps == 4) return BlendWindowsOf<4, 0>(rows, windows, count, samples);
   if (windows.taps == 3) return BlendWindowsOf<3, 0>(rows, windows, count, samples);
+  if (windows.taps == 1 && rows.count == 1)
+    return BlendWindowsOf<1, 1>(rows, windows, count, samples);
+  if (windows.taps == 1) return BlendWindowsOf<1, 0>(rows, windows, count, samples);
   if (rows.count == 1) return BlendWindowsOf<2, 1>(rows, windows, count, samples);
   if (rows.count == 2) return BlendWindowsOf<2, 2>(rows, windows, count, samples);
   BlendWindowsOf<2, 0>(rows, windows, count, samples);

@@ -48,7 +48,7 @@ struct ColumnWindows {
   // A pick's other bytes make a byte shuffle give zeros.
   static constexpr uint32_t kPickMask = 0x80808000;
 
-  int taps;  // at least 2
+  int taps;
   int32_t starts[kStripPixels / kWindowPixels];
   alignas(64) uint32_t picks[kMaxWindowTaps][kStripPixels];
   alignas(64) float weights[kMaxWindowTaps][kStripPixels];

@@ -99,6 +99,16 @@ std::vector<Path> Paths() {
        }},
       {"PartsOfASearch", "simd.search_rows",
        [] { return Case(IndexReduceOp{.last_tie = true}, Numbers(kFloat32, {300007}, 5000)); }},
+      {"WidestTilesOfColumns", "simd.reduce_columns",
+       [] {
+         return Case(ReduceOp{.axes = {0}, .dtype = kUInt64},
+                     Numbers(kUInt8, {5, 128 * simd::kMaxFoldStates + 3}, 256));
+       }},
+      {"WidestTilesOfASearch", "simd.search_columns",
+       [] {
+         return Case(IndexReduceOp{.axes = {0}},
+                     Numbers(kInt16, {3, 128 * simd::kMaxFoldStates + 3}, 2000));
+       }},
       {"PartsOfColumns", "simd.search_columns",
        [] {
          return Case(IndexReduceOp{.axes = {0}}, Numbers(kInt16, {3001, 101}, 2000));
