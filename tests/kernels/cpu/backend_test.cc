@@ -16,6 +16,7 @@
 #include <string>
 #include <vector>
 
+#include "kernels/cpu/simd/fold.h"
 #include "tests/kernels/trial.h"
 #include "tests/reference/cases/random.h"
 
