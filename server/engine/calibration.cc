@@ -18,8 +18,6 @@ namespace {
 
 constexpr int64_t kSmallestBytes = 4 << 10;
 constexpr int64_t kLargestBytes = 64 << 20;
-// A device that takes this long is at its steady rate, and larger probes would only cost time.
-constexpr double kLongEnoughSeconds = 0.005;
 constexpr int kRepeats = 5;  // the median counts
 // Between requests the CPU's threads fall asleep, and waking them can cost more than a small job.
 constexpr std::chrono::microseconds kPause{200};
@@ -50,9 +48,10 @@ class Bench {
   // Calls `measure(bytes)`, which gives the seconds it saw, for each size that is worth it.
   template <typename Measure>
   absl::Status ForEachSize(Measure measure) const {
+    std::vector<double> seconds;
     for (int64_t bytes = kSmallestBytes; bytes <= largest_bytes_; bytes *= 4) {
-      TM_ASSIGN_OR_RETURN(const double seconds, measure(bytes));
-      if (seconds > kLongEnoughSeconds) break;
+      TM_ASSIGN_OR_RETURN(seconds.emplace_back(), measure(bytes));
+      if (IsMeasuredEnough(seconds)) break;
     }
     return absl::OkStatus();
   }
@@ -133,7 +132,8 @@ absl::Status MeasureKernels(Bench& bench, bool on_gpu, Memory memory, Rates& rat
 // A sum brings much in and little out; a broadcast does the opposite.
 absl::Status MeasureCopies(Bench& bench, Memory memory, Traffic::Route route, Rates& rates) {
   for (const bool inward : {true, false}) {
-    Curve& curve = inward ? rates.copy_in[route] : rates.copy_out[route];
+    std::vector<double> sizes;
+    std::vector<double> seconds;
     TM_RETURN_IF_ERROR(bench.ForEachSize([&](int64_t bytes) -> absl::StatusOr<double> {
       Probe probe = *MakeProbe(KernelKind::kReduce, bytes);
       if (!inward) {
@@ -141,11 +141,15 @@ absl::Status MeasureCopies(Bench& bench, Memory memory, Traffic::Route route, Ra
         probe.op = ReorderOp{};
       }
       TM_ASSIGN_OR_RETURN(const Bench::Timing timing, bench.Time(probe, memory));
-      const double seconds = timing.total_seconds - timing.compute_seconds;
-      if (rates.job_seconds == 0) rates.job_seconds = seconds;
-      curve.Add(static_cast<double>(bytes), seconds - rates.job_seconds);
+      sizes.push_back(static_cast<double>(bytes));
+      seconds.push_back(timing.total_seconds - timing.compute_seconds);
       return timing.total_seconds;
     }));
+    if (rates.job_seconds == 0 && !seconds.empty()) rates.job_seconds = std::ranges::min(seconds);
+    Curve& curve = inward ? rates.copy_in[route] : rates.copy_out[route];
+    for (size_t i = 0; i < sizes.size(); ++i) {
+      curve.Add(sizes[i], std::max(0.0, seconds[i] - rates.job_seconds));
+    }
   }
   return absl::OkStatus();
 }

@@ -6,12 +6,14 @@ namespace tensormill {
 namespace {
 
 constexpr double kUnmeasuredBytesPerSecond = 8e9;
+constexpr double kLongEnoughSeconds = 0.005;  // to be past the fixed costs and the caches
+constexpr double kTooLongSeconds = 0.1;       // to be a wait for a core
 
 }  // namespace
 
 void Curve::Add(double bytes, double seconds) {
-  // More never takes less time, whatever the noise says.
-  points_.emplace_back(bytes, std::max(seconds, points_.empty() ? 0 : points_.back().second));
+  for (auto& point : points_) point.second = std::min(point.second, seconds);
+  points_.emplace_back(bytes, seconds);
 }
 
 double Curve::Seconds(double bytes) const {
@@ -23,6 +25,16 @@ double Curve::Seconds(double bytes) const {
   if (above == points_.end()) return low_seconds * bytes / low_bytes;
   return low_seconds +
          (above->second - low_seconds) * (bytes - low_bytes) / (above->first - low_bytes);
+}
+
+bool IsMeasuredEnough(std::span<const double> seconds) {
+  const size_t count = seconds.size();
+  const auto grew_with_size = [&](size_t i) {
+    return seconds[i] > 2 * seconds[i - 1] && seconds[i] < 8 * seconds[i - 1];
+  };
+  if (count > 0 && seconds.back() > kTooLongSeconds) return true;
+  return count >= 3 && seconds.back() > kLongEnoughSeconds && grew_with_size(count - 1) &&
+         grew_with_size(count - 2);
 }
 
 double Rates::ComputeSeconds(std::span<const Kernel> job) const {

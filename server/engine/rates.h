@@ -14,7 +14,8 @@ namespace tensormill {
 
 class Curve {
  public:
-  // In order of size.
+  // In order of size. Less never takes more time, and a busy host only ever adds some, so this
+  // lowers the earlier points that are above it.
   void Add(double bytes, double seconds);
   // Straight between points, flat before the first, and at the last one's rate after it.
   // With no points, a modest core's rate.
@@ -23,6 +24,10 @@ class Curve {
  private:
   std::vector<std::pair<double, double>> points_;
 };
+
+// Whether larger probes would only cost time, given the seconds of those so far, each four times
+// the size of the last. A long time alone does not show it, since that may be a wait for a core.
+bool IsMeasuredEnough(std::span<const double> seconds);
 
 // Bytes that cross to and from a GPU.
 struct Traffic {

@@ -25,10 +25,20 @@ TEST(Curve, InterpolatesAndNeverFalls) {
   curve.Add(10, 2);
   curve.Add(20, 1);
   curve.Add(40, 6);
-  EXPECT_EQ(curve.Seconds(1), 2);
-  EXPECT_EQ(curve.Seconds(15), 2);
-  EXPECT_EQ(curve.Seconds(30), 4);
+  EXPECT_EQ(curve.Seconds(1), 1);
+  EXPECT_EQ(curve.Seconds(15), 1);
+  EXPECT_EQ(curve.Seconds(30), 3.5);
   EXPECT_EQ(curve.Seconds(80), 12);
+}
+
+TEST(Calibration, DoesNotTakeAWaitForACoreForASlowDevice) {
+  using Seconds = std::vector<double>;
+  EXPECT_FALSE(IsMeasuredEnough(Seconds{0.006}));
+  EXPECT_FALSE(IsMeasuredEnough(Seconds{0.006, 0.009, 0.006}));
+  EXPECT_FALSE(IsMeasuredEnough(Seconds{0.00005, 0.003, 0.009}));
+  EXPECT_FALSE(IsMeasuredEnough(Seconds{0.0002, 0.0008, 0.0032}));
+  EXPECT_TRUE(IsMeasuredEnough(Seconds{0.006, 0.0005, 0.002, 0.008}));
+  EXPECT_TRUE(IsMeasuredEnough(Seconds{0.5}));
 }
 
 // The CPU does 10 GB/s. A GPU does 1000, after 20 us and a link of 5.

@@ -11,19 +11,18 @@
 //    A direct frame tells its size, so a large one waits until it fits in `mixed_bytes`
 //    (ReadBudget). It loses its connection after `read_timeout`, or after a `stall` while others
 //    wait.
-// 3. Streams (StreamWindow). A stream stops reading while it holds `max_stream_requests` requests
-// or
-//    `max_stream_bytes` of requests and replies.
+// 3. Streams (StreamWindow). A stream stops reading while it holds `max_stream_requests`
+//    requests or `max_stream_bytes` of requests and replies.
 // 4. Shedding (LoadShedder). While messages that are still arriving take over
 //    `arrival_budget_bytes`, half of their likeliest senders are refused at each look.
 // 5. Queueing. A request is refused at once if it would have to wait, for a resident tensor or for
 //    a Lane, where `max_queue` others do. One of `tiny_seconds` never queues. Each device has a
 //    lane for requests of up to `quick_seconds`, and one for the rest. A quick one that has used
 //    `max_quick_cpu_seconds` is stopped, and starts over in the other lane.
-// 6. Running (Lane). The highest priority goes first, then the earliest deadline. A request that
-// has
-//    waited long and is unlikely to end in time gives way. Memory for outputs is taken only now,
-//    and if there is none the request is refused, so waiting requests hold only their inputs.
+// 6. Running (Lane). The highest priority goes first, then the earliest deadline. A request
+//    that has waited long and is unlikely to end in time gives way. Memory for outputs is taken
+//    only now, and if there is none the request is refused, so waiting requests hold only their
+//    inputs.
 // 7. Replying. When memory has run short, calls that have left a reply unread for `stall` are
 //    cancelled.
 //
