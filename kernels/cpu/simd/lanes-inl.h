@@ -52,9 +52,13 @@ HWY_INLINE Vec<Wide> LoadWidened(const Narrow* from) {
   }
 }
 
-// Lane 0 is bit 0.
+// Lane 0 is bit 0. This is the only safe way from a mask to an integer: GCC 12 can merge an AVX-512
+// comparison with the widening of its mask, and then spill only the low bytes of the result.
 template <typename D>
 HWY_INLINE uint64_t MaskBits(D d, hn::Mask<D> mask) {
+#if HWY_TARGET == HWY_AVX3
+  asm("" : "+k"(mask.raw));  // keeps the two apart
+#endif
   uint64_t bits = 0;
   hn::StoreMaskBits(d, mask, reinterpret_cast<uint8_t*>(&bits));
   return bits;

@@ -80,12 +80,11 @@ int64_t PickSlotsOn(const void* slots, DType type, int64_t count, int64_t first,
 #if HWY_TARGET == HWY_AVX3
       const Vec<uint32_t> lanes = hn::Compress(hn::Iota(d, 0), mine);
 #else
-
       const Vec<uint32_t> lanes = LoadWidened<uint32_t>(kSetLanes[MaskBits(d, mine)].data());
 #endif
       hn::StoreU(hn::TableLookupLanes(row, hn::IndicesFromVec(d, lanes)), d, rows + picked);
       hn::StoreU(lanes + Splat<uint32_t>(i), d, picks + picked);
-      picked += hn::CountTrue(d, mine);
+      picked += __builtin_popcountll(MaskBits(d, mine));
     }
   }
   for (; i < count; ++i) {
