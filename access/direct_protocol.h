@@ -17,6 +17,7 @@ inline constexpr int kMaxPreparedBytes = 64 << 10;
 inline constexpr int kOutputAlignment = 8;
 
 enum class Kind : uint16_t {
+  kNone = 0,  // is never sent
   kHello = 1,
   kRun = 2,
   kPrepare = 3,

@@ -144,6 +144,7 @@ absl::Status Connection::CheckHeader(const RequestHeader& header) const {
     case Kind::kCheckHealth:
       TM_RETURN_IF_ERROR(CheckNumber(header, 0));
       return CheckBodyBytes(header, header.kind == Kind::kCheckHealth ? 0 : kMaxQueryBytes);
+    case Kind::kNone:
     case Kind::kHello:
       break;
   }

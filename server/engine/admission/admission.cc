@@ -42,7 +42,8 @@ absl::Status Admission::QueueIsFull() const {
 
 absl::StatusOr<std::shared_ptr<void>> Admission::ReservePrepared(int64_t bytes) {
   std::shared_ptr<void> held(this, [bytes](Admission* self) { self->prepared_bytes_ -= bytes; });
-  if ((prepared_bytes_ += bytes) <= options_.max_prepared_bytes) return held;
+  const int64_t total = prepared_bytes_ += bytes;
+  if (total <= options_.max_prepared_bytes) return held;
   return absl::ResourceExhaustedError(absl::StrCat("prepared requests would take over ",
                                                    options_.max_prepared_bytes,
                                                    " bytes, their share of the memory limit"));
