@@ -58,6 +58,7 @@ class Mirror:
     frames: the kind of each direct request.
     refusals: a status for each kind of frame that is to fail.
     shares_memory: False acts as if descriptors were dropped on the way.
+    greeting: a lock. While a test holds it, direct connections are not greeted.
     """
 
     def __init__(self, protocol):
@@ -67,6 +68,7 @@ class Mirror:
         self.requests, self.plans, self.frames, self.refusals = [], [], [], {}
         self.hook = lambda request, context: None
         self.shares_memory = True
+        self.greeting = threading.Lock()
         self._peers, self._callers = set(), []
         self.start()
 
@@ -176,7 +178,9 @@ class Caller:
 
     def serve(self):
         with self.socket, contextlib.suppress(ConnectionError):
-            self.socket.sendall(self._read(8))
+            greeting = self._read(8)
+            with self._mirror.greeting:
+                self.socket.sendall(greeting)
             while True:
                 length, kind, number = HEADER.unpack(self._read(8))
                 body = self._read(length)

@@ -450,10 +450,11 @@ def test_a_task_that_is_cancelled_as_its_turn_comes_sends_nothing(mirror, monkey
             await (slots := client._slots()).acquire()
             task = asyncio.create_task(client.put_resident("x", X))
             await asyncio.sleep(0.01)
-            slots.release()
-            for _ in range(turns):
-                await asyncio.sleep(0)
-            task.cancel()
+            with mirror.greeting:  # By the last of the turns, the call is waiting for it.
+                slots.release()
+                for _ in range(turns):
+                    await asyncio.sleep(0)
+                task.cancel()
             with pytest.raises(asyncio.CancelledError):
                 await task
             assert_array_equal(await client.with_options(timeout=5).reorder(X), X)
