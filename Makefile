@@ -67,7 +67,8 @@ test-asan-simd:
 test-tsan:
 	$(MAKE) configure BUILD=$(BUILD)/tsan CMAKE_FLAGS="$(SANITIZED) -DTENSORMILL_SANITIZE=thread"
 	cmake --build $(BUILD)/tsan --target cpu_test direct_test engine_test gpu_test memory_test
-	TSAN_OPTIONS=halt_on_error=1 ctest --test-dir $(BUILD)/tsan --output-on-failure \
+	TSAN_OPTIONS="halt_on_error=1 suppressions='$(CURDIR)/tests/tsan.supp'" \
+	  ctest --test-dir $(BUILD)/tsan --output-on-failure \
 	  --parallel $$(nproc) -R '^(cpu|direct|engine|gpu|memory)_test$$'
 
 # Builds the images with buildah, which needs root and no registry, and calls the server in each.

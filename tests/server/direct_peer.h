@@ -11,7 +11,6 @@
 #include <thread>
 
 #include "server/doors/direct/connection.h"
-#include "spdlog/spdlog.h"
 
 namespace tensormill::direct {
 
@@ -78,8 +77,6 @@ class DirectPeer {
   const File socket_;
   Spinner spinner_;
   Connection connection_;
-  // Made before any thread logs, since TSan cannot see the guard inside the packaged library.
-  const std::shared_ptr<spdlog::logger> logger_ = spdlog::default_logger();
   std::jthread thread_{[this] { connection_.Serve(); }};
 };
 
