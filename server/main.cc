@@ -70,7 +70,7 @@ int main(int argc, char** argv) {
     (*server)->Maintain();
   }
   spdlog::info("stopping");
-  (*server)->Stop();
-  // All is saved, and the libraries' own threads would take up to 12 s to wind down.
-  std::_Exit(0);
+  const bool saved = (*server)->Stop();
+  // The libraries' own threads would take up to 12 s to wind down.
+  std::_Exit(saved ? 0 : 1);
 }

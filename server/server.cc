@@ -70,8 +70,8 @@ class RunningServer final : public Server {
 
   ~RunningServer() override { Stop(); }
 
-  void Stop() override {
-    if (std::exchange(stopping_, true) || grpc_ == nullptr) return;
+  bool Stop() override {
+    if (std::exchange(stopping_, true) || grpc_ == nullptr) return true;
     service_->ready = false;
     // A balancer needs a while to notice, and sends callers meanwhile.
     for (const auto start = Clock::now(); SecondsSince(start) < config_.drain_seconds; Maintain()) {
@@ -88,7 +88,7 @@ class RunningServer final : public Server {
     direct_->Close();
     grpc_->Close();
     engine_->WaitUntilIdle();
-    engine_->SaveState();
+    return engine_->SaveState();
   }
 
   absl::Status Start() {

@@ -18,7 +18,8 @@ class Server {
   // To be called about ten times a second.
   virtual void Maintain() = 0;
   // Stops taking work, finishes what it has within the grace period, and cancels the rest.
-  virtual void Stop() = 0;
+  // Returns false if the last changes to resident tensors could not be saved.
+  virtual bool Stop() = 0;
 };
 
 }  // namespace tensormill

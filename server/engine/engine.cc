@@ -113,9 +113,7 @@ absl::Status Engine::RestoreState() {
   return saver_->Start(pool_, gpus);
 }
 
-void Engine::SaveState() {
-  if (saver_) saver_->Stop();
-}
+bool Engine::SaveState() { return !saver_ || saver_->Stop(); }
 
 void Engine::Submit(Request request, Accepted accepted, Done done) {
   ++requests_;

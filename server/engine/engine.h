@@ -49,8 +49,8 @@ class Engine {
 
   // Before the first request: brings back the resident tensors that were saved.
   absl::Status RestoreState();
-  // After the last request: saves them.
-  void SaveState();
+  // After the last request: saves them, and returns false if changes are lost.
+  bool SaveState();
 
   // Calls `done` once, from any thread, perhaps before it returns. If the request has to wait or
   // takes a while, `accepted` is called first, on this thread: the request has its place among

@@ -258,6 +258,7 @@ def test_a_store_that_is_removed_is_missed(start_server):
         shutil.rmtree(server.state_home)
         with fails("DATA_LOSS", "removed"):
             put(stub, "x", -X, durable=True)
+    assert server.stop() == 1
 
 
 def test_notes_of_versions_that_are_lost_let_none_repeat(start_server, tmp_path):
@@ -279,6 +280,10 @@ def test_a_store_that_cannot_be_made_is_reported_and_the_server_serves(start_ser
     with Stub(server.address) as stub:
         assert "Not a directory" in store_info(stub).failure
         assert [put(stub, "x", X), put(stub, "x", X), put(stub, "y", X)] == [1, 2, 1]
+    assert server.stop() == 1
+    assert "the last changes to resident tensors are lost" in server.log
+    server.start()
+    assert server.stop() == 0, "it had nothing to lose"
 
 
 @pytest.mark.parametrize("recovers", [False, True])

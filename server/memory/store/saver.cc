@@ -73,13 +73,17 @@ void Saver::Flush(Done done) {
   flush_wanted_.NotifyOne();
 }
 
-void Saver::Stop() {
-  if (!thread_.joinable()) return;
+bool Saver::Stop() {
+  if (!thread_.joinable()) return true;
   thread_.request_stop();
   thread_.join();
-  if (Save().ok()) return ledger_.Close(table_.IssuedVersions());
-  spdlog::error("the last changes to resident tensors are lost: {}",
-                std::string(health().message()));
+  if (!Save().ok()) {
+    spdlog::error("the last changes to resident tensors are lost: {}",
+                  std::string(health().message()));
+    return false;
+  }
+  ledger_.Close(table_.IssuedVersions());
+  return true;
 }
 
 absl::Status Saver::health() const {

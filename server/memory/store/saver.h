@@ -29,8 +29,8 @@ class Saver {
   absl::Status Start(BufferPool& pool, std::span<GpuDevice* const> gpus);
   // Calls `done`, on the saver's thread, once all changes so far are on disk or have failed to be.
   void Flush(Done done);
-  // Saves what is left. No request may come after this.
-  void Stop();
+  // Saves what is left, and returns false if changes are lost. No request may come after this.
+  bool Stop();
 
   const std::filesystem::path& path() const { return directory_.path(); }
   double save_seconds() const { return save_seconds_; }
