@@ -156,8 +156,7 @@ void Engine::Resume(const TaskPtr& task) {
 void Engine::Start(const TaskPtr& task, Accepted accepted, bool may_borrow) {
   task->EndWaiting(waiting_);
   const Request& request = task->request;
-  const bool maps = NamesUnmappedSegment(request, shared_memory_);
-  if (maps) accepted(GuessReplyBytes(request, residents_));
+  if (NamesUnmappedSegment(request, shared_memory_)) accepted(GuessReplyBytes(request, residents_));
   const absl::Status status = [&]() -> absl::Status {
     // A listing waits only for the writes that hold their names. A caller that has given up may
     // already have listed, so its write must not begin now.
@@ -181,7 +180,7 @@ void Engine::Start(const TaskPtr& task, Accepted accepted, bool may_borrow) {
     Run(*task);
     return Conclude(task);
   }
-  if (!maps) accepted(task->binding.reply_bytes);
+  accepted(task->binding.reply_bytes);
   Enqueue(task, may_borrow);
 }
 

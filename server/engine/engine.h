@@ -40,6 +40,7 @@ class Engine {
 
   using Done = absl::AnyInvocable<void(Result)>;
   // Gets the bytes that the reply's tensors will have, or a guess if it cannot be planned yet.
+  // A second call may correct the guess.
   using Accepted = absl::FunctionRef<void(int64_t)>;
 
   // If there is a GPU, starts measuring the devices in the background.

@@ -108,6 +108,22 @@ def test_a_stream_has_a_bounded_number_of_requests_in_flight(narrow_server):
         assert all(array(reply.outputs[0]) == LARGE for reply in stream.receive(limit + 10))
 
 
+def test_a_request_that_maps_a_segment_counts_only_its_real_reply(narrow_server, make_segment):
+    """Until it is planned, its reply is taken to be as large as its input: half of the window."""
+    sent = [
+        request(
+            [ones(LARGE) | {"name": "x"}, make_segment(np.float32(0)).input([])],
+            [{"inputs": ["x"], **SUM}],
+        )
+        for _ in range(5)
+    ]
+    with Stub(narrow_server.address) as stub, stub.stream() as stream:
+        with occupied(narrow_server):
+            stream.send(*sent)
+            wait_for_queue(narrow_server, len(sent))
+        assert all(array(reply.outputs[0]) == LARGE for reply in stream.receive(len(sent)))
+
+
 def test_a_slow_reader_holds_up_only_its_own_stream(start_server):
     server = start_server("--memory-limit", "256MiB")
     count, size = 300, 1 << 21  # Replies of over twice the memory limit.

@@ -366,6 +366,14 @@ TEST_F(StreamWindowTest, CountsAReplyUntilItHasBeenWritten) {
   EXPECT_TRUE(window_.MayRead() && window_.empty());
 }
 
+TEST_F(StreamWindowTest, APlannedSizeReplacesAGuess) {
+  const uint64_t first = window_.Add(40);
+  window_.Accept(first, 60);
+  EXPECT_FALSE(window_.MayRead());
+  window_.Accept(first, 59);
+  EXPECT_TRUE(window_.MayRead());
+}
+
 TEST_F(StreamWindowTest, KeepsOrderUnlessARequestAsksOtherwise) {
   for (int i = 0; i < 3; ++i) window_.Accept(window_.Add(1), 1);
   EXPECT_FALSE(window_.MayRead());

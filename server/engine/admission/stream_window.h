@@ -22,7 +22,7 @@ class StreamWindow {
   bool MayRead() const {
     if (!slots_.empty() && !slots_.back().accepted) return false;
     int64_t bytes = writing_bytes_.value_or(0);
-    for (const Slot& slot : slots_) bytes += slot.bytes;
+    for (const Slot& slot : slots_) bytes += slot.request_bytes + slot.reply_bytes;
     return bytes < options_.max_stream_bytes &&
            slots_.size() + (writing_bytes_ ? 1 : 0) < options_.max_stream_requests;
   }
@@ -35,16 +35,17 @@ class StreamWindow {
   }
 
   // The request has its place among others, so the next may be read. This may come late, or never.
+  // If it comes again, the new size replaces the old.
   void Accept(uint64_t sequence, int64_t reply_bytes) {
     const auto slot = Find(sequence);
     if (slot == slots_.end() || slot->reply) return;
     slot->accepted = true;
-    slot->bytes += reply_bytes;
+    slot->reply_bytes = reply_bytes;
   }
 
   // Once for each request. With `out_of_order`, the reply may pass earlier ones.
   void Complete(uint64_t sequence, Reply reply, int64_t reply_bytes, bool out_of_order) {
-    *Find(sequence) = {sequence, reply_bytes, true, out_of_order, std::move(reply)};
+    *Find(sequence) = {sequence, 0, reply_bytes, true, out_of_order, std::move(reply)};
   }
 
   // The reply to write now, if there is one and the last write has ended.
@@ -53,7 +54,7 @@ class StreamWindow {
       return slot.reply && (slot.out_of_order || &slot == &slots_.front());
     });
     if (writing_bytes_ || next == slots_.end()) return std::nullopt;
-    writing_bytes_ = next->bytes;
+    writing_bytes_ = next->reply_bytes;
     std::optional<Reply> reply = std::move(next->reply);
     slots_.erase(next);
     return reply;
@@ -68,7 +69,8 @@ class StreamWindow {
  private:
   struct Slot {
     uint64_t sequence;
-    int64_t bytes;
+    int64_t request_bytes;
+    int64_t reply_bytes = 0;
     bool accepted = false;
     bool out_of_order = false;
     std::optional<Reply> reply;
