@@ -160,26 +160,28 @@ def test_no_write_is_applied_twice_across_restarts(start_server, tmp_path, where
     server = start_server("--listen", port, "--state-dir", tmp_path / "state")
     count, stop = Resident("count", Fill((), np.int64)), threading.Event()
     address = server.address if where == "address" else port
+    successes = np.zeros(3, int)
 
-    def add(client):
-        done = doubtful = 0
+    def add(adder):
+        doubtful = 0
         while not stop.is_set():
             try:
                 client.map(count, 1, "add", out=count)
-                done += 1
+                successes[adder] += 1
             except tensormill.UnavailableError:
                 doubtful += 1
-        return done, doubtful
+        return successes[adder], doubtful
 
     def progress():
-        before = client.get_resident(count)
-        wait_until(lambda: client.get_resident(count) > before + 10, "more writes")
+        """Of every adder, since a call is sent again only once and must not meet two restarts."""
+        before = successes.copy()
+        wait_until(lambda: all(successes > before + 3), "more writes")
 
     with (
         tensormill.Client(address, timeout=120, wait_for_server=120) as client,
         ThreadPoolExecutor(3) as threads,
     ):
-        adders = [threads.submit(add, client) for _ in range(3)]
+        adders = [threads.submit(add, adder) for adder in range(3)]
         try:
             for _ in range(3):
                 progress()
@@ -189,9 +191,8 @@ def test_no_write_is_applied_twice_across_restarts(start_server, tmp_path, where
             stop.set()
         done, doubtful = np.sum([adder.result() for adder in adders], axis=0)
         assert done <= client.get_resident(count) <= done + doubtful
-        assert (
-            doubtful == 0 or where == "tcp_address"
-        )  # A stopping server says what it has not run.
+        # A stopping server says what it has not run.
+        assert doubtful == 0 or where == "tcp_address"
 
 
 @BOTH
