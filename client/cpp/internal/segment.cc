@@ -156,9 +156,12 @@ void Segment::MakePrivate() {
       MAP_FAILED) {
     return;
   }
-  auto* const bytes = reinterpret_cast<volatile uint8_t*>(data_);
   for (int64_t i = 0, page = getpagesize(); i < bytes_; i += page) {
-    __atomic_fetch_or(bytes + i, 0, __ATOMIC_SEQ_CST);
+    // Adding or or-ing zero will not do, since Clang makes a load of either. If the exchange
+    // fails, the write that got in between may have gone to the file.
+    const std::atomic_ref<std::byte> first(data_[i]);
+    for (std::byte held = first.load(); !first.compare_exchange_weak(held, held);) {
+    }
   }
 }
 
