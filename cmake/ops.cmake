@@ -1,14 +1,15 @@
 # Turns kernels/ops/list.cmake into sources to build, and into two headers whose macros make
 # KernelKind, the union of plans, the Op variant and every switch over them.
 
-# tensormill_op(NAME [NO_KERNEL | ONLY_KERNEL]) declares a step and the kernel of the same name.
-# With NO_KERNEL the step is planned as other ops' kernels. With ONLY_KERNEL there is no step.
+# tensormill_op(NAME) declares a step if the folder has an op.h, and a kernel if it has a kernel.h.
+# A step with no kernel is planned as other ops' kernels.
 function(tensormill_op name)
-  cmake_parse_arguments(ARG "NO_KERNEL;ONLY_KERNEL" "" "" ${ARGN})
-  if(NOT ARG_ONLY_KERNEL)
+  set(folder ${PROJECT_SOURCE_DIR}/kernels/ops/${name})
+  file(GLOB headers CONFIGURE_DEPENDS ${folder}/op.h ${folder}/kernel.h)
+  if(${folder}/op.h IN_LIST headers)
     set(TENSORMILL_OPS ${TENSORMILL_OPS} ${name} PARENT_SCOPE)
   endif()
-  if(NOT ARG_NO_KERNEL)
+  if(${folder}/kernel.h IN_LIST headers)
     set(TENSORMILL_KERNELS ${TENSORMILL_KERNELS} ${name} PARENT_SCOPE)
   endif()
 endfunction()

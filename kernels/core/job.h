@@ -25,7 +25,7 @@ enum class KernelKind : uint8_t {
 };
 
 // A new kernel changes the version by itself.
-inline constexpr uint32_t kModuleAbiRevision = 3;
+inline constexpr uint32_t kModuleAbiRevision = 4;
 inline constexpr uint32_t kModuleAbiVersion = 1000 * kModuleAbiRevision + kKernelKindCount;
 
 struct Kernel {

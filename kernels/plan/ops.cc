@@ -4,6 +4,16 @@
 
 namespace tensormill::plan {
 
+std::optional<DType> CommonType(DType a, DType b) {
+  for (const DType t :
+       {a, b, DType::kInt16, DType::kInt32, DType::kInt64, DType::kFloat32, DType::kFloat64}) {
+    if (HoldsExactly(t, a) && HoldsExactly(t, b) && IsFloat(t) == (IsFloat(a) || IsFloat(b))) {
+      return t;
+    }
+  }
+  return std::nullopt;
+}
+
 absl::Status ExpectInputs(Inputs inputs, size_t count, const char* names) {
   if (inputs.size() == count) return absl::OkStatus();
   return Invalid("got ", inputs.size(), inputs.size() == 1 ? " input" : " inputs", ", expected ",

@@ -42,6 +42,9 @@ inline DType FloatFor(DType integer) {
   return HoldsExactly(DType::kFloat32, integer) ? DType::kFloat32 : DType::kFloat64;
 }
 
+// The smallest type that holds both exactly, and is a float type only if one of them is.
+std::optional<DType> CommonType(DType a, DType b);
+
 // `names` lists the inputs for the error.
 absl::Status ExpectInputs(Inputs inputs, size_t count, const char* names);
 

@@ -59,8 +59,15 @@ struct Program {
     int first_axis;  // of the data, for a tuple's first component
   };
 
+  // Two or more steps whose work is in one kernel.
+  struct Fusion {
+    int kernel;
+    std::vector<int> steps;  // ascending
+  };
+
   std::vector<Kernel> kernels;
   std::vector<int> kernel_steps;  // each kernel's step; a copy to an output counts to its source's
+  std::vector<Fusion> fusions;
   std::vector<const char*> step_ops;
   std::vector<IndexSource> index_sources;
   std::vector<Output> outputs;

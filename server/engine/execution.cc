@@ -301,11 +301,18 @@ class Execution {
 
   void NameKernels(Result& result) const {
     result.kernels.resize(request_.steps.list().size());
-    for (size_t k = 0; k < kernel_names_.size(); ++k) {
-      const int step = program_.kernel_steps[k];
-      if (step < 0) continue;  // an input's copy
-      absl::StrAppend(&result.kernels[step], result.kernels[step].empty() ? "" : "+",
-                      kernel_names_[k]);
+    result.fused.clear();
+    auto fusion = program_.fusions.begin();
+    for (int k = 0; k < std::ssize(kernel_names_); ++k) {
+      std::span<const int> steps(&program_.kernel_steps[k], 1);
+      if (fusion != program_.fusions.end() && fusion->kernel == k) {
+        steps = result.fused.emplace_back((fusion++)->steps);
+      }
+      for (const int step : steps) {
+        if (step < 0) continue;  // an input's copy
+        absl::StrAppend(&result.kernels[step], result.kernels[step].empty() ? "" : "+",
+                        kernel_names_[k]);
+      }
     }
     std::replace(result.kernels.begin(), result.kernels.end(), std::string_view(),
                  std::string_view("view"));

@@ -154,7 +154,8 @@ struct Result {
   absl::Status status;
   std::vector<Output> outputs;
   std::vector<ResidentInfo> residents;
-  std::vector<std::string> kernels;  // for each step
+  std::vector<std::string> kernels;     // for each step
+  std::vector<std::vector<int>> fused;  // the steps of each kernel that ran several
   std::string reason;
 
   std::string device;  // empty if none was chosen

@@ -146,6 +146,10 @@ void DescribeRun(const Result& result, v1::RunResponse& reply) {
   execution.set_reason(result.reason);
   execution.clear_kernels();
   for (const std::string& kernels : result.kernels) execution.add_kernels(kernels);
+  execution.clear_fused();
+  for (const std::vector<int>& steps : result.fused) {
+    execution.add_fused()->mutable_steps()->Add(steps.begin(), steps.end());
+  }
   execution.set_queue_seconds(result.times.queue_seconds);
   execution.set_copy_in_seconds(result.times.copy_in_seconds);
   execution.set_compute_seconds(result.times.compute_seconds);

@@ -1,5 +1,6 @@
 tensormill_test(core_test SOURCES core_test.cc LIBRARIES tensormill::reference)
-tensormill_test(plan_test SOURCES cost_test.cc plan_bounds_test.cc plan_refusals_test.cc plan_test.cc
+file(GLOB plan_tests CONFIGURE_DEPENDS plan*_test.cc bounds/*.cc)
+tensormill_test(plan_test SOURCES cost_test.cc ${plan_tests}
   LIBRARIES tensormill::plan tensormill::reference)
 
 tensormill_library(conformance SOURCES guarded_buffer.cc runner.cc suite.cc trial.cc

@@ -1,9 +1,6 @@
 # The reference, the comparison and the cases, for any test that has something to judge.
-set(case_sources
-  cases/contract.cc cases/conversions.cc cases/families.cc cases/huge.cc cases/indexing.cc
-  cases/moves.cc cases/random_elementwise.cc cases/random_indexing.cc cases/random_program.cc
-  cases/random_reductions.cc cases/reported.cc cases/searches.cc cases/sums.cc cases/sweep.cc
-  cases/video.cc cases/workloads.cc)
+file(GLOB case_sources CONFIGURE_DEPENDS cases/*.cc)
+list(FILTER case_sources EXCLUDE REGEX /random.cc$)
 add_library(tensormill_cases OBJECT describe.cc ${case_sources})
 target_link_libraries(tensormill_cases PRIVATE tensormill::core)
 # These are tables: slow to optimize, and their time is spent in the files below.

@@ -77,28 +77,40 @@ Answer ValuesOf(const absl::StatusOr<Values>& results) {
   return tensors;
 }
 
+Results One(const absl::StatusOr<Expected>& result) {
+  if (!result.ok()) return result.status();
+  return Values{*result};
+}
+
+Results Both(const IndexAndValue& found) { return Values{found.index, found.value}; }
+
 }  // namespace
 
-absl::StatusOr<Values> Apply(const Op& op, const std::vector<Tensor>& inputs) {
-  const auto one = [](const absl::StatusOr<Expected>& result) -> absl::StatusOr<Values> {
-    if (!result.ok()) return result.status();
-    return Values{*result};
-  };
-  const auto both = [](const IndexAndValue& found) { return Values{found.index, found.value}; };
-  if (const auto* reduce = std::get_if<ReduceOp>(&op)) return one(Reduce(*reduce, inputs[0]));
-  if (const auto* find = std::get_if<IndexReduceOp>(&op))
-    return both(IndexReduce(*find, inputs[0]));
-  if (const auto* top_k = std::get_if<TopKOp>(&op)) return both(TopK(*top_k, inputs[0]));
-  if (const auto* scatter = std::get_if<ScatterOp>(&op)) {
-    return one(Scatter(*scatter, inputs[0], inputs[1], inputs[2]));
-  }
-  if (const auto* gather = std::get_if<GatherOp>(&op)) {
-    return one(Gather(*gather, inputs[0], inputs[1]));
-  }
-  if (const auto* reorder = std::get_if<ReorderOp>(&op)) return one(Reorder(*reorder, inputs));
-  if (const auto* image = std::get_if<ImageOp>(&op)) return one(Image(*image, inputs));
-  if (const auto* nms = std::get_if<NmsOp>(&op)) return Nms(*nms, inputs);
-  return one(Map(std::get<MapOp>(op), inputs[0], inputs[1]));
+Results Apply(const ReduceOp& op, const std::vector<Tensor>& inputs) {
+  return One(Reduce(op, inputs[0]));
+}
+Results Apply(const IndexReduceOp& op, const std::vector<Tensor>& inputs) {
+  return Both(IndexReduce(op, inputs[0]));
+}
+Results Apply(const TopKOp& op, const std::vector<Tensor>& inputs) {
+  return Both(TopK(op, inputs[0]));
+}
+Results Apply(const ScatterOp& op, const std::vector<Tensor>& inputs) {
+  return One(Scatter(op, inputs[0], inputs[1], inputs[2]));
+}
+Results Apply(const GatherOp& op, const std::vector<Tensor>& inputs) {
+  return One(Gather(op, inputs[0], inputs[1]));
+}
+Results Apply(const ReorderOp& op, const std::vector<Tensor>& inputs) {
+  return One(Reorder(op, inputs));
+}
+Results Apply(const MapOp& op, const std::vector<Tensor>& inputs) {
+  return One(Map(op, inputs[0], inputs[1]));
+}
+Results Apply(const NmsOp& op, const std::vector<Tensor>& inputs) { return Nms(op, inputs); }
+
+Results Apply(const Op& op, const std::vector<Tensor>& inputs) {
+  return std::visit([&](const auto& held) { return Apply(held, inputs); }, op);
 }
 
 std::string InputName(int64_t input) { return absl::StrCat("in", input); }

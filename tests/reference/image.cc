@@ -194,4 +194,8 @@ Expected Image(const ImageOp& op, const std::vector<Tensor>& inputs) {
   return expected;
 }
 
+Results Apply(const ImageOp& op, const std::vector<Tensor>& inputs) {
+  return std::vector{Image(op, inputs)};
+}
+
 }  // namespace tensormill::reference

@@ -31,7 +31,11 @@ std::vector<Expected> Nms(const NmsOp& op, const std::vector<Tensor>& inputs);
 // The type that Map's inputs meet in, if there is one.
 std::optional<DType> CommonType(DType a, DType b);
 
-// Any op's outputs, in its order.
-absl::StatusOr<std::vector<Expected>> Apply(const Op& op, const std::vector<Tensor>& inputs);
+// An op's outputs, in its order. Its file defines this, unless case.cc makes it of the above.
+using Results = absl::StatusOr<std::vector<Expected>>;
+#define TM_DECLARE(Name, name) Results Apply(const Name##Op& op, const std::vector<Tensor>& inputs);
+TM_FOR_EACH_OP(TM_DECLARE)
+#undef TM_DECLARE
+Results Apply(const Op& op, const std::vector<Tensor>& inputs);
 
 }  // namespace tensormill::reference

@@ -80,6 +80,8 @@ void MapAs(MapKind kind, const void* a, const void* b, void* out, int64_t n) {
       [[fallthrough]];
     case MapKind::kLessEqual:
       return Pairs<T, uint8_t>(a, b, out, n, [](T x, T y) HWY_ATTR { return x <= y; });
+    default:
+      __builtin_unreachable();
   }
 }
 

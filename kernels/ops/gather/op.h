@@ -2,6 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+
+#include "kernels/core/tensor.h"
 
 namespace tensormill {
 
@@ -12,11 +15,13 @@ struct GatherOp {
   Mode mode = Mode::kAxis;
   int64_t axis = 0;
   int64_t batch_dims = 0;
+  std::optional<Scalar> fill;
 
   void ListFields(auto& fields) {
     fields.Field("mode", mode);
     fields.Field("axis", axis);
     fields.Field("batch_dims", batch_dims);
+    fields.Field("fill", fill);
   }
 };
 

@@ -7,7 +7,7 @@
 
 namespace tensormill {
 
-enum class Filter : uint8_t { kBilinear, kNearest, kArea };
+enum class Filter : uint8_t { kBilinear, kNearest, kArea, kBicubic };
 
 // No frame and no resized image is wider or higher.
 inline constexpr int kMaxImageSide = 16384;

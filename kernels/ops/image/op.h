@@ -13,7 +13,18 @@ namespace tensormill {
 
 struct ImageOp {
   static constexpr const char* kName = "image";
-  enum class Format : uint8_t { kRgb, kBgr, kGray, kI420, kNv12 };
+  enum class Format : uint8_t {
+    kRgb,
+    kBgr,
+    kGray,
+    kI420,
+    kNv12,
+    kNv21,
+    kYv12,
+    kYuyv,
+    kRgba,
+    kBgra
+  };
   enum class Matrix : uint8_t { kBt601, kBt709 };
 
   // Whether a pixel's three colours lie side by side.
@@ -36,6 +47,9 @@ struct ImageOp {
   int64_t frame_height = 0;
   int64_t frame_width = 0;
   bool batch = false;
+  bool antialias = false;
+  bool window = false;
+  int64_t shorter_side = 0;
 
   void ListFields(auto& fields) {
     fields.Required("source", source);
@@ -53,6 +67,9 @@ struct ImageOp {
     fields.Field("frame_height", frame_height);
     fields.Field("frame_width", frame_width);
     fields.Field("batch", batch);
+    fields.Field("antialias", antialias);
+    fields.Field("window", window);
+    fields.Field("shorter_side", shorter_side);
   }
 };
 

@@ -23,6 +23,11 @@ enum class MapKind : uint8_t {
   kLessEqual,
   kGreater,
   kGreaterEqual,
+  // The planner makes these of other kernels, so no MapPlan has them.
+  kPow,
+  kAnd,
+  kOr,
+  kXor,
 };
 
 TM_PORTABLE constexpr bool IsComparison(MapKind kind) {

@@ -6,14 +6,8 @@
 namespace tensormill::plan {
 namespace {
 
-absl::StatusOr<DType> CommonType(const MapOp& op, DType a, DType b) {
-  const auto holds_both = [&](DType t) {
-    return HoldsExactly(t, a) && HoldsExactly(t, b) && IsFloat(t) == (IsFloat(a) || IsFloat(b));
-  };
-  for (const DType candidate :
-       {a, b, DType::kInt16, DType::kInt32, DType::kInt64, DType::kFloat32, DType::kFloat64}) {
-    if (holds_both(candidate)) return candidate;
-  }
+absl::StatusOr<DType> MeetingType(const MapOp& op, DType a, DType b) {
+  if (const std::optional<DType> common = CommonType(a, b)) return *common;
   // As in numpy, unless whole numbers would be compared or returned after rounding.
   const bool exact = IsComparison(op.kind) ? ElementBytes(a) == ElementBytes(b)
                                            : !IsFloat(op.dtype.value_or(DType::kFloat64));
@@ -37,7 +31,7 @@ absl::StatusOr<Values> Plan(const MapOp& op, Inputs inputs, Builder& builder) {
   TM_RETURN_IF_ERROR(ExpectInputs(inputs, 2, "a, b"));
   const Value& a = inputs[0];
   const Value& b = inputs[1];
-  TM_ASSIGN_OR_RETURN(const DType common, CommonType(op, a.dtype(), b.dtype()));
+  TM_ASSIGN_OR_RETURN(const DType common, MeetingType(op, a.dtype(), b.dtype()));
   const Dims shape = WidestShape(a.shape(), b.shape());
   const std::optional<Dims> a_strides = BroadcastStrides(a.shape(), a.strides, shape);
   const std::optional<Dims> b_strides = BroadcastStrides(b.shape(), b.strides, shape);

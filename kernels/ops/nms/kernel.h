@@ -8,7 +8,7 @@
 
 namespace tensormill {
 
-enum class BoxForm : uint8_t { kCorners, kCenters };
+enum class BoxForm : uint8_t { kCorners, kCenters, kXywh };
 
 // in: as `Tensor` lists them, all float32 but the class ids; the last two may be absent.
 // out: indices, count, rows, dense in the loop's order; any may be absent.

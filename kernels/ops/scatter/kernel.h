@@ -7,7 +7,7 @@
 
 namespace tensormill {
 
-enum class ScatterKind : uint8_t { kNone, kAdd, kMul, kMin, kMax };
+enum class ScatterKind : uint8_t { kNone, kAdd, kMul, kMin, kMax, kMean };
 
 // in: slots, updates. out: data, dense (rows, row_length), which holds its old values.
 // Update i, a row, is combined into row slots[i].

@@ -15,12 +15,16 @@ struct ScatterOp {
   ScatterKind kind = ScatterKind::kNone;
   int64_t axis = 0;
   bool unordered = false;
+  bool exclude_old = false;
+  bool drop_invalid = false;
 
   void ListFields(auto& fields) {
     fields.Field("mode", mode);
     fields.Field("reduction", kind);
     fields.Field("axis", axis);
     fields.Field("unordered", unordered);
+    fields.Field("exclude_old", exclude_old);
+    fields.Field("drop_invalid", drop_invalid);
   }
 };
 

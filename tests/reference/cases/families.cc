@@ -49,6 +49,12 @@ std::vector<Family> FixedFamilies() {
           Fixed("quantization", QuantizeCases),
           Fixed("maps", MapCases),
           Fixed("video", VideoCases),
+          Fixed("formulas", FormulaCases),
+          Fixed("concat", ConcatCases),
+          Fixed("softmax", SoftmaxCases),
+          Fixed("products", ProductCases),
+          Fixed("filters", FilterCases),
+          Fixed("components", ComponentCases),
           Fixed("workloads", WorkloadCases),
           Fixed("huge_reductions", HugeReductionCases, /*huge=*/true),
           Fixed("huge_moves", HugeMoveCases, /*huge=*/true),
@@ -69,11 +75,25 @@ std::vector<Family> RandomFamilies(uint64_t seed, int percent) {
     };
     return Family{.name = name, .make = make, .seed = seed};
   };
-  return {family("reduce", 2000, RandomReduce), family("index_reduce", 1500, RandomIndexReduce),
-          family("top_k", 400, RandomTopK),     family("scatter", 1000, RandomScatter),
-          family("gather", 500, RandomGather),  family("reorder", 2000, RandomReorder),
-          family("map", 1000, RandomMap),       family("image", 400, RandomImage),
-          family("nms", 300, RandomNms),        family("program", 400, RandomProgram)};
+  return {family("reduce", 2000, RandomReduce),
+          family("index_reduce", 1500, RandomIndexReduce),
+          family("top_k", 400, RandomTopK),
+          family("scatter", 1000, RandomScatter),
+          family("gather", 500, RandomGather),
+          family("reorder", 2000, RandomReorder),
+          family("map", 1000, RandomMap),
+          family("image", 400, RandomImage),
+          family("nms", 300, RandomNms),
+          family("unary", 500, RandomUnary),
+          family("where", 200, RandomWhere),
+          family("resize", 200, RandomResize),
+          family("concat", 200, RandomConcat),
+          family("softmax", 200, RandomSoftmax),
+          family("matmul", 200, RandomMatmul),
+          family("blur", 200, RandomBlur),
+          family("morphology", 200, RandomMorphology),
+          family("components", 200, RandomComponents),
+          family("program", 400, RandomProgram)};
 }
 
 }  // namespace tensormill::reference

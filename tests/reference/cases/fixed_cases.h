@@ -40,6 +40,24 @@ void MapCases(const Sink& cases);
 // video.cc
 void VideoCases(const Sink& cases);
 
+// formulas.cc
+void FormulaCases(const Sink& cases);
+
+// concat.cc
+void ConcatCases(const Sink& cases);
+
+// softmax.cc
+void SoftmaxCases(const Sink& cases);
+
+// products.cc
+void ProductCases(const Sink& cases);
+
+// filters.cc
+void FilterCases(const Sink& cases);
+
+// components.cc
+void ComponentCases(const Sink& cases);
+
 // workloads.cc
 void WorkloadCases(const Sink& cases);
 

@@ -16,6 +16,15 @@ Case RandomReorder(Random& random);
 Case RandomMap(Random& random);
 Case RandomImage(Random& random);
 Case RandomNms(Random& random);
+Case RandomUnary(Random& random);
+Case RandomWhere(Random& random);
+Case RandomResize(Random& random);
+Case RandomConcat(Random& random);
+Case RandomSoftmax(Random& random);
+Case RandomMatmul(Random& random);
+Case RandomBlur(Random& random);
+Case RandomMorphology(Random& random);
+Case RandomComponents(Random& random);
 // Several steps, each reading earlier values.
 Case RandomProgram(Random& random);
 

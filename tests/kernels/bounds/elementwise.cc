@@ -1,0 +1,19 @@
+#include "tests/kernels/bounds/bounds.h"
+
+namespace tensormill {
+
+void BoundsCheck::Check(const Kernel& k, const ReorderPlan& p) {
+  Inside(k.in[0], p.source_type, Reach().Along(p.loop, p.kSource));
+  Inside(k.in[1], p.compute_type, Reach().Along(p.loop, p.kChannel));
+  Inside(k.in[2], p.compute_type, Reach().Along(p.loop, p.kChannel));
+  Inside(k.in[3], p.destination_type, Reach().Along(p.loop, p.kDestination));
+  Inside(k.out[0], p.destination_type, Reach().Along(p.loop, p.kDestination));
+}
+
+void BoundsCheck::Check(const Kernel& k, const MapPlan& p) {
+  Inside(k.in[0], p.a_type, Reach().Along(p.loop, p.kA));
+  Inside(k.in[1], p.b_type, Reach().Along(p.loop, p.kB));
+  Inside(k.out[0], p.output_type, Reach().Along(p.loop.Count(), 1));
+}
+
+}  // namespace tensormill
