@@ -87,6 +87,50 @@ STEPS = [
     (lambda c: c.quantize(X, [1, 2], axis=0), reorder(quantize={}, channel_axis=0)),
     (lambda c: c.dequantize(BYTES, 0.5, 3), reorder(dequantize={})),
     (lambda c: c.reorder(X, out=np.empty_like(X)), reorder(dtype="FLOAT32")),
+    (
+        lambda c: c.scatter(X, X, X, reduction="mean", exclude_old=True, drop_invalid=True),
+        step(scatter={"reduction": "MEAN", "exclude_old": True, "drop_invalid": True}),
+    ),
+    (lambda c: c.gather(X, 0, fill=0), step(gather={"fill": {"int_value": 0}})),
+    (lambda c: c.gather(X, 0, fill=np.float32(0)), step(gather={"fill": {"double_value": 0}})),
+    (lambda c: c.map(X, 2, "pow"), step(map={"op": "POW"})),
+    (lambda c: c.unary(X, "tanh", dtype="f2"), step(unary={"op": "TANH", "dtype": "FLOAT16"})),
+    (lambda c: c.where(X, X, 0), step(where={})),
+    (lambda c: c.concat([X, X], -1, dtype="f8"), step(concat={"axis": -1, "dtype": "FLOAT64"})),
+    (lambda c: c.softmax(X), step(softmax={"axis": -1})),
+    (lambda c: c.softmax(X, 0, log=True), step(softmax={"axis": 0, "log": True})),
+    (lambda c: c.matmul(X, X, transpose_a=True), step(matmul={"transpose_a": True})),
+    (lambda c: c.matmul(X, X, transpose_b=True), step(matmul={"transpose_b": True})),
+    (
+        lambda c: c.resize(X, (4, 5), filter="nearest"),
+        step(resize={"height": 4, "width": 5, "filter": 1}),
+    ),
+    (
+        lambda c: c.resize(X, (4, 5), align_corners=True),
+        step(resize={"height": 4, "width": 5, "align_corners": True}),
+    ),
+    (lambda c: c.blur(X, "box", 3), step(blur={"op": "BOX", "height": 3, "width": 3})),
+    (
+        lambda c: c.blur(X, "gaussian", sigma=1.5, channels_last=True),
+        step(blur={"op": "GAUSSIAN", "sigma": 1.5, "channels_last": True}),
+    ),
+    (
+        lambda c: c.morphology(X, "erode", (3, 1), channels_last=True),
+        step(morphology={"op": "ERODE", "height": 3, "width": 1, "channels_last": True}),
+    ),
+    (
+        lambda c: c.components(X, 9, min_area=2, connectivity=4),
+        step(components={"max_total": 9, "min_area": 2, "connectivity": 4}),
+    ),
+    (
+        lambda c: c.decode(b"file", target="gray", max_pixels=99),
+        step(decode={"target": "GRAY", "max_pixels": 99}),
+    ),
+    (
+        lambda c: c.image(X, "yuyv", window=True, antialias=True, shorter_side=7).windows,
+        step(image={"source": "YUYV", "window": True, "antialias": True, "shorter_side": 7}),
+    ),
+    (lambda c: c.nms(X, X, 1, box_form="xywh"), step(nms={"max_total": 1, "boxes": "XYWH"})),
 ]
 
 
@@ -106,6 +150,12 @@ def test_options_reach_the_step(client, mirror, call, expected):
         (lambda c: c.map(0.5, X, "add"), ["float32", "float32"]),
         (lambda c: c.map(X, np.float64(0.5), "add"), ["float32", "float64"]),
         (lambda c: c.map(X > 0, 1, "add"), ["bool", "int64"]),
+        (lambda c: c.map(X, 2, "pow"), ["float32", "float32"]),
+        (lambda c: c.map(X, 1e-60, "and"), ["float32", "bool"]),
+        (lambda c: c.where([1, 0, 1], BYTES, 7), ["bool", "uint8", "uint8"]),
+        (lambda c: c.where(X, -1, BYTES), ["float32", "int64", "uint8"]),
+        (lambda c: c.where(BYTES, X, -np.inf), ["uint8", "float32", "float32"]),
+        (lambda c: c.where(X, 1, 0.5), ["float32", "float64", "float64"]),
         (lambda c: c.scatter(X, [[0]], [1, 2, 3]), ["float32", "int64", "float32"]),
         (lambda c: c.quantize(X, 0.5, 3), ["float32", "float32", "uint8"]),
         (lambda c: c.quantize(X.astype("f8"), 0.5, -3, dtype="i1"), ["float64", "float64", "int8"]),
@@ -131,6 +181,14 @@ def test_python_numbers_take_the_type_beside_them_if_they_fit(client, mirror, ca
         (lambda c: c.index_reduce(X, "first_match", value=1), "expected a condition"),
         (lambda c: c.index_reduce(X, "max", flat=True, coordinate_axis=0), "at most one"),
         (lambda c: c.top_k(X, 1, out=X), "expected .indices, values."),
+        (lambda c: c.components(X, 1, out=(X, X)), "expected .boxes, areas, count."),
+        (lambda c: c.image(X, "gray", window=True, out=X), "expected .images, windows."),
+        (lambda c: c.gather(X, 0, fill=[1, 2]), r"fill is \[1, 2\], expected a number"),
+        (lambda c: c.concat([]), "expected a list of one or more tensors"),
+        (lambda c: c.concat([X], None), "axis is None"),
+        (lambda c: c.softmax(X, None), "axis is None"),
+        (lambda c: c.resize(X, 4), r"size is \(4,\), expected .height, width."),
+        (lambda c: c.decode("photo.jpg"), "data is a str, expected bytes"),
         (lambda c: c.sum(X, out=[0]), "out is a list"),
         (lambda c: c.reorder(X, out=np.broadcast_to(X, X.shape)), "out is read-only"),
         (lambda c: c.reorder(X, permute=(1, 0), depth_to_space=2), "several of permute"),
@@ -176,6 +234,14 @@ def test_remembered_descriptions_tell_the_two_zeros_apart(client, mirror):
     steps = [(r.inputs[0].fill, r.steps[0].reorder) for r in mirror.requests]
     sent = [(fill.double_value, *op.affine.shift, op.accumulate.factor) for fill, op in steps]
     assert np.signbit(sent).tolist() == [[False] * 3, [True] * 3]
+
+
+def test_a_reply_says_which_steps_were_fused(client, mirror):
+    fused = [{"steps": [0, 1]}, {"steps": [3, 4, 5]}]
+    output = {"dtype": "BOOL", "raw": b"\1"}
+    mirror.hook = lambda *_: _schema.RunResponse(outputs=[output], execution={"fused": fused})
+    client.sum(X)
+    assert tensormill.last_execution().fused == ((0, 1), (3, 4, 5))
 
 
 def test_a_resident_is_one_input_and_keeps_zero_settings(client, mirror):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from google.protobuf import descriptor_pb2
 
-from tensormill import _ops, _schema, _video_ops
+from tensormill import _math_ops, _ops, _schema, _video_ops
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -36,13 +36,18 @@ def test_the_packaged_schema_has_every_file_of_the_native_api():
         (_ops.ReduceOp, "Reduce.Op"),
         (_ops.IndexOp, "IndexReduce.Op"),
         (_ops.Condition, "Condition.Op"),
-        (_ops.MapOp, "Map.Op"),
+        (_ops.Reduction, "Scatter.Reduction"),
+        (_math_ops.MapOp, "Map.Op"),
+        (_math_ops.UnaryOp, "Unary.Op"),
         (_ops.Layout, "Reorder.LayoutChange.Layout"),
         (_ops.BlockOrder, "Reorder.Blocks.Order"),
         (_video_ops.Format, "Image.Format"),
         (_video_ops.Filter, "Image.Filter"),
         (_video_ops.Matrix, "Image.Matrix"),
         (_video_ops.BoxForm, "Nms.Boxes"),
+        (_video_ops.ResizeFilter, "Resize.Filter"),
+        (_video_ops.BlurOp, "Blur.Op"),
+        (_video_ops.MorphologyOp, "Morphology.Op"),
     ],
 )
 def test_annotations_list_every_value_of_their_enum(names, enum):

@@ -9,7 +9,16 @@ from tensormill._client import BaseClient, Pending, Result, as_reply, as_residen
 from tensormill._deadline import Deadline, LoopDeadline, no_reply
 from tensormill._operands import Array, Destination, Operand, Resident
 from tensormill._request import Inputs, Outputs, Request
-from tensormill._results import Detections, Reply, ResidentInfo, Selection, ServerInfo, TensorType
+from tensormill._results import (
+    Detections,
+    Images,
+    Regions,
+    Reply,
+    ResidentInfo,
+    Selection,
+    ServerInfo,
+    TensorType,
+)
 from tensormill._run import run
 from tensormill._transfer import BoundRequest, Outcome
 
@@ -33,7 +42,11 @@ async def _acquire_in_time(slots: asyncio.Semaphore, timeout: float) -> None:
     turn.result()
 
 
-class AsyncClient(BaseClient[Pending[Result], Pending[Selection], Pending[Detections]]):
+class AsyncClient(
+    BaseClient[
+        Pending[Result], Pending[Selection], Pending[Detections], Pending[Images], Pending[Regions]
+    ]
+):
     """`Client` for asyncio: each call that talks to the server is awaited.
 
     Any number of tasks may share one. Their calls run at the same time, in no fixed order, and
@@ -81,13 +94,10 @@ class AsyncClient(BaseClient[Pending[Result], Pending[Selection], Pending[Detect
     async def _one(self, op: bytes, operands: Sequence[Any], out: Destination) -> Result:
         return (await self._run(self._bind_op, op, operands, (out,)))[0][0]
 
-    async def _two(self, op: bytes, x: Operand, out: tuple[Destination, Destination]) -> Selection:
-        return Selection(*(await self._run(self._bind_op, op, (x,), out))[0])
-
-    async def _three(
-        self, op: bytes, operands: Sequence[Any], out: Sequence[Destination]
-    ) -> Detections:
-        return Detections(*(await self._run(self._bind_op, op, operands, out))[0])
+    async def _several(
+        self, kind: Callable[..., T], op: bytes, operands: Sequence[Any], out: Sequence[Any]
+    ) -> T:
+        return kind(*(await self._run(self._bind_op, op, operands, out))[0])
 
     async def run(
         self,

@@ -19,6 +19,7 @@ from tensormill._dispatcher import Dispatcher
 from tensormill._errors import DeadlineExceededError, InvalidArgumentError, UnavailableError
 from tensormill._memfd import unless_refused
 from tensormill._numbers import Deferred
+from tensormill._op_base import One
 from tensormill._operands import (
     Array,
     Destination,
@@ -34,7 +35,9 @@ from tensormill._request import Inputs, Outputs, Request, bind
 from tensormill._results import (
     Detections,
     Execution,
+    Images,
     Record,
+    Regions,
     Reply,
     ResidentInfo,
     Selection,
@@ -43,12 +46,12 @@ from tensormill._results import (
 )
 from tensormill._segments import Segment
 from tensormill._transfer import BoundRequest, Outcome, Outline
-from tensormill._video_ops import One, Three
+from tensormill._video_ops import Found, Framed, Three
 from tensormill._wire import remembered
 
 T = TypeVar("T")
 Pending: TypeAlias = Coroutine[Any, Any, T]
-Self = TypeVar("Self", bound="BaseClient[Any, Any, Any]")
+Self = TypeVar("Self", bound="BaseClient[Any, Any, Any, Any, Any]")
 Placement: TypeAlias = Literal["auto", "cpu", "gpu"]
 # An op gives an array, but a ResidentInfo if its `out` is a Resident.
 Result: TypeAlias = Array | Any
@@ -86,7 +89,9 @@ def as_resident(given: Resident | str) -> Resident:
 
 @remembered
 def _one_step(op: bytes, inputs: int, outputs: int) -> Outline:
-    return Outline(_steps.connect(op), ("",) * inputs, ("",) * outputs)
+    return Outline(
+        _steps.connect(op), ("",) * inputs, ("",) * outputs, decodes=_steps.is_decode(op)
+    )
 
 
 def _is_plain_resident(operand: Any) -> bool:
@@ -114,7 +119,7 @@ def as_reply(outcome: Outcome) -> Reply:
     return Reply(outline.labels, results, record, outline.extras)
 
 
-class BaseClient(Ops[One, Two, Three]):
+class BaseClient(Ops[One, Two, Three, Framed, Found]):
     def __init__(
         self,
         address: str | os.PathLike[str] | None = None,
@@ -238,7 +243,7 @@ class BaseClient(Ops[One, Two, Three]):
             return False
 
 
-class Client(BaseClient[Result, Selection, Detections]):
+class Client(BaseClient[Result, Selection, Detections, Images, Regions]):
     """A blocking client. Any number of threads may share one, and other processes may be sent it.
 
     A call that a lost connection interrupts is sent once more, unless it might have changed a
@@ -281,11 +286,10 @@ class Client(BaseClient[Result, Selection, Detections]):
     def _one(self, op: bytes, operands: Sequence[Any], out: Destination) -> Result:
         return self._run(op, operands, (out,))[0][0]
 
-    def _two(self, op: bytes, x: Operand, out: tuple[Destination, Destination]) -> Selection:
-        return Selection(*self._run(op, (x,), out)[0])
-
-    def _three(self, op: bytes, operands: Sequence[Any], out: Sequence[Destination]) -> Detections:
-        return Detections(*self._run(op, operands, out)[0])
+    def _several(
+        self, kind: Callable[..., T], op: bytes, operands: Sequence[Any], out: Sequence[Any]
+    ) -> T:
+        return kind(*self._run(op, operands, out)[0])
 
     def run(
         self,

@@ -77,11 +77,11 @@ class Dispatcher:
         return bool(await self.connected(lambda c, _: c.is_serving(deadline), deadline))
 
     async def plan(self, request: BoundRequest, deadline: Deadline) -> list[Header]:
-        return await self.connected(_forecast.plan, deadline, _forecast.plan_request(request))
+        return await self.connected(_forecast.plan, deadline, request)
 
     async def dtype(self, request: BoundRequest, deadline: Deadline) -> np.dtype[Any]:
         """That of the first output."""
-        if (dtype := self._dtypes.get(key := _forecast.plan_request(request))) is None:
+        if (dtype := self._dtypes.get(key := _forecast.plan_key(request))) is None:
             dtype = (await self.plan(request, deadline))[0].dtype
             if all(s.declared_dtype is not None for s in request[1] if isinstance(s, Resident)):
                 if len(self._dtypes) >= _forecast.MAX_FORECASTS:

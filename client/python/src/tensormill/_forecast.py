@@ -1,46 +1,83 @@
 """Learns a request's outputs before it runs, so that large results can go to shared memory."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from tensormill import _wire
 from tensormill._connection import Connection
 from tensormill._deadline import Deadline
 from tensormill._errors import InvalidArgumentError, ResourceExhaustedError
-from tensormill._operands import Destination, Fill, Numbers, Resident
+from tensormill._operands import Array, Destination, Fill, Numbers, Resident, SharedView
 from tensormill._transfer import INLINE_BYTES, BoundRequest, Outline, PipelineState
 from tensormill._wire import Header
 
 MAX_FORECASTS = 2048
+_FILE_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG")
 
 
-def plan_request(request: BoundRequest) -> bytes:
+def _is_bytes(source: Array | SharedView) -> bool:
+    """Whether Decode could take it."""
+    return len(source.shape) == 1 and source.dtype == np.uint8
+
+
+def _files(request: BoundRequest, *, all_bytes: bool = False) -> dict[int, Array]:
+    """By position, the inputs whose bytes may decide shapes. A pipeline does not show its steps."""
+    outline, sources, _ = request
+    if not (outline.decodes or outline.pipeline):
+        return {}
+    return {
+        i: x
+        for i, x in enumerate(sources)
+        if isinstance(x, np.ndarray)
+        and _is_bytes(x)
+        and (outline.decodes or all_bytes or x[:4].tobytes().startswith(_FILE_SIGNATURES))
+    }
+
+
+def _question(request: BoundRequest, files: Mapping[int, Array]) -> bytes:
     """A pipeline is asked for all the outputs that it declares."""
     outline, sources, outs = request
-    parts = [outline.body, _wire.PLAN_ONLY, *map(_wire.planned_input, outline.inputs, sources)]
-    return b"".join(
-        parts if outline.pipeline else [*parts, *map(_wire.planned_output, outline.outputs, outs)]
-    )
+    inputs = list(map(_wire.planned_input, outline.inputs, sources))
+    for i, file in files.items():
+        inputs[i] = _wire.planned_file(outline.inputs[i], file)
+    outputs = () if outline.pipeline else map(_wire.planned_output, outline.outputs, outs)
+    return b"".join([outline.body, _wire.PLAN_ONLY, *inputs, *outputs])
 
 
-async def plan(connection: Connection, deadline: Deadline, message: bytes) -> list[Header]:
-    outputs = _wire.read_response(await connection.call("Run", message, deadline))[0]
-    return [header for header, _ in outputs]
+def plan_key(request: BoundRequest) -> bytes:
+    """Equal for requests that differ only in values, strides and files."""
+    return _question(request, {i: file[:0] for i, file in _files(request).items()})
+
+
+async def plan(connection: Connection, deadline: Deadline, request: BoundRequest) -> list[Header]:
+    files = _files(request)
+    try:
+        reply = await connection.call("Run", _question(request, files), deadline)
+    except InvalidArgumentError:
+        # Of a file in another format, the server is to say so, and not that it lacks the bytes.
+        if len(more := _files(request, all_bytes=True)) == len(files):
+            raise
+        reply = await connection.call("Run", _question(request, more), deadline)
+    return [header for header, _ in _wire.read_response(reply)[0]]
 
 
 def _is_volatile(request: BoundRequest) -> bool:
     outline, sources, _ = request
     open_ended = (isinstance(s, Resident) and not isinstance(s.initial, Fill) for s in sources)
-    return outline.pipeline or any(open_ended)
+    return outline.pipeline or outline.decodes or any(open_ended)
 
 
 def _may_return_much(request: BoundRequest) -> bool:
     """Whether it is worth a round trip, once, to learn the outputs' sizes."""
-    _, sources, outs = request
+    outline, sources, outs = request
     if not any(out is None for out in outs):
         return False
+    if outline.decodes and any(type(x) is SharedView and _is_bytes(x) for x in sources):
+        return False  # A plan looks at no segment, so it cannot read that file.
     if _is_volatile(request):
         return True
     known: list[Any] = [s.initial if isinstance(s, Resident) else s for s in sources]
@@ -55,22 +92,24 @@ def is_misfit(error: BaseException, has_pooled_results: bool) -> bool:
 class Forecast:
     """The outputs that the server planned for a request.
 
-    volatile: whether they depend on the server's state.
+    volatile: whether they depend on the server's state, or on a file's bytes.
     steady: False while they must be planned for each call, until two plans in a row agree.
     sizes: each one's, in bytes. Empty if the request was not worth planning.
     """
 
-    __slots__ = ("_defaults", "_message", "_outline", "headers", "sizes", "steady", "volatile")
+    __slots__ = ("_defaults", "_outline", "headers", "sizes", "steady", "volatile")
 
-    def __init__(self, message: bytes, *, volatile: bool) -> None:
-        self._message, self.volatile, self.steady = message, volatile, not message
+    def __init__(self, *, volatile: bool, steady: bool = False) -> None:
+        self.volatile, self.steady = volatile, steady
         self.headers: list[Header] = []
         self.sizes: list[int] = []
         self._outline: Outline | None = None
         self._defaults: list[Destination] = []
 
-    async def update(self, connection: Connection, deadline: Deadline) -> None:
-        headers = await plan(connection, deadline, self._message)
+    async def update(
+        self, connection: Connection, deadline: Deadline, request: BoundRequest
+    ) -> None:
+        headers = await plan(connection, deadline, request)
         steady = not self.headers or headers == self.headers
         self.steady, self._outline = False, None
         self.sizes, self.headers = [header.nbytes for header in headers], headers
@@ -105,17 +144,16 @@ class Forecast:
         return self._outline, outs
 
 
-_UNPLANNED = Forecast(b"", volatile=False)
+_UNPLANNED = Forecast(volatile=False, steady=True)
 
 
 def forecast_for(connection: Connection, request: BoundRequest, key: object) -> Forecast:
-    """Remembers it under `key`. Requests that differ only in values and strides share one."""
+    """Remembers it under `key`. Requests with one `plan_key` share one."""
     forecasts, forecast = connection.forecasts, _UNPLANNED
     if len(forecasts) >= MAX_FORECASTS:
         forecasts.clear()
     if request[0].pipeline or (connection.pool is not None and _may_return_much(request)):
-        message = plan_request(request)
-        forecast = forecasts.setdefault(message, Forecast(message, volatile=_is_volatile(request)))
+        forecast = forecasts.setdefault(plan_key(request), Forecast(volatile=_is_volatile(request)))
     if not any(isinstance(source, Numbers) for source in request[1]):  # Those are in the key.
         forecasts[key] = forecast
     return forecast

@@ -75,6 +75,11 @@ def for_comparison(numbers: Any, dtype: np.dtype[Any]) -> Array:
     return array
 
 
+def as_truth(operand: Any) -> Any:
+    """Plain numbers as bools, for an op that asks only whether they are zero."""
+    return np.asarray(sendable(operand)) != 0 if is_plain(operand) else operand
+
+
 def as_scale(numbers: Any, dtype: np.dtype[Any]) -> Array:
     return np.asarray(numbers, np.float64 if dtype.name == "float64" else np.float32)
 

@@ -1,6 +1,7 @@
 """What an op can take besides an array."""
 
 import operator
+import os
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Literal, SupportsIndex, TypeAlias
@@ -150,7 +151,7 @@ class Numbers:
     array: Array
 
 
-Operand: TypeAlias = ArrayLike | Fill | SharedView | Resident | Value
+Operand: TypeAlias = ArrayLike | os.PathLike[str] | Fill | SharedView | Resident | Value
 Typed: TypeAlias = Array | Fill | SharedView | Resident
 Source: TypeAlias = Typed | Numbers
 Destination: TypeAlias = Array | Resident | None
@@ -165,6 +166,11 @@ def as_source(operand: Any) -> Typed:
         raise InvalidArgumentError(f"{operand!r} is of use only within its own Request")
     if isinstance(operand, np.ndarray) and np.ma.is_masked(operand):
         raise InvalidArgumentError("an array has masked elements: pass its .filled(value)")
+    if isinstance(operand, bytes):
+        return np.frombuffer(operand, np.uint8)
+    if isinstance(operand, os.PathLike):
+        with open(operand, "rb") as file:
+            return np.frombuffer(file.read(), np.uint8)
     return np.asarray(operand)
 
 

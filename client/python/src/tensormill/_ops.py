@@ -3,17 +3,18 @@
 docs/ops.md fixes their results.
 """
 
-import abc
 from collections.abc import Sequence
 from types import EllipsisType
-from typing import Any, Generic, Literal, TypeAlias, TypeVar
+from typing import Any, Generic, Literal, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from tensormill import _numbers, _steps
 from tensormill._errors import InvalidArgumentError
+from tensormill._math_ops import MathOps
 from tensormill._numbers import beside
+from tensormill._op_base import One, destinations
 from tensormill._operands import (
     Destination,
     DType,
@@ -23,7 +24,8 @@ from tensormill._operands import (
     integers,
     result_dtype,
 )
-from tensormill._video_ops import One, Three, VideoOps
+from tensormill._results import Selection
+from tensormill._video_ops import Found, Framed, Three, VideoOps
 
 Two = TypeVar("Two")  # What an op with indices and values gives.
 
@@ -37,40 +39,28 @@ Condition: TypeAlias = Literal[
     "abs_less", "abs_less_equal", "abs_greater", "abs_greater_equal", "is_infinite", "is_nan",
     "is_finite", "is_not_finite",
 ]  # fmt: skip
-MapOp: TypeAlias = Literal[
-    "add", "subtract", "multiply", "divide", "abs_difference", "min", "max", "equal", "not_equal",
-    "less", "less_equal", "greater", "greater_equal",
-]  # fmt: skip
+Reduction: TypeAlias = Literal["none", "add", "mul", "min", "max", "mean"]
 Layout: TypeAlias = Literal["nchw", "nhwc", "hwnc", "hwcn", "nchw8c", "nchw16c"]
 BlockOrder: TypeAlias = Literal["dcr", "crd"]
 Slices: TypeAlias = slice | EllipsisType | Sequence[slice | EllipsisType]
 Axis: TypeAlias = Sizes | None
-
-_COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 
 
 def _axes(axis: Axis) -> tuple[int, ...] | None:
     return None if axis is None else integers("axis", axis)
 
 
-def _pair(out: Any) -> tuple[Destination, Destination]:
-    if out is not None and not (isinstance(out, tuple) and len(out) == 2):
-        raise InvalidArgumentError("out is not a pair, expected (indices, values)")
-    return out or (None, None)
-
-
 def _clash(options: str) -> InvalidArgumentError:
     return InvalidArgumentError(f"got several of {options}, expected at most one")
 
 
-class Ops(VideoOps[One, Three], Generic[One, Two, Three]):
+class Ops(
+    MathOps[One], VideoOps[One, Three, Framed, Found], Generic[One, Two, Three, Framed, Found]
+):
     """Every op takes `out`: an array to write and return, or a `Resident`, for which it returns a
     `ResidentInfo`. Where an op takes a `dtype`, its default is that of an array as `out`. A
     `Resident` gives one only if it spells one out, and never that of the tensor that it replaces.
     """
-
-    @abc.abstractmethod
-    def _two(self, op: bytes, x: Operand, out: tuple[Destination, Destination]) -> Two: ...
 
     def reduce(
         self,
@@ -166,10 +156,11 @@ class Ops(VideoOps[One, Three], Generic[One, Two, Three]):
         position along `coordinate_axis`. A match meets `condition` against `value`; by default it
         is not zero. With no match the index is -1.
         """
-        out = _pair(out)
+        outs = destinations(out, Selection)
         test = _steps.condition(condition, value, tolerance)
-        shared = (op, _axes(axis), keepdims, last_tie, skip_nan, result_dtype(dtype, out[0]))
-        return self._two(_steps.index_reduce(*shared, flat, coordinate_axis, test), x, out)
+        shared = (op, _axes(axis), keepdims, last_tie, skip_nan, result_dtype(dtype, outs[0]))
+        step = _steps.index_reduce(*shared, flat, coordinate_axis, test)
+        return cast(Two, self._several(Selection, step, (x,), outs))
 
     def argmax(
         self,
@@ -213,10 +204,9 @@ class Ops(VideoOps[One, Three], Generic[One, Two, Three]):
         out: tuple[Destination, Destination] | None = None,
     ) -> Two:
         """The indices, of `dtype`, and the values of the k largest along `axis`, best first."""
-        out = _pair(out)
-        return self._two(
-            _steps.top_k(k, axis, smallest, last_tie, result_dtype(dtype, out[0])), x, out
-        )
+        outs = destinations(out, Selection)
+        step = _steps.top_k(k, axis, smallest, last_tie, result_dtype(dtype, outs[0]))
+        return cast(Two, self._several(Selection, step, (x,), outs))
 
     def scatter(
         self,
@@ -226,15 +216,19 @@ class Ops(VideoOps[One, Three], Generic[One, Two, Three]):
         *,
         mode: Literal["nd", "elements"] = "nd",
         axis: int = 0,
-        reduction: Literal["none", "add", "mul", "min", "max"] = "none",
+        reduction: Reduction = "none",
         unordered: bool = False,
+        exclude_old: bool = False,
+        drop_invalid: bool = False,
         out: Destination = None,
     ) -> One:
         """`data` with updates written in, as ONNX's ScatterND and ScatterElements give it.
 
         Updates broadcast. `unordered` is faster on a GPU, but a float sum's low bits then vary.
+        `exclude_old` leaves the old value out of the reduction wherever there is an update.
+        `drop_invalid` drops updates whose index is negative or past the end.
         """
-        step = _steps.scatter(mode, axis, reduction, unordered)
+        step = _steps.scatter(mode, axis, reduction, unordered, exclude_old, drop_invalid)
         return self._one(step, (data, indices, beside(data, updates, _numbers.as_elements)), out)
 
     def gather(
@@ -245,22 +239,17 @@ class Ops(VideoOps[One, Three], Generic[One, Two, Three]):
         *,
         mode: Literal["axis", "nd", "elements"] = "axis",
         batch_dims: int = 0,
+        fill: Number | None = None,
         out: Destination = None,
     ) -> One:
-        """As ONNX's Gather (`numpy.take`), GatherND and GatherElements (`take_along_axis`)."""
-        return self._one(_steps.gather(mode, axis, batch_dims), (data, indices), out)
+        """As ONNX's Gather (`numpy.take`), GatherND and GatherElements (`take_along_axis`).
 
-    def map(
-        self, a: Operand, b: Operand, op: MapOp, *, dtype: DType = None, out: Destination = None
-    ) -> One:
-        """Combines two tensors element by element, with broadcasting.
-
-        A Python number takes the other tensor's dtype if it fits. By default integers of up to 16
-        bits divide to float32, and wider ones to float64.
+        With `fill`, an index that is negative or past the end gives that number.
         """
-        rule = _numbers.for_comparison if op in _COMPARISONS else _numbers.for_arithmetic
-        operands = (beside(b, a, rule), beside(a, b, rule))
-        return self._one(_steps.elementwise(op, result_dtype(dtype, out)), operands, out)
+        fill = _steps.number("fill", fill)
+        return self._one(
+            _steps.gather(mode, axis, batch_dims, fill, repr(fill)), (data, indices), out
+        )
 
     def reorder(
         self,

@@ -159,7 +159,7 @@ def repeat(
                 segment.reusable = False
         if forecast.may_explain(error) and not connection.broken:
             connection.writing = False
-            complete(forecast.update(connection, deadline))
+            complete(forecast.update(connection, deadline, request))
             if forecast.headers != headers or is_misfit(error, any(pooled_bytes)):
                 return None
         raise

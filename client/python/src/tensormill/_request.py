@@ -28,6 +28,8 @@ Inputs: TypeAlias = Mapping[str, Operand] | Sequence[Operand]
 Outputs: TypeAlias = Mapping[str, Destination]
 # Asks the server for the dtype of a request's first output.
 Planner: TypeAlias = Callable[[BoundRequest], Awaitable[np.dtype[Any]]]
+_Pair: TypeAlias = tuple[Value, Value]
+_Triple: TypeAlias = tuple[Value, Value, Value]
 
 _MAX_BINDINGS = 256
 _PLAIN_TENSORS = (np.ndarray, SharedView, Fill)
@@ -55,7 +57,7 @@ def _fixed_dtype(out: Destination) -> np.dtype[Any] | None:
     return getattr(out, "dtype", None)
 
 
-class Request(Ops[Value, tuple[Value, Value], tuple[Value, Value, Value]]):
+class Request(Ops[Value, _Pair, _Triple, _Pair, _Triple]):
     """Several steps that run in one call, with nothing moved between them.
 
     It has the client's ops. They take what the client's take, and each other's results:
@@ -136,17 +138,10 @@ class Request(Ops[Value, tuple[Value, Value], tuple[Value, Value, Value]]):
     def _one(self, op: bytes, operands: Sequence[Any], out: Destination) -> Value:
         return self._add(op, operands, [out])[0]
 
-    def _two(
-        self, op: bytes, x: Operand, out: tuple[Destination, Destination]
-    ) -> tuple[Value, Value]:
-        indices, values = self._add(op, [x], out)
-        return indices, values
-
-    def _three(
-        self, op: bytes, operands: Sequence[Any], out: Sequence[Destination]
-    ) -> tuple[Value, Value, Value]:
-        indices, count, rows = self._add(op, operands, out)
-        return indices, count, rows
+    def _several(
+        self, kind: Callable[..., Any], op: bytes, operands: Sequence[Any], out: Sequence[Any]
+    ) -> tuple[Value, ...]:
+        return tuple(self._add(op, operands, out))
 
     def _arguments(self, inputs: Inputs) -> dict[str, Operand]:
         names = self._parameters
@@ -213,7 +208,7 @@ class _Binding:
         self._sources = {name: as_source(sendable(x)) for name, x in arguments.items()}
         self._sources |= request._bound
         self._body, self._results = [_state_key(state_key)], set[str]()
-        self._count = request._count
+        self._count, self._decodes = request._count, False
 
     async def encode(self) -> tuple[Outline, list[Typed]]:
         outputs = self._outputs
@@ -223,8 +218,11 @@ class _Binding:
             inputs = [x if isinstance(x, str) else await self._settle(x) for x in step.inputs]
             self._body.append(_steps.connect(step.op, tuple(inputs), step.outputs))
             self._results.update(step.outputs)
+            self._decodes |= _steps.is_decode(step.op)
         names = (tuple(self._sources), tuple(name for name, _ in outputs.values()), tuple(outputs))
-        made = outline(b"".join(self._body), *names, state_key=self._state_key)
+        made = outline(
+            b"".join(self._body), *names, state_key=self._state_key, decodes=self._decodes
+        )
         return made, list(self._sources.values())
 
     def _add(self, source: Typed) -> str:
@@ -263,7 +261,7 @@ class _Binding:
         self.repeatable &= all(dtype_of(source) is not None for source in sources)
         outs = [pair for pair in self._outputs.values() if pair[0] in self._results]
         names, targets = zip((name, None), *outs, strict=True)
-        so_far = outline(b"".join(self._body), tuple(ready), names)
+        so_far = outline(b"".join(self._body), tuple(ready), names, decodes=self._decodes)
         return await self._plan((so_far, sources, targets))
 
     def _is_ready(self, name: str) -> bool:

@@ -27,6 +27,21 @@ class Detections(NamedTuple):
     rows: Array
 
 
+class Images(NamedTuple):
+    """What `image` gives with `window`: the x0, y0, x1, y1 at which each crop lies in its image."""
+
+    images: Array
+    windows: Array
+
+
+class Regions(NamedTuple):
+    """What `components` finds, largest first. After the first `count`, boxes and areas are 0."""
+
+    boxes: Array
+    areas: Array
+    count: Array  # type: ignore[assignment]  # It hides tuple.count.
+
+
 class TensorType(NamedTuple):
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
@@ -59,6 +74,7 @@ class Execution:
     reason, kernels: why there, and what ran each step. For people: the wording may change.
     input_routes, output_routes: how each tensor travelled. "shared" is by reference, "staged" with
         one copy through shared memory, "inline" inside the message, and "resident" not at all.
+    fused: each group of steps that ran as one kernel, by their positions in the request.
     """
 
     placement: Literal["cpu", "gpu"]
@@ -71,6 +87,7 @@ class Execution:
     copy_out_seconds: float
     input_routes: tuple[Route, ...]
     output_routes: tuple[Route, ...]
+    fused: tuple[tuple[int, ...], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -126,6 +143,7 @@ def execution(record: Record) -> Execution:
         ran.copy_out_seconds,
         tuple(input_routes),
         tuple(output_routes),
+        tuple(tuple(fusion.steps) for fusion in ran.fused),
     )
 
 

@@ -24,7 +24,7 @@ async def run(
         key = (outline, *transfer.parts, *planned, *map(type, outs))
         forecast = connection.forecasts.get(key) or forecast_for(connection, request, key)
         if not (forecast.steady or (replanned and forecast.headers)):
-            await forecast.update(connection, deadline)
+            await forecast.update(connection, deadline, request)
         if outline.pipeline:
             outline, outs = forecast.with_all_outputs(outline, outs)
         sizes = forecast.sizes if use_sizes else ()
@@ -46,7 +46,7 @@ async def run(
                 raise
             connection.writing, stale = False, forecast.headers
             if not replanned:
-                await forecast.update(connection, deadline)
+                await forecast.update(connection, deadline, request)
             use_sizes, replanned = forecast.headers != stale, True
             # Other callers can outrun any plan, so the last attempt does without one.
             if not (use_sizes or is_misfit(error, transfer.has_pooled_results)):

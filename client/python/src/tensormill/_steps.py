@@ -64,9 +64,7 @@ def index_reduce(
 def condition(op: str | None, value: Any, tolerance: Any) -> tuple[Any, ...] | None:
     if op is None and (value is not None or tolerance is not None):
         raise InvalidArgumentError("got a value or a tolerance, expected a condition beside it")
-    # As Python numbers, which unlike numpy's are equal only if they are exactly so.
-    numbers = [None if n is None else np.asarray(n).item() for n in (value, tolerance)]
-    return None if op is None else (op, *numbers)
+    return None if op is None else (op, number("value", value), number("tolerance", tolerance))
 
 
 def _condition(op: str, value: Any, tolerance: Any) -> dict[str, Any]:
@@ -87,25 +85,121 @@ def top_k(k: int, axis: int, smallest: bool, last_tie: bool, dtype: DType) -> by
 
 
 @remembered
-def scatter(mode: str, axis: int, reduction: str, unordered: bool) -> bytes:
+def scatter(
+    mode: str, axis: int, reduction: str, unordered: bool, exclude_old: bool, drop_invalid: bool
+) -> bytes:
     fields = {
         "mode": choice("Scatter.Mode", "mode", mode),
         "axis": axis,
         "reduction": choice("Scatter.Reduction", "reduction", reduction),
         "unordered": bool(unordered),
+        "exclude_old": bool(exclude_old),
+        "drop_invalid": bool(drop_invalid),
     }
     return encode(_Step, scatter=fields)
 
 
 @remembered
-def gather(mode: str, axis: int, batch_dims: int) -> bytes:
-    code = choice("Gather.Mode", "mode", mode)
-    return encode(_Step, gather={"mode": code, "axis": axis, "batch_dims": batch_dims})
+def gather(mode: str, axis: int, batch_dims: int, fill: Any, _tells_zeros_apart: str) -> bytes:
+    fields = {"mode": choice("Gather.Mode", "mode", mode), "axis": axis, "batch_dims": batch_dims}
+    return encode(_Step, gather=fields | {"fill": scalar(fill)})
+
+
+def number(name: str, given: Any) -> int | float | None:
+    """As a Python number, which unlike numpy's is equal to another only if it is exactly so."""
+    value = given if given is None or np.size(given) != 1 else np.asarray(given).item()
+    if not isinstance(value, int | float | None):
+        raise InvalidArgumentError(f"{name} is {given!r}, expected a number")
+    return value
 
 
 @remembered
 def elementwise(op: str, dtype: DType) -> bytes:
     return encode(_Step, map={"op": choice("Map.Op", "op", op), "dtype": dtype_code(dtype)})
+
+
+@remembered
+def unary(op: str, dtype: DType) -> bytes:
+    return encode(_Step, unary={"op": choice("Unary.Op", "op", op), "dtype": dtype_code(dtype)})
+
+
+@remembered
+def where(dtype: DType) -> bytes:
+    return encode(_Step, where={"dtype": dtype_code(dtype)})
+
+
+@remembered
+def concat(axis: int, dtype: DType) -> bytes:
+    return encode(_Step, concat={"axis": _axis(axis), "dtype": dtype_code(dtype)})
+
+
+@remembered
+def softmax(axis: int, log: bool, dtype: DType) -> bytes:
+    fields = {"axis": _axis(axis), "log": bool(log), "dtype": dtype_code(dtype)}
+    return encode(_Step, softmax=fields)
+
+
+def _axis(axis: int | None) -> int:
+    """None means all axes in numpy, but would be sent as the default one."""
+    if axis is None:
+        raise InvalidArgumentError("axis is None, expected an integer")
+    return axis
+
+
+@remembered
+def matmul(transpose_a: bool, transpose_b: bool, dtype: DType) -> bytes:
+    fields = {"transpose_a": bool(transpose_a), "transpose_b": bool(transpose_b)}
+    return encode(_Step, matmul=fields | {"dtype": dtype_code(dtype)})
+
+
+def _size(pair: tuple[int, ...], prefix: str = "") -> dict[str, Any]:
+    if len(pair) != 2:
+        raise InvalidArgumentError(f"{prefix}size is {pair}, expected (height, width)")
+    return {f"{prefix}height": pair[0], f"{prefix}width": pair[1]}
+
+
+@remembered
+def resize(size: tuple[int, ...], filter: str, align_corners: bool, dtype: DType) -> bytes:
+    fields = {
+        "filter": choice("Resize.Filter", "filter", filter),
+        "align_corners": bool(align_corners),
+        "dtype": dtype_code(dtype),
+    }
+    return encode(_Step, resize=fields | _size(size))
+
+
+@remembered
+def blur(op: str, size: tuple[int, ...], sigma: float, channels_last: bool, dtype: DType) -> bytes:
+    fields = {
+        "op": choice("Blur.Op", "op", op),
+        "sigma": sigma,
+        "channels_last": bool(channels_last),
+        "dtype": dtype_code(dtype),
+    }
+    return encode(_Step, blur=fields | _size(size))
+
+
+@remembered
+def morphology(op: str, size: tuple[int, ...], channels_last: bool) -> bytes:
+    fields = {"op": choice("Morphology.Op", "op", op), "channels_last": bool(channels_last)}
+    return encode(_Step, morphology=fields | _size(size))
+
+
+@remembered
+def components(max_total: int, min_area: int, connectivity: int) -> bytes:
+    fields = {"max_total": max_total, "min_area": min_area, "connectivity": connectivity}
+    return encode(_Step, components=fields)
+
+
+@remembered
+def decode(target: str, max_pixels: int) -> bytes:
+    code = choice("Image.Format", "target", target)
+    return encode(_Step, decode={"target": code, "max_pixels": max_pixels})
+
+
+@remembered
+def is_decode(op: bytes) -> bool:
+    return bool(_Step.FromString(op).HasField("decode"))
 
 
 @remembered
@@ -117,10 +211,7 @@ def image(
     dtype: DType,
     **fields: Any,
 ) -> bytes:
-    for prefix, pair in (("", size), ("frame_", frame_size)):
-        if len(pair) != 2:
-            raise InvalidArgumentError(f"{prefix}size is {pair}, expected (height, width)")
-        fields |= {f"{prefix}height": pair[0], f"{prefix}width": pair[1]}
+    fields |= _size(size) | _size(frame_size, "frame_")
     enums = {"source": "Format", "target": "Format", "filter": "Filter", "matrix": "Matrix"}
     for name, enum in enums.items():
         fields[name] = fields[name] and choice(f"Image.{enum}", name, fields[name])

@@ -32,6 +32,7 @@ class Outline:
     pipeline: bool = False
     state_key: str = ""
     extras: int = 0  # How many of the last outputs a reply does not unpack.
+    decodes: bool = False  # Whether a step is a Decode.
 
 
 outline = _wire.remembered(Outline)

@@ -87,6 +87,11 @@ def planned_input(name: str, source: Source) -> bytes:
     return _typed_input(name, source.shape, source.dtype)
 
 
+def planned_file(name: str, file: Array) -> bytes:
+    """An input of Decode, whose header planning reads."""
+    return _input(name, raw=file.tobytes(), **_typed(file.shape, file.dtype))
+
+
 @remembered
 def _untyped_zeros(name: str, shape: Shape) -> bytes:
     return _input(name, shape=shape, fill=scalar(0))
