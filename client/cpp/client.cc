@@ -37,10 +37,28 @@ absl::StatusOr<Array> One(absl::StatusOr<Response> response) {
   return std::move(response->outputs[0]);
 }
 
-absl::StatusOr<Selection> Two(absl::StatusOr<Response> response) {
+template <typename Pair>
+absl::StatusOr<Pair> Two(absl::StatusOr<Response> response) {
   TM_RETURN_IF_ERROR(response.status());
   if (response->outputs.size() < 2) return absl::InternalError("the reply lacks an output");
-  return Selection{std::move(response->outputs[0]), std::move(response->outputs[1])};
+  return Pair{std::move(response->outputs[0]), std::move(response->outputs[1])};
+}
+
+template <typename Triple>
+absl::StatusOr<Triple> Three(absl::StatusOr<Response> response) {
+  TM_RETURN_IF_ERROR(response.status());
+  std::vector<Array>& outputs = response->outputs;
+  if (outputs.size() < 3) return absl::InternalError("the reply lacks an output");
+  return Triple{std::move(outputs[0]), std::move(outputs[1]), std::move(outputs[2])};
+}
+
+Request ImageRequest(const Operand& frames, const ImageOp& op,
+                     const std::optional<Operand>& crops) {
+  Request request;
+  request.Input(frames);
+  if (crops) request.Input(*crops);
+  request.Step(op);
+  return request;
 }
 
 std::vector<std::string> Strings(const google::protobuf::RepeatedPtrField<std::string>& wire) {
@@ -65,7 +83,7 @@ absl::StatusOr<Array> Client::Reduce(const Operand& x, const ReduceOp& op) const
 }
 
 absl::StatusOr<Selection> Client::IndexReduce(const Operand& x, const IndexReduceOp& op) const {
-  return Two(Run(Request().Input(x).Step(op)));
+  return Two<Selection>(Run(Request().Input(x).Step(op)));
 }
 
 absl::StatusOr<Array> Client::ArgMax(const Operand& x, Dims axes) const {
@@ -79,7 +97,7 @@ absl::StatusOr<Array> Client::ArgMin(const Operand& x, Dims axes) const {
 }
 
 absl::StatusOr<Selection> Client::TopK(const Operand& x, const TopKOp& op) const {
-  return Two(Run(Request().Input(x).Step(op)));
+  return Two<Selection>(Run(Request().Input(x).Step(op)));
 }
 
 absl::StatusOr<Array> Client::Scatter(const Operand& data, const Operand& indices,
@@ -104,12 +122,58 @@ absl::StatusOr<Array> Client::Map(const Operand& a, const Operand& b, const MapO
   return One(Run(Request().Input(a).Input(b).Step(op)));
 }
 
+absl::StatusOr<Array> Client::Unary(const Operand& x, const UnaryOp& op) const {
+  return One(Run(Request().Input(x).Step(op)));
+}
+
+absl::StatusOr<Array> Client::Where(const Operand& condition, const Operand& a, const Operand& b,
+                                    const WhereOp& op) const {
+  return One(Run(Request().Input(condition).Input(a).Input(b).Step(op)));
+}
+
+absl::StatusOr<Array> Client::Concat(const std::vector<Operand>& xs, const ConcatOp& op) const {
+  Request request;
+  for (const Operand& x : xs) request.Input(x);
+  return One(Run(request.Step(op)));
+}
+
+absl::StatusOr<Array> Client::Softmax(const Operand& x, const SoftmaxOp& op) const {
+  return One(Run(Request().Input(x).Step(op)));
+}
+
+absl::StatusOr<Array> Client::Matmul(const Operand& a, const Operand& b, const MatmulOp& op) const {
+  return One(Run(Request().Input(a).Input(b).Step(op)));
+}
+
+absl::StatusOr<Array> Client::Resize(const Operand& x, const ResizeOp& op) const {
+  return One(Run(Request().Input(x).Step(op)));
+}
+
+absl::StatusOr<Array> Client::Blur(const Operand& x, const BlurOp& op) const {
+  return One(Run(Request().Input(x).Step(op)));
+}
+
+absl::StatusOr<Array> Client::Morphology(const Operand& x, const MorphologyOp& op) const {
+  return One(Run(Request().Input(x).Step(op)));
+}
+
+absl::StatusOr<Regions> Client::Components(const Operand& masks, const ComponentsOp& op) const {
+  return Three<Regions>(Run(Request().Input(masks).Step(op)));
+}
+
+absl::StatusOr<Array> Client::Decode(const Operand& file, const DecodeOp& op) const {
+  return One(Run(Request().Input(file).Step(op)));
+}
+
 absl::StatusOr<Array> Client::Image(const Operand& frames, const ImageOp& op,
                                     const std::optional<Operand>& crops) const {
-  Request request;
-  request.Input(frames);
-  if (crops) request.Input(*crops);
-  return One(Run(request.Step(op)));
+  return One(Run(ImageRequest(frames, op, crops)));
+}
+
+absl::StatusOr<Images> Client::ImageWithWindows(const Operand& frames, ImageOp op,
+                                                const std::optional<Operand>& crops) const {
+  op.window = true;
+  return Two<Images>(Run(ImageRequest(frames, op, crops)));
 }
 
 absl::StatusOr<Detections> Client::Nms(const Operand& boxes, const Operand& scores,
@@ -121,10 +185,7 @@ absl::StatusOr<Detections> Client::Nms(const Operand& boxes, const Operand& scor
     request.Input(Fill{DType::kFloat32, {}, threshold});
   }
   for (const Operand& operand : more) request.Input(operand);
-  TM_ASSIGN_OR_RETURN(Response response, Run(request.Step(op)));
-  std::vector<Array>& outputs = response.outputs;
-  if (outputs.size() != 3) return absl::InternalError("the reply lacks an output");
-  return Detections{std::move(outputs[0]), std::move(outputs[1]), std::move(outputs[2])};
+  return Three<Detections>(Run(request.Step(op)));
 }
 
 absl::StatusOr<Response> Client::Run(const Request& request) const {

@@ -97,6 +97,19 @@ struct Detections {
   Array rows;
 };
 
+// What Image gives with `window`: the x0, y0, x1, y1 at which each crop lies in its image.
+struct Images {
+  Array images;
+  Array windows;
+};
+
+// What Components finds, largest first. Boxes and areas are 0 after the first `count`.
+struct Regions {
+  Array boxes;
+  Array areas;
+  Array count;
+};
+
 namespace internal {
 class Dispatcher;
 }
@@ -164,8 +177,23 @@ class Client {
   absl::StatusOr<Array> Reorder(const Operand& x, const ReorderOp& op,
                                 const std::vector<Operand>& more = {}) const;
   absl::StatusOr<Array> Map(const Operand& a, const Operand& b, const MapOp& op) const;
+  absl::StatusOr<Array> Unary(const Operand& x, const UnaryOp& op) const;
+  absl::StatusOr<Array> Where(const Operand& condition, const Operand& a, const Operand& b,
+                              const WhereOp& op = {}) const;
+  absl::StatusOr<Array> Concat(const std::vector<Operand>& xs, const ConcatOp& op = {}) const;
+  absl::StatusOr<Array> Softmax(const Operand& x, const SoftmaxOp& op = {}) const;
+  absl::StatusOr<Array> Matmul(const Operand& a, const Operand& b, const MatmulOp& op = {}) const;
+  absl::StatusOr<Array> Resize(const Operand& x, const ResizeOp& op) const;
+  absl::StatusOr<Array> Blur(const Operand& x, const BlurOp& op) const;
+  absl::StatusOr<Array> Morphology(const Operand& x, const MorphologyOp& op) const;
+  absl::StatusOr<Regions> Components(const Operand& masks, const ComponentsOp& op) const;
+  // `file` holds the bytes of a JPEG or PNG file, as uint8 with one axis.
+  absl::StatusOr<Array> Decode(const Operand& file, const DecodeOp& op = {}) const;
   absl::StatusOr<Array> Image(const Operand& frames, const ImageOp& op,
                               const std::optional<Operand>& crops = std::nullopt) const;
+  // Image with `window` set.
+  absl::StatusOr<Images> ImageWithWindows(const Operand& frames, ImageOp op,
+                                          const std::optional<Operand>& crops = std::nullopt) const;
   // `more` holds the class ids and the window, for an `op` that takes them.
   absl::StatusOr<Detections> Nms(const Operand& boxes, const Operand& scores, float score_threshold,
                                  float iou_threshold, const NmsOp& op,

@@ -42,6 +42,7 @@ Request::Request(v1::RunRequest message) : Request() {
   message.clear_reply_out_of_order();
   state_->inputs.resize(message.inputs_size());
   state_->outputs.resize(message.outputs_size());
+  state_->decodes = std::ranges::any_of(message.steps(), &v1::Step::has_decode);
   state_->message = std::move(message);
 }
 
@@ -91,6 +92,7 @@ Request& Request::Step(const Op& op, const std::vector<std::string>& inputs,
   for (const std::string& name : inputs) step.add_inputs(name);
   for (const std::string& name : outputs) step.add_outputs(name);
   fields.AppendToString(&Edit(*state_).steps);
+  state_->decodes |= step.has_decode();
   return *this;
 }
 

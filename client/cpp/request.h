@@ -168,6 +168,8 @@ struct Execution {
   absl::Duration copy_in;
   absl::Duration compute;
   absl::Duration copy_out;
+  // Each group of steps that ran as one kernel, by their positions in the request.
+  std::vector<std::vector<int>> fused;
 };
 
 struct ResidentInfo {

@@ -134,6 +134,12 @@ std::optional<int> ParseArguments(int argc, const char* const* argv, Invocation&
   if (step.has_nms()) {
     for (const char* name : {"indices", "count", "rows"}) step.add_outputs(name);
   }
+  if (step.has_components()) {
+    for (const char* name : {"boxes", "areas", "count"}) step.add_outputs(name);
+  }
+  if (step.image().window()) {
+    for (const char* name : {"images", "windows"}) step.add_outputs(name);
+  }
   *invocation.request.add_steps() = std::move(step);
   return std::nullopt;
 }

@@ -7,6 +7,7 @@
 #include <CLI/CLI.hpp>
 #include <functional>
 #include <string>
+#include <vector>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -128,6 +129,15 @@ class Command {
   }
   CLI::Option* Op(const std::string& name, const std::string& path, const std::string& help) {
     return Field(name, *step_, op_ + "." + path, help);
+  }
+  // Sets several of its fields to one number.
+  CLI::Option* Ops(const std::string& name, const std::vector<std::string>& paths,
+                   const std::string& help) {
+    return Option(name, "N", help, [step = step_, op = op_, paths](const std::string& text) {
+      absl::Status status;
+      for (const std::string& path : paths) status.Update(SetField(*step, op + "." + path, text));
+      return status;
+    });
   }
 
   // Adds an input, and if there is a `path` makes that field of the op present.

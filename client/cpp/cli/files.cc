@@ -139,6 +139,8 @@ absl::StatusOr<std::string> InputFile::ReadString(int64_t bytes) {
   return text;
 }
 
+int InputFile::Peek() { return std::ungetc(std::fgetc(file_.get()), file_.get()); }
+
 std::optional<int64_t> InputFile::BytesLeft() const {
   struct stat found = {};
   if (fstat(fileno(file_.get()), &found) != 0 || !S_ISREG(found.st_mode)) return std::nullopt;

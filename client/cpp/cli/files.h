@@ -21,6 +21,8 @@ class InputFile {
   // These give less than `bytes` only at the end of the file.
   absl::StatusOr<int64_t> Read(void* buffer, int64_t bytes);
   absl::StatusOr<std::string> ReadString(int64_t bytes);
+  // The next byte, which is left to be read, or EOF.
+  int Peek();
   // Unknown for a pipe.
   std::optional<int64_t> BytesLeft() const;
 

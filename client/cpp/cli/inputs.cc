@@ -22,9 +22,26 @@ struct Input {
   Source source;
 };
 
+// Whether a file is sent as its bytes, for Decode. Other ops would take those for elements. A
+// pipeline may decode, and refuses an input of another type than it declares.
+bool IsPicture(InputFile& file, const v1::RunRequest& message) {
+  constexpr int kJpegStart = 0xFF;
+  constexpr int kPngStart = 0x89;
+  constexpr int kNpyStart = 0x93;
+  if (std::ranges::any_of(message.steps(), &v1::Step::has_decode)) return file.Peek() != kNpyStart;
+  return !message.pipeline().empty() && (file.Peek() == kJpegStart || file.Peek() == kPngStart);
+}
+
+absl::StatusOr<client::Array> ReadBytes(InputFile& file) {
+  constexpr int64_t kMaxBytes = int64_t{1} << 30;
+  TM_ASSIGN_OR_RETURN(const std::string bytes, file.ReadString(kMaxBytes + 1));
+  if (std::ssize(bytes) > kMaxBytes) return Invalid("has over 1 GiB, expected a JPEG or PNG file");
+  return client::Array::CopyOf({DType::kUInt8, bytes.data(), {std::ssize(bytes)}});
+}
+
 // A file's elements are kept in `arrays`.
-absl::StatusOr<Source> Load(const std::string& text, const client::Client* shared,
-                            std::vector<client::Array>& arrays) {
+absl::StatusOr<Source> Load(const std::string& text, const v1::RunRequest& message,
+                            const client::Client* shared, std::vector<client::Array>& arrays) {
   if (std::optional<std::string> name = ResidentName(text))
     return client::Resident{*std::move(name)};
   TM_ASSIGN_OR_RETURN(std::optional<client::Fill> fill, ParseFill(text));
@@ -34,7 +51,12 @@ absl::StatusOr<Source> Load(const std::string& text, const client::Client* share
     TM_ASSIGN_OR_RETURN(std::optional<Numbers> numbers, ParseNumbers(text));
     if (numbers) return *std::move(numbers);
   }
-  TM_ASSIGN_OR_RETURN(NpyArray npy, ReadNpy(text, shared));
+  TM_ASSIGN_OR_RETURN(InputFile file, InputFile::Open(text));
+  if (IsPicture(file, message)) {
+    TM_ASSIGN_OR_RETURN(arrays.emplace_back(), ReadBytes(file));
+    return client::View(arrays.back().view());
+  }
+  TM_ASSIGN_OR_RETURN(NpyArray npy, ReadNpy(file, shared));
   arrays.push_back(std::move(npy.stored));
   return npy.view;
 }
@@ -67,7 +89,7 @@ class Binder {
   absl::StatusOr<std::vector<client::Array>> Bind(client::Request& request) && {
     const client::Client* shared = invocation_.options.use_shared_memory ? &client_ : nullptr;
     for (const auto& [name, text] : invocation_.inputs) {
-      TM_ASSIGN_OR_RETURN(Source source, Named(text, Load(text, shared, arrays_)));
+      TM_ASSIGN_OR_RETURN(Source source, Named(text, Load(text, message_, shared, arrays_)));
       inputs_.push_back({name, text, std::move(source)});
     }
     if (message_.pipeline().empty()) TM_RETURN_IF_ERROR(TypeNumbers());
@@ -109,9 +131,12 @@ class Binder {
       const bool is_class_ids = index == 4 && step.nms().classes() == v1::Nms::ID_INPUT;
       return is_class_ids ? own : DType::kFloat32;
     }
-    if (!step.has_map() || !numbers.shape.empty()) return own;
+    const v1::Map::Op op = step.map().op();
+    const bool is_logical = op == v1::Map::AND || op == v1::Map::OR || op == v1::Map::XOR;
+    const bool has_partner = step.has_where() ? index > 0 : step.has_map() && !is_logical;
+    if (!has_partner || !numbers.shape.empty()) return own;
     // As in numpy, a number takes the dtype of the tensor beside it, unless it is of a higher kind.
-    TM_ASSIGN_OR_RETURN(const DType other, DTypeOf(1 - index));
+    TM_ASSIGN_OR_RETURN(const DType other, DTypeOf((step.has_where() ? 3 : 1) - index));
     const bool fits = other != DType::kBool && !IsFloat(own) && ToArray(numbers, other).ok();
     return IsFloat(other) || fits ? other : own;
   }

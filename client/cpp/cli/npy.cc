@@ -203,8 +203,7 @@ void SwapBytes(client::Array& array) {
 
 }  // namespace
 
-absl::StatusOr<NpyArray> ReadNpy(const std::string& path, const client::Client* shared) {
-  TM_ASSIGN_OR_RETURN(InputFile file, InputFile::Open(path));
+absl::StatusOr<NpyArray> ReadNpy(InputFile& file, const client::Client* shared) {
   TM_ASSIGN_OR_RETURN(const Header header, ReadHeader(file));
   const TensorType& type = header.type;
   const std::optional<int64_t> left = file.BytesLeft();
@@ -231,6 +230,11 @@ absl::StatusOr<NpyArray> ReadNpy(const std::string& path, const client::Client* 
   if (header.big_endian) SwapBytes(*stored);
   client::View view = stored->view().Permute(axes);
   return NpyArray{*std::move(stored), std::move(view)};
+}
+
+absl::StatusOr<NpyArray> ReadNpy(const std::string& path, const client::Client* shared) {
+  TM_ASSIGN_OR_RETURN(InputFile file, InputFile::Open(path));
+  return ReadNpy(file, shared);
 }
 
 absl::StatusOr<std::string> NpyHeader(const TensorType& type) {

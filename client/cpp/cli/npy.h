@@ -4,6 +4,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "client/cpp/cli/files.h"
 #include "client/cpp/client.h"
 
 namespace tensormill::cli {
@@ -16,6 +17,7 @@ struct NpyArray {
 };
 
 // With `shared`, a large array is read straight into that client's shared memory, if it has room.
+absl::StatusOr<NpyArray> ReadNpy(InputFile& file, const client::Client* shared);
 absl::StatusOr<NpyArray> ReadNpy(const std::string& path, const client::Client* shared);
 
 // What goes before the row-major elements.

@@ -53,6 +53,8 @@ void AddScatter(Command& command) {
   command.Op("--reduction", "reduction", "How updates combine, by default none");
   command.Op("--axis", "axis", "For --mode elements");
   command.Op("--unordered", "unordered", "Let floats combine in any order, for speed");
+  command.Op("--exclude-old", "exclude_old", "Leave out the old value where there is an update");
+  command.Op("--drop-invalid", "drop_invalid", "Drop updates at a negative or too large index");
   command.Output();
 }
 
@@ -62,6 +64,7 @@ void AddGather(Command& command) {
   command.Op("--mode", "mode", "As ONNX's Gather (the default), GatherND or GatherElements");
   command.Op("--axis", "axis", "For --mode axis and elements. By default 0");
   command.Op("--batch-dims", "batch_dims", "For --mode nd: how many leading axes both share");
+  command.Op("--fill", "fill", "What a negative or too large index gives");
   command.Output();
 }
 
@@ -70,6 +73,45 @@ void AddMap(Command& command) {
   command.Input("A", "The left operand");
   command.Input("B", "The right operand");
   command.Op("--dtype", "dtype", "The result's type, by default one that holds both inputs");
+  command.Output();
+}
+
+void AddUnary(Command& command) {
+  command.Op("OP", "op", "What to compute");
+  command.Input("X", "The input");
+  command.Op("--dtype", "dtype", "The result's type");
+  command.Output();
+}
+
+void AddWhere(Command& command) {
+  command.Input("CONDITION", "Anything but zero is true");
+  command.Input("A", "What to take where it is true");
+  command.Input("B", "What to take elsewhere");
+  command.Op("--dtype", "dtype", "The result's type, by default one that holds both A and B");
+  command.Output();
+}
+
+void AddConcat(Command& command) {
+  command.Input("X", "One or more inputs")->expected(1, -1)->allow_extra_args();
+  command.Op("--axis", "axis", "The axis to join along, by default 0");
+  command.Op("--dtype", "dtype", "The result's type, by default one that holds every input");
+  command.Output();
+}
+
+void AddSoftmax(Command& command) {
+  command.Input("X", "The input, of a float type");
+  command.Op("--axis", "axis", "By default the last");
+  command.Op("--log", "log", "Give the logarithm");
+  command.Op("--dtype", "dtype", "The result's type");
+  command.Output();
+}
+
+void AddMatmul(Command& command) {
+  command.Input("A", "The left operand");
+  command.Input("B", "The right operand");
+  command.Op("--transpose-a", "transpose_a", "Swap A's last two axes first");
+  command.Op("--transpose-b", "transpose_b", "Likewise for B");
+  command.Op("--dtype", "dtype", "The result's type. By default integers give 64 bits");
   command.Output();
 }
 
@@ -127,7 +169,9 @@ void AddImage(Command& command) {
   command.Op("--height", "height", "The result's, by default the frame's");
   command.Op("--width", "width", "Likewise");
   command.Op("--filter", "filter", "How to resize, by default bilinear");
+  command.Op("--antialias", "antialias", "Widen the filter as the picture shrinks, as Pillow does");
   command.Op("--letterbox", "letterbox", "Keep proportions instead of stretching");
+  command.Op("--shorter-side", "shorter_side", "Scale the shorter side to N, and keep the middle");
   command.Op("--padding", "padding", "The level of bars, and of what is outside the frame");
   command.Op("--to", "target", "The result's colours");
   command.Op("--matrix", "matrix", "By default bt601");
@@ -140,7 +184,56 @@ void AddImage(Command& command) {
   command.Op("--frame-height", "frame_height", "The picture's, in a padded frame");
   command.Op("--frame-width", "frame_width", "Likewise");
   command.Op("--batch", "batch", "The first axis is a batch, whatever the shape suggests");
+  command.Op("--window", "window", "Also give where each crop lies in its image");
+  command.Output("Where the images go. A second one takes the windows")->take_all();
+}
+
+void AddDecode(Command& command, v1::Step& step) {
+  command.Input("FILE", "A JPEG or PNG file, or its bytes as a uint8 tensor");
+  command.Option("--to", "NAME", "The result's colours: rgb (the default), bgr or gray",
+                 [&step](const auto& text) { return SetField(step, "decode.target", text); });
+  command.Op("--max-pixels", "max_pixels", "Refuse a picture with more");
   command.Output();
+}
+
+void AddResize(Command& command) {
+  command.Input("X", "The input, whose last two axes are resized");
+  command.Op("--height", "height", "The result's")->required();
+  command.Op("--width", "width", "Likewise")->required();
+  command.Op("--filter", "filter", "By default bilinear");
+  command.Op("--align-corners", "align_corners", "Put the first and last centres on each other");
+  command.Op("--dtype", "dtype", "The result's type");
+  command.Output();
+}
+
+void AddWindow(Command& command) {
+  command.Input("X", "The input, whose last two axes are a picture");
+  auto* height = command.Op("--height", "height", "The window's");
+  auto* width = command.Op("--width", "width", "Likewise");
+  command.Ops("--size", {"height", "width"}, "Both")->excludes(height, width);
+  command.Op("--channels-last", "channels_last", "The last axis holds the picture's channels");
+}
+
+void AddBlur(Command& command) {
+  command.Op("OP", "op", "The filter");
+  AddWindow(command);
+  command.Op("--sigma", "sigma", "For gaussian. It or the window's size can be left out");
+  command.Op("--dtype", "dtype", "The result's type");
+  command.Output();
+}
+
+void AddMorphology(Command& command) {
+  command.Op("OP", "op", "What to do");
+  AddWindow(command);
+  command.Output();
+}
+
+void AddComponents(Command& command) {
+  command.Input("MASKS", "Of shape (..., H, W). Anything but zero belongs to a region");
+  command.Op("--max-total", "max_total", "The most regions to give")->required();
+  command.Op("--min-area", "min_area", "Leave out regions with fewer elements");
+  command.Op("--connectivity", "connectivity", "8 (the default) joins at corners, and 4 does not");
+  command.Output("Where the boxes go, then the areas, then the count")->take_all();
 }
 
 void AddNms(Command& command) {
@@ -177,8 +270,19 @@ void AddOps(CLI::App& app, Invocation& invocation, v1::Step& step) {
   add("gather", "gather", "Pick elements at indices", AddGather);
   add("reorder", "reorder", "Slice, permute, change layout, scale, quantize and cast, in one pass",
       [&](Command& command) { AddReorder(command, step); });
-  add("map", "map", "Arithmetic and comparisons on two tensors, with broadcasting", AddMap);
+  add("map", "map", "Arithmetic, comparisons and logic on two tensors, with broadcasting", AddMap);
+  add("unary", "unary", "A function of each element, such as abs, exp or sigmoid", AddUnary);
+  add("where", "where", "Choose each element from one of two tensors", AddWhere);
+  add("concat", "concat", "Join tensors along an axis", AddConcat);
+  add("softmax", "softmax", "Turn logits into probabilities along an axis", AddSoftmax);
+  add("matmul", "matmul", "The matrix product, with batches", AddMatmul);
+  add("decode", "decode", "Decode a JPEG or PNG file",
+      [&](Command& command) { AddDecode(command, step); });
   add("image", "image", "Crop, resize, convert and normalize video frames", AddImage);
+  add("resize", "resize", "Resize the last two axes of any tensor", AddResize);
+  add("blur", "blur", "Blur with a box or a Gaussian", AddBlur);
+  add("morphology", "morphology", "Dilate or erode with a rectangle", AddMorphology);
+  add("components", "components", "The boxes and areas of a mask's regions", AddComponents);
   add("nms", "nms", "Pick the best boxes that do not overlap", AddNms);
 }
 

@@ -62,6 +62,14 @@ std::string FormatRoutes(const std::vector<client::Route>& routes) {
   });
 }
 
+// A line such as "fused: steps 0, 1; steps 3, 4, 5", or nothing.
+std::string FormatFused(const std::vector<std::vector<int>>& fused) {
+  const auto add = [](std::string* out, const std::vector<int>& steps) {
+    absl::StrAppend(out, "steps ", absl::StrJoin(steps, ", "));
+  };
+  return fused.empty() ? "" : absl::StrCat("fused: ", absl::StrJoin(fused, "; ", add), "\n");
+}
+
 }  // namespace
 
 std::string Format(const client::Array& array) {
@@ -116,11 +124,11 @@ std::string FormatExecution(const client::Response& response) {
   const client::Execution& ran = response.execution;
   const auto ms = absl::ToDoubleMilliseconds;
   return absl::StrFormat(
-      "ran on %s: %s\nkernels: %s\ninputs: %s; outputs: %s\n"
+      "ran on %s: %s\nkernels: %s\n%sinputs: %s; outputs: %s\n"
       "queue %.3f ms, copy in %.3f ms, compute %.3f ms, copy out %.3f ms\n",
-      ran.device, ran.reason, FormatNames(ran.kernels), FormatRoutes(response.input_routes),
-      FormatRoutes(response.output_routes), ms(ran.queue), ms(ran.copy_in), ms(ran.compute),
-      ms(ran.copy_out));
+      ran.device, ran.reason, FormatNames(ran.kernels), FormatFused(ran.fused),
+      FormatRoutes(response.input_routes), FormatRoutes(response.output_routes), ms(ran.queue),
+      ms(ran.copy_in), ms(ran.compute), ms(ran.copy_out));
 }
 
 }  // namespace tensormill::cli

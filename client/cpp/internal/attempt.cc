@@ -203,7 +203,9 @@ Location Attempt::RouteOutput(const RequestState& request, OutputSlot& slot,
 
 absl::StatusOr<Response> Attempt::Finish(Reply& reply) {
   v1::RunResponse& message = reply.message;
-  if (routes_.forecast != nullptr && message.residents().empty()) routes_.forecast->fixed = true;
+  if (routes_.forecast != nullptr && !routes_.forecast->reads_file && message.residents().empty()) {
+    routes_.forecast->fixed = true;
+  }
   for (const Reference& reference : referenced_) {
     if (!reference.written || !reference.segment->is_private()) continue;
     return absl::UnavailableError(

@@ -118,7 +118,8 @@ absl::StatusOr<Response> Dispatcher::Run(const RequestState& request) {
     }
 
     if (absl::IsInvalidArgument(outcome.status) && attempt.guessed()) {
-      // A resident tensor may have grown, so that an output no longer fits its segment.
+      // A resident tensor or a picture may have grown, so that an output no longer fits its
+      // segment.
       forecasts_.Erase(*PlanQuestion(request));
       --guesses;
     } else if (absl::IsResourceExhausted(outcome.status) &&
@@ -158,7 +159,7 @@ Outcome Dispatcher::Send(Offer offer, const RequestState& request, const Attempt
 
 absl::StatusOr<std::vector<PlannedOutput>> Dispatcher::Plan(const RequestState& request) {
   TM_ASSIGN_OR_RETURN(const Settings settings, SettingsOf(request));
-  return FetchPlan(*PlanQuestion(request), DeadlineAfter(settings.timeout));
+  return FetchPlan(PlanRequest(request), DeadlineAfter(settings.timeout));
 }
 
 absl::Status Dispatcher::Ask(const Method& method, const std::string& request,
@@ -240,15 +241,16 @@ void Dispatcher::CheckSocketFile(bool may_write) {
 absl::StatusOr<OpenRoutes> Dispatcher::SegmentRoutes(const RequestState& request, bool may_guess,
                                                      absl::Time deadline) {
   OpenRoutes routes{.pool = staging_.get(), .may_guess = may_guess};
-  const bool reads_resident = ReadsResident(request.message);
-  if ((reads_resident && !may_guess) || !MayReturnMuch(request)) return routes;
+  const bool reads_file = ReadsFile(request);
+  const bool varies = reads_file || ReadsResident(request.message);
+  if ((varies && !may_guess) || !MayReturnMuch(request)) return routes;
   const std::shared_ptr<const std::string> question = PlanQuestion(request);
   // Read first, so that one server's answer is never filed under the next.
   const uint64_t generation = direct_->generation();
   routes.forecast = forecasts_.Find(*question, generation);
   if (routes.forecast != nullptr) return routes;
 
-  absl::StatusOr<std::vector<PlannedOutput>> outputs = FetchPlan(*question, deadline);
+  absl::StatusOr<std::vector<PlannedOutput>> outputs = FetchPlan(PlanRequest(request), deadline);
   // The request would only wait for these again. Any other failure it will report itself.
   if (absl::IsUnavailable(outputs.status()) || absl::IsDeadlineExceeded(outputs.status())) {
     return outputs.status();
@@ -256,7 +258,8 @@ absl::StatusOr<OpenRoutes> Dispatcher::SegmentRoutes(const RequestState& request
   if (!outputs.ok()) return routes;
   routes.forecast = std::make_shared<Forecast>();
   routes.forecast->outputs = *std::move(outputs);
-  routes.forecast->fixed = request.message.pipeline().empty() && !reads_resident;
+  routes.forecast->fixed = request.message.pipeline().empty() && !varies;
+  routes.forecast->reads_file = reads_file;
   routes.forecast->generation = generation;
   forecasts_.Put(*question, routes.forecast);
   return routes;

@@ -28,14 +28,19 @@ struct Forecast {
   // Whether it is known to depend on no resident tensor, whose type may change at any time. For a
   // named pipeline, only a reply tells.
   std::atomic<bool> fixed = false;
+  bool reads_file = false;  // then it is never fixed
   // Of the connections when it was learned. A later one may lead to a server with other pipelines.
   uint64_t generation = 0;
 };
 
 bool ReadsResident(const v1::RunRequest& message);
+// Whether the types of the outputs may depend on the bytes of a JPEG or PNG file.
+bool ReadsFile(const RequestState& request);
 // Whether it is worth a round trip, once, to learn the sizes of the outputs.
 bool MayReturnMuch(const RequestState& request);
-// The request without what cannot change the types of its outputs, so that it also serves as a key.
+// The request without what cannot change the types of its outputs.
+std::string PlanRequest(const RequestState& request);
+// The same as a key. It leaves out files and their lengths, so one's forecast is the next's guess.
 std::shared_ptr<const std::string> PlanQuestion(const RequestState& request);
 
 // Forecasts by their questions, within a bound. Thread-safe.

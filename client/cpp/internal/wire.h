@@ -49,6 +49,7 @@ struct RequestState {
   v1::RunRequest message;
   // More of its fields, serialized once: each run copies the message, but never changes a step.
   std::string steps;
+  bool decodes = false;  // whether a step is a Decode
   // Parallel to the message's inputs and outputs.
   std::vector<std::optional<Binding<View>>> inputs;
   std::vector<std::optional<Binding<MutableView>>> outputs;
