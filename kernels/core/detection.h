@@ -60,6 +60,8 @@ class Detector {
     Rectangle r{box[0], box[step], box[2 * step], box[3 * step]};
     if (plan_.box_form == BoxForm::kCenters) {
       r = {r.x0 - r.x1 / 2, r.y0 - r.y1 / 2, r.x0 + r.x1 / 2, r.y0 + r.y1 / 2};
+    } else if (plan_.box_form == BoxForm::kXywh) {
+      r = {r.x0, r.y0, r.x0 + r.x1, r.y0 + r.y1};
     }
     if (r.x0 > r.x1) r = {r.x1, r.y0, r.x0, r.y1};
     if (r.y0 > r.y1) r = {r.x0, r.y1, r.x1, r.y0};

@@ -55,7 +55,7 @@ std::array<float, 4> BoxAt(const Tensor& boxes, int64_t i, BoxForm form) {
     const float a = FloatAt(boxes, 4 * i + axis);
     const float b = FloatAt(boxes, 4 * i + axis + 2);
     box[axis] = form == BoxForm::kCenters ? a - b / 2 : a;
-    box[axis + 2] = form == BoxForm::kCenters ? a + b / 2 : b;
+    box[axis + 2] = form == BoxForm::kCenters ? a + b / 2 : form == BoxForm::kXywh ? a + b : b;
     if (box[axis] > box[axis + 2]) std::swap(box[axis], box[axis + 2]);
   }
   return box;

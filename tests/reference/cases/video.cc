@@ -117,6 +117,13 @@ void VideoCases(const Sink& cases) {
       {Tensor(kInt64, {3}, {0, 1, -1}), Tensor(kInt64, {}, {2}),
        Tensor(kFloat32, {3, 6},
               {0, 0.75, 0, 0, 0.25, 1, 0, 0.5, 0, 0.5, 0.25, 1, 0, 0, 0, 0, 0, 0})}));
+  // As corners, the second box would lie inside the first.
+  cases(
+      WithAnswer("xywh", NmsOp{.max_total = 2, .boxes = BoxForm::kXywh},
+                 {Tensor(kFloat32, {2, 4}, {1, 2, 9, 8, 8, 7, 2, 3}), Tensor(kFloat32, {2}, {2, 1}),
+                  Tensor(kFloat32, {}, {0}), Tensor(kFloat32, {}, {0.25})},
+                 {Tensor(kInt64, {2}, {0, 1}), Tensor(kInt64, {}, {2}),
+                  Tensor(kFloat32, {2, 6}, {0, 2, 1, 2, 10, 10, 0, 1, 8, 7, 10, 10})}));
 }
 
 Case RandomImage(Random& random) {
@@ -167,7 +174,7 @@ Case RandomImage(Random& random) {
 Case RandomNms(Random& random) {
   const NmsOp op{.max_total = random.Pick({1, 3, 20, 20, 70}),
                  .max_per_class = random.Pick({0, 0, 1, 5}),
-                 .boxes = random.UpTo(BoxForm::kCenters),
+                 .boxes = random.UpTo(BoxForm::kXywh),
                  .classes = random.UpTo(Classes::kScoreAxis),
                  .across_classes = random.OneIn(3),
                  .window = random.OneIn(2),
