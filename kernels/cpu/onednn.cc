@@ -138,6 +138,24 @@ bool MoveWithOneDnn(const ReorderPlan& plan, const KernelArgs& args, Context& co
   return true;
 }
 
+// Unlike a matmul primitive, sgemm generates no code for each new shape, and no environment
+// variable lets it round its factors. With a beta of 0 it does not read the old sums.
+bool MultiplyWithOneDnn(const simd::Product& product) {
+  const simd::Lines& a = product.a;
+  const simd::Lines& b = product.b;
+  const auto along_depth = [&](const simd::Lines& lines) {
+    return lines.depth_stride == 1 && lines.line_stride >= product.depth;
+  };
+  const auto pitch = [&](const simd::Lines& lines) {
+    return along_depth(lines) ? lines.line_stride : lines.depth_stride;
+  };
+  const StayOnThisThread caller;
+  return dnnl::sgemm(along_depth(a) ? 'N' : 'T', along_depth(b) ? 'T' : 'N', a.count, b.count,
+                     product.depth, 1, static_cast<const float*>(a.data), pitch(a),
+                     static_cast<const float*>(b.data), pitch(b), product.accumulate ? 1 : 0,
+                     static_cast<float*>(product.sums), product.pitch) == dnnl::status::success;
+}
+
 std::string OneDnnVersion() {
   const dnnl::version_t* version = dnnl::version();
   return absl::StrCat(version->major, ".", version->minor, ".", version->patch);

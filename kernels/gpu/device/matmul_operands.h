@@ -1,0 +1,90 @@
+// What Matmul's kernels read and write.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/core/job.h"
+#include "kernels/gpu/device/numbers.h"
+#include "kernels/gpu/device/walk.h"
+#include "kernels/gpu/device/words.h"
+
+namespace tensormill::gpu {
+
+struct alignas(kChunkBytes) FloatQuad {
+  float values[kQuad];
+};
+
+// A factor, read in quads that run along the depth or across the lines.
+struct MatmulFactor {
+  // Starts to load quads, of which quad q has its first `counts[q]` elements and is zero otherwise.
+  // Finish ends that; between the two, other work can be done.
+  template <int kQuads>
+  TM_DEVICE void Request(const int64_t (&offsets)[kQuads], const int (&counts)[kQuads],
+                         uint32_t (&words)[kQuads * kQuad]) const {
+    if (whole_quads) {
+      Transform(words, words, [](uint32_t /*old*/) { return 0; });
+      const auto exists = [&](int q) { return counts[q] > 0; };
+      return RequestQuads(data, format.bytes(), offsets, exists, words);
+    }
+    const int64_t step = along_depth ? depth_stride : line_stride;
+    WithWidth<uint32_t>(format.bytes(), [&](auto bits) {
+      const auto* elements = reinterpret_cast<const decltype(bits)*>(data);
+      TM_UNROLL
+      for (int i = 0; i < kQuads * kQuad; ++i) {
+        const int q = i / kQuad;
+        words[i] = i % kQuad < counts[q] ? elements[offsets[q] + i % kQuad * step] : 0;
+      }
+    });
+  }
+
+  template <int kCount>
+  TM_DEVICE void Finish(uint32_t (&words)[kCount], float (&values)[kCount]) const {
+    if (format.type() == DType::kFloat32) return format.DecodeFloats<4>(words, values);
+    if (whole_quads) SpreadQuads(format.bytes(), words);
+    format.Decode(words, values);
+  }
+
+  const char* data;
+  Walk batches;
+  int64_t lines;
+  int64_t line_stride;
+  int64_t depth_stride;
+  Format format;
+  bool along_depth;
+  bool whole_quads;  // each is dense and aligned, and none crosses an edge
+};
+
+TM_DEVICE_CALL void StoreProduct(DType type, void* data, int64_t offset, float value) {
+  StoreAs(type, data, offset, value);
+}
+
+// A batch of products, whose depth is cut into parts that have results of their own.
+struct MatmulWork {
+  // Where the results of one part of one matrix begin.
+  TM_DEVICE int64_t ResultsOf(int64_t part, int64_t batch) const {
+    return (part * batches.value() + batch) * left.lines * right.lines;
+  }
+
+  TM_DEVICE int64_t DepthOf(int64_t part) const {
+    return Smaller(part_depth, depth - part * part_depth);
+  }
+
+  TM_DEVICE void StoreResult(int64_t offset, float value) const {
+    if (output_type != DType::kFloat32) return StoreProduct(output_type, output, offset, value);
+    static_cast<float*>(output)[offset] = value;
+  }
+
+  MatmulFactor left;
+  MatmulFactor right;
+  int64_t first_batch;  // in the factors
+  Divisor batches;
+  int64_t depth;
+  int64_t part_depth;  // a multiple of kQuad
+  void* output;
+  DType output_type;
+  // Between the results of neighbouring lines.
+  int64_t left_pitch;
+  int64_t right_pitch;
+};
+
+}  // namespace tensormill::gpu
