@@ -5,25 +5,29 @@
 // of the updates to its own copy, and the copies are then combined in order.
 //
 // float16 and bfloat16 are combined in a float32 copy of the data, or, if few rows are touched,
-// one row at a time after sorting the updates by slot.
+// one row at a time after sorting the updates by slot. A mean of floats is a sum and a count for
+// each row, and is sorted likewise. A mean of integers is always sorted, since its sums are wide.
 #include <algorithm>
 #include <array>
-#include <cmath>
+#include <bit>
 #include <cstring>
 #include <numeric>
 
+#include "hwy/contrib/sort/vqsort.h"
 #include "kernels/core/convert.h"
 #include "kernels/cpu/ops.h"
 #include "kernels/cpu/simd/cast.h"
 #include "kernels/cpu/simd/combine.h"
 #include "kernels/cpu/simd/slots.h"
 #include "kernels/cpu/tile_io.h"
+#include "kernels/ops/scatter/mean.h"
 
 namespace tensormill::cpu {
 namespace {
 
 constexpr int64_t kBatch = 2048;
 constexpr int64_t kWidenedElements = kTileBytes / sizeof(float);
+constexpr int64_t kRowPiece = 2048;
 constexpr int64_t kMinColumnShareBytes = 1024;
 constexpr int64_t kMaxCopiedBytes = 1 << 20;
 constexpr int64_t kPollBytes = 1 << 20;
@@ -52,6 +56,9 @@ struct Layout {
     widened = half && plan.kind != ScatterKind::kNone;
     type = widened ? DType::kFloat32 : plan.type;
     sorted = widened && plan.count < elements / 2 / (plan.row_length + 64);
+    if (plan.kind == ScatterKind::kMean) {
+      sorted = sorted || !IsFloat(plan.type) || plan.count < plan.rows / 16;
+    }
     const int64_t row_bytes = plan.row_length * ElementBytes(type);
     data_bytes = RoundUp(plan.rows * row_bytes, 64);
     work_bytes = plan.count * (2 * row_bytes + kRowCostBytes);
@@ -67,6 +74,9 @@ struct Layout {
     column_shares = std::clamp<int64_t>(row_bytes / kMinColumnShareBytes, 1, threads);
     row_shares = std::max(row_shares, std::min(threads / column_shares, plan.rows));
   }
+
+  // The workspace holds the widened data, the other copies, and then a mean's counts.
+  int64_t CountsOffset() const { return (copies - (widened ? 0 : 1)) * data_bytes; }
 
   int64_t elements;
   DType type;  // that is combined
@@ -98,35 +108,73 @@ class Scatterer {
       const void* slots =
           static_cast<const char*>(args_.in[0]) + first * ElementBytes(plan_.slot_type);
       batch.rows = static_cast<const uint32_t*>(slots);
-      if (rows.size() != plan_.rows || plan_.slot_type != DType::kUInt32) {
+      if (rows.size() != plan_.rows || plan_.slot_type != DType::kUInt32 || plan_.drops) {
         batch.count = simd::PickSlots(slots, plan_.slot_type, batch.count, rows.begin, rows.size(),
                                       rows_, picks_);
         batch.rows = rows_;
         batch.picks = picks_;
       }
-      if (layout_.widened) {
-        CombineWidened(batch, data);
-      } else {
-        combine_(batch, data, plan_.row_length);
-      }
+      Combine(batch, data);
     }
   }
 
   // Applies the updates listed in `order`, which all have one slot.
-  void ApplyToOneRow(int64_t slot, const int64_t* order, int64_t count) {
-    alignas(64) float row[kWidenedElements];
-    for (int64_t first = 0; first < plan_.row_length; first += kWidenedElements) {
-      const Range columns{first, std::min(first + kWidenedElements, plan_.row_length)};
-      auto* place = static_cast<uint16_t*>(args_.out[0]) + slot * plan_.row_length + first;
-      simd::Cast(plan_.type, place, DType::kFloat32, row, columns.size());
-      for (int64_t i = 0; i < count; ++i) {
-        CombineWidened(UpdatesAt(order[i], 1, columns), reinterpret_cast<char*>(row));
+  void ApplyToOneRow(int64_t slot, const int64_t* order, int64_t count, Context& context) {
+    for (int64_t first = 0; first < plan_.row_length; first += kRowPiece) {
+      const Range columns{first, std::min(first + kRowPiece, plan_.row_length)};
+      char* place = static_cast<char*>(args_.out[0]) +
+                    (slot * plan_.row_length + first) * ElementBytes(plan_.type);
+      if (IsFloat(plan_.type)) {
+        ApplyToFloats(place, columns, order, count, context);
+      } else {
+        AverageIntegers(place, columns, order, count, context);
       }
-      simd::Cast(DType::kFloat32, row, plan_.type, place, columns.size());
     }
   }
 
  private:
+  void ApplyToFloats(char* place, Range columns, const int64_t* order, int64_t count,
+                     Context& context) {
+    alignas(64) char row[kRowPiece * sizeof(double)];
+    simd::Cast(plan_.type, place, layout_.type, row, columns.size());
+    for (int64_t i = 0; i < count && !ShouldStopAfter(columns, context); ++i) {
+      Combine(UpdatesAt(order[i], 1, columns), row);
+    }
+    if (plan_.kind == ScatterKind::kMean) {
+      simd::DivideRows(layout_.type, &count, plan_.old_weight, 1, columns.size(), row);
+    }
+    simd::Cast(layout_.type, row, plan_.type, place, columns.size());
+  }
+
+  void AverageIntegers(char* place, Range columns, const int64_t* order, int64_t count,
+                       Context& context) {
+    const DType type = plan_.type;
+    const auto load = [type](const char* values, int64_t i) {
+      const auto bits = LoadAs<uint64_t>(type, values, i);
+      return IsSigned(type) ? Int128{static_cast<int64_t>(bits)} : Int128{bits};
+    };
+    Int128 sums[kRowPiece];
+    for (int64_t j = 0; j < columns.size(); ++j) sums[j] = load(place, j);
+    for (int64_t i = 0; i < count; ++i) {
+      if (ShouldStopAfter(columns, context)) return;
+      const char* update = UpdatesAt(order[i], 1, columns).values;
+      for (int64_t j = 0; j < columns.size(); ++j)
+        sums[j] += load(update, j * plan_.element_stride);
+    }
+    for (int64_t j = 0; j < columns.size(); ++j) {
+      StoreBits(ElementBytes(type), place, j, FlooredMeanBits(sums[j], count + plan_.old_weight));
+    }
+  }
+
+  // One row can have all the updates.
+  bool ShouldStopAfter(Range columns, Context& context) {
+    unpolled_bytes_ += columns.size() * 4 + kRowCostBytes;
+    if (unpolled_bytes_ < kPollBytes) return false;
+    if (context.ShouldStop()) return true;
+    unpolled_bytes_ = 0;
+    return false;
+  }
+
   simd::Updates UpdatesAt(int64_t first, int64_t count, Range columns) const {
     const int64_t offset = first * plan_.update_stride + columns.begin * plan_.element_stride;
     return {.rows = kInOrder.data(),
@@ -136,6 +184,11 @@ class Scatterer {
             .length = columns.size(),
             .update_stride = plan_.update_stride,
             .element_stride = plan_.element_stride};
+  }
+
+  void Combine(const simd::Updates& batch, char* data) {
+    if (!layout_.widened) return combine_(batch, data, plan_.row_length);
+    CombineWidened(batch, data);
   }
 
   void CombineWidened(const simd::Updates& batch, char* data) {
@@ -166,17 +219,14 @@ class Scatterer {
   const KernelArgs& args_;
   const Layout& layout_;
   const simd::Combine combine_;
+  int64_t unpolled_bytes_ = 0;
   alignas(64) uint32_t rows_[kBatch + simd::kPickSlack];
   alignas(64) uint32_t picks_[kBatch + simd::kPickSlack];
 };
 
-// Fills `data` with the value that changes nothing that it is combined with.
 void FillWithIdentity(ScatterKind kind, DType type, char* data, int64_t count) {
-  double identity = kind == ScatterKind::kAdd ? -0.0 : 1.0;
-  if (kind == ScatterKind::kMin) identity = INFINITY;
-  if (kind == ScatterKind::kMax) identity = -INFINITY;
   alignas(8) char element[8];
-  StoreAs(type, element, 0, identity);
+  StoreAs(type, element, 0, IdentityOf(kind));
   Box box(ElementBytes(type));
   box.Add(count, 0, 1);
   box.Copy(element, data);
@@ -221,22 +271,59 @@ void ScatterIntoShares(const ScatterPlan& plan, const KernelArgs& args, const La
   });
 }
 
+int64_t SlotOf(const ScatterPlan& plan, const KernelArgs& args, int64_t update) {
+  if (plan.slot_type == DType::kUInt32) return static_cast<const uint32_t*>(args.in[0])[update];
+  return static_cast<const int64_t*>(args.in[0])[update];
+}
+
+// Lists the updates by slot, and in order within each.
+void SortBySlot(const ScatterPlan& plan, const KernelArgs& args, int64_t* order) {
+  const auto slot = [&](int64_t i) { return SlotOf(plan, args, i); };
+  const int bits = std::bit_width<uint64_t>(plan.count);
+  // Highway's sort needs one word for each, and its older versions start with a system call.
+  if (plan.count < 256 || bits + std::bit_width<uint64_t>(plan.rows) > 63) {
+    std::iota(order, order + plan.count, 0);
+    std::sort(order, order + plan.count,
+              [&](int64_t a, int64_t b) { return std::pair(slot(a), a) < std::pair(slot(b), b); });
+    return;
+  }
+  for (int64_t i = 0; i < plan.count; ++i) order[i] = slot(i) << bits | i;
+  thread_local const hwy::Sorter sorter;
+  sorter(order, plan.count, hwy::SortAscending());
+  for (int64_t i = 0; i < plan.count; ++i) order[i] &= (int64_t{1} << bits) - 1;
+}
+
 void ScatterSorted(const ScatterPlan& plan, const KernelArgs& args, const Layout& layout,
                    Context& context) {
-  const auto slot = [&](int64_t i) { return LoadAs<int64_t>(plan.slot_type, args.in[0], i); };
+  const auto slot = [&](int64_t i) { return SlotOf(plan, args, i); };
   auto* order = reinterpret_cast<int64_t*>(context.workspace());
-  std::iota(order, order + plan.count, 0);
-  std::sort(order, order + plan.count,
-            [&](int64_t a, int64_t b) { return std::pair(slot(a), a) < std::pair(slot(b), b); });
+  SortBySlot(plan, args, order);
   // A row belongs to the task that holds its first update.
   context.ParallelFor(plan.count, plan.row_length * 8 + 512, [&](int64_t i, int64_t end) {
     Scatterer scatterer(plan, args, layout);
     while (i > 0 && i < end && slot(order[i]) == slot(order[i - 1])) ++i;
-    while (i < end) {
+    while (i < end && slot(order[i]) < plan.rows) {
       const int64_t first = i;
       while (i < plan.count && slot(order[i]) == slot(order[first])) ++i;
-      scatterer.ApplyToOneRow(slot(order[first]), order + first, i - first);
+      scatterer.ApplyToOneRow(slot(order[first]), order + first, i - first, context);
     }
+  });
+}
+
+// Turns the sums in `data` into means.
+void DivideByCounts(const ScatterPlan& plan, const KernelArgs& args, const Layout& layout,
+                    char* data, Context& context) {
+  auto* counts = reinterpret_cast<int64_t*>(context.workspace() + layout.CountsOffset());
+  std::fill_n(counts, plan.rows + 1, 0);
+  for (int64_t first = 0; first < plan.count; first += kPollBytes / 8) {
+    if (context.ShouldStop()) return;
+    const int64_t end = std::min(first + kPollBytes / 8, plan.count);
+    for (int64_t i = first; i < end; ++i) ++counts[SlotOf(plan, args, i)];
+  }
+  const int64_t row_bytes = plan.row_length * ElementBytes(layout.type);
+  context.ParallelFor(plan.rows, 2 * row_bytes + 8, [&](int64_t begin, int64_t end) {
+    simd::DivideRows(layout.type, counts + begin, plan.old_weight, end - begin, plan.row_length,
+                     data + begin * row_bytes);
   });
 }
 
@@ -253,7 +340,8 @@ void CastAll(DType from, const char* source, DType to, char* destination, int64_
 int64_t WorkspaceBytes(const ScatterPlan& plan, int threads) {
   const Layout layout(plan, threads);
   if (layout.sorted) return plan.count * 8;
-  return (layout.copies - (layout.widened ? 0 : 1)) * layout.data_bytes;
+  // The updates that are dropped have a count too.
+  return layout.CountsOffset() + (plan.kind == ScatterKind::kMean ? (plan.rows + 1) * 8 : 0);
 }
 
 const char* Run(const ScatterPlan& plan, const KernelArgs& args, Context& context) {
@@ -271,6 +359,7 @@ const char* Run(const ScatterPlan& plan, const KernelArgs& args, Context& contex
   } else {
     ScatterIntoShares(plan, args, layout, data, context);
   }
+  if (plan.kind == ScatterKind::kMean) DivideByCounts(plan, args, layout, data, context);
   if (layout.widened) CastAll(layout.type, data, plan.type, output, layout.elements, context);
   return layout.copies > 1 ? "simd.scatter_copies" : "simd.scatter_shares";
 }

@@ -83,6 +83,7 @@ Combine PickType(DType type) {
 Combine PickCombineOn(ScatterKind kind, DType type) {
   switch (kind) {
     case ScatterKind::kAdd:
+    case ScatterKind::kMean:
       return PickType<ScatterKind::kAdd>(type);
     case ScatterKind::kMul:
       return PickType<ScatterKind::kMul>(type);
@@ -95,6 +96,20 @@ Combine PickCombineOn(ScatterKind kind, DType type) {
   }
 }
 
+void DivideRowsOn(DType type, const int64_t* counts, int extra, int64_t rows, int64_t length,
+                  void* data) {
+  const auto divide = [&]<typename T>(T* row) HWY_ATTR {
+    for (int64_t i = 0; i < rows; ++i, row += length) {
+      if (counts[i] == 0) continue;
+      const auto divisor = static_cast<T>(counts[i] + extra);
+#pragma omp simd
+      for (int64_t j = 0; j < length; ++j) row[j] /= divisor;
+    }
+  };
+  if (type == DType::kFloat32) return divide(static_cast<float*>(data));
+  divide(static_cast<double*>(data));
+}
+
 }  // namespace
 }  // namespace tensormill::cpu::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -103,9 +118,15 @@ HWY_AFTER_NAMESPACE();
 namespace tensormill::cpu::simd {
 
 HWY_EXPORT(PickCombineOn);
+HWY_EXPORT(DivideRowsOn);
 
 Combine PickCombine(ScatterKind kind, DType type) {
   return HWY_DYNAMIC_DISPATCH(PickCombineOn)(kind, type);
+}
+
+void DivideRows(DType type, const int64_t* counts, int extra, int64_t rows, int64_t length,
+                void* data) {
+  HWY_DYNAMIC_DISPATCH(DivideRowsOn)(type, counts, extra, rows, length, data);
 }
 
 }  // namespace tensormill::cpu::simd

@@ -21,7 +21,11 @@ struct Updates {
 
 using Combine = void (*)(const Updates& updates, char* data, int64_t row_stride);
 
-// float16 and bfloat16 allow only kNone.
+// float16 and bfloat16 allow only kNone. A mean adds.
 Combine PickCombine(ScatterKind kind, DType type);
+
+// Divides each dense row of float32 or float64 whose count is not 0 by that count plus `extra`.
+void DivideRows(DType type, const int64_t* counts, int extra, int64_t rows, int64_t length,
+                void* data);
 
 }  // namespace tensormill::cpu::simd

@@ -27,7 +27,7 @@ bool MakeSlotsAs(const LocatePlan& plan, const Tuples& tuples, void* out) {
   for (int c = 0; c < plan.components; ++c, starts = slots, first = 0) {
     const auto* indices = reinterpret_cast<const Index*>(tuples.indices) + c * count;
     const auto size = static_cast<Unsigned>(plan.sizes[c]);
-    const Unsigned wrap = IsSigned(plan.index_type) ? size : 0;
+    const Unsigned wrap = IsSigned(plan.index_type) && !plan.tolerant ? size : 0;
     const auto weight = static_cast<Slot>(plan.weights[c]);
 #pragma omp simd reduction(| : bad)
     for (int64_t i = 0; i < count; ++i) {
@@ -38,7 +38,16 @@ bool MakeSlotsAs(const LocatePlan& plan, const Tuples& tuples, void* out) {
       slots[i] = first + starts[i] + static_cast<Slot>(outside < 0 ? 0 : index) * weight;
     }
   }
-  return bad >= 0;
+  if (bad >= 0 || !plan.tolerant) return bad >= 0;
+
+  const auto invalid = static_cast<Slot>(plan.invalid_slot);
+  for (int c = 0; c < plan.components; ++c) {
+    const auto* indices = reinterpret_cast<const Unsigned*>(tuples.indices) + c * count;
+    const auto size = static_cast<Unsigned>(plan.sizes[c]);
+#pragma omp simd
+    for (int64_t i = 0; i < count; ++i) slots[i] = indices[i] < size ? slots[i] : invalid;
+  }
+  return true;
 }
 
 bool MakeSlotsOn(const LocatePlan& plan, const Tuples& tuples, void* slots) {

@@ -17,7 +17,7 @@ struct Tuples {
   int64_t first_slot;
 };
 
-// Returns whether every index was in range.
+// Returns false if an index was out of range, and the plan does not tolerate that.
 bool MakeSlots(const LocatePlan& plan, const Tuples& tuples, void* slots);
 
 // The entries that PickSlots may write past those it returns.

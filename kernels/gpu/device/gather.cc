@@ -1,5 +1,7 @@
 // Gather: neighbouring threads write neighbouring parts of the output, of 16 bytes where the slices
 // allow and otherwise of one element.
+#include <cstring>
+
 #include "kernels/gpu/device/kernels.h"
 #include "kernels/gpu/device/slots.h"
 #include "kernels/gpu/device/walk.h"
@@ -32,14 +34,18 @@ struct GatherKernel {
 
     data_walk.Offsets(first, kBlockThreads, offsets);
     slot_walk.Offsets(first, kBlockThreads, of_slots);
+    bool reads[kParts];
+    Part loaded[kParts];
     TM_UNROLL
     for (int i = 0; i < kParts; ++i) {
-      offsets[i] += valid(i) ? slots[of_slots[i]] : 0;
+      const int64_t slot = valid(i) ? slots[of_slots[i]] : invalid_slot;
+      reads[i] = slot != invalid_slot;
+      offsets[i] += slot;
+      loaded[i] = fill;
     }
-    Part loaded[kParts] = {};
     TM_UNROLL
     for (int i = 0; i < kParts; ++i) {
-      if (valid(i)) loaded[i] = Read(data + offsets[i] * (kPacked ? bytes : int{sizeof(Part)}));
+      if (reads[i]) loaded[i] = Read(data + offsets[i] * (kPacked ? bytes : int{sizeof(Part)}));
     }
     TM_UNROLL
     for (int i = 0; i < kParts; ++i) {
@@ -61,6 +67,8 @@ struct GatherKernel {
   int64_t parts;
   Walk data_walk;
   Walk slot_walk;
+  int64_t invalid_slot;
+  Part fill;
 };
 
 // The walks of the data and of the slots. The output has at most kMaxRank axes, but its plan may
@@ -85,11 +93,14 @@ Loop<2> OutputLoop(const GatherPlan& plan, int lanes) {
 template <typename Part>
 void LaunchParts(const GatherPlan& plan, const KernelArgs& args, Launcher& launcher) {
   const Loop<2> loop = OutputLoop(plan, static_cast<int>(sizeof(Part)) / plan.element_bytes);
+  const uint64_t words[] = {plan.fill, plan.fill};
+  Part fill;
+  std::memcpy(&fill, words, sizeof(fill));
   LaunchBlocks(
       launcher, DivideUp(loop.Count(), GatherKernel<Part>::kParts * kBlockThreads),
       GatherKernel<Part>{Slots(args.in[0], plan.slot_type), static_cast<const char*>(args.in[1]),
                          static_cast<Part*>(args.out[0]), plan.element_bytes, loop.Count(),
-                         Walk(loop, 0), Walk(loop, 1)});
+                         Walk(loop, 0), Walk(loop, 1), plan.invalid_slot, fill});
 }
 
 }  // namespace

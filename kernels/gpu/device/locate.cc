@@ -28,6 +28,7 @@ struct LocateKernel {
     int64_t found[kTuples];
     tuple_indices.Offsets(first, kBlockThreads, offsets);
     tuple_slots.Offsets(first, kBlockThreads, found);
+    uint32_t invalid = 0;  // a bit for each tuple
     TM_NO_UNROLL
     for (int c = 0; c < plan.components; ++c) {
       uint64_t values[kTuples];
@@ -38,9 +39,11 @@ struct LocateKernel {
       TM_UNROLL
       for (int i = 0; i < kTuples; ++i) {
         const bool negative = IsSigned(format.type()) && values[i] >> 63 != 0;
-        const uint64_t index = negative ? values[i] + size : values[i];
+        const uint64_t index = negative && !plan.tolerant ? values[i] + size : values[i];
         if (index < size) {
           found[i] += static_cast<int64_t>(index) * plan.weights[c];
+        } else if (plan.tolerant) {
+          invalid |= 1U << i;
         } else if (valid(i)) {
           ReportBadIndex(sink, (first + i * kBlockThreads) * plan.components + c, values[i]);
         }
@@ -49,7 +52,8 @@ struct LocateKernel {
     uint64_t words[kTuples];
     TM_UNROLL
     for (int i = 0; i < kTuples; ++i) {
-      words[i] = static_cast<uint64_t>(found[i]) + plan.first_slot;
+      words[i] = (invalid >> i & 1) != 0 ? plan.invalid_slot
+                                         : static_cast<uint64_t>(found[i]) + plan.first_slot;
       offsets[i] = first + i * kBlockThreads;
     }
     StoreEach(slots, slot_bytes, offsets, valid, words);

@@ -12,9 +12,13 @@ namespace tensormill::gpu {
 namespace {
 
 constexpr int64_t kMaxSorted = int64_t{1} << kMaxSortedBits;
+static_assert(kMaxGpuMeanUpdates <= kMaxSorted);
+
+int64_t SlotCount(const ScatterPlan& plan) { return plan.rows + (plan.drops ? 1 : 0); }
 
 UpdateElements ElementsOf(const ScatterPlan& plan, const KernelArgs& args) {
   return {Slots(args.in[0], plan.slot_type),
+          plan.rows,
           static_cast<const char*>(args.in[1]),
           ElementBytes(plan.type),
           plan.count * plan.row_length,
@@ -63,8 +67,8 @@ const char* LaunchReplace(ScatterPlan plan, const KernelArgs& args, Launcher& la
     plan.update_stride /= merged;
   }
   const UpdateElements elements = ElementsOf(plan, args);
-  auto* winners = launcher.Take<uint32_t>(plan.rows);
-  launcher.Queue([&] { return vendor::Fill(launcher.stream(), winners, 0, plan.rows * 4); });
+  auto* winners = launcher.Take<uint32_t>(SlotCount(plan));
+  launcher.Queue([&] { return vendor::Fill(launcher.stream(), winners, 0, SlotCount(plan) * 4); });
   LaunchBlocks(launcher, DivideUp(plan.count, kBlockThreads),
                ClaimRows{elements.slots, plan.count, winners, plan.count > 4 * plan.rows});
   LaunchBlocks(launcher, DivideUp(elements.count, UpdateElements::kBatch),
@@ -94,7 +98,7 @@ vendor::SortArgs SortBySlot(const ScatterPlan& plan, const void* slots, Launcher
                               launcher.Take<uint32_t>(plan.count),
                               static_cast<int>(plan.count),
                               key_bytes,
-                              std::clamp(BitsFor(plan.rows), 1, 8 * key_bytes)};
+                              std::clamp(BitsFor(SlotCount(plan)), 1, 8 * key_bytes)};
   size_t bytes = 0;
   launcher.Note(vendor::SortPairs(launcher.stream(), sort, nullptr, bytes));
   char* workspace = launcher.Take<char>(static_cast<int64_t>(bytes));
@@ -133,14 +137,16 @@ void LaunchSortedAs(const ScatterPlan& plan, const KernelArgs& args, Launcher& l
       plan.count * groups / (4 * launcher.resident_blocks()), DivideUp(kBlockThreads, block_pieces),
       std::min<int64_t>(kBlockItems / block_pieces, WalkRuns<Number, kLanes>::kMaxBlockUpdates));
   LaunchBlocks(launcher, DivideUp(plan.count, block_updates) * groups,
-               WalkRuns<Number, kLanes>{updates, static_cast<char*>(args.out[0]),
-                                        static_cast<int>(block_updates), Divisor(block_pieces),
-                                        Divisor(groups)});
+               WalkRuns<Number, kLanes>{updates, static_cast<char*>(args.out[0]), plan.rows,
+                                        plan.old_weight, static_cast<int>(block_updates),
+                                        Divisor(block_pieces), Divisor(groups)});
 }
 
 void LaunchSorted(const ScatterPlan& plan, const KernelArgs& args, Launcher& launcher) {
   const bool quads = AreRowsPacked(plan, args, kQuad);
-  if (!IsFloat(plan.type) || plan.kind == ScatterKind::kNone) {
+  if (plan.kind == ScatterKind::kMean && IsInteger(plan.type)) {
+    LaunchSortedAs<Int128, 1>(plan, args, launcher);
+  } else if (!IsFloat(plan.type) || plan.kind == ScatterKind::kNone) {
     (quads ? LaunchSortedAs<uint64_t, kQuad> : LaunchSortedAs<uint64_t, 1>)(plan, args, launcher);
   } else if (plan.type == DType::kFloat64) {
     LaunchSortedAs<double, 1>(plan, args, launcher);
@@ -150,7 +156,8 @@ void LaunchSorted(const ScatterPlan& plan, const KernelArgs& args, Launcher& lau
 }
 
 bool AllowsAtomics(const ScatterPlan& plan) {
-  if (ElementBytes(plan.type) < 4 || plan.kind == ScatterKind::kMul) return false;
+  if (ElementBytes(plan.type) < 4) return false;
+  if (plan.kind == ScatterKind::kMul || plan.kind == ScatterKind::kMean) return false;
   return plan.kind != ScatterKind::kAdd || !IsFloat(plan.type) || plan.unordered;
 }
 

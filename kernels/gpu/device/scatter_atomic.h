@@ -64,11 +64,13 @@ struct UpdateElements {
     LoadEach(updates, bytes, offsets, valid, words);
     TM_UNROLL
     for (int i = 0; i < kDepth; ++i) {
-      if (valid(i)) visit(update[i], slot[i], slot[i] * row_length.value() + column[i], words[i]);
+      if (!valid(i) || slot[i] == rows) continue;
+      visit(update[i], slot[i], slot[i] * row_length.value() + column[i], words[i]);
     }
   }
 
   Slots slots;
+  int64_t rows;  // the slot of an update that is dropped
   const char* updates;
   int bytes;
   int64_t count;
@@ -138,7 +140,7 @@ struct ClaimRows {
 
   Slots slots;
   int64_t count;
-  uint32_t* winners;  // starts as zeros
+  uint32_t* winners;  // starts as zeros, and has an entry for the updates that are dropped
   bool crowded;
 };
 

@@ -13,6 +13,7 @@
 #include "kernels/gpu/device/slots.h"
 #include "kernels/gpu/device/walk.h"
 #include "kernels/gpu/device/words.h"
+#include "kernels/ops/scatter/mean.h"
 
 namespace tensormill::gpu {
 
@@ -20,7 +21,8 @@ inline constexpr int kStretchBits = 6;
 inline constexpr int kMaxSortedBits = 30;  // of the number of updates in one sort
 inline constexpr int kMaxStretchLevels = kMaxSortedBits / kStretchBits;
 
-// Number is float, double, or uint64_t for integers and for updates that only replace.
+// Number is float, double, Int128 for a mean of integers, or uint64_t for other integers and for
+// updates that only replace.
 // A piece is kLanes elements of a row; with more than one, it is a quad.
 template <typename Number, int kLanes>
 struct SortedUpdates {
@@ -29,6 +31,7 @@ struct SortedUpdates {
     Number lanes[kLanes];
   };
   static constexpr int kDepth = 4;  // loads in flight
+  static constexpr bool kWide = std::is_same_v<Number, Int128>;
 
   TM_DEVICE void Request(const char* address, Word (&words)[kLanes]) const {
     if constexpr (kLanes == kQuad) {
@@ -44,6 +47,11 @@ struct SortedUpdates {
     Piece piece;
     if constexpr (std::is_same_v<Number, float>) {
       format.DecodeFloats(words, piece.lanes);
+    } else if constexpr (kWide) {
+      format.Extend(words);
+      Transform(words, piece.lanes, [this](Word word) {
+        return IsSigned(format.type()) ? Int128{static_cast<int64_t>(word)} : Int128{word};
+      });
     } else {
       format.Extend(words);
       Transform(words, piece.lanes, [](Word word) { return BitCast<Number>(word); });
@@ -55,6 +63,8 @@ struct SortedUpdates {
     Word words[kLanes];
     if constexpr (std::is_same_v<Number, float>) {
       format.Encode(piece.lanes, words);
+    } else if constexpr (kWide) {
+      Transform(piece.lanes, words, [](Number number) { return static_cast<Word>(number); });
     } else {
       Transform(piece.lanes, words, [](Number number) { return BitCast<Word>(number); });
     }
@@ -71,15 +81,27 @@ struct SortedUpdates {
       TM_UNROLL
       for (int i = 0; i < kLanes; ++i) total.lanes[i] = f(total.lanes[i], later.lanes[i]);
     };
-    if (kind == ScatterKind::kAdd) return each([](Number a, Number b) { return a + b; });
+    if (kWide || kind == ScatterKind::kAdd || kind == ScatterKind::kMean) {
+      return each([](Number a, Number b) { return a + b; });
+    }
     if (kind == ScatterKind::kMul) return each([](Number a, Number b) { return a * b; });
     if (kind == ScatterKind::kNone) return each([](Number /*a*/, Number b) { return b; });
     const bool wants_max = kind == ScatterKind::kMax;
-    if constexpr (std::is_integral_v<Number>) {
+    if constexpr (!std::is_floating_point_v<Number>) {
       const Number bias = IsSigned(format.type()) ? Number{1} << 63 : 0;
       each([=](Number a, Number b) { return ((a ^ bias) > (b ^ bias)) == wants_max ? a : b; });
     } else {
       each([=](Number a, Number b) { return wants_max ? MaxOrNan(a, b) : MinOrNan(a, b); });
+    }
+  }
+
+  // Turns the sum of `terms` values into their mean.
+  TM_DEVICE static void Divide(Piece& total, int terms) {
+    if constexpr (kWide) {
+      total.lanes[0] = FlooredMeanBits(total.lanes[0], terms);
+    } else if constexpr (std::is_floating_point_v<Number>) {
+      Transform(total.lanes, total.lanes,
+                [=](Number sum) { return sum / static_cast<Number>(terms); });
     }
   }
 
@@ -194,6 +216,8 @@ struct WalkRuns : SortedUpdates<Number, kLanes> {
 
   TM_DEVICE void WalkRun(int next, int64_t piece) const {
     const int64_t slot = this->slots[next];
+    if (slot == rows) return;
+    const int first = next;
     char* address = data + (slot * this->pieces.value() + piece) * kLanes * this->format.bytes();
     typename Base::Word old[kLanes] = {};
     this->Request(address, old);
@@ -221,10 +245,13 @@ struct WalkRuns : SortedUpdates<Number, kLanes> {
     }
     auto result = this->Receive(old);
     this->Combine(result, total);
+    if (this->kind == ScatterKind::kMean) Base::Divide(result, next - first + old_weight);
     this->Write(address, result);
   }
 
   char* data;
+  int64_t rows;  // the slot of an update that is dropped
+  int old_weight;
   int block_updates;
   Divisor block_pieces;
   Divisor piece_groups;

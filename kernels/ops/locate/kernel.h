@@ -12,6 +12,8 @@ namespace tensormill {
 // Reads each index once, checks it, and turns each tuple of them into one number for Scatter or
 // Gather: first_slot + the kSlot offset + the sum of weights[c] * (index c, wrapped if negative).
 // An index outside [-sizes[c], sizes[c] - 1] counts as 0 and is reported as an IndexFault.
+// If `tolerant`, nothing wraps or is reported: a tuple with an index outside [0, sizes[c] - 1]
+// gives `invalid_slot`, which lies above all others.
 struct LocatePlan {
   enum Tensor { kIndices, kSlot };
 
@@ -21,8 +23,10 @@ struct LocatePlan {
   int64_t sizes[kMaxRank];
   int64_t weights[kMaxRank];
   int64_t first_slot;
+  int64_t invalid_slot;
   DType index_type;
   DType slot_type;  // uint32 or int64
+  bool tolerant;
 };
 
 }  // namespace tensormill

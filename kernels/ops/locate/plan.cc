@@ -59,6 +59,7 @@ absl::StatusOr<Slots> Locate(const Value& indices, const Indexing& indexing, con
       .components = indexing.axis_count,
       .component_stride = indexing.tuples ? indices.strides.back() : 0,
       .index_type = indices.dtype(),
+      .tolerant = indexing.tolerant,
   };
   int64_t span = 0;
   const auto reach = [&](int64_t size, int64_t weight) {
@@ -77,7 +78,13 @@ absl::StatusOr<Slots> Locate(const Value& indices, const Indexing& indexing, con
     plan.weights[c] = weights[indexing.first_axis + c];
     reach(plan.sizes[c], plan.weights[c]);
   }
-  plan.slot_type = span < UINT32_MAX ? DType::kUInt32 : DType::kInt64;
+  if (plan.tolerant) {
+    plan.invalid_slot = 1;
+    for (size_t axis = 0; axis < weights.size(); ++axis) {
+      plan.invalid_slot += std::max<int64_t>(data_shape[axis] - 1, 0) * std::abs(weights[axis]);
+    }
+  }
+  plan.slot_type = std::max(span, plan.invalid_slot) < UINT32_MAX ? DType::kUInt32 : DType::kInt64;
 
   TM_ASSIGN_OR_RETURN(const Value slots, builder.NewTensor({plan.slot_type, {Product(shape)}}));
   if (!slots.empty()) {
@@ -86,7 +93,7 @@ absl::StatusOr<Slots> Locate(const Value& indices, const Indexing& indexing, con
     builder.Emit(KernelKind::kLocate, {source}, {slots.start}).locate = plan;
     builder.DescribeIndices(indices.shape(), indexing.first_axis);
   }
-  return Slots{slots, plan.first_slot};
+  return Slots{slots, plan.first_slot, plan.invalid_slot};
 }
 
 Cost CostOf(const LocatePlan& plan, const Kernel& /*kernel*/) {

@@ -17,6 +17,8 @@ struct Indexing {
   // On this many leading axes, bar `first_axis`, an index's own position is its position in the
   // data.
   int shared_axes = 0;
+  // Whether an index that is negative or past the end gives Slots::invalid, and no error.
+  bool tolerant = false;
 
   int end_axis() const { return first_axis + axis_count; }
   // The shape of the indices, with one element for each tuple.
@@ -31,6 +33,8 @@ struct Slots {
   Value value;
   // The slot of the data's element zero. It is not 0 where strides are negative, since no slot is.
   int64_t origin;
+  // If the indexing is tolerant, the slot after the data's last.
+  int64_t invalid;
 };
 
 // `weights` is what a step along each axis of the data adds to a slot.

@@ -1,5 +1,6 @@
 // Scatter: both modes become "combine row i of the updates into row slots[i] of a copy of the
-// data". For Elements, a row is one element.
+// data". For Elements, a row is one element. To leave the old values out, a kernel of its own first
+// overwrites the rows that have updates with the reduction's identity.
 #include "kernels/ops/locate/plan.h"
 
 #include "kernels/core/status_macros.h"
@@ -52,8 +53,13 @@ absl::StatusOr<Values> Plan(const ScatterOp& op, Inputs inputs, Builder& builder
     return Invalid("updates is ", DTypeName(updates.dtype()), ", expected ",
                    DTypeName(data.dtype()), " as data is");
   }
-  TM_ASSIGN_OR_RETURN(const Indexing indexing, nd ? TupleIndexing(data, indices, 0)
-                                                  : ElementIndexing(data, indices, op.axis));
+  const bool bools = data.dtype() == DType::kBool;
+  if (bools && op.kind == ScatterKind::kMean) {
+    return Invalid("data is bool, expected numbers for reduction MEAN");
+  }
+  TM_ASSIGN_OR_RETURN(Indexing indexing, nd ? TupleIndexing(data, indices, 0)
+                                            : ElementIndexing(data, indices, op.axis));
+  indexing.tolerant = op.drop_invalid;
   const int row_axis = nd ? indexing.end_axis() : data.rank();
   const Dims rows_shape = Part(data.shape(), 0, row_axis);
   const Dims row_shape = Part(data.shape(), row_axis, data.rank());
@@ -79,24 +85,41 @@ absl::StatusOr<Values> Plan(const ScatterOp& op, Inputs inputs, Builder& builder
   TM_ASSIGN_OR_RETURN(const UpdateRows rows, AsRows({full, *strides, updates.start},
                                                     static_cast<int>(tuple_shape.size()), builder));
   TM_ASSIGN_OR_RETURN(const Value result, builder.Changeable(data));
-  const bool bools = data.dtype() == DType::kBool;
-  builder.Emit(KernelKind::kScatter, {slots.value.start, rows.start}, {result.start}).scatter = {
+  const ScatterPlan plan{
       .count = Product(tuple_shape),
       .rows = Product(rows_shape),
       .row_length = Product(row_shape),
       .update_stride = rows.update_stride,
       .element_stride = rows.element_stride,
+      .old_weight = op.exclude_old ? 0 : 1,
       .kind = bools ? OnBools(op.kind) : op.kind,
       .type = bools ? DType::kUInt8 : data.dtype(),
       .slot_type = slots.value.dtype(),
       .unordered = op.unordered,
+      .drops = op.drop_invalid,
   };
+  if (op.exclude_old && op.kind != ScatterKind::kNone) {
+    ScatterPlan reset = plan;
+    reset.update_stride = reset.element_stride = 0;
+    reset.kind = ScatterKind::kNone;
+    const Operand identity = builder.Filled({plan.type, {}}, IdentityOf(plan.kind)).start;
+    builder.Emit(KernelKind::kScatter, {slots.value.start, identity}, {result.start}).scatter =
+        reset;
+  }
+  builder.Emit(KernelKind::kScatter, {slots.value.start, rows.start}, {result.start}).scatter =
+      plan;
   return Values{result};
 }
 
 Cost CostOf(const ScatterPlan& plan, const Kernel& /*kernel*/) {
   const auto row_bytes = static_cast<double>(plan.row_length * ElementBytes(plan.type));
-  return {static_cast<double>(plan.count) * (Cost::kRandomAccessBytes + row_bytes)};
+  Cost cost{static_cast<double>(plan.count) * (Cost::kRandomAccessBytes + row_bytes)};
+  if (plan.kind == ScatterKind::kMean) {
+    // Floats are counted as well as added, and integers are sorted.
+    cost.weight = IsFloat(plan.type) ? 2 : 8;
+    cost.too_long_for_gpu = plan.count > kMaxGpuMeanUpdates;
+  }
+  return cost;
 }
 
 std::optional<Probe> ProbeOf(Tag<ScatterPlan>, int64_t bytes) {

@@ -21,11 +21,12 @@ Tensor IndicesInto(int64_t size, const Dims& shape, Random& random) {
 struct Load {
   int64_t rows;
   int64_t row_length;
-  int64_t count;  // of updates
+  int64_t count;         // of updates
+  bool partial = false;  // some updates are dropped, and the old values may be left out
 };
 
 Case Collisions(DType type, ScatterKind kind, const Load& load, Random& random) {
-  const bool rounds = IsFloat(type) && (kind == kAdd || kind == kMul);
+  const bool rounds = IsFloat(type) && (kind == kAdd || kind == kMul || kind == kMean);
   const int64_t per_row = load.count / load.rows + 1;
   const Flavor flavor = rounds ? random.Pick({Flavor::kTies, Flavor::kTies, Flavor::kModerate})
                         : IsFloat(type) && kind != kNone ? Flavor::kModerate
@@ -41,8 +42,11 @@ Case Collisions(DType type, ScatterKind kind, const Load& load, Random& random) 
   const bool by_element = random.OneIn(3);
   const ScatterOp op = {.mode = by_element ? ScatterOp::Mode::kElements : ScatterOp::Mode::kNd,
                         .kind = kind,
-                        .unordered = rounds && random.OneIn(3)};
-  const Tensor indices = IndicesInto(load.rows, by_element ? shape : Dims{load.count, 1}, random);
+                        .unordered = rounds && kind != kMean && random.OneIn(3),
+                        .exclude_old = load.partial && random.OneIn(2),
+                        .drop_invalid = load.partial};
+  const Tensor indices = IndicesInto(load.rows + (load.partial ? 1 : 0),
+                                     by_element ? shape : Dims{load.count, 1}, random);
   Case test = MakeCase("", op, {data, indices, updates});
   if (random.OneIn(2)) test.outputs = {{.replaces_input = 0}};
   return test;
@@ -62,10 +66,76 @@ Case WithIndices(int form, const Tensor& pairs) {
   return test;
 }
 
+// Loads that take each way of adding, with means, dropped updates and old values left out.
+void PartialCollisions(const Sink& cases) {
+  Random random("partial collisions");
+  for (const DType type : {kUInt8, kInt32, kInt64, kUInt64, kFloat16, kFloat32, kFloat64}) {
+    for (const ScatterKind kind : {kNone, kAdd, kMul, kMin, kMax, kMean}) {
+      for (const Load& load :
+           {Load{4, 1, 3000, true}, Load{256, 4, 300, true}, Load{4096, 3, 40, true}}) {
+        cases(Collisions(type, kind, load, random));
+      }
+    }
+    cases(Collisions(type, kMean, {3, 2049, 5}, random));
+  }
+  for (const DType type : {kInt64, kFloat16, kFloat32}) {
+    for (const Load& load : {Load{2, 1, 30'001, true}, Load{20'011, 1, 30'001, true}}) {
+      cases(Collisions(type, kMean, load, random));
+    }
+  }
+}
+
+void ScatterAnswers(const Sink& cases) {
+  const auto scatter = [&](const char* id, ScatterOp op, DType type, const std::vector<Real>& data,
+                           const std::vector<Real>& updates, const std::vector<Real>& answer) {
+    op.mode = ScatterOp::Mode::kElements;
+    const Tensor indices(kInt32, {5}, {0, 0, 1, 1, -1});
+    cases(Answered(MakeCase(id, op, {Tensor(type, {4}, data), indices, Tensor(type, {5}, updates)}),
+                   {Tensor(type, {4}, answer)}));
+  };
+  const std::vector<Real> updates = {-3, -4, 3, 4, -2};
+  scatter("mean_rounds_down", {.kind = kMean}, kInt32, {0, 0, 5, -1}, updates, {-3, 2, 5, -2});
+  scatter("mean_of_updates", {.kind = kMean, .exclude_old = true}, kFloat32, {kNan, kInf, 5, -1},
+          updates, {-3.5, 3.5, 5, -2});
+  scatter("max_of_updates", {.kind = kMax, .exclude_old = true, .drop_invalid = true}, kInt8, {9},
+          updates, {-3, 4, 9, 9});
+  for (const DType type : kIntegerTypes) {
+    const Real high = Highest(type);
+    const Real low = Lowest(type);
+    scatter("", {.kind = kMean}, type, {high, low, 7, high}, {high, high, low, low + 1, high - 1},
+            {high, low, 7, high - 1});
+  }
+  cases(Answered(MakeCase("drops_all", ScatterOp{.drop_invalid = true},
+                          {Tensor(kInt16, {0}), Tensor(kInt64, {1, 1}), Tensor(kInt16, {})}),
+                 {Tensor(kInt16, {0})}));
+}
+
+void FillCases(const Sink& cases) {
+  const Tensor palette(kUInt8, {2, 3}, {1, 2, 3, 4, 5, 6});
+  const Tensor labels(kInt16, {4}, {1, 255, -1, 0});
+  cases(Answered(MakeCase("fill", GatherOp{.fill = int64_t{9}}, {palette, labels}),
+                 {Tensor(kUInt8, {4, 3}, {4, 5, 6, 9, 9, 9, 9, 9, 9, 1, 2, 3})}));
+  cases(Answered(MakeCase("all_fill", GatherOp{.fill = 0.5}, {Tensor(kFloat16, {0, 2}), labels}),
+                 {Tensor(kFloat16, {4, 2}, {0.5})}));
+  Random random("fills");
+  for (const DType type : {kUInt8, kFloat16, kFloat32, kInt64}) {
+    const auto gather = [&](const Dims& shape, int64_t axis, int64_t count) {
+      cases(MakeCase("", GatherOp{.axis = axis, .fill = 7.0},
+                     {random.Values(type, shape, Flavor::kBits),
+                      IndicesInto(shape[axis] + 1, {count}, random)}));
+    };
+    for (const int64_t count : {1023, 1024, 1025, 2100}) gather({2, 9}, 1, count);
+    for (const int64_t length : {3, 8, 16, 33, 16'400}) gather({5, length}, 0, 7);
+    gather({40, 3, 2}, 1, 5);
+  }
+}
+
 }  // namespace
 
 // Many updates to each place, so that a lost one, a torn row or a wrong order shows.
 void CollisionCases(const Sink& cases) {
+  ScatterAnswers(cases);
+  PartialCollisions(cases);
   Random random("collisions");
   for (const DType type : kAllTypes) {
     for (const ScatterKind kind : {kNone, kAdd, kMul, kMin, kMax}) {
@@ -103,6 +173,7 @@ void CollisionCases(const Sink& cases) {
 }
 
 void GatherCases(const Sink& cases) {
+  FillCases(cases);
   Random random("gathers");
   for (const DType type : {kUInt8, kFloat16, kFloat32, kInt64}) {
     for (const int64_t length : LengthsFor(type)) {

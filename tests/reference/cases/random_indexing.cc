@@ -28,6 +28,20 @@ Tensor IndicesFor(Random& random, const Dims& shape, const Dims& sizes) {
   return random.AnyView(indices);
 }
 
+// Makes some of the indices invalid, or all of them.
+Tensor Spoiled(Random& random, const Tensor& given) {
+  Tensor indices = given.Clone();
+  const DType type = indices.dtype();
+  const int64_t one_in = random.Pick({1, 2, 5, 50});
+  for (int64_t i = 0, n = indices.count(); i < n; ++i) {
+    const Real index = indices.Get(i);
+    if (random.OneIn(one_in)) {
+      indices.Set(i, random.Pick({-1.0L, index + 1, 255.0L, 0x1p32L, Highest(type), Lowest(type)}));
+    }
+  }
+  return random.Restride(indices);
+}
+
 // The shape of indices that each name `slice` elements, with `rank_left` axes to spare.
 Dims ListShape(Random& random, int64_t rank_left, int64_t slice) {
   const int64_t rank = std::min<int64_t>(random.Pick({0, 1, 1, 1, 1, 2, 2, 3}), rank_left);
@@ -59,22 +73,26 @@ Case RandomScatter(Random& random) {
   const int rank = random.Rank();
   const Dims shape = random.Shape(rank, random.Budget());
   const DType type = random.Type();
-  ScatterOp op = {.kind = random.UpTo(ScatterKind::kMax)};
+  ScatterOp op = {
+      .kind = random.UpTo(type == DType::kBool ? ScatterKind::kMax : ScatterKind::kMean),
+      .exclude_old = random.OneIn(4),
+      .drop_invalid = random.OneIn(4)};
   if (rank > 0 && random.OneIn(2)) op.mode = ScatterOp::Mode::kElements;
   const bool by_tuples = op.mode == ScatterOp::Mode::kNd;
   if (!by_tuples) op.axis = random.Axes(rank, 1)[0];
   const int64_t length = rank == 0 || random.OneIn(15) ? 0 : random.Between(1, rank);
-  const Tensor indices = by_tuples ? TupleIndices(random, shape, 0, length)
-                                   : ElementIndices(random, shape, Axis(op.axis, rank));
+  Tensor indices = by_tuples ? TupleIndices(random, shape, 0, length)
+                             : ElementIndices(random, shape, Axis(op.axis, rank));
+  if (op.drop_invalid) indices = Spoiled(random, indices);
   Dims update_shape = indices.shape();
   if (by_tuples) update_shape.pop_back();
   const int64_t most_on_one = by_tuples ? Product(update_shape) : update_shape[Axis(op.axis, rank)];
   if (by_tuples) update_shape = Join(update_shape, Part(shape, length, rank));
 
-  const bool rounds =
-      IsFloat(type) && (op.kind == ScatterKind::kAdd || op.kind == ScatterKind::kMul);
+  const bool may_reorder = op.kind == ScatterKind::kAdd || op.kind == ScatterKind::kMul;
+  const bool rounds = IsFloat(type) && (may_reorder || op.kind == ScatterKind::kMean);
   const bool may_overflow = rounds && op.kind == ScatterKind::kMul;
-  op.unordered = rounds && random.OneIn(4);
+  op.unordered = rounds && may_reorder && random.OneIn(4);
   if (!may_overflow && random.OneIn(4)) {
     update_shape.erase(update_shape.begin(),
                        update_shape.begin() + random.Between(0, std::ssize(update_shape)));
@@ -98,19 +116,27 @@ Case RandomGather(Random& random) {
   const Dims shape = random.Shape(rank, random.Budget());
   const Tensor data = random.AnyView(random.Values(random.Type(), shape, Flavor::kBits));
   GatherOp op = {.mode = random.UpTo(GatherOp::Mode::kElements)};
+  const auto with = [&](const Tensor& indices) {
+    if (!random.OneIn(3)) return MakeCase("", op, {data, indices});
+    const Real fill = random.Pick(EdgeValues(data.dtype()));
+    op.fill = IsFloat(data.dtype()) ? Scalar(static_cast<double>(fill))
+              : fill < 0            ? Scalar(static_cast<int64_t>(fill))
+                                    : Scalar(static_cast<uint64_t>(fill));
+    return MakeCase("", op, {data, Spoiled(random, indices)});
+  };
   if (op.mode == GatherOp::Mode::kNd) {
     op.batch_dims = random.OneIn(2) ? 0 : random.Between(0, rank - 1);
     const int64_t length = random.OneIn(15) ? 0 : random.Between(1, rank - op.batch_dims);
-    return MakeCase("", op, {data, TupleIndices(random, shape, op.batch_dims, length)});
+    return with(TupleIndices(random, shape, op.batch_dims, length));
   }
   const int64_t axis = random.Between(0, rank - 1);
   op.axis = random.Spell(axis, rank);
   if (op.mode == GatherOp::Mode::kElements) {
-    return MakeCase("", op, {data, ElementIndices(random, shape, axis)});
+    return with(ElementIndices(random, shape, axis));
   }
   const int64_t slice = Product(Join(Part(shape, 0, axis), Part(shape, axis + 1, rank)));
   const Dims list = ListShape(random, kMaxRank - rank + 1, slice);
-  return MakeCase("", op, {data, IndicesFor(random, list, {shape[axis]})});
+  return with(IndicesFor(random, list, {shape[axis]}));
 }
 
 }  // namespace tensormill::reference
