@@ -85,15 +85,16 @@ class Slicer {
     Range frame = kOneElement;
     for (int i = 0; i < plan.plane_count; ++i) {
       const ImagePlan::Plane& plane = plan.planes[i];
-      const Range rows = Row(((plan.frame_height - 1) >> plane.shift) + 1, plane.row_stride);
-      const int64_t row_bytes = (((plan.frame_width - 1) >> plane.shift) + 1) * plane.samples;
+      const Range rows = Row(((plan.frame_height - 1) >> plane.row_shift) + 1, plane.row_stride);
+      const int64_t row_bytes = plane.ByteOf(plan.frame_width - 1) + plane.samples;
       frame = {std::min(frame.begin, plane.offset + rows.begin),
                std::max(frame.end, plane.offset + rows.end - 1 + row_bytes)};
     }
     Cut(plan.frames,
         {{plan.frame_stride, frame, DType::kUInt8},
          {plan.crop_frame_stride, {0, plan.crops * 4}, plan.crop_type}},
-        {Dense(plan.crops * plan.height * plan.width * plan.channel_count, plan.output_type)});
+        {Dense(plan.crops * plan.height * plan.width * plan.channel_count, plan.output_type),
+         Dense(plan.crops * 4, DType::kFloat32)});
     return true;
   }
 

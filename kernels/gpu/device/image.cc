@@ -1,4 +1,5 @@
 // Image: a team of threads makes each pixel. It is one thread, unless a pixel averages a wide area.
+// A convolution instead makes a tile of pixels with each block, one pass after the other.
 #include "kernels/core/resampling.h"
 #include "kernels/gpu/device/block.h"
 #include "kernels/gpu/device/kernels.h"
@@ -15,23 +16,51 @@ TM_DEVICE float WeightOf(const Taps& taps, int place) {
   return place == taps.last ? taps.last_weight : taps.middle_weight;
 }
 
+TM_DEVICE float ClampLevel(float level) { return Smaller(Larger(level, 0.0F), 255.0F); }
+
 TM_DEVICE_CALL void StoreLevel(DType type, void* images, int64_t place, float level) {
   StoreAs(type, images, place, level, {true, false});
 }
 
-struct ImageKernel {
+// What the kernels that make images share.
+struct ImageJob {
+  TM_DEVICE const uint8_t* FrameOf(int64_t image) const {
+    return frames + image / plan.crops * plan.frame_stride;
+  }
+
+  TM_DEVICE void WritePixel(int64_t image, int pixel, bool covered, const Samples& samples) const {
+    const int area = plan.width * plan.height;
+    for (int c = 0; c < plan.channel_count; ++c) {
+      const ImagePlan::Channel& channel = plan.channels[c];
+      float level = channel.bias;
+      for (int s = 0; s < 3; ++s) level += samples.values[s] * channel.mix[s];
+      level = ClampLevel(level) * channel.scale + channel.shift;
+      const int within = plan.channels_last ? pixel * plan.channel_count + c : c * area + pixel;
+      StoreLevel(plan.output_type, images, image * area * plan.channel_count + within,
+                 covered ? level : channel.padding);
+    }
+  }
+
+  ImagePlan plan;
+  const uint8_t* frames;
+  const void* crops;
+  void* images;
+  int sample_count;
+  ImagePlan::Plane sources[3];  // each sample's plane, moved to where that sample is
+};
+
+struct ImageKernel : ImageJob {
   TM_DEVICE void operator()(int64_t block) const {
     const int64_t image = block / blocks_per_image;
     const int pixel =
         static_cast<int>(block % blocks_per_image) * (kBlockThreads / team) + ThreadIndex() / team;
-    const int area = plan.width * plan.height;
     const int x = pixel % plan.width;
     const int y = pixel / plan.width;
     const Resampling resampling = Resampling::Of(plan, crops, image);
     const bool covered = resampling.columns.Covers(x) && resampling.rows.Covers(y);
     Samples samples{};
     if (covered) {
-      const uint8_t* frame = frames + image / plan.crops * plan.frame_stride;
+      const uint8_t* frame = FrameOf(image);
       const Taps columns = resampling.columns.At(x, plan.filter);
       const Taps rows = resampling.rows.At(y, plan.filter);
       samples.values[0] = Blend(frame, sources[0], columns, rows);
@@ -44,17 +73,7 @@ struct ImageKernel {
       for (int s = 0; s < 3; ++s) a.values[s] += b.values[s];
       return a;
     });
-    if (pixel >= area || ThreadIndex() % team != 0) return;
-
-    for (int c = 0; c < plan.channel_count; ++c) {
-      const ImagePlan::Channel& channel = plan.channels[c];
-      float level = channel.bias;
-      for (int s = 0; s < 3; ++s) level += samples.values[s] * channel.mix[s];
-      level = Smaller(Larger(level, 0.0F), 255.0F) * channel.scale + channel.shift;
-      const int within = plan.channels_last ? pixel * plan.channel_count + c : c * area + pixel;
-      StoreLevel(plan.output_type, images, image * area * plan.channel_count + within,
-                 covered ? level : channel.padding);
-    }
+    if (y < plan.height && ThreadIndex() % team == 0) WritePixel(image, pixel, covered, samples);
   }
 
   // This thread's share. A long sum would drift in float32, so rows add up in float64.
@@ -62,11 +81,11 @@ struct ImageKernel {
                         const Taps& rows) const {
     double total = 0;
     for (int y = rows.first; y <= rows.last; ++y) {
-      const uint8_t* row = frame + plane.offset + (y >> plane.shift) * plane.row_stride;
+      const uint8_t* row = frame + plane.RowOffset(y);
       float ends = 0;
       int middle = 0;
       for (int x = columns.first + ThreadIndex() % team; x <= columns.last; x += team) {
-        const int level = row[int64_t{x >> plane.shift} * plane.samples];
+        const int level = row[plane.ByteOf(x)];
         if (x == columns.first || x == columns.last) {
           ends += static_cast<float>(level) * WeightOf(columns, x);
         } else {
@@ -78,33 +97,153 @@ struct ImageKernel {
     return static_cast<float>(total);
   }
 
-  ImagePlan plan;
-  const uint8_t* frames;
-  const void* crops;
-  void* images;
   int team;
   int64_t blocks_per_image;
-  int sample_count;
-  ImagePlan::Plane sources[3];  // each sample's plane, moved to where that sample is
+};
+
+// A sum of weighted samples, and of their weights.
+struct WeightedSum {
+  TM_DEVICE void Add(const Samples& samples, float factor) {
+    TM_UNROLL
+    for (int s = 0; s < 3; ++s) sum.values[s] = fmaf(samples.values[s], factor, sum.values[s]);
+    weight += factor;
+  }
+  // Long sums are made of parts, or they would drift.
+  TM_DEVICE void Add(const WeightedSum& part) {
+    TM_UNROLL
+    for (int s = 0; s < 3; ++s) sum.values[s] += part.sum.values[s];
+    weight += part.weight;
+  }
+
+  TM_DEVICE Samples ClampedMean() const {
+    const float share = 1 / weight;
+    return {{ClampLevel(sum.values[0] * share), ClampLevel(sum.values[1] * share),
+             ClampLevel(sum.values[2] * share)}};
+  }
+
+  Samples sum;
+  float weight;
+};
+
+// The block walks down the frame's rows under its tile, kSide at a time. Each thread convolves one
+// of those rows for its column, and then adds the column's results to its pixel.
+struct ConvolveKernel : ImageJob {
+  static constexpr int kSide = 16;
+  static_assert(kSide * kSide == kBlockThreads);
+
+  TM_DEVICE void operator()(int64_t block) const {
+    TM_SHARED Samples across[kSide][kSide];
+    const int64_t image = block / tiles;
+    const auto tile = static_cast<int>(block % tiles);
+    const int left = tile % tiles_across * kSide;
+    const int top = tile / tiles_across * kSide;
+    const int bottom = Smaller(top + kSide, plan.height);
+    const int column = ThreadIndex() % kSide;
+    const int row = ThreadIndex() / kSide;
+    const int x = left + column;
+    const int y = top + row;
+    const Resampling resampling = Resampling::Of(plan, crops, image);
+    const Resampler& rows = resampling.rows;
+    const bool in_columns = x < plan.width && resampling.columns.Covers(x);
+    const bool covered = in_columns && y < bottom && rows.Covers(y);
+
+    WeightedSum total{};
+    if (rows.CoversAny(top, bottom) && resampling.columns.CoversAny(left, left + kSide)) {
+      const uint8_t* frame = FrameOf(image);
+      const Support wide = resampling.columns.SupportOf(x, plan);
+      const Support high = rows.SupportOf(y, plan);
+      const int last = rows.SupportOf(Smaller(bottom, rows.end()) - 1, plan).last;
+      TM_NO_UNROLL
+      for (int first = rows.SupportOf(Larger(top, rows.begin()), plan).first; first <= last;
+           first += kSide) {
+        if (in_columns && first + row <= last)
+          across[row][column] = Across(frame, first + row, wide);
+        SyncBlock();
+        WeightedSum part{};
+        const int end = covered ? Smaller(first + kSide, high.last + 1) : 0;
+        for (int at = Larger(first, high.first); at < end; ++at) {
+          part.Add(across[at - first][column], high.Weight(at));
+        }
+        total.Add(part);
+        SyncBlock();
+      }
+    }
+    if (x >= plan.width || y >= bottom) return;
+    WritePixel(image, y * plan.width + x, covered, covered ? total.ClampedMean() : Samples{});
+  }
+
+  TM_DEVICE Samples Across(const uint8_t* frame, int y, const Support& support) const {
+    constexpr int kPart = 128;
+    const uint8_t* const lines[3] = {frame + sources[0].RowOffset(y),
+                                     frame + sources[1].RowOffset(y),
+                                     frame + sources[2].RowOffset(y)};
+    WeightedSum total{};
+    TM_NO_UNROLL
+    for (int first = support.first; first <= support.last; first += kPart) {
+      WeightedSum part{};
+      const int end = Smaller(first + kPart, support.last + 1);
+      for (int x = first; x < end; ++x) {
+        Samples samples{{static_cast<float>(lines[0][sources[0].ByteOf(x)])}};
+        if (sample_count == 3) {
+          const int byte = sources[1].ByteOf(x);
+          samples.values[1] = lines[1][byte];
+          samples.values[2] = lines[2][byte];
+        }
+        part.Add(samples, support.Weight(x));
+      }
+      total.Add(part);
+    }
+    return total.ClampedMean();
+  }
+
+  int tiles_across;
+  int tiles;  // of an image
+};
+
+struct ImageWindowKernel {
+  TM_DEVICE void operator()(int64_t block) const {
+    const int64_t image = ItemOfThread(block);
+    if (image >= plan.frames * plan.crops) return;
+    Resampling::Of(plan, crops, image).WriteWindow(plan, windows + 4 * image);
+  }
+
+  ImagePlan plan;
+  const void* crops;
+  float* windows;
 };
 
 }  // namespace
 
 const char* Launch(const ImagePlan& plan, const KernelArgs& args, Launcher& launcher) {
+  const int64_t images = plan.frames * plan.crops;
+  if (auto* windows = static_cast<float*>(args.out[1])) {
+    LaunchBlocks(launcher, DivideUp(images, kBlockThreads),
+                 ImageWindowKernel{plan, args.in[1], windows});
+  }
+  if (args.out[0] == nullptr) return "gpu.image.windows";
+
+  ImageJob job{plan, static_cast<const uint8_t*>(args.in[0]), args.in[1], args.out[0]};
+  for (int p = 0; p < plan.plane_count; ++p) {
+    for (int s = 0; s < plan.planes[p].samples; ++s) {
+      (job.sources[job.sample_count++] = plan.planes[p]).offset += s;
+    }
+  }
+  if (plan.convolves()) {
+    const auto across = static_cast<int>(DivideUp(plan.width, ConvolveKernel::kSide));
+    const auto tiles = static_cast<int>(across * DivideUp(plan.height, ConvolveKernel::kSide));
+    LaunchBlocks(launcher, images * tiles, ConvolveKernel{job, across, tiles});
+    return "gpu.image.convolved";
+  }
+
   constexpr int kColumnsPerThread = 8;
-  ImageKernel kernel{plan, static_cast<const uint8_t*>(args.in[0]), args.in[1], args.out[0], 1};
+  ImageKernel kernel{job, 1};
   if (plan.filter == Filter::kArea) {
     const int64_t team = PowerOfTwoAtLeast(plan.frame_width / plan.width / kColumnsPerThread);
     kernel.team = static_cast<int>(std::min<int64_t>(team, kBlockThreads));
   }
   kernel.blocks_per_image =
       DivideUp(int64_t{plan.width} * plan.height * kernel.team, kBlockThreads);
-  for (int p = 0; p < plan.plane_count; ++p) {
-    for (int s = 0; s < plan.planes[p].samples; ++s) {
-      (kernel.sources[kernel.sample_count++] = plan.planes[p]).offset += s;
-    }
-  }
-  LaunchBlocks(launcher, plan.frames * plan.crops * kernel.blocks_per_image, kernel);
+  LaunchBlocks(launcher, images * kernel.blocks_per_image, kernel);
   return "gpu.image";
 }
 

@@ -27,10 +27,13 @@ struct ImageOp {
   };
   enum class Matrix : uint8_t { kBt601, kBt709 };
 
-  // Whether a pixel's three colours lie side by side.
-  static constexpr bool IsPacked(Format format) {
-    return format == Format::kRgb || format == Format::kBgr;
+  // Of a format whose pixels have their samples side by side, the bytes of a pixel. Otherwise 0.
+  static constexpr int PackedBytes(Format format) {
+    if (format == Format::kRgb || format == Format::kBgr) return 3;
+    if (format == Format::kRgba || format == Format::kBgra) return 4;
+    return format == Format::kYuyv ? 2 : 0;
   }
+  static constexpr bool IsPacked(Format format) { return PackedBytes(format) != 0; }
 
   Format source = Format::kRgb;
   std::optional<Format> target;

@@ -7,12 +7,14 @@ void BoundsCheck::Check(const Kernel& k, const ImagePlan& p) {
     Inside(k.in[0], 1,
            Reach{plane.offset, plane.offset}
                .Along(p.frames, p.frame_stride)
-               .Along(((p.frame_height - 1) >> plane.shift) + 1, plane.row_stride)
-               .Along(int64_t{((p.frame_width - 1) >> plane.shift) + 1} * plane.samples, 1));
+               .Along(((p.frame_height - 1) >> plane.row_shift) + 1, plane.row_stride)
+               .Along(((p.frame_width - 1) >> plane.column_shift) + 1, plane.column_stride)
+               .Along(plane.samples, 1));
   }
   Inside(k.in[1], p.crop_type, Reach().Along(p.frames, p.crop_frame_stride).Along(p.crops * 4, 1));
   Inside(k.out[0], p.output_type,
          Reach().Along(p.frames * p.crops * p.channel_count * p.height * p.width, 1));
+  Inside(k.out[1], DType::kFloat32, Reach().Along(p.frames * p.crops * 4, 1));
 }
 
 void BoundsCheck::Check(const Kernel& k, const NmsPlan& p) {

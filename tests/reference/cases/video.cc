@@ -46,6 +46,102 @@ Tensor RandomBoxes(Random& random, const Dims& shape, BoxForm form) {
   return random.Restride(boxes);
 }
 
+bool Is420(Format format) {
+  return format == Format::kI420 || format == Format::kYv12 || format == Format::kNv12 ||
+         format == Format::kNv21;
+}
+
+Dims FrameShape(Format format, int64_t height, int64_t width) {
+  if (ImageOp::IsPacked(format)) return {height, width, ImageOp::PackedBytes(format)};
+  return {Is420(format) ? height * 3 / 2 : height, width};
+}
+
+void FormatCases(const Sink& cases) {
+  // The colour bars' yellow again, and a colour with its alpha.
+  const auto pixel = [&](Format source, const Dims& shape, const std::vector<Real>& bytes,
+                         const std::vector<Real>& answer) {
+    cases(WithAnswer("", ImageOp{.source = source, .height = 1, .width = 1},
+                     {Tensor(kUInt8, shape, bytes)}, {Tensor(kUInt8, {1, 3, 1, 1}, answer)}));
+  };
+  pixel(Format::kNv21, {3, 2}, {162, 162, 162, 162, 142, 44}, {192, 192, 1});
+  pixel(Format::kYv12, {3, 2}, {162, 162, 162, 162, 142, 44}, {192, 192, 1});
+  pixel(Format::kYuyv, {1, 2, 2}, {162, 44, 162, 142}, {192, 192, 1});
+  pixel(Format::kYuyv, {2, 4}, {162, 44, 162, 142}, {192, 192, 1});
+  pixel(Format::kRgba, {1, 2, 4}, {1, 2, 3, 9}, {1, 2, 3});
+  pixel(Format::kBgra, {1, 2, 4}, {1, 2, 3, 9}, {1, 2, 3});
+
+  Random random("formats");
+  const ImageOp widest{.source = Format::kRgba, .height = 1, .width = 9, .dtype = kFloat32};
+  cases(MakeCase("", widest, {random.Values(kUInt8, {2, 16384, 4}, Flavor::kBits)}));
+}
+
+void WindowCases(const Sink& cases) {
+  // Only the windows are asked for.
+  const auto windows = [&](ImageOp op, std::vector<Tensor> inputs,
+                           const std::vector<Real>& answer) {
+    op.source = Format::kGray;
+    op.window = true;
+    Case test = WithAnswer("", op, std::move(inputs),
+                           {Tensor(kFloat32, {std::ssize(answer) / 4, 4}, answer)});
+    test.steps[0].outputs = {"", "windows"};
+    cases(test);
+  };
+  const Tensor frame(kUInt8, {9, 16});
+  windows({.height = 5, .width = 7}, {frame}, {0, 0, 7, 5});
+  windows({.height = 32, .width = 32, .letterbox = true}, {frame}, {0, 7, 32, 25});
+  // The longer side becomes 17, so 4.5 are cut off at each end, and then 5.5.
+  windows({.height = 8, .width = 8, .shorter_side = 10}, {frame}, {-4, -1, 13, 9});
+  windows({.height = 13, .width = 6, .shorter_side = 10}, {frame}, {-6, 1, 11, 11});
+  // Partly outside, wholly outside, empty, and too long.
+  windows({.height = 4, .width = 4, .shorter_side = 4},
+          {frame, Tensor(kInt32, {4, 4}, {-4, 0, 4, 4, 20, 0, 24, 4, 0, 0, 0, 0, -1e6, 0, 1e6, 1})},
+          {-2, 0, 6, 4, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0});
+}
+
+void ConvolutionCases(const Sink& cases) {
+  const auto filtered = [](Format source, int64_t height, int64_t width, Filter filter) {
+    return ImageOp{.source = source,
+                   .height = height,
+                   .width = width,
+                   .filter = filter,
+                   .dtype = kFloat32,
+                   .antialias = true};
+  };
+  // Weights of 3, 3 and 1 in 7, and of -1, 9, 9 and -1 in 16.
+  ImageOp halving = filtered(Format::kGray, 1, 2, Filter::kBilinear);
+  halving.dtype = kUInt8;
+  cases(WithAnswer("antialias", halving, {Tensor(kUInt8, {1, 4}, {0, 70, 140, 210})},
+                   {Tensor(kUInt8, {1, 1, 1, 2}, {50, 160})}));
+  cases(WithAnswer("bicubic", ImageOp{Format::kGray, {}, 1, 3, Filter::kBicubic},
+                   {Tensor(kUInt8, {1, 6}, {0, 0, 0, 160, 160, 160})},
+                   {Tensor(kUInt8, {1, 1, 1, 3}, {0, 80, 160})}));
+
+  struct Sizes {
+    int64_t frame_height;
+    int64_t frame_width;
+    int64_t height;
+    int64_t width;
+  };
+  Random random("convolutions");
+  // Around the sizes of tiles, of blocks of rows and of their parts, and the longest sums.
+  for (const Sizes sizes :
+       {Sizes{30, 254, 15, 31}, Sizes{32, 256, 16, 32}, Sizes{34, 258, 17, 33},
+        Sizes{4, 770, 3, 255}, Sizes{2, 100, 2, 257}, Sizes{130, 4, 65, 3}, Sizes{6, 6, 200, 5},
+        Sizes{2, 16384, 1, 1}, Sizes{2, 8000, 1, 20}, Sizes{16384, 2, 2, 1}}) {
+    for (const Filter filter : {Filter::kBilinear, Filter::kBicubic}) {
+      const Format source = random.UpTo(Format::kBgra);
+      const Dims shape = FrameShape(source, sizes.frame_height, sizes.frame_width);
+      cases(MakeCase("", filtered(source, sizes.height, sizes.width, filter),
+                     {random.Values(kUInt8, shape, Flavor::kBits)}));
+    }
+  }
+  // Equal terms, whose rounding errors do not cancel: the frame is a speck in its crop.
+  for (const Dims& shape : {Dims{16384, 1}, Dims{1, 16384}}) {
+    cases(MakeCase("", filtered(Format::kGray, 1, 1, Filter::kBicubic),
+                   {Tensor(kUInt8, shape, {251}), Tensor(kInt32, {4}, {-1e8, -1e8, 1e8, 1e8})}));
+  }
+}
+
 }  // namespace
 
 void VideoCases(const Sink& cases) {
@@ -80,6 +176,10 @@ void VideoCases(const Sink& cases) {
                    {ramp, Tensor(kFloat32, {3, 4}, {2, 0, 5, 1, 0, 0, 0, 0, kNan, 0, 3, 1})},
                    {bytes({3, 1, 1, 3}, {80, 200, 7, 7, 7, 7, 7, 7, 7})}));
 
+  FormatCases(cases);
+  WindowCases(cases);
+  ConvolutionCases(cases);
+
   Random random("video");
   for (const Filter filter : {Filter::kBilinear, Filter::kArea}) {
     for (const auto& [shape, height, width] :
@@ -91,7 +191,8 @@ void VideoCases(const Sink& cases) {
     }
   }
   // Every factor of shrinking up to 6 across, and rows on both sides of a vector's 16 bytes.
-  for (const Format source : {Format::kGray, Format::kRgb, Format::kI420, Format::kNv12}) {
+  for (const Format source :
+       {Format::kGray, Format::kRgb, Format::kI420, Format::kNv12, Format::kYuyv, Format::kBgra}) {
     for (const int64_t across : {6, 14, 16, 18, 30, 32, 34, 96}) {
       std::vector<Op> ops;
       for (int64_t width = across / 6; width <= across + 4; width += 1 + width / 8) {
@@ -103,7 +204,7 @@ void VideoCases(const Sink& cases) {
                                    .dtype = kFloat32});
         }
       }
-      const Dims shape = source == Format::kRgb ? Dims{24, across, 3} : Dims{24, across};
+      const Dims shape = FrameShape(source, Is420(source) ? 16 : 24, across);
       cases(MakeCaseOfEach("", ops, {random.Values(kUInt8, shape, Flavor::kBits)}));
     }
   }
@@ -128,15 +229,20 @@ void VideoCases(const Sink& cases) {
 
 Case RandomImage(Random& random) {
   const auto side = [&](int64_t usual) { return random.Between(1, random.OneIn(8) ? 300 : usual); };
-  ImageOp op{.source = random.UpTo(Format::kNv12),
+  ImageOp op{.source = random.UpTo(Format::kBgra),
              .height = random.Between(1, 12),
              .width = side(40),
-             .filter = random.UpTo(Filter::kArea),
+             .filter = random.UpTo(Filter::kBicubic),
              .letterbox = random.OneIn(2),
              .matrix = random.UpTo(ImageOp::Matrix::kBt709),
              .channels_last = random.OneIn(2)};
-  const bool yuv = op.source == Format::kI420 || op.source == Format::kNv12;
-  op.full_range = yuv && random.OneIn(2);
+  const bool yuv = Is420(op.source);
+  const bool yuyv = op.source == Format::kYuyv;
+  op.full_range = (yuv || yuyv) && random.OneIn(2);
+  op.antialias =
+      (op.filter == Filter::kBilinear || op.filter == Filter::kBicubic) && random.OneIn(2);
+  op.window = random.OneIn(3);
+  if (!op.letterbox && random.OneIn(2)) op.shorter_side = side(30);
   if (random.OneIn(2)) op.target = random.UpTo(Format::kGray);
   const int channels = op.target.value_or(op.source) == Format::kGray ? 1 : 3;
   op.padding = PerChannel(random, channels, 0, 255);
@@ -149,14 +255,15 @@ Case RandomImage(Random& random) {
     op.dtype = random.Pick({kFloat32, kFloat32, kFloat16, kInt8, kFloat64, kUInt16});
 
   const int64_t height = side(12) * (yuv ? 2 : 1);
-  const int64_t width = side(50) * (yuv ? 2 : 1);
+  const int64_t width = side(50) * (yuv || yuyv ? 2 : 1);
   if (random.OneIn(4)) op.frame_height = random.Between(1, height);
   const bool odd = yuv && op.frame_height == 0 && random.OneIn(6);
   if (odd) op.frame_height = height - 1;
   if (random.OneIn(4)) op.frame_width = random.Between(1, width);
   const int64_t frames = random.Pick({1, 1, 1, 2, 3, 0});
-  Dims shape{yuv ? height * 3 / 2 - (odd ? 1 : 0) : height, width};
-  if (op.source == Format::kRgb || op.source == Format::kBgr) shape.push_back(3);
+  Dims shape = FrameShape(op.source, height, width);
+  if (odd) --shape[0];
+  if (yuyv && random.OneIn(2)) shape = {height, 2 * width};
   if (frames != 1 || random.OneIn(2)) {
     shape = Join({frames}, shape);
     op.batch = width <= 4 || random.OneIn(2);
@@ -166,7 +273,7 @@ Case RandomImage(Random& random) {
     const Dims of_crops = random.Pick({Dims{4}, Dims{crops, 4}, Dims{frames, crops, 4}});
     inputs.push_back(RandomCrops(random, of_crops, height, width));
   } else if (height * width < 2000 && random.OneIn(4)) {
-    op.height = op.width = 0;
+    op.height = op.width = op.shorter_side = 0;
   }
   return MakeCase("", op, inputs);
 }
