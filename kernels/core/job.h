@@ -9,7 +9,7 @@
 
 namespace tensormill {
 
-inline constexpr int kMaxKernelInputs = 6;
+inline constexpr int kMaxKernelInputs = 10;
 inline constexpr int kMaxKernelOutputs = 3;
 
 // Where a tensor's element zero is.

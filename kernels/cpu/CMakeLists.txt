@@ -3,10 +3,10 @@ find_package(hwy CONFIG REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 list(TRANSFORM TENSORMILL_KERNELS APPEND .cc OUTPUT_VARIABLE kernels)
-file(GLOB simd CONFIGURE_DEPENDS simd/*.cc)
+file(GLOB simd CONFIGURE_DEPENDS fused/*.cc simd/*.cc)
 tensormill_library(cpu
   SOURCES
-    backend.cc box.cc context.cc exact_folds.cc onednn.cc pool.cc sweep.cc tile_io.cc tiling.cc
+    backend.cc box.cc context.cc exact_folds.cc onednn.cc pool.cc ranker.cc sweep.cc tile_io.cc tiling.cc
     ${kernels} ${simd}
   PUBLIC tensormill::core absl::function_ref Threads::Threads
   PRIVATE DNNL::dnnl hwy::hwy hwy::hwy_contrib OpenMP::OpenMP_CXX)

@@ -4,6 +4,8 @@
 #include <cstring>
 
 #include "kernels/core/convert.h"
+#include "kernels/cpu/fused/consumers.h"
+#include "kernels/cpu/fused/lazy_tensor.h"
 #include "kernels/cpu/ops.h"
 #include "kernels/cpu/simd/cast.h"
 #include "kernels/cpu/sweep.h"
@@ -68,14 +70,14 @@ void AddOffsets(const Loop<1>& loop, const int64_t* positions, int64_t count, in
 }
 
 void Finish(const IndexReducePlan& plan, const KernelArgs& args, const Tile& kept,
-            simd::States states) {
+            simd::States states, LazyTensor* lazy) {
   const int64_t count = kept.count;
   const int bytes = ElementBytes(plan.input_type);
   auto* positions = states.As<int64_t>(1);
   // A miss is the only negative key of a match, so its sign, widened, masks the results.
-  alignas(64) int64_t misses[simd::kMaxFoldStates];
-  if (IsMatch(plan.kind)) {
-    simd::Cast(simd::KeyType(plan.input_type), states.planes[0], DType::kInt64, misses, count);
+  alignas(64) int64_t keys[simd::kMaxFoldStates];
+  if (IsMatch(plan.kind) || (lazy != nullptr && args.out[1] != nullptr)) {
+    simd::Cast(simd::KeyType(plan.input_type), states.planes[0], DType::kInt64, keys, count);
   }
 
   alignas(64) int64_t offsets[simd::kMaxFoldStates];
@@ -84,10 +86,16 @@ void Finish(const IndexReducePlan& plan, const KernelArgs& args, const Tile& kep
     kept.ListOffsets(strides, offsets);
     AddOffsets(plan.reduced, positions, count, offsets);
     char* values = states.planes[0];
-    simd::GatherRuns(static_cast<const char*>(args.in[0]) + kept.Offset(strides) * bytes,
-                     {offsets, DType::kInt64, count, bytes}, bytes, values, bytes);
+    const int64_t first = kept.Offset(strides);
+    if (lazy != nullptr) {
+      for (int64_t i = 0; i < count; ++i) offsets[i] += first;
+      lazy->Recall(offsets, keys, FoldOf(plan).keys, count, values);
+    } else {
+      simd::GatherRuns(static_cast<const char*>(args.in[0]) + first * bytes,
+                       {offsets, DType::kInt64, count, bytes}, bytes, values, bytes);
+    }
     for (int64_t i = 0; IsMatch(plan.kind) && i < count; ++i) {
-      if (misses[i] < 0) StoreBits(bytes, values, i, 0);
+      if (keys[i] < 0) StoreBits(bytes, values, i, 0);
     }
     TileWriter(args.out[1], plan.input_type, plan.kept.strides[kOutput])
         .Write(kept, plan.input_type, values);
@@ -104,7 +112,7 @@ void Finish(const IndexReducePlan& plan, const KernelArgs& args, const Tile& kep
     const int64_t first = kept.Offset(labels);
     for (int64_t i = 0; i < count; ++i) indices[i] += first;
   }
-  for (int64_t i = 0; IsMatch(plan.kind) && i < count; ++i) indices[i] |= misses[i] >> 63;
+  for (int64_t i = 0; IsMatch(plan.kind) && i < count; ++i) indices[i] |= keys[i] >> 63;
   TileWriter(args.out[0], plan.index_type, plan.kept.strides[kOutput])
       .Write(kept, DType::kInt64, indices);
 }
@@ -112,13 +120,25 @@ void Finish(const IndexReducePlan& plan, const KernelArgs& args, const Tile& kep
 }  // namespace
 
 int64_t WorkspaceBytes(const IndexReducePlan& plan, int threads) {
-  return Sweep(plan.kept, plan.reduced, plan.input_type, FoldOf(plan), threads).WorkspaceBytes();
+  return WorkspaceBytes(plan, nullptr, threads);
 }
 
 const char* Run(const IndexReducePlan& plan, const KernelArgs& args, Context& context) {
-  const Sweep sweep(plan.kept, plan.reduced, plan.input_type, FoldOf(plan), context.threads());
-  sweep.Run(args.in[0], context,
-            [&](const Tile& kept, simd::States states) { Finish(plan, args, kept, states); });
+  return Run(plan, nullptr, args, context);
+}
+
+int64_t WorkspaceBytes(const IndexReducePlan& plan, const FusedPlan* fused, int threads) {
+  return Sweep(plan.kept, plan.reduced, plan.input_type, FoldOf(plan), fused, threads)
+      .WorkspaceBytes();
+}
+
+const char* Run(const IndexReducePlan& plan, const FusedPlan* fused, const KernelArgs& args,
+                Context& context) {
+  const Sweep sweep(plan.kept, plan.reduced, plan.input_type, FoldOf(plan), fused,
+                    context.threads());
+  sweep.Run(args, context, [&](const Tile& kept, simd::States states, LazyTensor* lazy) {
+    Finish(plan, args, kept, states, lazy);
+  });
   return sweep.by_columns() ? "simd.search_columns" : "simd.search_rows";
 }
 

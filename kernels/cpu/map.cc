@@ -9,21 +9,6 @@
 namespace tensormill::cpu {
 namespace {
 
-DType LaneType(const MapPlan& plan) {
-  if (IsFloat(plan.compute_type)) return plan.compute_type;
-  // A result that wraps in the lanes is still right if the output wraps too, and is no wider.
-  const bool wraps =
-      !IsComparison(plan.kind) && plan.kind != MapKind::kMin && plan.kind != MapKind::kMax;
-  for (const DType lane : {DType::kUInt8, DType::kInt16, DType::kInt32}) {
-    if (!HoldsExactly(lane, plan.a_type) || !HoldsExactly(lane, plan.b_type)) continue;
-    if (!wraps) return lane;
-    if (IsInteger(plan.output_type) && ElementBytes(plan.output_type) <= ElementBytes(lane)) {
-      return lane;
-    }
-  }
-  return plan.compute_type;
-}
-
 // Casting a whole tile of one input, then of the other and then of the result would use memory a
 // stream at a time. Small pieces, fetched ahead, keep all three flowing.
 void MapInPieces(const MapPlan& plan, DType lane, DType result, const char* a, const char* b,
@@ -59,7 +44,8 @@ const char* Run(const MapPlan& plan, const KernelArgs& args, Context& context) {
     output_strides[axis] = count;
   }
 
-  const DType lane = LaneType(plan);
+  const DType lane =
+      simd::MapLanes(plan.kind, plan.a_type, plan.b_type, plan.compute_type, plan.output_type);
   const DType result = IsComparison(plan.kind) ? DType::kBool : lane;
   const int output_bytes = ElementBytes(plan.output_type);
   const Strides a_strides = loop.strides[MapPlan::kA];

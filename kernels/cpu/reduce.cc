@@ -5,6 +5,7 @@
 
 #include "kernels/core/wide_integer.h"
 #include "kernels/cpu/exact_folds.h"
+#include "kernels/cpu/fused/consumers.h"
 #include "kernels/cpu/ops.h"
 #include "kernels/cpu/simd/arithmetic.h"
 #include "kernels/cpu/simd/cast.h"
@@ -90,10 +91,11 @@ Reduction Choose(const ReducePlan& plan) {
   return {Method::kDoubles, simd::FloatFold(total, input, precise, plan.skip_nan)};
 }
 
-Sweep SweepOf(const ReducePlan& plan, const Reduction& reduction, int threads) {
+Sweep SweepOf(const ReducePlan& plan, const Reduction& reduction, const FusedPlan* fused,
+              int threads) {
   // For any and all, a bool's byte serves as it is.
   const DType input = reduction.method == Method::kKeys ? reduction.fold.type : plan.input_type;
-  return {plan.kept, plan.reduced, input, reduction.fold, threads};
+  return {plan.kept, plan.reduced, input, reduction.fold, fused, threads};
 }
 
 // Replaces 16-byte states by the 8-byte results of `finish`.
@@ -180,13 +182,22 @@ DType Finish(const ReducePlan& plan, const Reduction& reduction, States states, 
 }  // namespace
 
 int64_t WorkspaceBytes(const ReducePlan& plan, int threads) {
-  return SweepOf(plan, Choose(plan), threads).WorkspaceBytes();
+  return WorkspaceBytes(plan, nullptr, threads);
 }
 
 const char* Run(const ReducePlan& plan, const KernelArgs& args, Context& context) {
+  return Run(plan, nullptr, args, context);
+}
+
+int64_t WorkspaceBytes(const ReducePlan& plan, const FusedPlan* fused, int threads) {
+  return SweepOf(plan, Choose(plan), fused, threads).WorkspaceBytes();
+}
+
+const char* Run(const ReducePlan& plan, const FusedPlan* fused, const KernelArgs& args,
+                Context& context) {
   const Reduction reduction = Choose(plan);
-  const Sweep sweep = SweepOf(plan, reduction, context.threads());
-  sweep.Run(args.in[0], context, [&](const Tile& kept, States states) {
+  const Sweep sweep = SweepOf(plan, reduction, fused, context.threads());
+  sweep.Run(args, context, [&](const Tile& kept, States states, LazyTensor* /*lazy*/) {
     const DType type = Finish(plan, reduction, states, kept.count);
     TileWriter(args.out[0], plan.output_type, plan.kept.strides[ReducePlan::kOutput])
         .Write(kept, type, states.planes[0]);

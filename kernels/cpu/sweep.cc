@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstdlib>
 
+#include "kernels/cpu/fused/lazy_tensor.h"
 #include "kernels/cpu/simd/cast.h"
 
 namespace tensormill::cpu {
@@ -27,6 +28,7 @@ constexpr int64_t kColumnRunBytes = 4 << 10;
 // Each tile is read as four streams, which the hardware follows better the longer they are.
 constexpr int64_t kMinRowTileBytes = 128 << 10;
 constexpr int64_t kMaxRowTileBytes = 1 << 20;
+constexpr int64_t kLazyColumns = 1024;
 constexpr int64_t kItemsPerThread = 8;
 constexpr int64_t kPollBytes = 1 << 20;
 
@@ -45,10 +47,17 @@ struct StateBuffer {
 
 }  // namespace
 
+int64_t Sweep::ElementCostBytes() const {
+  return fused_ != nullptr ? LazyTiles(*fused_).element_bytes : ElementBytes(input_type_);
+}
+
 void Sweep::ChooseTiles(const Side& kept, int threads) {
   const Side reduced{reduced_.Count(), reduced_.InnerSize(), reduced_.InnerStride(0)};
   const int64_t bytes = std::max(ElementBytes(input_type_), ElementBytes(fold_.type));
   const int64_t packed = kPackedBytes / bytes;
+  // What is read in place has no limit, unless it must first be computed.
+  const int64_t most = fused_ != nullptr ? LazyTiles(*fused_).elements : INT64_MAX;
+  const int64_t longest_run = fused_ != nullptr ? LazyTiles(*fused_).run : INT64_MAX;
   const int64_t items = threads == 1 ? 1 : kItemsPerThread * threads;
   const auto in_place = [&](const Side& minor, const Side& major) {
     return input_type_ == fold_.type && minor.inner_stride == 1 &&
@@ -69,24 +78,30 @@ void Sweep::ChooseTiles(const Side& kept, int threads) {
     form_ = Form::kNarrowColumns;
     kept_tiles_.Grow(kept.inner_size);
     const int64_t side_by_side = std::bit_floor<uint64_t>(WidenedElements(fold_) / kept.inner_size);
-    reduced_tiles_.Grow(std::min(reduced.inner_size, side_by_side * kMaxFoldRows));
+    reduced_tiles_.Grow(
+        std::min({reduced.inner_size, side_by_side * kMaxFoldRows, most / kept.inner_size}));
   } else if ((kept_inside && wide) || (short_rows && kept.count > reduced.count)) {
     form_ = Form::kColumns;
     if (in_place(kept, reduced)) {
       // Many rows can be cut into parts instead, which keeps each read long.
       const int64_t share = reduced.count >= items * 64 ? kept.count : kept.count / items;
       kept_tiles_.Grow(
-          std::min({kept.inner_size, kMaxFoldStates, std::max(share, kColumnRunBytes / bytes)}));
-      reduced_tiles_.Grow(std::min(reduced.inner_size, kMaxFoldRows));
+          std::min({kept.inner_size, kMaxFoldStates, std::max(share, kColumnRunBytes / bytes),
+                    fused_ != nullptr ? std::min(longest_run, kLazyColumns) : INT64_MAX}));
+      // Each tile's states are merged, which costs as much as several rows do.
+      const int64_t rows =
+          fused_ != nullptr ? LazyTiles::kMaxElements / kept_tiles_.tile_elements() : INT64_MAX;
+      reduced_tiles_.Grow(std::min({reduced.inner_size, kMaxFoldRows, rows}));
     } else {
       const int64_t rows = std::min(reduced.count, kept_inside && wide ? 8 : kLongRowElements);
       kept_tiles_.Grow(std::min(packed / rows, kMaxFoldStates));
       reduced_tiles_.Grow(std::min(packed / kept_tiles_.tile_elements(), kMaxFoldRows));
     }
   } else if (in_place(reduced, kept)) {
-    const int64_t elements = std::clamp(kept.count * reduced.count / items * 2,
-                                        kMinRowTileBytes / bytes, kMaxRowTileBytes / bytes);
-    reduced_tiles_.Grow(std::min(reduced.inner_size, elements));
+    const int64_t elements =
+        std::min(most, std::clamp(kept.count * reduced.count / items * 2, kMinRowTileBytes / bytes,
+                                  kMaxRowTileBytes / bytes));
+    reduced_tiles_.Grow(std::min({reduced.inner_size, elements, longest_run}));
     // A row that is left over from the fours is cut into streams of its own, which are short.
     const int64_t rows = std::max<int64_t>(elements / reduced_tiles_.tile_elements() / 4 * 4, 1);
     kept_tiles_.Grow(std::min({kept.inner_size, rows, kMaxFoldStates}));
@@ -101,21 +116,27 @@ void Sweep::ChooseTiles(const Side& kept, int threads) {
   }
 
   // A part is long enough that its states are small beside its input.
-  if (kept.count * reduced.count >= kMinParallelBytes / bytes) {
-    const int64_t most = std::min(reduced_tiles_.count(), reduced.count / 128);
-    parts_ = std::max<int64_t>(std::min(CeilDiv(items, kept_tiles_.count()), most), 1);
+  if (kept.count * reduced.count >= kMinParallelBytes / std::max(bytes, ElementCostBytes())) {
+    const int64_t parts = std::min(reduced_tiles_.count(), reduced.count / 128);
+    parts_ = std::max<int64_t>(std::min(CeilDiv(items, kept_tiles_.count()), parts), 1);
   }
 }
 
 // Folds tiles on one thread.
 class Sweep::Worker {
  public:
-  Worker(const Sweep& sweep, const void* input, Context& context)
+  Worker(const Sweep& sweep, const KernelArgs& args, LazyTensor* lazy, Context& context)
       : sweep_(sweep),
         fold_(sweep.fold_),
-        input_(static_cast<const char*>(input)),
+        input_(static_cast<const char*>(args.in[0])),
         bytes_(ElementBytes(sweep.input_type_)),
-        context_(context) {}
+        cost_bytes_(sweep.ElementCostBytes()),
+        context_(context),
+        kept_strides_(sweep.kept_strides_),
+        reduced_strides_(sweep.reduced_.strides[0]),
+        lazy_(lazy) {}
+
+  LazyTensor* lazy() const { return lazy_; }
 
   // Sets `totals` to the fold of reduced tiles [begin, end). Returns false if the job is to stop.
   bool Fold(const Tile& kept, int64_t begin, int64_t end, States totals) {
@@ -125,10 +146,12 @@ class Sweep::Worker {
     for (int axis = 0; axis < reduced.rank; ++axis) {
       position = position * sweep_.reduced_.sizes[axis] + reduced.origin[axis];
     }
-    const char* first = input_ + kept.Offset(sweep_.kept_strides_) * bytes_;
+    const int64_t first = kept.Offset(sweep_.kept_strides_);
     for (int64_t index = begin; index < end; ++index, tiles.Advance(reduced)) {
       const States states = index == begin ? totals : partial_.states();
-      const char* data = first + reduced.Offset(reduced_strides()) * bytes_;
+      const int64_t offset = first + reduced.Offset(sweep_.reduced_.strides[0]);
+      const char* data =
+          lazy_ != nullptr ? Compute(offset, kept, reduced) : input_ + offset * bytes_;
       if (sweep_.form_ == Form::kNarrowColumns) {
         FoldNarrowColumns(data, kept, reduced, states);
       } else {
@@ -136,7 +159,7 @@ class Sweep::Worker {
       }
       if (index != begin) fold_.merge(fold_, totals, states, kept.count);
       position += reduced.count;
-      unpolled_bytes_ += kept.count * reduced.count * bytes_;
+      unpolled_bytes_ += kept.count * reduced.count * cost_bytes_;
       if (unpolled_bytes_ < kPollBytes) continue;
       unpolled_bytes_ = 0;
       if (context_.ShouldStop()) return false;
@@ -145,15 +168,33 @@ class Sweep::Worker {
   }
 
  private:
-  Strides reduced_strides() const { return sweep_.reduced_.strides[0]; }
+  // Gives the tile as a dense (outer, length, inner), and sets the strides to suit.
+  const char* Compute(int64_t offset, const Tile& kept, const Tile& reduced) {
+    const FusedPlan& plan = *sweep_.fused_;
+    const int64_t inner = plan.inner == 1 ? 1 : kept.InnerSize();
+    const int64_t outer = kept.count / inner;
+    const int64_t each = reduced.count * inner;
+    tile_strides_[0] = inner;
+    tile_strides_[1] = kept.rank == 1 && plan.inner > 1 ? 1 : each;
+    tile_strides_[2] = 1;
+    reduced_strides_ = tile_strides_;
+    kept_strides_ = tile_strides_ + 1;
+    const int64_t pitch = plan.length * plan.inner;
+    if (inner == plan.inner) return lazy_->Read({offset, each, outer, pitch});
+    for (int64_t i = 0; i < outer; ++i) {
+      lazy_->Read({offset + i * pitch, inner, reduced.count, plan.inner},
+                  lazy_->tile() + i * each * bytes_);
+    }
+    return lazy_->tile();
+  }
 
   void FoldTile(Form form, const char* data, const Tile& kept, const Tile& reduced,
                 int64_t position, States states) {
     if (form == Form::kRows) {
-      const Matrix matrix = Read(data, kept, sweep_.kept_strides_, reduced, reduced_strides());
+      const Matrix matrix = Read(data, kept, kept_strides_, reduced, reduced_strides_);
       fold_.rows(fold_, matrix, position, states);
     } else {
-      const Matrix matrix = Read(data, reduced, reduced_strides(), kept, sweep_.kept_strides_);
+      const Matrix matrix = Read(data, reduced, reduced_strides_, kept, kept_strides_);
       fold_.columns(fold_, matrix, position, states);
     }
   }
@@ -205,7 +246,13 @@ class Sweep::Worker {
   const simd::Fold& fold_;
   const char* input_;
   const int64_t bytes_;
+  const int64_t cost_bytes_;
   Context& context_;
+  // Of the data that is being folded.
+  Strides kept_strides_;
+  Strides reduced_strides_;
+  int64_t tile_strides_[3];
+  LazyTensor* lazy_;
   int64_t unpolled_bytes_ = 0;
   StateBuffer partial_;
   alignas(64) char packed_[kPackedBytes + kMaxVectorBytes];
@@ -227,24 +274,30 @@ States Sweep::PartStates(char* workspace, int64_t item) const {
   return {{first, first + PlaneBytes(0)}};
 }
 
-void Sweep::Run(const void* input, Context& context, Finish finish) const {
+void Sweep::Run(const KernelArgs& args, Context& context, Finish finish) const {
+  const auto in_parallel = [&](int64_t count, int64_t item_bytes, const auto& body) {
+    context.ParallelFor(count, item_bytes, [&](int64_t begin, int64_t end) {
+      WithLazyTensor(fused_, args, context, [&](LazyTensor* lazy) {
+        Worker worker(*this, args, lazy, context);
+        body(worker, begin, end);
+      });
+    });
+  };
   const int64_t kept_count = kept_tiles_.count();
   const int64_t reduced_count = reduced_tiles_.count();
   const int64_t kept_elements = kept_tiles_.tile_elements();
-  const int64_t item_bytes =
-      kept_elements * (reduced_.Count() / parts_ * ElementBytes(input_type_) + 8);
+  const int64_t item_bytes = kept_elements * (reduced_.Count() / parts_ * ElementCostBytes() + 8);
   if (parts_ == 1) {
-    return context.ParallelFor(kept_count, item_bytes, [&](int64_t begin, int64_t end) {
-      Worker worker(*this, input, context);
+    return in_parallel(kept_count, item_bytes, [&](Worker& worker, int64_t begin, int64_t end) {
       StateBuffer totals;
       kept_tiles_.ForEach(begin, end, [&](const Tile& kept) {
-        if (worker.Fold(kept, 0, reduced_count, totals.states())) finish(kept, totals.states());
+        if (!worker.Fold(kept, 0, reduced_count, totals.states())) return;
+        finish(kept, totals.states(), worker.lazy());
       });
     });
   }
 
-  context.ParallelFor(kept_count * parts_, item_bytes, [&](int64_t begin, int64_t end) {
-    Worker worker(*this, input, context);
+  in_parallel(kept_count * parts_, item_bytes, [&](Worker& worker, int64_t begin, int64_t end) {
     for (int64_t item = begin; item < end; ++item) {
       const int64_t part = item / kept_count;
       worker.Fold(kept_tiles_.At(item % kept_count), PartBegin(reduced_count, parts_, part),
@@ -253,17 +306,18 @@ void Sweep::Run(const void* input, Context& context, Finish finish) const {
     }
   });
   if (context.stopped()) return;
-  context.ParallelFor(kept_count, kept_elements * parts_ * 8, [&](int64_t begin, int64_t end) {
-    for (int64_t index = begin; index < end; ++index) {
-      const Tile kept = kept_tiles_.At(index);
-      const States totals = PartStates(context.workspace(), index);
-      for (int64_t part = 1; part < parts_; ++part) {
-        fold_.merge(fold_, totals, PartStates(context.workspace(), part * kept_count + index),
-                    kept.count);
-      }
-      finish(kept, totals);
-    }
-  });
+  in_parallel(
+      kept_count, kept_elements * parts_ * 8, [&](Worker& worker, int64_t begin, int64_t end) {
+        for (int64_t index = begin; index < end; ++index) {
+          const Tile kept = kept_tiles_.At(index);
+          const States totals = PartStates(context.workspace(), index);
+          for (int64_t part = 1; part < parts_; ++part) {
+            fold_.merge(fold_, totals, PartStates(context.workspace(), part * kept_count + index),
+                        kept.count);
+          }
+          finish(kept, totals, worker.lazy());
+        }
+      });
 }
 
 }  // namespace tensormill::cpu

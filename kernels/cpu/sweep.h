@@ -18,16 +18,21 @@
 
 namespace tensormill::cpu {
 
+class LazyTensor;
+
 class Sweep {
  public:
-  // Takes the final states of a kept tile, and may overwrite them.
-  using Finish = absl::FunctionRef<void(const Tile& kept, simd::States states)>;
+  // Takes the final states of a kept tile, and may overwrite them. `lazy` is the input, if that is
+  // not in memory.
+  using Finish = absl::FunctionRef<void(const Tile& kept, simd::States states, LazyTensor* lazy)>;
 
-  // The input is tensor 0 of both loops, which must outlive the sweep.
+  // The input is tensor 0 of both loops, which must outlive the sweep. If `fused` is not null, it
+  // makes the input.
   template <int kTensors>
   Sweep(const Loop<kTensors>& kept, const Loop<1>& reduced, DType input_type,
-        const simd::Fold& fold, int threads)
-      : kept_strides_(kept.strides[0]),
+        const simd::Fold& fold, const FusedPlan* fused, int threads)
+      : fused_(fused),
+        kept_strides_(kept.strides[0]),
         reduced_(reduced),
         input_type_(input_type),
         fold_(fold),
@@ -38,7 +43,7 @@ class Sweep {
 
   bool by_columns() const { return form_ != Form::kRows; }
   int64_t WorkspaceBytes() const;
-  void Run(const void* input, Context& context, Finish finish) const;
+  void Run(const KernelArgs& args, Context& context, Finish finish) const;
 
  private:
   enum class Form : uint8_t {
@@ -53,10 +58,12 @@ class Sweep {
   };
   class Worker;
 
+  int64_t ElementCostBytes() const;
   void ChooseTiles(const Side& kept, int threads);
   int64_t PlaneBytes(int plane) const;
   simd::States PartStates(char* workspace, int64_t item) const;
 
+  const FusedPlan* fused_;
   Strides kept_strides_;
   const Loop<1>& reduced_;
   DType input_type_;

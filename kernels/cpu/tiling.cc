@@ -77,6 +77,11 @@ Tiling& Tiling::Grow(int64_t limit) {
   return *this;
 }
 
+Tiling& Tiling::GrowAcross(int64_t limit) {
+  if (rank_ > 1) GrowAxis(rank_ - 2, limit, limit);
+  return *this;
+}
+
 Tiling& Tiling::GrowAlong(Strides strides, int64_t run, int64_t limit) {
   for (int64_t floor = 0; run > 1;) {
     int next = -1;

@@ -51,6 +51,8 @@ class Tiling {
   // Grows tiles along the loop's inner axes, to at most `limit` elements. If nothing else has grown
   // them, each is a range of the loop's steps, and they come in order.
   Tiling& Grow(int64_t limit);
+  // Grows tiles along the axis outside the innermost, to at most `limit` elements.
+  Tiling& GrowAcross(int64_t limit);
   // Grows tiles along the axes that are innermost in a tensor's memory, until they cover `run` of
   // its elements there or hold `limit` in all.
   Tiling& GrowAlong(Strides strides, int64_t run, int64_t limit);

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "kernels/core/status_macros.h"
+#include "kernels/ops/fused/fuse.h"
 
 namespace tensormill::plan {
 namespace {
@@ -44,6 +45,10 @@ class Assigner {
     }
   }
 
+  void Fuse(std::span<const int> protective_copies) {
+    FuseKernels(program_, protective_copies, dropped_);
+  }
+
   void DropCopyIfUnneeded(int copy) {
     if (dropped_[copy]) return;
     const int source = program_.kernels[copy].in[0].buffer;
@@ -67,11 +72,13 @@ class Assigner {
   void RemoveDroppedKernels() {
     int kept = 0;
     auto source = program_.index_sources.begin();
+    auto fusion = program_.fusions.begin();
     program_.commit_kernel = -1;
     for (int k = 0; k < static_cast<int>(dropped_.size()); ++k) {
       if (dropped_[k]) continue;
       if (k == first_in_place_) program_.commit_kernel = kept;
       if (program_.kernels[k].kind == KernelKind::kLocate) (source++)->kernel = kept;
+      if (fusion != program_.fusions.end() && fusion->kernel == k) (fusion++)->kernel = kept;
       program_.kernel_steps[kept] = program_.kernel_steps[k];
       program_.kernels[kept++] = program_.kernels[k];
     }
@@ -184,6 +191,7 @@ absl::StatusOr<Program> AssignBuffers(Draft draft, std::span<const ProgramInput>
                                       std::span<const ProgramOutput> outputs) {
   Assigner assigner(draft.program, inputs, outputs);
   assigner.DropUnneededKernels();
+  assigner.Fuse(draft.protective_copies);
   for (const int copy : draft.protective_copies) assigner.DropCopyIfUnneeded(copy);
   assigner.RemoveDroppedKernels();
   TM_RETURN_IF_ERROR(assigner.PlaceTemporaries());

@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "kernels/core/ops.h"
 #include "kernels/plan/builder.h"
@@ -31,6 +32,9 @@ struct Tag {};
   std::optional<Probe> ProbeOf(Tag<Name##Plan>, int64_t bytes);
 TM_FOR_EACH_KERNEL(TM_DECLARE)
 #undef TM_DECLARE
+
+// The parts of a fused kernel, each with the kind of kernel at whose rate it runs.
+void ForEachPart(const Kernel& kernel, absl::FunctionRef<void(KernelKind, const Cost&)> visit);
 
 template <int kTensors>
 double Count(const Loop<kTensors>& loop) {

@@ -3,7 +3,7 @@ file(GLOB plan_tests CONFIGURE_DEPENDS plan*_test.cc bounds/*.cc)
 tensormill_test(plan_test SOURCES cost_test.cc ${plan_tests}
   LIBRARIES tensormill::plan tensormill::reference)
 
-tensormill_library(conformance SOURCES guarded_buffer.cc runner.cc suite.cc trial.cc
+tensormill_library(conformance SOURCES chains.cc guarded_buffer.cc runner.cc suite.cc trial.cc
   PUBLIC tensormill::plan tensormill::reference Threads::Threads)
 # Their time is spent in memcpy, the reference and the back end.
 target_compile_options(tensormill_conformance PRIVATE -O1)

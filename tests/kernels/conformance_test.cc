@@ -11,6 +11,7 @@
 #include "kernels/core/status_macros.h"
 #include "kernels/cpu/backend.h"
 #include "kernels/plan/strided_copy.h"
+#include "tests/kernels/chains.h"
 #include "tests/kernels/suite.h"
 
 namespace tensormill::conformance {
@@ -58,6 +59,18 @@ TEST(CpuShared, ServesManyThreadsAtOnce) {
   const std::unique_ptr<Backend> backend = cpu::MakeBackend({.threads = 3});
   const absl::Status result = CheckConcurrently(8, [&](int) { return Runner(*backend); });
   EXPECT_TRUE(result.ok()) << result.message();
+}
+
+TEST_F(OnEachTarget, FusedStepsGiveWhatTheyGiveApart) {
+  const std::unique_ptr<Backend> backend = cpu::MakeBackend({.threads = 3});
+  Runner runner(*backend);
+  const std::vector<std::string> targets = cpu::SimdTargets();
+  for (const std::string& target : targets) {
+    ASSERT_TRUE(cpu::UseSimdTarget(target).ok());
+    const absl::Status result =
+        CheckChains(runner, target == targets.front() ? 1200 : 300, 150'000);
+    EXPECT_TRUE(result.ok()) << target << ": " << result.message();
+  }
 }
 
 // The one plan whose destination has gaps, which belong to someone else.

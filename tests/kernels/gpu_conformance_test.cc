@@ -15,6 +15,7 @@
 #include "absl/strings/str_join.h"
 #include "kernels/core/status_macros.h"
 #include "kernels/gpu/loader.h"
+#include "tests/kernels/chains.h"
 #include "tests/kernels/suite.h"
 
 namespace tensormill::conformance {
@@ -114,6 +115,14 @@ TEST_P(Gpu, MatchesTheReference) {
 
 INSTANTIATE_TEST_SUITE_P(Family, Gpu, testing::ValuesIn(AllFamilies()),
                          [](const auto& info) { return info.param.name; });
+
+TEST(GpuFusion, StepsGiveWhatTheyGiveApart) {
+  Runner runner(Module::device(), std::nullopt);
+  const absl::Status result =
+      Module::emulated() ? CheckChains(runner, 400, 50'000) : CheckChains(runner, 3000, 400'000);
+  EXPECT_TRUE(result.ok()) << result.message();
+  Module::kernel_names.insert(runner.kernel_names().begin(), runner.kernel_names().end());
+}
 
 TEST(GpuShared, ServesSixteenThreadsAtOnce) {
   const auto& devices = Module::loaded.devices;

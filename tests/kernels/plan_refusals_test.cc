@@ -71,8 +71,12 @@ TEST(Refusals, Sizes) {
   Refuses(GatherOp{}, {Floats(Dims(5, 1)), Ints(Dims(5, 1))},
           "the result: shape has 9 axes, expected at most 8");
   ExpectRefusal({{"x", Floats({int64_t{1} << 54})}},
-                {{MapOp{}, {"x", "x"}, {"a"}}, {MapOp{}, {"a", "a"}}, {ReduceOp{}}}, {},
-                "the steps' intermediates overflow, expected at most 2^56 bytes");
+                {{MapOp{}, {"x", "x"}, {"a"}},
+                 {ReorderOp{.flip = {0}}, {}, {"b"}},
+                 {MapOp{}, {"a", "b"}},
+                 {ReorderOp{.flip = {0}}},
+                 {ReduceOp{}}},
+                {}, "the steps' intermediates overflow, expected at most 2^56 bytes");
 }
 
 TEST(Refusals, Reduce) {

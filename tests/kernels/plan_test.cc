@@ -152,7 +152,8 @@ TEST(Views, CanBeWrittenOnlyIfTheirElementsAreDistinct) {
 }
 
 TEST(Buffers, ALongChainNeedsTwoIntermediates) {
-  const Step scale = {ReorderOp{.arithmetic = ReorderOp::Affine{.scale = {2}}}};
+  // The flip keeps them from being fused.
+  const Step scale = {ReorderOp{.flip = {0}, .arithmetic = ReorderOp::Affine{.scale = {2}}}};
   const Program program = Planned({{"x", {kFloat32, {1024}}}}, std::vector(20, scale));
   EXPECT_EQ(program.kernels.size(), 20);
   EXPECT_EQ(ScratchBytes(program), 2 * 4096);

@@ -83,6 +83,12 @@ Real Lowest(DType type) {
   return IsSigned(type) ? -Highest(type) - 1 : 0;
 }
 
+Real LastPlace(DType type, Real value) {
+  const int lowest = type == DType::kFloat32 ? -126 : -1022;
+  const int exponent = std::isnormal(value) ? std::max(std::ilogb(value), lowest) : lowest;
+  return std::ldexp(Real{1}, exponent + 1 - Precision(type));
+}
+
 bool Holds(DType to, DType from) {
   return Lowest(to) <= Lowest(from) && Highest(to) >= Highest(from) &&
          Precision(to) >= Precision(from) && (IsFloat(to) || !IsFloat(from));

@@ -38,6 +38,9 @@ int Precision(DType type);
 // Whether every value of `from` is a value of `to`.
 bool Holds(DType to, DType from);
 
+// The distance between neighbouring values of float32 or float64 at `value`.
+Real LastPlace(DType type, Real value);
+
 // A bool decodes to 0 or 1.
 Real Decode(DType type, uint64_t bits);
 Whole DecodeWhole(DType type, uint64_t bits);

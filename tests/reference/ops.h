@@ -28,6 +28,8 @@ Expected Map(const MapOp& op, const Tensor& a, const Tensor& b);
 Expected Image(const ImageOp& op, const std::vector<Tensor>& inputs);
 std::vector<Expected> Nms(const NmsOp& op, const std::vector<Tensor>& inputs);
 
+// The shape that both broadcast to.
+Dims BroadcastShape(const Dims& a, const Dims& b);
 // The type that Map's inputs meet in, if there is one.
 std::optional<DType> CommonType(DType a, DType b);
 

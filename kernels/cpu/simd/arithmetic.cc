@@ -94,6 +94,23 @@ void MapOn(MapKind kind, DType type, const void* a, const void* b, void* out, in
             [&](auto zero) HWY_ATTR { MapAs<decltype(zero)>(kind, a, b, out, count); });
 }
 
+void ChooseOn(int element_bytes, const void* conditions, const void* left, const void* right,
+              void* results, int64_t count) {
+  WithWidth(element_bytes, [=](auto zero) HWY_ATTR {
+    using T = decltype(zero);
+    const auto* truths = static_cast<const uint8_t*>(conditions);
+    const auto* a = static_cast<const T*>(left);
+    const auto* b = static_cast<const T*>(right);
+    auto* out = static_cast<T*>(results);
+    const int64_t n = count;
+#pragma omp simd
+    for (int64_t i = 0; i < n; ++i) {
+      const T mask = truths[i] != 0 ? -1 : 0;
+      out[i] = static_cast<T>((a[i] & mask) | (b[i] & ~mask));
+    }
+  });
+}
+
 template <Arithmetic kKind, typename D, typename In, typename V>
 HWY_INLINE V Scaled(D d, const In* from, V scale, V shift) {
   V x;
@@ -193,12 +210,18 @@ HWY_AFTER_NAMESPACE();
 namespace tensormill::cpu::simd {
 
 HWY_EXPORT(MapOn);
+HWY_EXPORT(ChooseOn);
 HWY_EXPORT(ScaleOn);
 HWY_EXPORT(AccumulateOn);
 HWY_EXPORT(SquareRootsOn);
 
 void Map(MapKind kind, DType type, const void* a, const void* b, void* out, int64_t count) {
   HWY_DYNAMIC_DISPATCH(MapOn)(kind, type, a, b, out, count);
+}
+
+void Choose(int element_bytes, const void* conditions, const void* a, const void* b, void* out,
+            int64_t count) {
+  HWY_DYNAMIC_DISPATCH(ChooseOn)(element_bytes, conditions, a, b, out, count);
 }
 
 void Scale(ReorderPlan::Arithmetic kind, DType source, const void* x,

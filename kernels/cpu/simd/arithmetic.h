@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 
 #include "kernels/core/dtype.h"
 #include "kernels/ops/map/kernel.h"
@@ -12,6 +13,22 @@ namespace tensormill::cpu::simd {
 // For uint8, uint64, the signed integers, float32 and float64. Integers wrap, and comparisons
 // give bools.
 void Map(MapKind kind, DType type, const void* a, const void* b, void* out, int64_t count);
+
+// The narrowest of those types that gives the same result as `compute`.
+inline DType MapLanes(MapKind kind, DType a, DType b, DType compute, DType output) {
+  if (IsFloat(compute)) return compute;
+  // A result that wraps in the lanes is still right if the output wraps too, and is no wider.
+  const bool wraps = !IsComparison(kind) && kind != MapKind::kMin && kind != MapKind::kMax;
+  for (const DType lane : {DType::kUInt8, DType::kInt16, DType::kInt32}) {
+    if (!HoldsExactly(lane, a) || !HoldsExactly(lane, b)) continue;
+    if (!wraps || (IsInteger(output) && ElementBytes(output) <= ElementBytes(lane))) return lane;
+  }
+  return compute;
+}
+
+// Takes a's element where the condition's byte is not zero, and else b's.
+void Choose(int element_bytes, const void* conditions, const void* a, const void* b, void* out,
+            int64_t count);
 
 struct Coefficients {
   const void* scale;

@@ -161,8 +161,8 @@ void ColumnRanks::Offer(const int32_t* keys, int64_t count, int64_t first_positi
   HWY_DYNAMIC_DISPATCH(RankColumnsOn)(*this, keys, count, first_position);
 }
 
-int64_t Selector::StorageBytes(bool wide, int64_t k, int64_t length) {
-  return (std::min(length, 2 * k + kBlock) * (wide ? 16 : 8) + 63) / 64 * 64;
+int64_t Selector::StorageBytes(bool wide, int64_t k, int64_t length, int64_t block) {
+  return (std::min(length, 2 * k + block) * (wide ? 16 : 8) + 63) / 64 * 64;
 }
 
 void Selector::Offer(const void* keys, int64_t count, int64_t first_position) {
@@ -227,6 +227,14 @@ void Selector::Sort() {
   // Keys still to come lose ties.
   settled_ = last_key == (wide_ ? INT64_MAX : INT32_MAX);
   if (!settled_) floor_ = std::max(floor_, last_key + 1);
+}
+
+void Selector::ListKeys(int64_t first_rank, int64_t count, int64_t* keys) const {
+  for (int64_t i = 0; i < count; ++i) {
+    keys[i] = wide_
+                  ? static_cast<int64_t>(static_cast<const Int128*>(storage_)[first_rank + i] >> 64)
+                  : static_cast<const int64_t*>(storage_)[first_rank + i] >> 32;
+  }
 }
 
 void Selector::ListPositions(int64_t first_rank, int64_t count, int64_t* positions) const {

@@ -21,6 +21,7 @@ struct ColumnRanks {
   void Offer(const int32_t* keys, int64_t count, int64_t first_position);
   // One for each column. Rank 0 is the best.
   const int32_t* Positions(int64_t rank) const { return where + rank * pitch(); }
+  const int32_t* Keys(int64_t rank) const { return best + rank * pitch(); }
   int64_t pitch() const { return (width + 15) / 16 * 16; }
 
   int64_t width;
@@ -36,7 +37,8 @@ class Selector {
  public:
   static constexpr int64_t kBlock = 2048;
 
-  static int64_t StorageBytes(bool wide, int64_t k, int64_t length);
+  // For a row that is offered at most `block` keys at a time.
+  static int64_t StorageBytes(bool wide, int64_t k, int64_t length, int64_t block);
 
   // Keys and positions have 64 bits if `wide`, and else 32. `storage` is aligned to 64.
   Selector(bool wide, int64_t k, bool last_tie, void* storage)
@@ -50,6 +52,7 @@ class Selector {
   // Drops all but the best k, and puts those in order.
   void Sort();
   void ListPositions(int64_t first_rank, int64_t count, int64_t* positions) const;
+  void ListKeys(int64_t first_rank, int64_t count, int64_t* keys) const;
 
  private:
   template <typename Key>

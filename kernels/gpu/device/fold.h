@@ -17,12 +17,14 @@
 
 #include "kernels/core/job.h"
 #include "kernels/gpu/device/fold_shape.h"
+#include "kernels/gpu/device/lazy_tensor.h"
+#include "kernels/gpu/device/stored_tensor.h"
 #include "kernels/gpu/device/words.h"
 
 namespace tensormill::gpu {
 
 // kBytes is the width of the elements of a pack, or 0 for single elements of any width.
-template <typename Op, int kBytes>
+template <typename Op, int kBytes, typename Input = StoredTensor>
 struct FoldKernel {
   using Word = typename Op::Word;
   using Term = typename Op::Term;
@@ -33,22 +35,23 @@ struct FoldKernel {
   // Calls visit(n, lane, term) for the elements of `count` packs, which are `step` apart in the
   // reduced walk from `first` on. It starts kDepth loads before it looks at one.
   template <typename Visit>
-  TM_DEVICE void Read(const char* start, int64_t first, int step, int count, Visit visit) const {
+  TM_DEVICE void Read(typename Input::Cursor start, int64_t first, int step, int count,
+                      Visit visit) const {
     TM_NO_UNROLL
     for (int done = 0; done < count; done += kDepth, first += kDepth * step) {
       const FirstFew valid{count - done};
-      int64_t offsets[kDepth];
-      shape.reduced.Offsets(first, step, offsets);
       if constexpr (kBytes == 0) {
         Word words[kDepth];
         Term terms[kDepth];
-        LoadEach(start, element_bytes, offsets, valid, words);
+        input.Load(start, shape.reduced, first, step, valid, words);
         op.template Prepare<0>(words, terms);
         TM_UNROLL
         for (int pack = 0; pack < kDepth; ++pack) {
           if (valid(pack)) visit(done + pack, 0, terms[pack]);
         }
       } else {
+        int64_t offsets[kDepth];
+        shape.reduced.Offsets(first, step, offsets);
         Chunk<4> chunks[kDepth];
         TM_UNROLL
         for (int pack = 0; pack < kDepth; ++pack) {
@@ -82,14 +85,13 @@ struct FoldKernel {
 
   Op op;
   FoldShape shape;
-  const char* data;
-  int element_bytes;
+  Input input;
   State* partials;
 };
 
-template <typename Op, int kBytes>
-struct FoldRows : FoldKernel<Op, kBytes> {
-  using Base = FoldKernel<Op, kBytes>;
+template <typename Op, int kBytes, typename Input>
+struct FoldRows : FoldKernel<Op, kBytes, Input> {
+  using Base = FoldKernel<Op, kBytes, Input>;
   using Base::kDepth;
   using Base::kLanes;
   using Base::op;
@@ -110,7 +112,7 @@ struct FoldRows : FoldKernel<Op, kBytes> {
 
   // Steps count from the slice's first pack, as it would lie in a row with no ragged head.
   TM_DEVICE void ReadRow(int64_t output, int64_t slice, int member, typename Op::Lane& lane) const {
-    const char* row = this->data + shape.kept.Offset(output) * this->element_bytes;
+    const auto row = this->input.At(shape.kept.Offset(output));
     const int64_t first_pack = slice * shape.slice_length;
     int head = 0;
     if constexpr (kBytes != 0) {
@@ -145,9 +147,9 @@ struct FoldRows : FoldKernel<Op, kBytes> {
   int team_bits;
 };
 
-template <typename Op, int kBytes>
-struct FoldColumns : FoldKernel<Op, kBytes> {
-  using Base = FoldKernel<Op, kBytes>;
+template <typename Op, int kBytes, typename Input>
+struct FoldColumns : FoldKernel<Op, kBytes, Input> {
+  using Base = FoldKernel<Op, kBytes, Input>;
   using Base::kDepth;
   using Base::kLanes;
   using Base::op;
@@ -167,7 +169,7 @@ struct FoldColumns : FoldKernel<Op, kBytes> {
     TM_UNROLL
     for (int i = 0; i < kLanes; ++i) lanes[i] = op.Start();
     if (member < shape.team && column < shape.columns) {
-      const char* start = this->data + shape.kept.Offset(column) * this->element_bytes;
+      const auto start = this->input.At(shape.kept.Offset(column));
       const auto rows = static_cast<int>(Smaller(shape.length - first_row, shape.slice_length));
       this->Read(start, first_row + member, shape.team,
                  by_team.Divide(rows - member + shape.team - 1),
@@ -223,8 +225,8 @@ struct FoldShort : FoldKernel<Op, 0> {
     for (int step = 0; step < shape.length; ++step) {
       typename Op::Word words[kShortOutputs];
       typename Op::Term terms[kShortOutputs];
-      const char* start = this->data + shape.reduced.Offset(step) * this->element_bytes;
-      LoadEach(start, this->element_bytes, offsets, valid, words);
+      const char* start = this->input.At(shape.reduced.Offset(step));
+      LoadEach(start, this->input.bytes, offsets, valid, words);
       op.template Prepare<0>(words, terms);
       TM_UNROLL
       for (int i = 0; i < kShortOutputs; ++i) op.Add(lanes[i], terms[i], step);
@@ -291,29 +293,20 @@ struct FoldInput {
   Loop<1> reduced;
 };
 
-template <int kBytes, typename Op>
-void LaunchFoldKernel(const Op& op, const FoldShape& shape, const FoldInput& input,
+template <int kBytes, typename Op, typename Input>
+void LaunchFoldKernel(const Op& op, const FoldShape& shape, const Input& input,
                       typename Op::State* partials, Launcher& launcher) {
-  if (shape.lanes != FoldKernel<Op, kBytes>::kLanes) return;
-  const FoldKernel<Op, kBytes> kernel{op, shape, input.data, input.element_bytes, partials};
+  if (shape.lanes != FoldKernel<Op, kBytes, Input>::kLanes) return;
+  const FoldKernel<Op, kBytes, Input> kernel{op, shape, input, partials};
   const int64_t blocks = shape.slices * shape.blocks_per_slice.value();
   if (shape.by_columns)
-    return LaunchBlocks(launcher, blocks, FoldColumns<Op, kBytes>{kernel, Divisor(shape.team)});
-  LaunchBlocks(launcher, blocks, FoldRows<Op, kBytes>{kernel, BitsFor(shape.team)});
+    return LaunchBlocks(launcher, blocks,
+                        FoldColumns<Op, kBytes, Input>{kernel, Divisor(shape.team)});
+  LaunchBlocks(launcher, blocks, FoldRows<Op, kBytes, Input>{kernel, BitsFor(shape.team)});
 }
 
-// kPackedBytes are the element widths for which the op gets kernels that load packs.
-template <int... kPackedBytes, typename Op>
-const char* Fold(const Op& op, const FoldInput& input, Launcher& launcher) {
-  const bool may_pack = ((input.element_bytes == kPackedBytes) || ...);
-  const FoldShape shape = ShapeFold(
-      {input.data, input.element_bytes, input.kept, input.reduced, Op::kMaxSteps, may_pack},
-      launcher.resident_blocks());
-  if (shape.is_short) {
-    LaunchBlocks(launcher, DivideUp(shape.outputs, kShortOutputs * kBlockThreads),
-                 FoldShort<Op>{{op, shape, input.data, input.element_bytes, nullptr}});
-    return "gpu.fold.short";
-  }
+template <int... kPackedBytes, typename Op, typename Input>
+void LaunchFold(const Op& op, const FoldShape& shape, const Input& input, Launcher& launcher) {
   auto* partials =
       shape.parts == 1 ? nullptr : launcher.Take<typename Op::State>(shape.parts * shape.outputs);
   LaunchFoldKernel<0>(op, shape, input, partials, launcher);
@@ -324,8 +317,33 @@ const char* Fold(const Op& op, const FoldInput& input, Launcher& launcher) {
     LaunchBlocks(launcher, DivideUp(shape.outputs << team_bits, kBlockThreads),
                  MergeParts<Op>{op, partials, shape.parts, shape.outputs, team_bits});
   }
+}
+
+// kPackedBytes are the element widths for which the op gets kernels that load packs.
+template <int... kPackedBytes, typename Op>
+const char* Fold(const Op& op, const FoldInput& input, Launcher& launcher) {
+  const bool may_pack = ((input.element_bytes == kPackedBytes) || ...);
+  const FoldShape shape = ShapeFold(
+      {input.data, input.element_bytes, input.kept, input.reduced, Op::kMaxSteps, may_pack},
+      launcher.resident_blocks());
+  const StoredTensor stored{input.data, input.element_bytes};
+  if (shape.is_short) {
+    LaunchBlocks(launcher, DivideUp(shape.outputs, kShortOutputs * kBlockThreads),
+                 FoldShort<Op>{{op, shape, stored, nullptr}});
+    return "gpu.fold.short";
+  }
+  LaunchFold<kPackedBytes...>(op, shape, stored, launcher);
   if (shape.by_columns) return shape.lanes > 1 ? "gpu.fold.columns.packed" : "gpu.fold.columns";
   return shape.lanes > 1 ? "gpu.fold.rows.packed" : "gpu.fold.rows";
+}
+
+// `input` has only the loops. Its reduced one has one axis.
+template <typename Op>
+void Fold(const Op& op, const FoldInput& input, const LazyTensor<uint32_t>& lazy,
+          Launcher& launcher) {
+  const FoldProblem problem{nullptr,       input.element_bytes, input.kept,
+                            input.reduced, Op::kMaxSteps,       false};
+  LaunchFold(op, ShapeFold(problem, launcher.resident_blocks()), lazy, launcher);
 }
 
 }  // namespace tensormill::gpu

@@ -1,4 +1,5 @@
 // IndexReduce: finds the largest key of a Ranking, and its first or last position.
+#include "kernels/gpu/device/consumers.h"
 #include "kernels/gpu/device/fold.h"
 #include "kernels/gpu/device/kernels.h"
 #include "kernels/gpu/device/ranking.h"
@@ -78,6 +79,7 @@ struct Search {
     }
     if (values != nullptr) {
       const int64_t source = kept_input.Offset(output) + reduced_input.Offset(position);
+      if (input == nullptr) return StoreOne<uint64_t>(values, 8, offset, found ? source : -1);
       StoreOne<Word>(values, value_bytes, offset,
                      found ? LoadOne<Word>(input, value_bytes, source) : 0);
     }
@@ -89,7 +91,7 @@ struct Search {
   int value_bytes;
   int index_bytes;
   int64_t length;
-  const char* input;
+  const char* input;  // null if it is lazy; see consumers.h
   char* indices;
   char* values;
   Walk kept_input;
@@ -148,6 +150,17 @@ const char* Launch(const IndexReducePlan& plan, const KernelArgs& args, Launcher
   if (input.element_bytes == 8) return Fold(Search<uint64_t>(plan, args), input, launcher);
   if (FloatSearch::Serves(plan)) return Fold<2, 4>(FloatSearch(plan, args), input, launcher);
   return Fold<1, 4>(Search<uint32_t>(plan, args), input, launcher);
+}
+
+bool Consume(const IndexReducePlan& plan, const LazyTensor<uint32_t>& lazy, const KernelArgs& args,
+             Launcher& launcher) {
+  const FoldInput input(plan, args);
+  if (FloatSearch::Serves(plan)) {
+    Fold(FloatSearch(plan, args), input, lazy, launcher);
+  } else {
+    Fold(Search<uint32_t>(plan, args), input, lazy, launcher);
+  }
+  return true;
 }
 
 }  // namespace tensormill::gpu

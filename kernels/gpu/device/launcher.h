@@ -46,8 +46,9 @@ class Launcher {
     workspace_bytes_ = std::max(workspace_bytes_, taken_bytes_);
     return reinterpret_cast<T*>(workspace_ + begin);
   }
-  // Says that no later kernel needs what was taken so far.
-  void ReuseWorkspace() { taken_bytes_ = 0; }
+  // Says that no later kernel needs what was taken since taken_bytes() was `kept_bytes`.
+  void ReuseWorkspace(int64_t kept_bytes = 0) { taken_bytes_ = kept_bytes; }
+  int64_t taken_bytes() const { return taken_bytes_; }
   int64_t workspace_bytes() const { return workspace_bytes_; }
 
   // Makes `call`, which queues work, unless this is a rehearsal or an earlier call failed.

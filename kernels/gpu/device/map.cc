@@ -1,168 +1,26 @@
-// Map: one kernel in float32, one in 32-bit integers, and one in 64 bits for all other types.
-#include <cmath>
-#include <type_traits>
+// Map: one kernel for each domain of arithmetic.h.
 #include <utility>
 
+#include "kernels/gpu/device/arithmetic.h"
 #include "kernels/gpu/device/elementwise.h"
 #include "kernels/gpu/device/kernels.h"
-#include "kernels/gpu/device/numbers.h"
 
 namespace tensormill::gpu {
 namespace {
 
-// Leaves the result in `a`.
-template <typename Number, int kCount, typename Function>
-TM_DEVICE void Zip(Number (&a)[kCount], const Number (&b)[kCount], Function f) {
-  TM_UNROLL
-  for (int i = 0; i < kCount; ++i) a[i] = static_cast<Number>(f(a[i], b[i]));
-}
-
-template <typename Number>
-TM_DEVICE_CALL Number DivideIntegers(Number a, Number b) {
-  if (b == 0) return 0;
-  // The most negative number over -1 would overflow.
-  if (std::is_signed_v<Number> && b == static_cast<Number>(-1)) {
-    return static_cast<Number>(0 - static_cast<uint64_t>(a));
-  }
-  return a / b;
-}
-
-struct Operation {
-  // Wrapping is the type in which sums and products are defined for all inputs.
-  template <typename Wrapping, typename Number, int kCount>
-  TM_DEVICE void Apply(Number (&a)[kCount], const Number (&b)[kCount]) const {
-    switch (kind) {
-      case MapKind::kAdd:
-        return Zip(a, b, [](Wrapping x, Wrapping y) { return x + y; });
-      case MapKind::kSubtract:
-        return Zip(a, b, [](Wrapping x, Wrapping y) { return x - y; });
-      case MapKind::kMultiply:
-        return Zip(a, b, [](Wrapping x, Wrapping y) { return x * y; });
-      case MapKind::kDivide:
-        return Zip(a, b, [](Number x, Number y) { return Quotient(x, y); });
-      case MapKind::kAbsDifference:
-        return Zip(a, b, [](Number x, Number y) { return Distance<Wrapping>(x, y); });
-      case MapKind::kMin:
-        return Zip(a, b, [](Number x, Number y) { return MinOrNan(x, y); });
-      case MapKind::kMax:
-        return Zip(a, b, [](Number x, Number y) { return MaxOrNan(x, y); });
-      default:
-        return Compare(a, b);
-    }
-  }
-
-  template <typename Number, int kCount>
-  TM_DEVICE void Compare(Number (&a)[kCount], const Number (&b)[kCount]) const {
-    // The host has swapped the inputs of "greater" and "greater or equal".
-    if (kind == MapKind::kLess) return Zip(a, b, [](Number x, Number y) { return x < y; });
-    if (kind == MapKind::kLessEqual) return Zip(a, b, [](Number x, Number y) { return x <= y; });
-    Zip(a, b, [this](Number x, Number y) { return (x == y) == (kind == MapKind::kEqual); });
-  }
-
-  template <typename Number>
-  TM_DEVICE static Number Quotient(Number x, Number y) {
-    if constexpr (std::is_integral_v<Number>) {
-      return DivideIntegers(x, y);
-    } else {
-      return x / y;
-    }
-  }
-
-  template <typename Wrapping, typename Number>
-  TM_DEVICE static Wrapping Distance(Number x, Number y) {
-    if constexpr (std::is_integral_v<Number>) {
-      return static_cast<Wrapping>(Larger(x, y)) - static_cast<Wrapping>(Smaller(x, y));
-    } else {
-      return std::fabs(x - y);
-    }
-  }
-
-  // Leaves the results in `x`.
-  template <typename Number, typename Word, int kCount>
-  TM_DEVICE void OnIntegers(Word (&a)[kCount], Word (&b)[kCount], Number (&x)[kCount]) const {
-    Number y[kCount];
-    a_format.Extend(a);
-    b_format.Extend(b);
-    Transform(a, x, [](Number number) { return number; });
-    Transform(b, y, [](Number number) { return number; });
-    Apply<Word>(x, y);
-  }
-
-  MapKind kind;
-
-  DType compute_type;
-  Format a_format;
-  Format b_format;
-  Format output_format;
-};
-
-// Each of these leaves its results in `a`.
-struct InFloat32 {
-  using Word = uint32_t;
-  static constexpr int kCount = Share<Word>::kCount;
-
-  TM_DEVICE static void Run(const Operation& op, Word (&a)[kCount], Word (&b)[kCount]) {
-    float x[kCount];
-    float y[kCount];
-    op.a_format.Decode(a, x);
-    op.b_format.Decode(b, y);
-    op.Apply<float>(x, y);
-    op.output_format.Encode(x, a);
-  }
-};
-
-struct InInt32 {
-  using Word = uint32_t;
-  static constexpr int kCount = Share<Word>::kCount;
-
-  TM_DEVICE static void Run(const Operation& op, Word (&a)[kCount], Word (&b)[kCount]) {
-    int32_t x[kCount];
-    op.OnIntegers(a, b, x);
-    Transform(x, a, [](Word number) { return number; });
-  }
-};
-
-struct InWideTypes {
-  using Word = uint64_t;
-  static constexpr int kCount = Share<Word>::kCount;
-
-  TM_DEVICE static void Run(const Operation& op, Word (&a)[kCount], Word (&b)[kCount]) {
-    if (op.compute_type == DType::kInt64) {
-      int64_t x[kCount];
-      op.OnIntegers(a, b, x);
-      op.output_format.Encode(x, a);
-    } else if (op.compute_type == DType::kUInt64) {
-      uint64_t x[kCount];
-      op.OnIntegers(a, b, x);
-      op.output_format.Encode(x, a);
-    } else {
-      double x[kCount];
-      double y[kCount];
-      op.a_format.Decode(a, x);
-      op.b_format.Decode(b, y);
-      op.Apply<double>(x, y);
-      // A double has over twice a float's bits, so rounding again gives the float32 result.
-      if (op.compute_type == DType::kFloat32) {
-        Transform(x, x, [](double value) { return static_cast<float>(value); });
-      }
-      op.output_format.Encode(x, a);
-    }
-  }
-};
-
-template <typename Domain>
+template <typename Arithmetic>
 struct MapKernel {
-  using Word = typename Domain::Word;
+  using Word = typename Arithmetic::Word;
 
   TM_DEVICE void operator()(int64_t block) const {
     const Share<Word> share(block, count);
-    Word left[Domain::kCount] = {};
-    Word right[Domain::kCount] = {};
+    Word left[Share<Word>::kCount] = {};
+    Word right[Share<Word>::kCount] = {};
     a.Request(share, left);
     b.Request(share, right);
     a.Receive(share, left);
     b.Receive(share, right);
-    Domain::Run(op, left, right);
+    Arithmetic::Run(op, left, right);
     output.Write(share, left);
   }
 
@@ -173,25 +31,17 @@ struct MapKernel {
   QuadView output;
 };
 
-template <typename Domain>
+template <typename Arithmetic>
 void LaunchIn(const MapPlan& plan, const KernelArgs& args, Launcher& launcher) {
   const int64_t count = plan.loop.Count();
   LaunchBlocks(
-      launcher, DivideUp(count, Share<typename Domain::Word>::kBlockPositions),
-      MapKernel<Domain>{{plan.kind, plan.compute_type, Format(plan.a_type), Format(plan.b_type),
-                         Format(plan.output_type)},
-                        count,
-                        {args.in[0], ElementBytes(plan.a_type), Walk(plan.loop, MapPlan::kA)},
-                        {args.in[1], ElementBytes(plan.b_type), Walk(plan.loop, MapPlan::kB)},
-                        {args.out[0], ElementBytes(plan.output_type), Walk::Dense(count)}});
-}
-
-// Whether 32 bits give what the output keeps of a 64-bit result.
-bool IsInt32Enough(const MapPlan& plan) {
-  const bool truncates = IsInteger(plan.output_type) && ElementBytes(plan.output_type) <= 4;
-  return plan.compute_type == DType::kInt64 && HoldsExactly(DType::kInt32, plan.a_type) &&
-         HoldsExactly(DType::kInt32, plan.b_type) &&
-         (truncates || (IsComparison(plan.kind) && plan.output_type == DType::kBool));
+      launcher, DivideUp(count, Share<typename Arithmetic::Word>::kBlockPositions),
+      MapKernel<Arithmetic>{{plan.kind, plan.compute_type, Format(plan.a_type), Format(plan.b_type),
+                             Format(plan.output_type)},
+                            count,
+                            {args.in[0], ElementBytes(plan.a_type), Walk(plan.loop, MapPlan::kA)},
+                            {args.in[1], ElementBytes(plan.b_type), Walk(plan.loop, MapPlan::kB)},
+                            {args.out[0], ElementBytes(plan.output_type), Walk::Dense(count)}});
 }
 
 }  // namespace
@@ -204,11 +54,13 @@ const char* Launch(const MapPlan& plan, const KernelArgs& args, Launcher& launch
     std::swap(mirrored.loop.strides[MapPlan::kA], mirrored.loop.strides[MapPlan::kB]);
     return Launch(mirrored, {{args.in[1], args.in[0]}, {args.out[0]}}, launcher);
   }
-  if (plan.compute_type == DType::kFloat32 && HoldsExactly(DType::kFloat32, plan.output_type)) {
+  const Domain domain =
+      DomainOf(plan.kind, plan.a_type, plan.b_type, plan.compute_type, plan.output_type);
+  if (domain == Domain::kFloat32) {
     LaunchIn<InFloat32>(plan, args, launcher);
     return "gpu.map.float32";
   }
-  if (IsInt32Enough(plan)) {
+  if (domain == Domain::kInt32) {
     LaunchIn<InInt32>(plan, args, launcher);
     return "gpu.map.int32";
   }

@@ -37,6 +37,12 @@ class Format {
         lowest_(static_cast<float>(IntegerMin(type))),
         highest_(static_cast<int32_t>(IntegerMax(type))) {}
 
+  TM_DEVICE Format With(CastMode mode) const {
+    Format format = *this;
+    format.mode_ = mode;
+    return format;
+  }
+
   TM_PORTABLE DType type() const { return type_; }
   TM_PORTABLE CastMode mode() const { return mode_; }
   TM_PORTABLE int bytes() const { return bytes_; }

@@ -1,4 +1,5 @@
 // Reduce: picks the cheapest accumulator that keeps the contract.
+#include "kernels/gpu/device/consumers.h"
 #include "kernels/gpu/device/fold.h"
 #include "kernels/gpu/device/kernels.h"
 #include "kernels/gpu/device/reduce_ops.h"
@@ -65,6 +66,30 @@ const char* Launch(const ReducePlan& plan, const KernelArgs& args, Launcher& lau
       return Fold(LogSumExp<double, uint64_t>(plan, args), input, launcher);
     default:
       return LaunchSumOrProduct(plan, args, input, launcher);
+  }
+}
+
+bool Consume(const ReducePlan& plan, const LazyTensor<uint32_t>& lazy, const KernelArgs& args,
+             Launcher& launcher) {
+  const auto fold = [&](const auto& op) {
+    Fold(op, FoldInput(plan, args), lazy, launcher);
+    return true;
+  };
+  switch (plan.kind) {
+    case ReduceKind::kMin:
+    case ReduceKind::kMax:
+    case ReduceKind::kAny:
+    case ReduceKind::kAll:
+      return fold(ExtremeOf<uint32_t>(plan, args));
+    case ReduceKind::kProd:
+    case ReduceKind::kLogSumExp:
+      return false;
+    default:
+      if (ElementBytes(plan.input_type) == 1) return fold(ByteSum(plan, args));
+      const bool counts = plan.kind == ReduceKind::kMean && plan.skip_nan;
+      if (!IsFloat32Enough(plan) || counts) return false;
+      return plan.kind == ReduceKind::kL2 ? fold(FloatNorm(plan, args))
+                                          : fold(FloatSum(plan, args));
   }
 }
 

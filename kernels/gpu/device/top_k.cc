@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "kernels/gpu/device/consumers.h"
 #include "kernels/gpu/device/kernels.h"
 #include "kernels/gpu/device/top_k_block.h"
 #include "kernels/gpu/device/top_k_rows.h"
@@ -21,7 +22,7 @@ constexpr int kThreadEntries = 128 / sizeof(Entry);
 template <typename Entry>
 constexpr int kSortedEntries = kThreadEntries<Entry>* kBlockThreads / 2;
 
-template <typename Entry>
+template <typename Entry, typename Input>
 struct ExtractKernel {
   static constexpr int kEntries = kThreadEntries<Entry>;
 
@@ -53,7 +54,7 @@ struct ExtractKernel {
     }
   }
 
-  TopKRows<Entry> rows;
+  TopKRows<Entry, Input> rows;
   int64_t row_count;
   int length;
   int k;
@@ -67,7 +68,7 @@ struct Survivors {
   int64_t length;
 };
 
-template <typename Entry>
+template <typename Entry, typename Input>
 struct SelectKernel {
   static constexpr int kEntries = kThreadEntries<Entry>;
 
@@ -108,7 +109,7 @@ struct SelectKernel {
     }
   }
 
-  TopKRows<Entry> rows;
+  TopKRows<Entry, Input> rows;
   Survivors<Entry> from;
   Survivors<Entry> to;
   Divisor segments;
@@ -215,28 +216,32 @@ struct MergeKernel {
   Survivors<Entry> to;
 };
 
-template <typename Entry>
+template <typename Entry, typename Input = StoredTensor>
 class TopKLaunch {
  public:
-  TopKLaunch(const TopKPlan& plan, const KernelArgs& args, Launcher& launcher)
-      : plan_(plan), rows_(plan, args), row_count_(plan.rows.Count()), launcher_(launcher) {}
+  TopKLaunch(const TopKPlan& plan, const Input& input, const KernelArgs& args, Launcher& launcher)
+      : plan_(plan), rows_(plan, input, args), row_count_(plan.rows.Count()), launcher_(launcher) {}
 
-  const char* Run() {
+  // For a k of at most kSortedEntries.
+  const char* RunForFew() {
     constexpr int kMaxExtracted = 32;  // or a whole row that is about as cheap
     const int64_t team = PowerOfTwoAtLeast(DivideUp(plan_.length, kThreadEntries<Entry>));
     if (team <= kGroupLanes && team * plan_.k <= kGroupLanes * kMaxExtracted) {
       LaunchBlocks(launcher_, DivideUp(row_count_ * team, kBlockThreads),
-                   ExtractKernel<Entry>{rows_, row_count_, static_cast<int>(plan_.length),
-                                        static_cast<int>(plan_.k), BitsFor(team)});
+                   ExtractKernel<Entry, Input>{rows_, row_count_, static_cast<int>(plan_.length),
+                                               static_cast<int>(plan_.k), BitsFor(team)});
       return "gpu.top_k.extract";
     }
     Survivors<Entry> survivors{nullptr, plan_.length};
-    if (plan_.k <= kSortedEntries<Entry>) {
-      do {
-        survivors = Select(survivors, 2 * kSortedEntries<Entry>, plan_.k, false);
-      } while (survivors.data != nullptr);
-      return "gpu.top_k.select";
-    }
+    do {
+      survivors = Select(survivors, 2 * kSortedEntries<Entry>, plan_.k, false);
+    } while (survivors.data != nullptr);
+    return "gpu.top_k.select";
+  }
+
+  const char* Run() {
+    if (plan_.k <= kSortedEntries<Entry>) return RunForFew();
+    Survivors<Entry> survivors{nullptr, plan_.length};
     const bool sifts = plan_.length >= 2 * plan_.k && plan_.length <= UINT32_MAX;
     survivors =
         Select(sifts ? Sift() : survivors, kSortedEntries<Entry>, kSortedEntries<Entry>, true);
@@ -284,14 +289,15 @@ class TopKLaunch {
     const Survivors<Entry> to = Shorten(from, segment_length, keep);
     const int64_t segments = DivideUp(from.length, segment_length);
     const int64_t sorted_length = sorts || to.data == nullptr ? PowerOfTwoAtLeast(keep) : 0;
-    LaunchBlocks(launcher_, row_count_ * segments,
-                 SelectKernel<Entry>{rows_, from, to, Divisor(segments), segment_length,
-                                     static_cast<int>(keep), static_cast<int>(sorted_length)});
+    LaunchBlocks(
+        launcher_, row_count_ * segments,
+        SelectKernel<Entry, Input>{rows_, from, to, Divisor(segments), segment_length,
+                                   static_cast<int>(keep), static_cast<int>(sorted_length)});
     return to;
   }
 
   const TopKPlan& plan_;
-  const TopKRows<Entry> rows_;
+  const TopKRows<Entry, Input> rows_;
   const int64_t row_count_;
   Launcher& launcher_;
   Entry* arrays_[2] = {};
@@ -300,8 +306,16 @@ class TopKLaunch {
 }  // namespace
 
 const char* Launch(const TopKPlan& plan, const KernelArgs& args, Launcher& launcher) {
-  return TopKRows<uint64_t>::Fits(plan) ? TopKLaunch<uint64_t>(plan, args, launcher).Run()
-                                        : TopKLaunch<UInt128>(plan, args, launcher).Run();
+  const StoredTensor input{static_cast<const char*>(args.in[0]), ElementBytes(plan.input_type)};
+  return TopKRows<uint64_t>::Fits(plan) ? TopKLaunch<uint64_t>(plan, input, args, launcher).Run()
+                                        : TopKLaunch<UInt128>(plan, input, args, launcher).Run();
+}
+
+bool Consume(const TopKPlan& plan, const LazyTensor<uint32_t>& lazy, const KernelArgs& args,
+             Launcher& launcher) {
+  if (!TopKRows<uint64_t>::Fits(plan) || plan.k > kSortedEntries<uint64_t>) return false;
+  TopKLaunch<uint64_t, LazyTensor<uint32_t>>(plan, lazy, args, launcher).RunForFew();
+  return true;
 }
 
 }  // namespace tensormill::gpu

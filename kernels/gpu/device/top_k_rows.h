@@ -7,13 +7,14 @@
 
 #include "kernels/core/job.h"
 #include "kernels/gpu/device/ranking.h"
+#include "kernels/gpu/device/stored_tensor.h"
 #include "kernels/gpu/device/walk.h"
 #include "kernels/gpu/device/words.h"
 
 namespace tensormill::gpu {
 
 // Entry is uint64_t or UInt128. No element's entry is 0, which marks the lack of one.
-template <typename Entry>
+template <typename Entry, typename Input = StoredTensor>
 class TopKRows {
  public:
   using Word = std::conditional_t<sizeof(Entry) == 8, uint32_t, uint64_t>;
@@ -24,7 +25,7 @@ class TopKRows {
            8 * bytes + BitsFor(plan.length + 1) <= static_cast<int>(8 * sizeof(Entry));
   }
 
-  TopKRows(const TopKPlan& plan, const KernelArgs& args)
+  TopKRows(const TopKPlan& plan, const Input& input, const KernelArgs& args)
       : ranking_(plan.input_type, RuleOf(plan)),
         bytes_(ElementBytes(plan.input_type)),
         index_bytes_(ElementBytes(plan.index_type)),
@@ -33,7 +34,7 @@ class TopKRows {
         tag_step_(plan.last_tie ? 1 : -1),
         input_stride_(plan.input_stride),
         output_stride_(plan.output_stride),
-        input_(static_cast<const char*>(args.in[0])),
+        input_(input),
         indices_(static_cast<char*>(args.out[0])),
         values_(static_cast<char*>(args.out[1])),
         input_rows_(plan.rows, TopKPlan::kInput),
@@ -46,12 +47,9 @@ class TopKRows {
   template <int kCount>
   TM_DEVICE void Read(int64_t row, int64_t first, int step, int valid,
                       Entry (&entries)[kCount]) const {
-    int64_t offsets[kCount];
     Word keys[kCount];
     const int64_t start = input_rows_.Offset(row) + first * input_stride_;
-    TM_UNROLL
-    for (int i = 0; i < kCount; ++i) offsets[i] = start + i * (step * input_stride_);
-    LoadEach(input_, bytes_, offsets, FirstFew{valid}, keys);
+    input_.Load(start, step * input_stride_, FirstFew{valid}, keys);
     ranking_.template Keys<0>(keys, keys);
     const uint64_t tag = first_tag_ + first * tag_step_;
     TM_UNROLL
@@ -68,7 +66,11 @@ class TopKRows {
     if (indices_ != nullptr) StoreOne<uint64_t>(indices_, index_bytes_, offset, position);
     if (values_ != nullptr) {
       const int64_t source = input_rows_.Offset(row) + position * input_stride_;
-      StoreOne(values_, bytes_, offset, LoadOne<Word>(input_, bytes_, source));
+      if constexpr (std::is_same_v<Input, StoredTensor>) {
+        StoreOne(values_, bytes_, offset, LoadOne<Word>(input_.data, bytes_, source));
+      } else {
+        StoreOne<uint64_t>(values_, 8, offset, source);
+      }
     }
   }
 
@@ -88,7 +90,7 @@ class TopKRows {
   int tag_step_;
   int64_t input_stride_;
   int64_t output_stride_;
-  const char* input_;
+  Input input_;
   char* indices_;
   char* values_;
   Walk input_rows_;

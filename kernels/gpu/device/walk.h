@@ -48,11 +48,12 @@ class Divisor {
 
 // One tensor's way through a Loop. It merges the axes that only other tensors kept apart, and
 // works in 32 bits where everything fits.
-class Walk {
+template <int kAxes>
+class BasicWalk {
  public:
-  Walk() = default;
+  BasicWalk() = default;
   template <int kTensors>
-  Walk(const Loop<kTensors>& loop, int tensor) : rank_(0), sizes_{}, strides_{} {
+  BasicWalk(const Loop<kTensors>& loop, int tensor) : rank_(0), sizes_{}, strides_{} {
     int64_t sizes[kMaxRank] = {1};
     int64_t reach = 0;
     for (int axis = loop.rank - 1; axis >= 0; --axis) {
@@ -67,16 +68,16 @@ class Walk {
       }
     }
     if (rank_ == 0) rank_ = 1;
-    for (int axis = 0; axis < rank_; ++axis) sizes_[axis] = Divisor(sizes[axis]);
+    for (int axis = 0; axis < rank_ - 1; ++axis) sizes_[axis] = Divisor(sizes[axis]);
     outer_stride_ = strides_[rank_ - 1];
     narrow_ = reach <= INT32_MAX && loop.Count() <= INT32_MAX;
   }
 
-  static Walk Dense(int64_t count) { return Walk(Loop<1>{1, {count}, {{1}}}, 0); }
+  static BasicWalk Dense(int64_t count) { return BasicWalk(Loop<1>{1, {count}, {{1}}}, 0); }
 
   TM_PORTABLE int rank() const { return rank_; }
   TM_PORTABLE int64_t inner_stride() const { return strides_[0]; }
-  bool IsConstant() const { return rank_ == 1 && strides_[0] == 0; }
+  TM_PORTABLE bool IsConstant() const { return rank_ == 1 && strides_[0] == 0; }
 
   // Whether no run of `lanes` positions from a multiple of `lanes` leaves the innermost axis.
   bool KeepsRuns(int lanes) const { return rank_ == 1 || sizes_[0].value() % lanes == 0; }
@@ -94,7 +95,7 @@ class Walk {
 
   // The offsets of `first`, `first + step` and so on. Positions past the end give arbitrary ones.
   template <int kCount>
-  TM_DEVICE void Offsets(int64_t first, int step, int64_t (&offsets)[kCount]) const {
+  TM_DEVICE void Offsets(int64_t first, int64_t step, int64_t (&offsets)[kCount]) const {
     if (narrow_) return Compute<int32_t, uint32_t>(first, step, offsets);
     // One at a time, through the last element, or this rare case would set the kernel's size.
     TM_UNROLL
@@ -118,12 +119,12 @@ class Walk {
  private:
   // Sums are unsigned, so that those of positions past the end may wrap.
   template <typename Int, typename Unsigned, int kCount>
-  TM_DEVICE void Compute(int64_t first, int step, int64_t (&offsets)[kCount]) const {
+  TM_DEVICE void Compute(int64_t first, int64_t step, int64_t (&offsets)[kCount]) const {
     Unsigned rest[kCount];
     Unsigned sums[kCount];
     TM_UNROLL
     for (int i = 0; i < kCount; ++i) {
-      rest[i] = static_cast<Unsigned>(first) + i * step;
+      rest[i] = static_cast<Unsigned>(first) + i * static_cast<Unsigned>(step);
       sums[i] = 0;
     }
     TM_NO_UNROLL
@@ -145,8 +146,10 @@ class Walk {
   int rank_;
   bool narrow_;
   int64_t outer_stride_;
-  Divisor sizes_[kMaxRank];  // innermost first
-  int64_t strides_[kMaxRank];
+  Divisor sizes_[kAxes - 1];  // innermost first
+  int64_t strides_[kAxes];
 };
+
+using Walk = BasicWalk<kMaxRank>;
 
 }  // namespace tensormill::gpu

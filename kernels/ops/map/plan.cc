@@ -1,5 +1,6 @@
 // Map: broadcasts both inputs with zero strides, and picks the type that the op is computed in.
 #include "kernels/core/status_macros.h"
+#include "kernels/ops/fused/writer.h"
 #include "kernels/plan/axes.h"
 #include "kernels/plan/ops.h"
 
@@ -25,10 +26,26 @@ DType ComputeType(MapKind kind, DType common, DType output) {
   return common == DType::kUInt64 ? DType::kUInt64 : DType::kInt64;
 }
 
+// Among bools, these are the smaller, the larger, and inequality.
+absl::StatusOr<Values> PlanLogical(const MapOp& op, Inputs inputs, Builder& builder) {
+  Values truths(inputs.begin(), inputs.end());
+  for (Value& truth : truths) {
+    if (truth.dtype() == DType::kBool) continue;
+    TM_ASSIGN_OR_RETURN(truth, builder.Copy(truth, DType::kBool));
+  }
+  const MapKind kind = op.kind == MapKind::kAnd  ? MapKind::kMin
+                       : op.kind == MapKind::kOr ? MapKind::kMax
+                                                 : MapKind::kNotEqual;
+  return Plan(MapOp{kind, op.dtype}, truths, builder);
+}
+
 }  // namespace
 
 absl::StatusOr<Values> Plan(const MapOp& op, Inputs inputs, Builder& builder) {
   TM_RETURN_IF_ERROR(ExpectInputs(inputs, 2, "a, b"));
+  if (op.kind == MapKind::kAnd || op.kind == MapKind::kOr || op.kind == MapKind::kXor) {
+    return PlanLogical(op, inputs, builder);
+  }
   const Value& a = inputs[0];
   const Value& b = inputs[1];
   TM_ASSIGN_OR_RETURN(const DType common, MeetingType(op, a.dtype(), b.dtype()));
@@ -44,13 +61,21 @@ absl::StatusOr<Values> Plan(const MapOp& op, Inputs inputs, Builder& builder) {
   if (op.kind == MapKind::kDivide && !IsFloat(common)) usual = builder.Widened(FloatFor(common));
   const DType dtype = op.dtype.value_or(usual);
   TM_ASSIGN_OR_RETURN(const Value result, builder.NewTensor({dtype, shape}));
-  if (!result.empty()) {
+  if (result.empty()) return Values{result};
+  const DType compute = ComputeType(op.kind, common, dtype);
+  if (op.kind == MapKind::kPow) {
+    FormulaWriter writer(result.type.count());
+    TM_ASSIGN_OR_RETURN(const int base, writer.Leaf(a, shape, builder));
+    TM_ASSIGN_OR_RETURN(const int exponent, writer.Leaf(b, shape, builder));
+    writer.Map(op.kind, base, exponent, compute, dtype);
+    writer.Emit(result, builder);
+  } else {
     builder.Emit(KernelKind::kMap, {a.start, b.start}, {result.start}).map = {
         .loop = MergeAxes(Zip(shape, *a_strides, *b_strides)),
         .kind = op.kind,
         .a_type = a.dtype(),
         .b_type = b.dtype(),
-        .compute_type = ComputeType(op.kind, common, dtype),
+        .compute_type = compute,
         .output_type = dtype,
     };
   }

@@ -9,10 +9,11 @@
 
 namespace tensormill {
 
-// in: source, scale, shift, old. out: destination.
+// in: source, scale, shift, old, factor. out: destination.
 // Scale and shift are arrays of `compute_type`, absent for kCast and kAccumulateOnly. Old is
-// present if `accumulate`, and has the destination's type and strides.
-// Arithmetic rounds to `compute_type` after every operation: no fused multiply-add.
+// present if `accumulate`, and has the destination's type and strides. So is the factor, for a
+// formula to read. Arithmetic rounds to `compute_type` after every operation: no fused
+// multiply-add.
 struct ReorderPlan {
   enum Tensor { kSource, kDestination, kChannel };
   enum class Arithmetic : uint8_t {

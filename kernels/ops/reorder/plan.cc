@@ -216,6 +216,8 @@ absl::StatusOr<Values> Plan(const ReorderOp& op, Inputs inputs, Builder& builder
   }
 
   const double factor = op.accumulate.value_or(0);
+  const Operand stored_factor =
+      op.accumulate ? builder.Constant(compute, {&factor, 1}).start : Operand{};
   for (const Piece& piece : arranged.pieces) {
     const auto [source_offset, result_offset, channel] = piece.offsets;
     Operand scale = coefficients.scale;
@@ -225,7 +227,7 @@ absl::StatusOr<Values> Plan(const ReorderOp& op, Inputs inputs, Builder& builder
       shift.offset_bytes += channel * ElementBytes(compute);
     }
     const std::initializer_list<Operand> in = {arranged.source.Shifted(source_offset), scale, shift,
-                                               old.Shifted(result_offset)};
+                                               old.Shifted(result_offset), stored_factor};
     builder.Emit(KernelKind::kReorder, in, {result.Shifted(result_offset)}).reorder = {
         .loop =
             coefficients.per_channel ? LoopOf(piece, {}) : LoopOf(piece, {ReorderPlan::kChannel}),

@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "kernels/core/dtype.h"
-#include "kernels/core/unary.h"
+#include "kernels/ops/unary/kind.h"
 
 namespace tensormill {
 

@@ -1,0 +1,62 @@
+// The functions of Unary, and powers, from the vendors' device libraries.
+#pragma once
+
+#include <cmath>
+#include <type_traits>
+
+#include "kernels/gpu/device/numbers.h"
+#include "kernels/ops/map/kernel.h"
+#include "kernels/ops/unary/kind.h"
+
+namespace tensormill::gpu {
+
+template <typename Real>
+TM_DEVICE Real Sigmoid(Real x) {
+  const Real small = std::exp(-std::fabs(x));
+  return (x > 0 ? 1 : small) / (1 + small);
+}
+
+template <typename Real>
+TM_DEVICE_CALL Real ApplyToOne(UnaryKind kind, Real x) {
+  switch (kind) {
+    case UnaryKind::kSqrt:
+      return std::sqrt(x);
+    case UnaryKind::kExp:
+      return std::exp(x);
+    case UnaryKind::kLog:
+      return std::log(x);
+    case UnaryKind::kSigmoid:
+      return Sigmoid(x);
+    case UnaryKind::kTanh:
+      return std::tanh(x);
+    case UnaryKind::kFloor:
+      return std::floor(x);
+    case UnaryKind::kCeil:
+      return std::ceil(x);
+    default:
+      return std::rint(x);
+  }
+}
+
+// Every kernel that reads a formula has a copy of this, so only the commonest are inlined.
+template <typename Real, int kCount>
+TM_DEVICE void Apply(UnaryKind kind, Real (&x)[kCount]) {
+  if constexpr (sizeof(Real) == 4) {
+    if (kind == UnaryKind::kExp) return Transform(x, x, [](Real value) { return std::exp(value); });
+    if (kind == UnaryKind::kSigmoid)
+      return Transform(x, x, [](Real value) { return Sigmoid(value); });
+  }
+  Transform(x, x, [kind](Real value) { return ApplyToOne(kind, value); });
+}
+
+template <typename Number>
+TM_DEVICE_CALL Number Power(Number base, Number exponent) {
+  if constexpr (std::is_integral_v<Number>) {
+    return IntegerPower(base, exponent);
+  } else {
+    // In float64, so that a float32 power that is a whole number comes out as one.
+    return exponent == 2 ? base * base : std::pow(double{base}, double{exponent});
+  }
+}
+
+}  // namespace tensormill::gpu

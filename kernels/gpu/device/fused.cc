@@ -1,0 +1,214 @@
+// A fused kernel. The common consumers read the formula, with a resize before it, in their
+// registers. A product or a softmax needs a kernel of its own, so it hands its rows over in slabs
+// that stay in the second-level cache. The rarer consumers get such slabs of the formula's results
+// too.
+#include <algorithm>
+#include <numeric>
+
+#include "kernels/gpu/device/consumers.h"
+#include "kernels/gpu/device/kernels.h"
+#include "kernels/gpu/device/lazy_tensor.h"
+#include "kernels/gpu/device/matmul.h"
+#include "kernels/gpu/device/softmax.h"
+
+namespace tensormill::gpu {
+namespace {
+
+using Consumer = FusedPlan::Consumer;
+using Producer = FusedPlan::Producer;
+
+// A device's cache grows with its multiprocessors. This makes 33 MiB of an H100's 50.
+constexpr int64_t kSlabBytesPerBlock = 64 << 10;
+
+// Stores `count` elements from position `first` on. A thread's are `step` apart.
+template <typename Word>
+struct StoreKernel {
+  static constexpr int kCount = LazyTensor<Word>::kCount;
+
+  TM_DEVICE void operator()(int64_t block) const {
+    int64_t group = ItemOfThread(block);
+    const int64_t within = step.Split(group);
+    const int64_t start = group * kCount * step.value() + within;
+    if (start >= count) return;
+    const FirstFew valid{
+        static_cast<int>(Smaller<int64_t>(step.Divide(count - 1 - start) + 1, kCount))};
+    Word words[kCount];
+    lazy.Load(first + start, step.value(), valid, words);
+    int64_t offsets[kCount];
+    TM_UNROLL
+    for (int i = 0; i < kCount; ++i) offsets[i] = start + i * step.value();
+    StoreEach(out, bytes, offsets, valid, words);
+  }
+
+  LazyTensor<Word> lazy;
+  int64_t first;
+  int64_t count;
+  Divisor step;
+  char* out;
+  int bytes;
+};
+
+// Gives the elements at the positions that a consumer has found, and 0 for a negative one.
+struct RecallKernel {
+  TM_DEVICE void operator()(int64_t block) const {
+    const int64_t item = ItemOfThread(block);
+    if (item >= count) return;
+    const int64_t position = positions[item];
+    uint32_t words[LazyTensor<uint32_t>::kCount];
+    lazy.Load(position, 0, FirstFew{position < 0 ? 0 : 1}, words);
+    StoreOne(out, bytes, item, words[0]);
+  }
+
+  LazyTensor<uint32_t> lazy;
+  const int64_t* positions;
+  int64_t count;
+  char* out;
+  int bytes;
+};
+
+class FusedLaunch {
+ public:
+  FusedLaunch(const FusedPlan& plan, const KernelArgs& args, Launcher& launcher)
+      : plan_(plan),
+        args_(args),
+        launcher_(launcher),
+        narrow_(IsNarrow(plan.formula)),
+        bytes_(ElementBytes(plan.formula.result_type())),
+        results_(plan.consumer == Consumer::kTopK ? plan.top_k.k : plan.inner) {}
+
+  const char* Run() {
+    if (!plan_.ProducesInBulk() && plan_.consumer == Consumer::kStore) {
+      Store(0, plan_.Count(), nullptr, args_.out[0]);
+      return "gpu.fused.store";
+    }
+    if (!plan_.ProducesInBulk() && narrow_ && ConsumeInRegisters()) return "gpu.fused.registers";
+    RunInSlabs();
+    return "gpu.fused.slabs";
+  }
+
+ private:
+  void Store(int64_t first, int64_t count, const void* slab, void* out) {
+    if (narrow_) return StoreAs<uint32_t>(first, count, slab, out);
+    StoreAs<uint64_t>(first, count, slab, out);
+  }
+
+  template <typename Word>
+  void StoreAs(int64_t first, int64_t count, const void* slab, void* out) {
+    constexpr int kCount = StoreKernel<Word>::kCount;
+    int64_t step = kBlockThreads;
+    if (plan_.producer == Producer::kBilinear) {
+      const int64_t plane = int64_t{plan_.bilinear.height} * plan_.bilinear.width;
+      if (count >= 2 * plane) step = plane;
+    }
+    LaunchBlocks(launcher_, DivideUp(DivideUp(count, kCount * step) * step, kBlockThreads),
+                 StoreKernel<Word>{{plan_, args_, slab, first},
+                                   first,
+                                   count,
+                                   Divisor(step),
+                                   static_cast<char*>(out),
+                                   bytes_});
+  }
+
+  bool ConsumeInRegisters() {
+    const LazyTensor<uint32_t> lazy(plan_, args_);
+    const int64_t count = plan_.outer * results_;
+    int64_t* positions = args_.out[1] == nullptr ? nullptr : launcher_.Take<int64_t>(count);
+    const KernelArgs args{{}, {args_.out[0], positions}};
+    const bool consumed =
+        plan_.consumer == Consumer::kReduce ? Consume(plan_.reduce, lazy, args, launcher_)
+        : plan_.consumer == Consumer::kTopK ? Consume(plan_.top_k, lazy, args, launcher_)
+                                            : Consume(plan_.index_reduce, lazy, args, launcher_);
+    if (consumed && positions != nullptr) {
+      LaunchBlocks(launcher_, DivideUp(count, kBlockThreads),
+                   RecallKernel{lazy, positions, count, static_cast<char*>(args_.out[1]), bytes_});
+    }
+    return consumed;
+  }
+
+  // A slab has whole rows of the producer's, and all that some of the consumer's results depend on.
+  int64_t SlabElements() const {
+    const bool labelled = plan_.consumer == Consumer::kIndexReduce &&
+                          plan_.index_reduce.kept.strides[IndexReducePlan::kLabel][0] != 0;
+    if (labelled) return plan_.Count();
+    int64_t widest = bytes_;
+    widest = std::max<int64_t>(widest, ElementBytes(plan_.formula.types[Formula::kProduced]));
+    int64_t wanted = launcher_.resident_blocks() * kSlabBytesPerBlock / widest;
+    // A product reads all of its right side for each slab, which so must have enough rows to repay
+    // it.
+    if (plan_.producer == Producer::kMatmul) {
+      wanted = std::max(wanted, RowLength() * std::min<int64_t>(plan_.matmul.depth / 4, 128));
+    }
+    if (wanted >= plan_.Count()) return plan_.Count();
+    const int64_t unit = std::lcm(RowLength(), plan_.length * plan_.inner);
+    // The kernels' tiles are powers of two.
+    const int64_t units = std::max<int64_t>(wanted / unit, 1);
+    return unit * (units >= 64 ? units / 64 * 64 : units);
+  }
+
+  int64_t RowLength() const {
+    if (plan_.producer == Producer::kMatmul) return plan_.matmul.RowLength();
+    return plan_.producer == Producer::kSoftmax ? plan_.softmax.RowLength() : 1;
+  }
+
+  void RunInSlabs() {
+    const int64_t most = SlabElements();
+    const bool computes = plan_.formula.instruction_count > 0 || !plan_.ProducesInBulk();
+    const bool stores = plan_.consumer == Consumer::kStore;
+    const int produced_bytes = ElementBytes(plan_.formula.types[Formula::kProduced]);
+    char* produced =
+        plan_.ProducesInBulk() && computes ? launcher_.Take<char>(most * produced_bytes) : nullptr;
+    char* slab = stores ? nullptr : launcher_.Take<char>(most * bytes_);
+    const int64_t taken = launcher_.taken_bytes();
+    for (int64_t first = 0; first < plan_.Count(); first += most) {
+      launcher_.ReuseWorkspace(taken);
+      const int64_t count = std::min(most, plan_.Count() - first);
+      char* results = stores ? static_cast<char*>(args_.out[0]) + first * bytes_ : slab;
+      const auto produce = [&](const auto& producer) {
+        LaunchRows(producer, args_, first / RowLength(), count / RowLength(),
+                   computes ? produced : results, launcher_);
+      };
+      if (plan_.producer == Producer::kMatmul) produce(plan_.matmul);
+      if (plan_.producer == Producer::kSoftmax) produce(plan_.softmax);
+      if (computes) Store(first, count, produced, results);
+      if (!stores) ConsumeSlab(first, count, slab);
+    }
+  }
+
+  void ConsumeSlab(int64_t first, int64_t count, const void* slab) {
+    const int64_t each = plan_.length * plan_.inner;
+    const auto launch = [&](const auto& consumer, auto& outer_loop, DType first_type) {
+      if (count < plan_.Count()) outer_loop.sizes[0] = count / each;
+      const auto output = [&](int i, int bytes) -> void* {
+        if (args_.out[i] == nullptr) return nullptr;
+        return static_cast<char*>(args_.out[i]) + first / each * results_ * bytes;
+      };
+      Launch(consumer, {{slab}, {output(0, ElementBytes(first_type)), output(1, bytes_)}},
+             launcher_);
+    };
+    if (plan_.consumer == Consumer::kReduce) {
+      ReducePlan reduce = plan_.reduce;
+      launch(reduce, reduce.kept, reduce.output_type);
+    } else if (plan_.consumer == Consumer::kTopK) {
+      TopKPlan top_k = plan_.top_k;
+      launch(top_k, top_k.rows, top_k.index_type);
+    } else {
+      IndexReducePlan search = plan_.index_reduce;
+      launch(search, search.kept, search.index_type);
+    }
+  }
+
+  const FusedPlan& plan_;
+  const KernelArgs& args_;
+  Launcher& launcher_;
+  const bool narrow_;
+  const int bytes_;        // of the formula's result
+  const int64_t results_;  // of the consumer, for each step of `outer`
+};
+
+}  // namespace
+
+const char* Launch(const FusedPlan& plan, const KernelArgs& args, Launcher& launcher) {
+  return FusedLaunch(plan, args, launcher).Run();
+}
+
+}  // namespace tensormill::gpu

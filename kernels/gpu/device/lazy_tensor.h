@@ -1,0 +1,237 @@
+// A fused kernel's formula, as the dense tensor that it would write. A thread interprets it for
+// several elements at a time, in registers. All threads take the same branches, so those cost
+// little.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/core/job.h"
+#include "kernels/gpu/device/arithmetic.h"
+#include "kernels/gpu/device/bilinear.h"
+#include "kernels/gpu/device/functions.h"
+#include "kernels/gpu/device/steps.h"
+#include "kernels/gpu/device/walk.h"
+#include "kernels/gpu/device/words.h"
+
+namespace tensormill::gpu {
+
+// Word is uint32_t for a formula that IsNarrow, and else uint64_t.
+template <typename Word>
+class LazyTensor {
+ public:
+  using Cursor = int64_t;
+  static constexpr int kCount = 32 / sizeof(Word);
+
+  // A producer in bulk has put its elements from position `slab_first` on into `slab`.
+  LazyTensor(const FusedPlan& plan, const KernelArgs& args, const void* slab = nullptr,
+             int64_t slab_first = 0)
+      : steps_(plan),
+        resizes_(plan.producer == FusedPlan::Producer::kBilinear),
+        produced_type_(plan.formula.types[Formula::kProduced]) {
+    if (resizes_) bilinear_ = Bilinear(plan.bilinear, args.in[0], args.in[1]);
+    for (int type = 0; type < kDTypeCount; ++type)
+      formats_[type] = Format(static_cast<DType>(type));
+    for (int leaf = 0; leaf < plan.formula.leaf_count; ++leaf) {
+      leaves_[leaf] = {static_cast<const char*>(args.in[FusedPlan::kFirstLeaf + leaf]),
+                       {plan.formula.leaves[leaf], 0}};
+    }
+    const uintptr_t origin =
+        reinterpret_cast<uintptr_t>(slab) - slab_first * ElementBytes(produced_type_);
+    leaves_[Formula::kProduced] = {reinterpret_cast<const char*>(origin),
+                                   LeafWalk::Dense(plan.Count())};
+  }
+
+  TM_DEVICE Cursor At(int64_t position) const { return position; }
+
+  // As StoredTensor's, for a walk of one axis.
+  TM_DEVICE void Load(Cursor start, const Walk& walk, int64_t first, int step, FirstFew valid,
+                      Word (&words)[kCount]) const {
+    Load(start + first * walk.inner_stride(), step * walk.inner_stride(), valid, words);
+  }
+
+  TM_DEVICE void Load(int64_t first, int64_t step, FirstFew valid,
+                      Word (&words)[2 * kCount]) const {
+    TM_NO_UNROLL
+    for (int done = 0; done < 2 * kCount; done += kCount) {
+      Word half[kCount];
+      Load(first + done * step, step, FirstFew{valid.count - done}, half);
+      TM_UNROLL
+      for (int i = 0; i < kCount; ++i) {
+        words[i] = done == 0 ? half[i] : words[i];
+        words[kCount + i] = half[i];
+      }
+    }
+  }
+
+  // The elements at positions `first`, `first + step` and so on. Those that are not valid are
+  // arbitrary.
+  TM_DEVICE void Load(int64_t first, int64_t step, FirstFew valid, Word (&x)[kCount]) const {
+    // Indexed at run time, so these are in the thread's memory, which few formulas then touch.
+    Word slots[Formula::kMaxKept][kCount];
+    TM_UNROLL
+    for (int i = 0; i < kCount; ++i) x[i] = 0;
+    if (valid.count <= 0) return;
+    if (resizes_) {
+      Resize(first, step, valid, x);
+      if (steps_.produced_slot != Steps::kNoSlot) Copy(x, slots[steps_.produced_slot]);
+    }
+    TM_NO_UNROLL
+    for (int index = 0; index < steps_.count; ++index) {
+      const Step& now = steps_.list[index];
+      const auto fetch = [&](int operand, int bytes, Word(&words)[kCount]) {
+        const int from = now.operands[operand];
+        if (from == Steps::kLatest) return Copy(x, words);
+        if (from >= Steps::kFirstSlot) return Copy(slots[from - Steps::kFirstSlot], words);
+        ReadLeaf(leaves_[from], bytes, first, step, valid, words);
+      };
+      uint32_t chosen = 0;
+      Word y[kCount];
+      if (now.kind == Kind::kWhere) {
+        fetch(2, 1, y);
+        TM_UNROLL
+        for (int i = 0; i < kCount; ++i) chosen |= (y[i] != 0 ? 1U : 0U) << i;
+      }
+      fetch(1, FormatOf(now.types[1]).bytes(), y);
+      fetch(0, FormatOf(now.types[0]).bytes(), x);
+      if (now.kind == Kind::kWhere) {
+        TM_UNROLL
+        for (int i = 0; i < kCount; ++i) x[i] = (chosen >> i & 1) != 0 ? x[i] : y[i];
+      } else {
+        Execute(now, x, y);
+      }
+      if (now.slot != Steps::kNoSlot) Copy(x, slots[now.slot]);
+    }
+  }
+
+ private:
+  using Step = Steps::Step;
+  using Kind = Step::Kind;
+  using LeafWalk = BasicWalk<Formula::kMaxLeafRank>;
+
+  struct Leaf {
+    const char* data;
+    LeafWalk walk;
+  };
+
+  TM_DEVICE static void Copy(const Word (&from)[kCount], Word (&to)[kCount]) {
+    Transform(from, to, [](Word word) { return word; });
+  }
+
+  TM_DEVICE const Format& FormatOf(DType type) const { return formats_[static_cast<int>(type)]; }
+
+  TM_DEVICE Operation OperationOf(const Step& step) const {
+    return {step.map, step.compute_type, FormatOf(step.types[0]), FormatOf(step.types[1]),
+            FormatOf(step.result_type)};
+  }
+
+  TM_DEVICE void Resize(int64_t first, int64_t step, FirstFew valid, Word (&words)[kCount]) const {
+    if constexpr (sizeof(Word) == 8) {
+      if (produced_type_ == DType::kFloat64)
+        return bilinear_.Load<double>(first, step, valid, words);
+    }
+    bilinear_.Load<float>(first, step, valid, words);
+  }
+
+  TM_DEVICE static void ReadLeaf(const Leaf& leaf, int bytes, int64_t first, int64_t step,
+                                 FirstFew valid, Word (&words)[kCount]) {
+    if (leaf.walk.IsConstant()) {
+      const Word word = LoadOne<Word>(leaf.data, bytes, 0);
+      TM_UNROLL
+      for (int i = 0; i < kCount; ++i) words[i] = word;
+      return;
+    }
+    int64_t offsets[kCount];
+    leaf.walk.Offsets(first, step, offsets);
+    LoadEach(leaf.data, bytes, offsets, valid, words);
+  }
+
+  // Leaves the results in `x`, zero-extended.
+  TM_DEVICE void Execute(const Step& step, Word (&x)[kCount], Word (&y)[kCount]) const {
+    if constexpr (sizeof(Word) == 8) {
+      ExecuteWide(step, x, y);
+    } else if (step.domain == Domain::kFloat32) {
+      ExecuteInFloat32(step, x, y);
+      if (step.result_type == DType::kFloat32) return;
+    } else if (step.kind == Kind::kMap) {
+      InInt32::Run(OperationOf(step), x, y);
+    } else {
+      FormatOf(step.types[0]).Extend(x);
+    }
+    const Word mask = ~Word{0} >> 8 * (sizeof(Word) - FormatOf(step.result_type).bytes());
+    Transform(x, x, [mask](Word word) { return word & mask; });
+  }
+
+  template <typename Number>
+  TM_DEVICE static void ApplyFunction(const Step& step, Number (&a)[kCount],
+                                      const Number (&b)[kCount]) {
+    if (step.kind == Kind::kUnary) return Apply(step.unary, a);
+    Zip(a, b, [](Number base, Number exponent) { return Power(base, exponent); });
+  }
+
+  TM_DEVICE void ExecuteInFloat32(const Step& step, Word (&x)[kCount], Word (&y)[kCount]) const {
+    const auto decode = [&](DType type, Word(&words)[kCount], float(&values)[kCount]) {
+      if (type != DType::kFloat32) return FormatOf(type).Decode(words, values);
+      Transform(words, values, [](Word word) { return BitCast<float>(word); });
+    };
+    float a[kCount];
+    float b[kCount] = {};
+    decode(step.types[0], x, a);
+    if (step.kind == Kind::kMap) decode(step.types[1], y, b);
+    if (step.kind == Kind::kMap && step.map != MapKind::kPow) {
+      Operation{step.map}.Apply<float>(a, b);
+    } else if (step.kind != Kind::kCast) {
+      ApplyFunction(step, a, b);
+    }
+    if (step.result_type != DType::kFloat32)
+      return FormatOf(step.result_type).With(step.cast).Encode(a, x);
+    Transform(a, x, [](float value) { return BitCast<Word>(value); });
+  }
+
+  TM_DEVICE void ExecuteWide(const Step& step, Word (&x)[kCount], Word (&y)[kCount]) const {
+    const Operation op = OperationOf(step);
+    if (step.kind == Kind::kMap && step.map != MapKind::kPow) return InWideTypes::Run(op, x, y);
+    const Format result = op.output_format.With(step.cast);
+    const DType type = step.kind == Kind::kCast ? step.types[0] : step.compute_type;
+    if (!IsFloat(type)) {
+      op.a_format.Extend(x);
+      op.b_format.Extend(y);
+      if (type == DType::kUInt64) return FinishIntegers<uint64_t>(step, result, x, y);
+      return FinishIntegers<int64_t>(step, result, x, y);
+    }
+    double a[kCount];
+    double b[kCount];
+    op.a_format.Decode(x, a);
+    op.b_format.Decode(y, b);
+    if (step.kind != Kind::kCast && type == DType::kFloat32) {
+      float narrow_a[kCount];
+      float narrow_b[kCount];
+      Transform(a, narrow_a, [](double value) { return static_cast<float>(value); });
+      Transform(b, narrow_b, [](double value) { return static_cast<float>(value); });
+      ApplyFunction(step, narrow_a, narrow_b);
+      Transform(narrow_a, a, [](float value) { return value; });
+    } else if (step.kind != Kind::kCast) {
+      ApplyFunction(step, a, b);
+    }
+    result.Encode(a, x);
+  }
+
+  template <typename Integer>
+  TM_DEVICE static void FinishIntegers(const Step& step, const Format& result, Word (&x)[kCount],
+                                       const Word (&y)[kCount]) {
+    Integer a[kCount];
+    TM_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      a[i] = step.kind == Kind::kCast ? x[i] : Power<Integer>(x[i], y[i]);
+    }
+    result.Encode(a, x);
+  }
+
+  Steps steps_;
+  bool resizes_;
+  DType produced_type_;
+  Bilinear bilinear_{};
+  Format formats_[kDTypeCount];
+  Leaf leaves_[Formula::kFirstResult] = {};
+};
+
+}  // namespace tensormill::gpu

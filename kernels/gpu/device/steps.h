@@ -1,0 +1,35 @@
+// A Formula as a GPU's threads run it. Registers cannot be picked by a number, so a step works on
+// the latest value, and the few values that are needed again later are kept in slots.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/gpu/device/arithmetic.h"
+#include "kernels/ops/fused/kernel.h"
+
+namespace tensormill::gpu {
+
+// Whether 32-bit words are enough for all of it.
+bool IsNarrow(const Formula& formula);
+
+struct Steps {
+  // An operand is a leaf or the producer's slab, by its number in the formula, or one of these.
+  static constexpr int kLatest = Formula::kFirstResult;
+  static constexpr int kFirstSlot = kLatest + 1;
+  static constexpr uint8_t kNoSlot = 255;
+
+  struct Step : Formula::Instruction {
+    Domain domain;
+    DType types[3];  // of the operands
+    DType result_type;
+    uint8_t slot;  // for the result
+  };
+
+  explicit Steps(const FusedPlan& plan);
+
+  int count;
+  uint8_t produced_slot;
+  Step list[Formula::kMaxInstructions];
+};
+
+}  // namespace tensormill::gpu

@@ -1,0 +1,38 @@
+// A tensor in memory, as the input of a fold or of TopK. LazyTensor has the same methods.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/gpu/device/walk.h"
+#include "kernels/gpu/device/words.h"
+
+namespace tensormill::gpu {
+
+struct StoredTensor {
+  using Cursor = const char*;
+
+  TM_DEVICE Cursor At(int64_t offset) const { return data + offset * bytes; }
+
+  // The elements at steps `first`, `first + step` and so on of a walk from `start`.
+  template <typename Word, int kCount>
+  TM_DEVICE void Load(Cursor start, const Walk& walk, int64_t first, int step, FirstFew valid,
+                      Word (&words)[kCount]) const {
+    int64_t offsets[kCount];
+    walk.Offsets(first, step, offsets);
+    LoadEach(start, bytes, offsets, valid, words);
+  }
+
+  // The elements at offsets `first`, `first + step` and so on.
+  template <typename Word, int kCount>
+  TM_DEVICE void Load(int64_t first, int64_t step, FirstFew valid, Word (&words)[kCount]) const {
+    int64_t offsets[kCount];
+    TM_UNROLL
+    for (int i = 0; i < kCount; ++i) offsets[i] = first + i * step;
+    LoadEach(data, bytes, offsets, valid, words);
+  }
+
+  const char* data;
+  int bytes;  // of an element
+};
+
+}  // namespace tensormill::gpu
