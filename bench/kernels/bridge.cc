@@ -41,6 +41,7 @@ struct Prepared {
   size_t input_count = 0;
   int64_t scratch_bytes = 0;
   std::vector<const char*> kernel_names;
+  std::vector<std::string> output_types;
   Outcome outcome = Outcome::kDone;
 };
 
@@ -54,6 +55,7 @@ absl::StatusOr<Request> Parse(std::string_view bytes) {
   Request request;
   for (const v1::Tensor& tensor : message.inputs()) {
     ProgramInput& input = request.inputs.emplace_back();
+    input.name = tensor.name();
     input.type = {service::FromProto(tensor.dtype()).value_or(DType::kUInt8),
                   {tensor.shape().begin(), tensor.shape().end()}};
     for (const int64_t stride : tensor.shared_memory().strides()) {
@@ -62,8 +64,10 @@ absl::StatusOr<Request> Parse(std::string_view bytes) {
     TM_ASSIGN_OR_RETURN(const Extent extent, ViewExtent(input.type, input.strides));
     request.lowest_bytes.push_back(extent.begin);
   }
-  TM_ASSIGN_OR_RETURN(request.steps.emplace_back(), service::FromProto(message.steps(0), 0));
-  request.outputs.resize(message.outputs_size());
+  for (int i = 0; i < message.steps_size(); ++i) {
+    TM_ASSIGN_OR_RETURN(request.steps.emplace_back(), service::FromProto(message.steps(i), i));
+  }
+  for (const v1::Output& output : message.outputs()) request.outputs.push_back({output.name()});
   return request;
 }
 
@@ -75,6 +79,9 @@ absl::Status PrepareTensormill(Rig& rig, const Request& request, Prepared& prepa
   prepared.scratch_bytes = workspace_lines * 64 + planned.buffers[planned.scratch_buffer].bytes;
   rig.scratch.resize(std::max<size_t>(rig.scratch.size(), prepared.scratch_bytes / 64 + 1));
   prepared.kernel_names.resize(planned.kernels.size());
+  for (const Program::Output& output : planned.outputs) {
+    prepared.output_types.push_back(ToString(output.type));
+  }
   prepared.call = [&rig, &prepared, request, workspace_lines](char* const* in, char* const* out) {
     Program program = *Compile(request.inputs, request.steps, request.outputs);
     const auto bind = [&](int buffer, char* data) {
@@ -140,7 +147,7 @@ const char* bench_describe(void* rig) {
   return static_cast<Rig*>(rig)->backend->description().c_str();
 }
 
-// `who` is Tensormill, oneDNN or Eigen. `request` is a RunRequest with one step.
+// `who` is Tensormill, oneDNN or Eigen. `request` is a RunRequest, for the last two with one step.
 void* bench_prepare(void* rig, const char* who, const char* request, size_t size) {
   auto prepared = std::make_unique<Prepared>();
   return Release(prepared, Prepare(*static_cast<Rig*>(rig), who, {request, size}, *prepared));
@@ -162,6 +169,11 @@ int64_t bench_scratch_bytes(void* prepared) {
 // The last kernel of the last run.
 const char* bench_kernel(void* prepared) {
   return static_cast<Prepared*>(prepared)->kernel_names.back();
+}
+
+// Such as "float32[2, 3]".
+const char* bench_output(void* prepared, int index) {
+  return static_cast<Prepared*>(prepared)->output_types[index].c_str();
 }
 
 // memcpy, on every thread.

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import json
 from collections.abc import Callable, Sequence
 from ctypes import c_char_p, c_int, c_int64, c_size_t, c_void_p
 from typing import Any
@@ -20,6 +21,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "run": (c_int, c_void_p, c_void_p),
     "scratch_bytes": (c_int64, c_void_p),
     "kernel": (c_char_p, c_void_p),
+    "output": (c_char_p, c_void_p, c_int),
     "copy": (None, c_void_p, c_void_p, c_void_p, c_int64),
 }
 
@@ -37,22 +39,52 @@ def _checked(handle: int | None) -> int:
     return handle
 
 
+def _request(inputs: Sequence[Array], outputs: Sequence[str]) -> bytes:
+    views = [
+        {
+            "name": str(i),
+            "dtype": _schema.dtype_code(x.dtype),
+            "shape": x.shape,
+            "shared_memory": {"strides": x.strides},
+        }
+        for i, x in enumerate(inputs)
+    ]
+    return _schema.encode(
+        _schema.RunRequest, inputs=views, outputs=[{"name": name} for name in outputs]
+    )
+
+
 class Backend:
     """The CPU, or the first GPU of `module`. `address` says where it finds an array."""
 
     def __init__(
-        self, address: Callable[[Array], int], *, module: str = "", target: str = "", threads: int
+        self, address: Callable[[Any], int], *, module: str = "", target: str = "", threads: int
     ) -> None:
         self.address = address
         self.handle = _checked(_function("open")(module.encode(), target.encode(), threads))
         self.description: str = _function("describe")(self.handle).decode()
+
+    def prepare(self, library: str, request: bytes) -> int:
+        return _checked(_function("prepare")(self.handle, library.encode(), request, len(request)))
+
+    def runner(self, prepared: int, arrays: Sequence[Any], result: Any) -> Call:
+        """`arrays` are the inputs and then the outputs. The call gives `result`."""
+        addresses = (c_void_p * len(arrays))(*map(self.address, arrays))
+        run = _function("run")
+
+        def call() -> Any:
+            if outcome := run(prepared, addresses):
+                raise RuntimeError(f"the job ended with outcome {outcome}")
+            return result
+
+        return call
 
     def copier(self, to: Array, source: Array) -> Call:
         ends = (self.address(to), self.address(source))
         return functools.partial(_function("copy"), self.handle, *ends, to.nbytes)
 
 
-class Library(Ops[Call, Call, Call]):
+class Library(Ops[Call, Call, Call, Call, Call]):
     """Has the client's ops, but each gives the call to be timed. An instance serves one op."""
 
     def __init__(self, backend: Backend, name: str) -> None:
@@ -73,33 +105,48 @@ class Library(Ops[Call, Call, Call]):
     def _one(self, op: Any, operands: Sequence[Any], out: Any) -> Call:
         return self._bind(op, operands, [out])
 
-    def _two(self, op: bytes, x: Any, out: Any) -> Call:
-        return self._bind(op, [x], out)
-
-    def _three(self, op: bytes, operands: Sequence[Any], out: Any) -> Call:
+    def _several(
+        self, kind: Callable[..., Any], op: bytes, operands: Sequence[Any], out: Sequence[Any]
+    ) -> Call:
         return self._bind(op, operands, out)
 
     def _bind(self, op: bytes, inputs: Sequence[Array], outputs: Sequence[Array]) -> Call:
         if self._prepared is None:
-            views = [
-                {
-                    "dtype": _schema.dtype_code(x.dtype),
-                    "shape": x.shape,
-                    "shared_memory": {"strides": x.strides},
-                }
-                for x in inputs
-            ]
-            request = _schema.encode(_schema.RunRequest, inputs=views, outputs=[{}] * len(outputs))
-            request += _steps.connect(op)
-            arguments = (self._backend.handle, self._name.encode(), request, len(request))
-            self._prepared = _checked(_function("prepare")(*arguments))
-        arrays = [*inputs, *outputs]
-        addresses = (c_void_p * len(arrays))(*map(self._backend.address, arrays))
-        run, result = _function("run"), outputs[-1]
+            request = _request(inputs, [""] * len(outputs)) + _steps.connect(op)
+            self._prepared = self._backend.prepare(self._name, request)
+        return self._backend.runner(self._prepared, [*inputs, *outputs], outputs[-1])
 
-        def call() -> Array:
-            if outcome := run(self._prepared, addresses):
-                raise RuntimeError(f"the job ended with outcome {outcome}")
-            return result
 
-        return call
+class Chain(Ops[str, Sequence[str], Sequence[str], Sequence[str], Sequence[str]]):
+    """Has the client's ops, which take and give names, and collects them as one job's steps."""
+
+    def __init__(self, backend: Backend, arrays: Sequence[Array]) -> None:
+        self._backend, self._arrays = backend, arrays
+        self.inputs = [str(i) for i in range(len(arrays))]
+        self._steps: list[bytes] = []
+
+    def _one(self, op: bytes, operands: Sequence[Any], out: Any) -> str:
+        return self._several(tuple, op, operands, [out])[0]
+
+    def _several(
+        self, kind: Callable[..., Any], op: bytes, operands: Sequence[Any], out: Sequence[Any]
+    ) -> Sequence[str]:
+        names = tuple(f"{len(self._steps)}.{i}" for i in range(len(out)))
+        self._steps.append(_steps.connect(op, tuple(operands), names))
+        return names
+
+    def bind(
+        self,
+        results: Sequence[str],
+        inputs: Sequence[Any],
+        allocate: Callable[[list[int], str], Any],
+    ) -> Call:
+        """`inputs` are the arrays' twins on the back end. `allocate` takes a shape and a dtype."""
+        prepared = self._backend.prepare(
+            "Tensormill", b"".join([_request(self._arrays, results), *self._steps])
+        )
+        types = [
+            _function("output")(prepared, i).decode().partition("[") for i in range(len(results))
+        ]
+        outputs = [allocate(json.loads(bracket + sizes), dtype) for dtype, bracket, sizes in types]
+        return self._backend.runner(prepared, [*inputs, *outputs], outputs)

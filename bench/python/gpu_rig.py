@@ -20,13 +20,41 @@ from timing import Array, Call, Contender
 _FLUSH = cupy.ElementwiseKernel("int64 x", "raw int64 y", "if (x) y[0] = x", "bench_flush")
 
 
+def race(contenders: Sequence[Contender], seconds: float) -> None:
+    """A call's time runs from its first start on the GPU to its last end, by the GPU's trace.
+
+    Peers queue behind the flush, which hides their launches. Tensormill has its own stream.
+    """
+    zeros = cupy.zeros(32 << 20, np.int64)
+    cupy.cuda.runtime.deviceSynchronize()
+    order = list(contenders) * max(3, round(seconds * 100))
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as trace:
+        for contender in order:
+            for _ in range(2):
+                _FLUSH(zeros, zeros[:1])
+            if contender.name == "Tensormill":
+                torch.cuda.synchronize()
+            next(contender.calls)()
+            torch.cuda.synchronize()
+    events = [e for e in trace.events() if e.device_type == torch.autograd.DeviceType.CUDA]
+    spans: list[list[Any]] = []
+    for event in sorted(events, key=lambda event: event.time_range.start):
+        if "bench_flush" in event.name:
+            spans.append([])
+        else:
+            spans[-1].append(event.time_range)
+    for contender in contenders:
+        contender.seconds.clear()
+    for contender, span in zip(order, spans[1::2], strict=True):
+        contender.seconds.append((max(part.end for part in span) - span[0].start) * 1e-6)
+
+
 class GpuRig(Rig):
     peers = ("PyTorch", "CuPy", "CUB")
 
     def __init__(self) -> None:
         super().__init__(rotated_bytes=0)
         self._twin = cupy.empty(4 << 30, np.uint8)
-        self._zeros = cupy.zeros(32 << 20, np.int64)
         self._scratch = cupy.empty(64 << 20, np.uint8)
         module = BUILD / "lib" / "tensormill" / "libtensormill_cuda.so"
         self.backend = Backend(self._address, module=str(module), threads=1)
@@ -77,27 +105,4 @@ class GpuRig(Rig):
         return functools.partial(self.convert("PyTorch", to).copy_, self.convert("PyTorch", source))
 
     def race(self, contenders: Sequence[Contender], seconds: float) -> None:
-        """A call's time runs from its first start on the GPU to its last end, by the GPU's trace.
-
-        Peers queue behind the flush, which hides their launches. Tensormill has its own stream.
-        """
-        order = list(contenders) * max(3, round(seconds * 100))
-        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as trace:
-            for contender in order:
-                for _ in range(2):
-                    _FLUSH(self._zeros, self._zeros[:1])
-                if contender.name == "Tensormill":
-                    torch.cuda.synchronize()
-                next(contender.calls)()
-                torch.cuda.synchronize()
-        events = [e for e in trace.events() if e.device_type == torch.autograd.DeviceType.CUDA]
-        spans: list[list[Any]] = []
-        for event in sorted(events, key=lambda event: event.time_range.start):
-            if "bench_flush" in event.name:
-                spans.append([])
-            else:
-                spans[-1].append(event.time_range)
-        for contender in contenders:
-            contender.seconds.clear()
-        for contender, span in zip(order, spans[1::2], strict=True):
-            contender.seconds.append((max(part.end for part in span) - span[0].start) * 1e-6)
+        race(contenders, seconds)
