@@ -15,12 +15,11 @@ namespace {
 using Factor = MatmulPlan::Factor;
 using Method = Producer<MatmulPlan>::Method;
 
-// oneDNN first copies its factors, which pays only with more lines than this in both.
+// oneDNN is the faster only with more lines than this in both factors.
 constexpr int64_t kFewLines = 24;
 constexpr int64_t kPollBytes = 1 << 20;
 
-// simd/ wants the factor with few lines on the left.
-bool SwapsFactors(const MatmulPlan& plan) {
+bool HasFewColumns(const MatmulPlan& plan) {
   return plan.b.lines <= kFewLines && plan.b.lines < plan.a.lines;
 }
 
@@ -30,8 +29,16 @@ Method MethodFor(const MatmulPlan& plan) {
   if (plan.compute_type == DType::kFloat32 && std::min(plan.a.lines, plan.b.lines) > kFewLines) {
     return Method::kOneDnn;
   }
-  const Factor& right = SwapsFactors(plan) ? plan.a : plan.b;
+  const Factor& right = HasFewColumns(plan) ? plan.a : plan.b;
   return right.LiesAlongDepth() || right.lines < 8 ? Method::kDots : Method::kRows;
+}
+
+// simd/ wants the factor with few lines on the left. oneDNN reads many long lines from memory
+// faster on the left, by more than it costs to transpose the sums.
+bool SwapsFactors(const MatmulPlan& plan) {
+  if (MethodFor(plan) != Method::kOneDnn) return HasFewColumns(plan);
+  return plan.b.LiesAlongDepth() && plan.depth >= 256 && plan.a.lines <= 128 &&
+         plan.b.lines >= 8 * plan.a.lines;
 }
 
 // The time that a block takes, as the bytes that could be moved meanwhile.
@@ -48,9 +55,9 @@ struct Shares {
       return std::min(size, RoundUp(CeilDiv(size, CeilDiv(size, most)), 48));
     };
     // oneDNN is faster with larger blocks, but every thread should get some.
-    const int64_t side = results >= (16 << 20) ? 528 : 288;
+    const int64_t side = results >= (16 << 20) ? 960 : 288;
     rows = evenly(plan.a.lines, side);
-    columns = evenly(plan.b.lines, rows <= 96 ? 1056 : side);
+    columns = evenly(plan.b.lines, rows <= 8 ? 2016 : rows <= 96 ? 1056 : side);
     blocks_down = CeilDiv(plan.a.lines, rows);
     blocks_across = CeilDiv(plan.b.lines, columns);
     blocks = plan.batches.Count() * blocks_down * blocks_across;
@@ -92,8 +99,11 @@ Producer<MatmulPlan>::Producer(const MatmulPlan& plan, const KernelArgs& args, C
     bool suits = true;
     side->along_depth = factor.LiesAlongDepth();
     if (method_ == Method::kOneDnn) {
+      // It reads the right factor of a small product in place, at half the speed if the rows of
+      // that all fall into the same few sets of the cache.
+      const bool crowds = side == &right_ && factor.depth_stride % 256 == 0;
       suits = (factor.depth_stride == 1 && factor.line_stride >= plan.depth) ||
-              (factor.line_stride == 1 && factor.depth_stride >= factor.lines);
+              (factor.line_stride == 1 && factor.depth_stride >= factor.lines && !crowds);
     } else if (method_ != Method::kRows) {
       side->along_depth = true;
       suits = factor.depth_stride == 1;
@@ -116,12 +126,13 @@ Producer<MatmulPlan>::Producer(const MatmulPlan& plan, const KernelArgs& args, C
     const int64_t room = side->packs ? kPackedBytes : 4 * kPollBytes;
     side->tile_lines = std::min<int64_t>(room / ElementBytes(plan.compute_type) / step_, 2048);
   }
-  if (method_ != Method::kOneDnn) left_.tile_lines = std::min<int64_t>(left_.tile_lines, 48);
+  if (method_ != Method::kOneDnn) left_.tile_lines = std::min<int64_t>(left_.tile_lines, 72);
   if (!sums_in_place_) {
-    left_.tile_lines = std::min({left_.tile_lines, left_.factor.lines, int64_t{128}});
+    const int64_t square = std::min<int64_t>(right_.factor.lines, 128);
+    left_.tile_lines = std::min({left_.tile_lines, left_.factor.lines, kMostSums / square});
     right_.tile_lines = std::min(right_.tile_lines, kMostSums / left_.tile_lines);
   }
-  right_.tile_lines -= right_.tile_lines % 16;
+  if (right_.tile_lines < right_.factor.lines) right_.tile_lines -= right_.tile_lines % 16;
 }
 
 void Producer<MatmulPlan>::Produce(const Block& block, void* out, int64_t pitch) {

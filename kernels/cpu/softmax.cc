@@ -41,6 +41,7 @@ void Producer<SoftmaxPlan>::Produce(const Block& block, void* out) {
   if (plan_.length <= kLongestShortRow) return ProduceShortRows(block, results);
   for (int64_t i = 0; i < block.rows; ++i) {
     if (row_ != block.first_row + i) MeasureRow(block.first_row + i);
+    if (context_.stopped()) return;
     WriteRow(block.first_column, block.columns,
              results + i * block.columns * ElementBytes(plan_.output_type));
   }

@@ -16,11 +16,26 @@ namespace {
 constexpr int kDotRows = 3;
 constexpr int kDotColumns = 4;
 
-// The sums of kRows lines of a from `row` and kDotColumns lines of b from `column`. Past an edge,
-// the last line is read again. Each step fetches `fetch_bytes` more from `fetch`.
+// Tuned for some CPUs, GCC would otherwise load a vector again for each use.
+template <typename V>
+HWY_INLINE V InRegister(V vector) {
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+  asm("" : "+v"(vector.raw));
+#endif
+  return vector;
+}
+
+// Where in each line of b to fetch from, and how much further after each step.
+struct Fetch {
+  int64_t at_bytes;
+  int64_t step_bytes;
+};
+
+// The sums of kRows lines of a from `row`, and kDotColumns lines of b that are `spread` apart. Past
+// an edge, the last line is read again.
 template <typename T, int kRows>
-HWY_INLINE void DotTile(const Product& p, int64_t row, int64_t column, uintptr_t fetch,
-                        int64_t fetch_bytes) {
+HWY_INLINE void DotTile(const Product& p, int64_t row, int64_t column, int64_t spread,
+                        Fetch fetch) {
   const Tag<T> d;
   const T* a[kRows];
   const T* b[kDotColumns];
@@ -33,15 +48,16 @@ HWY_INLINE void DotTile(const Product& p, int64_t row, int64_t column, uintptr_t
   }
 #pragma GCC unroll 4
   for (int j = 0; j < kDotColumns; ++j) {
-    b[j] = static_cast<const T*>(p.b.data) + std::min(column + j, p.b.count - 1) * p.b.line_stride;
+    b[j] = static_cast<const T*>(p.b.data) +
+           std::min(column + j * spread, p.b.count - 1) * p.b.line_stride;
   }
   const auto step = [&](const auto& load) HWY_ATTR __attribute__((always_inline)) {
     Vec<T> left[kRows];
 #pragma GCC unroll 4
-    for (int i = 0; i < kRows; ++i) left[i] = load(a[i]);
+    for (int i = 0; i < kRows; ++i) left[i] = InRegister(load(a[i]));
 #pragma GCC unroll 4
     for (int j = 0; j < kDotColumns; ++j) {
-      const Vec<T> right = load(b[j]);
+      const Vec<T> right = InRegister(load(b[j]));
 #pragma GCC unroll 4
       for (int i = 0; i < kRows; ++i) sums[i][j] = hn::MulAdd(left[i], right, sums[i][j]);
     }
@@ -49,11 +65,9 @@ HWY_INLINE void DotTile(const Product& p, int64_t row, int64_t column, uintptr_t
 
   const int64_t last = p.depth - kLanes<T>;
   int64_t k = 0;
-  for (; k <= last; k += kLanes<T>, fetch += fetch_bytes) {
+  for (; k <= last; k += kLanes<T>, fetch.at_bytes += fetch.step_bytes) {
 #pragma GCC unroll 4
-    for (int64_t at = 0; at < kDotColumns * kLanes<T> * int64_t{sizeof(T)}; at += kLineBytes) {
-      Prefetch(reinterpret_cast<const void*>(fetch), at);
-    }
+    for (int j = 0; j < kDotColumns; ++j) Prefetch(b[j], fetch.at_bytes);
     step([&](const T* line) HWY_ATTR { return hn::LoadU(d, line + k); });
   }
   if (k < p.depth) {
@@ -66,30 +80,33 @@ HWY_INLINE void DotTile(const Product& p, int64_t row, int64_t column, uintptr_t
   for (int i = 0; i < kRows; ++i) {
 #pragma GCC unroll 4
     for (int j = 0; j < kDotColumns; ++j) {
-      if (row + i >= p.a.count || column + j >= p.b.count) continue;
-      T& result = static_cast<T*>(p.sums)[(row + i) * p.pitch + column + j];
+      if (row + i >= p.a.count || column + j * spread >= p.b.count) continue;
+      T& result = static_cast<T*>(p.sums)[(row + i) * p.pitch + column + j * spread];
       const T sum = hn::GetLane(hn::SumOfLanes(d, sums[i][j]));
       result = p.accumulate ? result + sum : sum;
     }
   }
 }
 
-// While all of a passes by a few lines of b, later lines of b are fetched at an even pace.
+// Memory serves a few streams that lie far apart faster than one, so a tile takes a line from each
+// quarter of b. While all of a passes by, what follows those lines is fetched at an even pace.
 template <typename T>
 void Dots(const Product& given) {
   const Product p = given;
-  const int64_t line_bytes = p.b.line_stride * int64_t{sizeof(T)};
+  const int64_t spread = (p.b.count + kDotColumns - 1) / kDotColumns;
   const int64_t passes = (p.a.count + kDotRows - 1) / kDotRows;
-  const int64_t pass_bytes = kDotColumns * p.depth * int64_t{sizeof(T)} / passes;
-  const int64_t step_bytes = kDotColumns * kLanes<T> * int64_t{sizeof(T)} / passes;
-  const int64_t lead = kDotColumns * std::max<int64_t>(1, 256 / p.depth);
-  for (int64_t column = 0; column < p.b.count; column += kDotColumns) {
-    uintptr_t fetch = reinterpret_cast<uintptr_t>(p.b.data) + (column + lead) * line_bytes;
-    for (int64_t row = 0; row < p.a.count; row += kDotRows, fetch += pass_bytes) {
+  const int64_t line_bytes = p.depth * int64_t{sizeof(T)};
+  const int64_t pass_bytes = line_bytes / passes;
+  const Fetch first = {
+      passes == 1 ? kPrefetchBytes : std::max(kPrefetchBytes, p.b.line_stride * int64_t{sizeof(T)}),
+      kLanes<T> * int64_t{sizeof(T)} / passes};
+  for (int64_t column = 0; column < spread; ++column) {
+    Fetch fetch = first;
+    for (int64_t row = 0; row < p.a.count; row += kDotRows, fetch.at_bytes += pass_bytes) {
       if (row + 1 == p.a.count) {
-        DotTile<T, 1>(p, row, column, fetch, step_bytes);
+        DotTile<T, 1>(p, row, column, spread, fetch);
       } else {
-        DotTile<T, kDotRows>(p, row, column, fetch, step_bytes);
+        DotTile<T, kDotRows>(p, row, column, spread, fetch);
       }
     }
   }
@@ -99,6 +116,7 @@ void Dots(const Product& given) {
 struct Slab {
   int64_t first;
   int64_t count;
+  int64_t spread;  // between them
 };
 
 template <int kRows, int kVectors, typename D>
@@ -110,9 +128,9 @@ HWY_INLINE void RowTile(D d, const Product& p, int64_t row, int64_t column, Slab
   const T* b = static_cast<const T*>(p.b.data) + column + slab.first * p.b.depth_stride;
   T* results = static_cast<T*>(p.sums) + row * p.pitch + column;
   const bool resumes = p.accumulate || slab.first > 0;
-  // One row waits for memory, and fetches from the next slab. More fetch the next tile but one.
-  const int64_t ahead =
-      (kRows == 1 ? slab.count * p.b.depth_stride : 2 * kVectors * kWidth) * int64_t{sizeof(T)};
+  const int64_t a_step = slab.spread * p.a.depth_stride;
+  const int64_t b_step = slab.spread * p.b.depth_stride;
+  const int64_t ahead_bytes = slab.count > 8 ? 4 * kLineBytes : kPrefetchBytes;
   hn::Vec<D> sums[kRows][kVectors];
 #pragma GCC unroll 4
   for (int i = 0; i < kRows; ++i) {
@@ -125,13 +143,13 @@ HWY_INLINE void RowTile(D d, const Product& p, int64_t row, int64_t column, Slab
     hn::Vec<D> right[kVectors];
 #pragma GCC unroll 4
     for (int j = 0; j < kVectors; ++j) {
-      const T* at = b + k * p.b.depth_stride + j * kWidth;
-      if (j * kWidth * sizeof(T) % kLineBytes == 0) Prefetch(at, ahead);
-      right[j] = hn::LoadU(d, at);
+      const T* at = b + k * b_step + j * kWidth;
+      if (j * kWidth * sizeof(T) % kLineBytes == 0) Prefetch(at, ahead_bytes);
+      right[j] = InRegister(hn::LoadU(d, at));
     }
 #pragma GCC unroll 4
     for (int i = 0; i < kRows; ++i) {
-      const hn::Vec<D> left = hn::Set(d, a[i * p.a.line_stride + k * p.a.depth_stride]);
+      const hn::Vec<D> left = hn::Set(d, a[i * p.a.line_stride + k * a_step]);
 #pragma GCC unroll 4
       for (int j = 0; j < kVectors; ++j) sums[i][j] = hn::MulAdd(left, right[j], sums[i][j]);
     }
@@ -158,15 +176,18 @@ HWY_NOINLINE int64_t RowTiles(D d, const Product& given, int64_t column, Slab sl
   return column;
 }
 
+// A slab's rows lie far apart, so that each continues a stream of memory from the slab before.
 template <typename T>
 void Rows(const Product& p) {
-  const int64_t thickness = p.a.count < 4 ? 8 : 32;
-  for (int64_t first = 0; first < p.depth; first += thickness) {
-    const Slab slab = {first, std::min(thickness, p.depth - first)};
+  const auto add = [&](Slab slab) HWY_ATTR {
     int64_t column = RowTiles<3>(Tag<T>(), p, 0, slab);
-    column = RowTiles<1>(Tag<T>(), p, column, slab);
-    RowTiles<1>(hn::CappedTag<T, 1>(), p, column, slab);
-  }
+    if (column + kLanes<T> <= p.b.count) column = RowTiles<1>(Tag<T>(), p, column, slab);
+    if (column < p.b.count) RowTiles<1>(hn::CappedTag<T, 1>(), p, column, slab);
+  };
+  const int64_t thickness = p.a.count < 4 ? 4 : p.a.count <= 8 ? 8 : 32;
+  const int64_t slabs = p.depth / thickness;
+  for (int64_t first = 0; first < slabs; ++first) add({first, thickness, slabs});
+  if (slabs * thickness < p.depth) add({slabs * thickness, p.depth - slabs * thickness, 1});
 }
 
 void MultiplyByDotsOn(const Product& product) {

@@ -56,38 +56,62 @@ struct ExpConstants<double> {
                                        1};
 };
 
+// Long chains of dependent instructions run at full speed only if a few are interleaved.
+constexpr int kChains = 4;
+
 // exp(x) × kScale, for x ≤ 0 or NaN. It is 2^n × exp(r), where x = n ln(2) + r. Adding kRounder
 // leaves n, as a biased exponent, in the low bits. ln(2) is taken in one part, since that costs
 // less accuracy than x lost when the peak was subtracted.
-template <typename T>
-HWY_INLINE Vec<T> ScaledExp(Vec<T> x) {
+template <typename T, int kCount>
+HWY_INLINE void ScaledExps(const Vec<T> (&x)[kCount], Vec<T> (&exps)[kCount]) {
   using Constants = ExpConstants<T>;
-  const Vec<T> rounded = hn::MulAdd(x, Splat<T>(1.4426950408889634), Splat(Constants::kRounder));
-  const Vec<T> r =
-      hn::MulAdd(rounded - Splat(Constants::kRounder), Splat<T>(-0.6931471805599453), x);
-  Vec<T> series = Splat(Constants::kSeries[0]);
   constexpr size_t kTerms = std::size(Constants::kSeries);
-#pragma GCC unroll 16
-  for (size_t i = 1; i < kTerms; ++i) {
-    series = hn::MulAdd(series, r, Splat(Constants::kSeries[i]));
+  const Vec<T> rounder = Splat(Constants::kRounder);
+  Vec<T> r[kCount];
+  Vec<T> powers[kCount];
+#pragma GCC unroll 4
+  for (int i = 0; i < kCount; ++i) {
+    const Vec<T> rounded = hn::MulAdd(x[i], Splat<T>(1.4426950408889634), rounder);
+    const auto bits = hn::BitCast(hn::RebindToUnsigned<Tag<T>>(), rounded);
+    const auto vanishes = x[i] < Splat(Constants::kLowest);
+    r[i] = hn::IfThenZeroElse(vanishes,
+                              hn::MulAdd(rounded - rounder, Splat<T>(-0.6931471805599453), x[i]));
+    powers[i] = hn::IfThenZeroElse(
+        vanishes, hn::BitCast(Tag<T>(), hn::ShiftLeft<std::numeric_limits<T>::digits - 1>(bits)));
+    exps[i] = Splat(Constants::kSeries[0]);
   }
-  const auto power = hn::ShiftLeft<std::numeric_limits<T>::digits - 1>(
-      hn::BitCast(hn::RebindToUnsigned<Tag<T>>(), rounded));
-  return hn::IfThenZeroElse(x < Splat(Constants::kLowest), series * hn::BitCast(Tag<T>(), power));
+#pragma GCC unroll 16
+  for (size_t term = 1; term < kTerms; ++term) {
+#pragma GCC unroll 4
+    for (int i = 0; i < kCount; ++i) {
+      exps[i] = hn::MulAdd(exps[i], r[i], Splat(Constants::kSeries[term]));
+    }
+  }
+#pragma GCC unroll 4
+  for (int i = 0; i < kCount; ++i) exps[i] = exps[i] * powers[i];
 }
 
-// Adds the terms of a vector of elements, and outside the log form stores them.
-template <typename T, bool kLog>
-HWY_INLINE void AddTerms(const T* x, Vec<T> peak, Vec<T>& sum, Vec<T>& ties, T* exps) {
-  const Vec<T> below = hn::LoadU(Tag<T>(), x) - peak;
-  const Vec<T> term = ScaledExp<T>(below);
-  if constexpr (kLog) {
-    const auto is_tie = below == Splat<T>(0);
-    sum = sum + hn::IfThenZeroElse(is_tie, term);
-    ties = ties + hn::IfThenElseZero(is_tie, Splat<T>(1));
-  } else {
-    sum = sum + term;
-    hn::StoreU(term, Tag<T>(), exps);
+// Adds the terms of kCount vectors that are `step` elements apart, and outside the log form stores
+// them likewise.
+template <typename T, bool kLog, int kCount = 1>
+HWY_INLINE void AddTerms(const T* x, int64_t step, Vec<T> peak, Vec<T>& sum, Vec<T>& ties,
+                         T* exps) {
+  Vec<T> below[kCount];
+  Vec<T> terms[kCount];
+#pragma GCC unroll 4
+  for (int i = 0; i < kCount; ++i) {
+    below[i] = hn::LoadU(Tag<T>(), x + i * step) - peak;
+    if constexpr (kLog) {
+      const auto is_tie = below[i] == Splat<T>(0);
+      ties = ties + hn::IfThenElseZero(is_tie, Splat<T>(1));
+      below[i] = hn::IfThenElse(is_tie, Splat(kMinusInfinity<T>), below[i]);
+    }
+  }
+  ScaledExps<T>(below, terms);
+#pragma GCC unroll 4
+  for (int i = 0; i < kCount; ++i) {
+    sum = sum + terms[i];
+    if constexpr (!kLog) hn::StoreU(terms[i], Tag<T>(), exps + i * step);
   }
 }
 
@@ -135,11 +159,18 @@ void AddRowExps(const T* x, int64_t count, RowTotals& totals, T* exps, const voi
     const int64_t end = first + kTermsPerLane * kLanes<T>;
     Vec<T> sum = hn::Zero(d);
     Vec<T> ties = hn::Zero(d);
-    for (int64_t i = first, stop = std::min(end, whole); i < stop; i += kLanes<T>) {
-      Prefetch(upcoming, i * int64_t{sizeof(T)});
-      AddTerms<T, kLog>(x + i, peak, sum, ties, exps + i);
+    const int64_t stop = std::min(end, whole);
+    int64_t i = first;
+    for (; i + kChains * kLanes<T> <= stop; i += kChains * kLanes<T>) {
+#pragma GCC unroll 4
+      for (int64_t at = 0; at < kChains * kLanes<T> * int64_t{sizeof(T)}; at += kLineBytes) {
+        Prefetch(upcoming, i * int64_t{sizeof(T)} + at);
+      }
+      AddTerms<T, kLog, kChains>(x + i, kLanes<T>, peak, sum, ties, exps + i);
     }
-    if (whole < count && whole < end) AddTerms<T, kLog>(last, peak, sum, ties, exps + whole);
+    for (; i < std::min(end, count); i += kLanes<T>) {
+      AddTerms<T, kLog>(i < whole ? x + i : last, 0, peak, sum, ties, exps + i);
+    }
     totals.sum += hn::GetLane(hn::SumOfLanes(d, sum));
     if constexpr (kLog) totals.ties += hn::GetLane(hn::SumOfLanes(d, ties));
   }
@@ -206,10 +237,12 @@ struct Columns {
         const Vec<T> peak = hn::LoadU(d, own.peaks + column);
         Vec<T> sum = hn::Zero(d);
         Vec<T> tied = hn::Zero(d);
-        for (int64_t row = first; row < end; ++row) {
-          T* x = own.tile + row * own.width + column;
-          AddTerms<T, kLog>(x, peak, sum, tied, x);
+        T* x = own.tile + first * own.width + column;
+        int64_t row = first;
+        for (; row + kChains <= end; row += kChains, x += kChains * own.width) {
+          AddTerms<T, kLog, kChains>(x, own.width, peak, sum, tied, x);
         }
+        for (; row < end; ++row, x += own.width) AddTerms<T, kLog>(x, 0, peak, sum, tied, x);
         hn::StoreU(sum, d, run_sums + column);
         hn::StoreU(tied, d, run_ties + column);
       }

@@ -93,7 +93,8 @@ struct MatmulStream {
       float own = sums[i][0];
       TM_UNROLL
       for (int j = 1; j < kQuad; ++j) own = member == j ? sums[i][j] : own;
-      if (depth > 0 && member < lines) work.StoreResult(results + i * work.left_pitch, own);
+      if (depth == 0 || member >= lines) continue;
+      StoreProducts(work.output_type, work.output, results + i * work.left_pitch, 0, 1, {{own}});
     }
   }
 
@@ -162,7 +163,7 @@ struct JoinParts {
 }  // namespace
 
 template <>
-inline constexpr int kResidentBlocks<MatmulStream<kFewLines>> = 2;
+[[maybe_unused]] inline constexpr int kResidentBlocks<MatmulStream<kFewLines>> = 2;
 
 namespace {
 
@@ -229,10 +230,12 @@ const char* LaunchStream(MatmulWork whole, Launcher& launcher) {
   return "gpu.matmul.stream";
 }
 
-using SquareTiles = MatmulTiles<128, 128, 2, 2>;
-using WideTiles = MatmulTiles<64, 256, 2, 2>;
-using FlatTiles = MatmulTiles<32, 256, 1, 2>;
-using SmallTiles = MatmulTiles<64, 64, 1, 1>;
+template <bool kFloatQuads>
+using SquareTiles = MatmulTiles<128, 128, 2, 2, kFloatQuads>;
+template <bool kFloatQuads>
+using FlatTiles = MatmulTiles<32, 256, 1, 2, kFloatQuads>;
+using WideTiles = MatmulTiles<64, 256, 2, 2, /*kFloatQuads=*/true>;
+using SmallTiles = MatmulTiles<64, 64, 1, 1, /*kFloatQuads=*/false>;
 
 // The results that tiles of this size compute, wanted or not.
 template <typename Tiles>
@@ -256,16 +259,18 @@ const char* LaunchTiles(const MatmulWork& whole, Launcher& launcher) {
   return "gpu.matmul.tiles";
 }
 
+template <bool kFloatQuads>
 const char* LaunchBestTiles(const MatmulWork& work, Launcher& launcher) {
   // A thread with fewer sums reads shared memory more often for each.
-  const double square = CoveredBy<SquareTiles>(work);
-  const double wide = CoveredBy<WideTiles>(work) * 1.1;
-  const double flat = CoveredBy<FlatTiles>(work) * 1.4;
+  const double square = CoveredBy<SquareTiles<kFloatQuads>>(work);
+  const double flat = CoveredBy<FlatTiles<kFloatQuads>>(work) * 1.4;
   const double small = CoveredBy<SmallTiles>(work) * 1.8;
-  const double least = std::min({square, wide, flat, small});
-  if (least == square) return LaunchTiles<SquareTiles>(work, launcher);
-  if (least == wide) return LaunchTiles<WideTiles>(work, launcher);
-  if (least == flat) return LaunchTiles<FlatTiles>(work, launcher);
+  const double least = std::min({square, flat, small});
+  if (kFloatQuads && CoveredBy<WideTiles>(work) * 1.1 < least) {
+    return LaunchTiles<WideTiles>(work, launcher);
+  }
+  if (least == square) return LaunchTiles<SquareTiles<kFloatQuads>>(work, launcher);
+  if (least == flat) return LaunchTiles<FlatTiles<kFloatQuads>>(work, launcher);
   return LaunchTiles<SmallTiles>(work, launcher);
 }
 
@@ -314,7 +319,10 @@ const char* LaunchRange(const MatmulPlan& plan, const KernelArgs& args, const Ma
   }
   if (fewer == 1) return LaunchStream<1>(work, launcher);
   if (fewer <= kFewLines) return LaunchStream<kFewLines>(work, launcher);
-  return LaunchBestTiles(work, launcher);
+  const bool floats = plan.a.type == DType::kFloat32 && plan.b.type == DType::kFloat32;
+  return floats && work.left.whole_quads && work.right.whole_quads
+             ? LaunchBestTiles<true>(work, launcher)
+             : LaunchBestTiles<false>(work, launcher);
 }
 
 }  // namespace

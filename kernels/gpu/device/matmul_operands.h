@@ -54,8 +54,13 @@ struct MatmulFactor {
   bool whole_quads;  // each is dense and aligned, and none crosses an edge
 };
 
-TM_DEVICE_CALL void StoreProduct(DType type, void* data, int64_t offset, float value) {
-  StoreAs(type, data, offset, value);
+// Stores the first `count` sums, `step` elements apart.
+TM_DEVICE_CALL void StoreProducts(DType type, void* data, int64_t offset, int64_t step, int count,
+                                  FloatQuad sums) {
+  TM_UNROLL
+  for (int i = 0; i < kQuad; ++i) {
+    if (i < count) StoreAs(type, data, offset + i * step, sums.values[i]);
+  }
 }
 
 // A batch of products, whose depth is cut into parts that have results of their own.
@@ -67,11 +72,6 @@ struct MatmulWork {
 
   TM_DEVICE int64_t DepthOf(int64_t part) const {
     return Smaller(part_depth, depth - part * part_depth);
-  }
-
-  TM_DEVICE void StoreResult(int64_t offset, float value) const {
-    if (output_type != DType::kFloat32) return StoreProduct(output_type, output, offset, value);
-    static_cast<float*>(output)[offset] = value;
   }
 
   MatmulFactor left;

@@ -15,49 +15,72 @@ namespace tensormill::gpu {
 
 inline constexpr int kSlabDepth = 16;
 
-// One thread's share of moving slabs of kLines lines into shared memory.
-template <int kLines>
+// One thread's share of moving slabs of kLines lines into shared memory. With kFloatQuads, the
+// factor is float32 in whole quads, which leaves nearly all instructions to the arithmetic.
+template <int kLines, bool kFloatQuads>
 class SlabCopier {
  public:
   // The padding spreads the transposed stores over the banks.
-  using Slab = float[kSlabDepth][kLines + kQuad];
+  static constexpr int kPitch = kLines + kQuad;
+  using Slab = float[kSlabDepth * kPitch];
 
-  TM_DEVICE SlabCopier(const MatmulFactor& factor, int64_t batch, int64_t line, int64_t depth)
-      : lines_(static_cast<int>(Smaller<int64_t>(factor.lines - line, kLines))),
-        offset_(factor.batches.Offset(batch) + (line + Line(factor, 0)) * factor.line_stride +
-                (depth + Depth(factor, 0)) * factor.depth_stride) {}
+  // For `depth` terms from `first_term` on.
+  TM_DEVICE SlabCopier(const MatmulFactor& factor, int64_t batch, int64_t first_line,
+                       int64_t first_term, int depth) {
+    const int thread = ThreadIndex();
+    const int line = factor.along_depth ? thread / kDepthQuads : thread % kLineQuads * kQuad;
+    const int term = factor.along_depth ? thread % kDepthQuads * kQuad : thread / kLineQuads;
+    lines_ = IsIdle() ? 0 : static_cast<int>(Smaller<int64_t>(factor.lines - first_line, kLines));
+    lines_ -= line;
+    terms_ = depth - term;
+    place_ = term * kPitch + line;
+    offset_ = factor.batches.Offset(batch) + (first_line + line) * factor.line_stride +
+              (first_term + term) * factor.depth_stride;
+  }
 
-  // Starts to load the next slab. The depth ends `left` after its start.
-  TM_DEVICE void Request(const MatmulFactor& factor, int left) {
-    const int64_t step = factor.along_depth ? kBlockThreads / kDepthQuads * factor.line_stride
-                                            : kBlockThreads / kLineQuads * factor.depth_stride;
+  // Starts to load the next slab.
+  TM_DEVICE void Request(const MatmulFactor& factor) {
+    const int line_step = factor.along_depth ? kLineStep : 0;
+    const int term_step = factor.along_depth ? 0 : kTermStep;
+    const int64_t step = line_step * factor.line_stride + term_step * factor.depth_stride;
     int64_t offsets[kQuads];
     int counts[kQuads];
     TM_UNROLL
     for (int q = 0; q < kQuads; ++q) {
-      const int lines = lines_ - Line(factor, q);
-      const int depth = Smaller(left, kSlabDepth) - Depth(factor, q);
+      const bool exists = lines_ > q * line_step && terms_ > q * term_step;
       offsets[q] = offset_ + q * step;
-      counts[q] = lines <= 0 || depth <= 0 ? 0 : factor.along_depth ? depth : lines;
+      if constexpr (kFloatQuads) {
+        const float* first = reinterpret_cast<const float*>(factor.data) + offsets[q];
+        const auto quad = exists ? Load<Chunk<kQuad>>(first) : Chunk<kQuad>{};
+        TM_UNROLL
+        for (int i = 0; i < kQuad; ++i) words_[q * kQuad + i] = quad.words[i];
+      }
+      counts[q] = !exists ? 0 : factor.along_depth ? terms_ : lines_;
     }
-    factor.Request(offsets, counts, words_);
+    if constexpr (!kFloatQuads) factor.Request(offsets, counts, words_);
     offset_ += kSlabDepth * factor.depth_stride;
+    terms_ -= kSlabDepth;
   }
 
   TM_DEVICE void Deliver(const MatmulFactor& factor, Slab& slab) {
     float values[kQuads * kQuad];
-    factor.Finish(words_, values);
-    if (kAllQuads < kBlockThreads && ThreadIndex() >= kAllQuads) return;
-    TM_UNROLL
-    for (int q = 0; q < kQuads; ++q) {
-      const float* quad = values + q * kQuad;
-      const int line = Line(factor, q);
-      const int depth = Depth(factor, q);
-      if (factor.along_depth) {
-        TM_UNROLL
-        for (int i = 0; i < kQuad; ++i) slab[depth + i][line] = quad[i];
-      } else {
-        Store(&slab[depth][line], FloatQuad{{quad[0], quad[1], quad[2], quad[3]}});
+    if constexpr (kFloatQuads) {
+      factor.format.DecodeFloats<4>(words_, values);
+    } else {
+      factor.Finish(words_, values);
+    }
+    if (IsIdle()) return;
+    if (factor.along_depth) {
+      TM_UNROLL
+      for (int i = 0; i < kQuads * kQuad; ++i) {
+        slab[place_ + i / kQuad * kLineStep + i % kQuad * kPitch] = values[i];
+      }
+    } else {
+      TM_UNROLL
+      for (int q = 0; q < kQuads; ++q) {
+        const float* quad = values + q * kQuad;
+        Store(&slab[place_ + q * kTermStep * kPitch],
+              FloatQuad{{quad[0], quad[1], quad[2], quad[3]}});
       }
     }
   }
@@ -67,26 +90,22 @@ class SlabCopier {
   static constexpr int kLineQuads = kLines / kQuad;
   static constexpr int kAllQuads = kLines * kDepthQuads;
   static constexpr int kQuads = DivideUp(kAllQuads, kBlockThreads);
+  // Between a thread's quads, if they run along the depth, and if they do not.
+  static constexpr int kLineStep = kBlockThreads / kDepthQuads;
+  static constexpr int kTermStep = kBlockThreads / kLineQuads;
 
-  // Where this thread's quad q starts in a slab.
-  TM_DEVICE static int Line(const MatmulFactor& factor, int q) {
-    const auto thread = static_cast<uint32_t>(ThreadIndex());
-    return factor.along_depth ? thread / kDepthQuads + q * (kBlockThreads / kDepthQuads)
-                              : thread % kLineQuads * kQuad;
-  }
-  TM_DEVICE static int Depth(const MatmulFactor& factor, int q) {
-    const auto thread = static_cast<uint32_t>(ThreadIndex());
-    return factor.along_depth ? thread % kDepthQuads * kQuad
-                              : thread / kLineQuads + q * (kBlockThreads / kLineQuads);
-  }
+  TM_DEVICE static bool IsIdle() { return kAllQuads < kBlockThreads && ThreadIndex() >= kAllQuads; }
 
+  // These are all for the thread's first quad: what is left from it on, and where it lies.
   int lines_;
-  int64_t offset_;
+  int terms_;
+  int place_;       // in a slab
+  int64_t offset_;  // in the factor
   uint32_t words_[kQuads * kQuad] = {};
 };
 
 // A tile has kLefts × kRights results, of which a thread has kLeftQuads × kRightQuads quads.
-template <int kLefts, int kRights, int kLeftQuads, int kRightQuads>
+template <int kLefts, int kRights, int kLeftQuads, int kRightQuads, bool kFloatQuads>
 struct MatmulTiles {
   static constexpr int kLeftLines = kLefts;
   static constexpr int kRightLines = kRights;
@@ -94,6 +113,8 @@ struct MatmulTiles {
   static constexpr int kThreadsAcross = kRights / kRightQuads / kQuad;
   static_assert(kThreadsDown * kThreadsAcross == kBlockThreads);
 
+  using Left = SlabCopier<kLefts, kFloatQuads>;
+  using Right = SlabCopier<kRights, kFloatQuads>;
   using Sums = float[kLeftQuads * kQuad][kRightQuads * kQuad];
 
   struct Place {
@@ -122,45 +143,41 @@ struct MatmulTiles {
   }
 
   TM_DEVICE void operator()(int64_t block) const {
-    alignas(kChunkBytes) TM_SHARED typename SlabCopier<kLefts>::Slab left_slabs[2];
-    alignas(kChunkBytes) TM_SHARED typename SlabCopier<kRights>::Slab right_slabs[2];
+    alignas(kChunkBytes) TM_SHARED typename Left::Slab left_slabs[2];
+    alignas(kChunkBytes) TM_SHARED typename Right::Slab right_slabs[2];
     const Place place = PlaceOf(block);
     const int64_t batch = work.first_batch + place.batch;
-    SlabCopier<kLefts> left(work.left, batch, place.left, place.part * work.part_depth);
-    SlabCopier<kRights> right(work.right, batch, place.right, place.part * work.part_depth);
+    const auto depth = static_cast<int>(work.DepthOf(place.part));
+    Left left(work.left, batch, place.left, place.part * work.part_depth, depth);
+    Right right(work.right, batch, place.right, place.part * work.part_depth, depth);
 
     Sums sums = {};
-    int turn = 0;
-    const auto depth = static_cast<int>(work.DepthOf(place.part));
-    // The first round has nothing to multiply, and the last nothing to load.
+    left.Request(work.left);
+    right.Request(work.right);
     TM_NO_UNROLL
-    for (int rest = depth;; rest -= kSlabDepth, turn ^= 1) {
-      if (rest > 0) {
-        left.Request(work.left, rest);
-        right.Request(work.right, rest);
-      }
-      if (rest < depth) Multiply(left_slabs[turn ^ 1], right_slabs[turn ^ 1], sums);
-      if (rest <= 0) break;
-      left.Deliver(work.left, left_slabs[turn]);
-      right.Deliver(work.right, right_slabs[turn]);
+    for (int slab = (depth - 1) / kSlabDepth; slab >= 0; --slab) {
+      left.Deliver(work.left, left_slabs[slab & 1]);
+      right.Deliver(work.right, right_slabs[slab & 1]);
+      left.Request(work.left);
+      right.Request(work.right);
       SyncBlock();
+      Multiply(left_slabs[slab & 1] + FirstLeft(), right_slabs[slab & 1] + FirstRight(), sums);
     }
     Write(PlaceOf(block), sums);
   }
 
-  template <typename LeftSlab, typename RightSlab>
-  TM_DEVICE static void Multiply(const LeftSlab& left, const RightSlab& right, Sums& sums) {
+  TM_DEVICE static void Multiply(const float* left, const float* right, Sums& sums) {
     TM_UNROLL
     for (int k = 0; k < kSlabDepth; ++k) {
       FloatQuad a[kLeftQuads];
       FloatQuad b[kRightQuads];
       TM_UNROLL
       for (int q = 0; q < kLeftQuads; ++q) {
-        a[q] = Load<FloatQuad>(&left[k][FirstLeft() + q * kThreadsDown * kQuad]);
+        a[q] = Load<FloatQuad>(left + k * Left::kPitch + q * kThreadsDown * kQuad);
       }
       TM_UNROLL
       for (int q = 0; q < kRightQuads; ++q) {
-        b[q] = Load<FloatQuad>(&right[k][FirstRight() + q * kThreadsAcross * kQuad]);
+        b[q] = Load<FloatQuad>(right + k * Right::kPitch + q * kThreadsAcross * kQuad);
       }
       TM_UNROLL
       for (int i = 0; i < kLeftQuads * kQuad; ++i) {
@@ -189,11 +206,8 @@ struct MatmulTiles {
           Store(static_cast<float*>(work.output) + offset, quad);
           continue;
         }
-        TM_UNROLL
-        for (int j = 0; j < kQuad; ++j) {
-          if (right + j >= work.right.lines) continue;
-          work.StoreResult(offset + j * work.right_pitch, quad.values[j]);
-        }
+        const auto count = static_cast<int>(Smaller<int64_t>(work.right.lines - right, kQuad));
+        StoreProducts(work.output_type, work.output, offset, work.right_pitch, count, quad);
       }
     }
   }
@@ -204,7 +218,8 @@ struct MatmulTiles {
   bool stores_quads;
 };
 
-template <int kLefts, int kRights, int kLeftQuads, int kRightQuads>
-inline constexpr int kResidentBlocks<MatmulTiles<kLefts, kRights, kLeftQuads, kRightQuads>> = 2;
+template <int kLefts, int kRights, int kLeftQuads, int kRightQuads, bool kFloatQuads>
+inline constexpr int
+    kResidentBlocks<MatmulTiles<kLefts, kRights, kLeftQuads, kRightQuads, kFloatQuads>> = 2;
 
 }  // namespace tensormill::gpu

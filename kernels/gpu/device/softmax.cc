@@ -23,7 +23,7 @@ struct LineTotals {
   double excess;
 };
 
-// Threads whose indices differ only in the bits from `spacing` up to `spacing * size`.
+// Threads whose indices differ only in the bits from `spacing_bits` on, `size_bits` of them.
 struct Team {
   TM_DEVICE int member() const { return ThreadIndex() >> spacing_bits & (size() - 1); }
   TM_DEVICE int index() const {
@@ -69,6 +69,9 @@ struct SoftmaxLines {
   int64_t length;
   int64_t input_stride;
   int64_t output_stride;
+  // Between the items of one thread.
+  int64_t input_step_bytes;
+  int64_t output_step_bytes;
   DType input_type;
   DType output_type;
   bool log;
@@ -86,8 +89,8 @@ struct SoftmaxKernel : SoftmaxLines {
   };
 
   TM_DEVICE void operator()(int64_t block) const {
-    const int64_t line = (blocks_per_segment.Split(block) << (8 - team.size_bits)) + team.index();
-    static_assert(kBlockThreads == 1 << 8);
+    const int64_t line =
+        blocks_per_segment.Split(block) * (kBlockThreads >> team.size_bits) + team.index();
     const int64_t segment = block;
     const int64_t start = segment * kItems << team.size_bits;
     const auto room = static_cast<int>(Smaller<int64_t>(length - start, kItems << team.size_bits));
@@ -132,8 +135,8 @@ struct SoftmaxKernel : SoftmaxLines {
     excess += peak - peak;  // NaN if the peak is infinite
     const Real scale = log ? 1 : 1 / (1 + excess);
     const Real shift = log ? -std::log1p(excess) : 0;
-    Transform(x, x, [=](Real value) { return std::fma(value, scale, shift); });
-    Write(outputs.Offset(line) + first * output_stride, count, x);
+    Write(outputs.Offset(line) + first * output_stride, count,
+          [&](int i) { return std::fma(x[i], scale, shift); });
   }
 
   // Calls `f` for the first `count` items and perhaps a few more, which saves most of the tests.
@@ -149,42 +152,41 @@ struct SoftmaxKernel : SoftmaxLines {
 
   // The items from `count` on are -inf.
   TM_DEVICE void Read(int64_t offset, int count, Real (&x)[kItems]) const {
-    const int64_t step = input_stride * team.size();
-    const auto each = [&](auto load) {
+    const auto each = [&](int bytes, auto load) {
+      const char* at = input + offset * bytes;
       TM_UNROLL
-      for (int i = 0; i < kItems; ++i, offset += step) {
-        x[i] = i < count ? load(offset) : -static_cast<Real>(INFINITY);
+      for (int i = 0; i < kItems; ++i, at += input_step_bytes) {
+        x[i] = i < count ? load(at) : -static_cast<Real>(INFINITY);
       }
     };
-    const auto bits = [&](int64_t at) { return reinterpret_cast<const uint16_t*>(input)[at]; };
     if constexpr (sizeof(Real) == 8) {
-      each([&](int64_t at) { return LoadAs<double>(input_type, input, at); });
+      each(ElementBytes(input_type), [&](auto* at) { return LoadAs<double>(input_type, at, 0); });
     } else if (input_type == DType::kFloat32) {
-      each([&](int64_t at) { return reinterpret_cast<const float*>(input)[at]; });
+      each(4, [](auto* at) { return Load<float>(at); });
     } else if (input_type == DType::kFloat16) {
-      each([&](int64_t at) { return HalfToFloat(bits(at)); });
+      each(2, [](auto* at) { return HalfToFloat(Load<uint16_t>(at)); });
     } else {
-      each([&](int64_t at) { return BFloat16ToFloat(bits(at)); });
+      each(2, [](auto* at) { return BFloat16ToFloat(Load<uint16_t>(at)); });
     }
   }
 
-  TM_DEVICE void Write(int64_t offset, int count, const Real (&x)[kItems]) const {
-    const int64_t step = output_stride * team.size();
-    const auto each = [&](auto store) {
+  template <typename Result>
+  TM_DEVICE void Write(int64_t offset, int count, Result result) const {
+    const auto each = [&](int bytes, auto store) {
+      char* at = output + offset * bytes;
       TM_UNROLL
-      for (int i = 0; i < kItems; ++i, offset += step) {
-        if (i < count) store(offset, x[i]);
+      for (int i = 0; i < kItems; ++i, at += output_step_bytes) {
+        if (i < count) store(at, result(i));
       }
     };
-    auto* halves = reinterpret_cast<uint16_t*>(output);
     if constexpr (sizeof(Real) == 8) {
-      each([&](int64_t at, double value) { StoreAs(output_type, output, at, value); });
+      each(ElementBytes(output_type), [&](char* at, Real y) { StoreAs(output_type, at, 0, y); });
     } else if (output_type == DType::kFloat32) {
-      each([&](int64_t at, float value) { reinterpret_cast<float*>(output)[at] = value; });
+      each(4, [](char* at, Real y) { Store(at, y); });
     } else if (output_type == DType::kFloat16) {
-      each([&](int64_t at, float value) { halves[at] = FloatToHalf(value); });
+      each(2, [](char* at, Real y) { Store(at, FloatToHalf(y)); });
     } else {
-      each([&](int64_t at, float value) { halves[at] = FloatToBFloat16(value); });
+      each(2, [](char* at, Real y) { Store(at, FloatToBFloat16(y)); });
     }
   }
 };
@@ -218,7 +220,7 @@ struct MergeSegments {
 }  // namespace
 
 template <>
-inline constexpr int kResidentBlocks<SoftmaxKernel<float, kManyFloats>> = 2;
+[[maybe_unused]] inline constexpr int kResidentBlocks<SoftmaxKernel<float, kManyFloats>> = 2;
 
 namespace {
 
@@ -240,8 +242,9 @@ const char* LaunchLines(const SoftmaxPlan& plan, const KernelArgs& args, int64_t
     team_bits = std::max(team_bits, block_bits - BitsFor(lines));
   }
   team_bits = std::min(team_bits, most_bits);
-  const int64_t segments = DivideUp(plan.length, items << team_bits);
-  const int64_t blocks_per_segment = DivideUp(lines, kBlockThreads >> team_bits);
+  const int team = 1 << team_bits;
+  const int64_t segments = DivideUp(plan.length, items * team);
+  const int64_t blocks_per_segment = DivideUp(lines, kBlockThreads / team);
 
   SoftmaxLines work = {static_cast<const char*>(args.in[0]),
                        static_cast<char*>(out),
@@ -252,6 +255,8 @@ const char* LaunchLines(const SoftmaxPlan& plan, const KernelArgs& args, int64_t
                        plan.length,
                        plan.input_stride,
                        plan.output_stride,
+                       plan.input_stride * team * ElementBytes(plan.input_type),
+                       plan.output_stride * team * ElementBytes(plan.output_type),
                        plan.input_type,
                        plan.output_type,
                        plan.log,

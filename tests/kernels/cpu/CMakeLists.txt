@@ -1,2 +1,2 @@
-tensormill_test(cpu_test SOURCES backend_test.cc pool_test.cc tiling_test.cc
+tensormill_test(cpu_test SOURCES backend_test.cc pool_test.cc products_test.cc tiling_test.cc
   LIBRARIES tensormill::conformance tensormill::cpu)

@@ -77,40 +77,16 @@ void ProductCases(const Sink& cases) {
   AddWrittenProducts(cases);
   Random random("products");
   // Below, at and above the tiles of each way to multiply, and sums that are cut into parts.
-  const std::vector<ProductSizes> sizes = {{1, 15, 33},
-                                           {1, 16, 128},
-                                           {1, 300, 129},
-                                           {1, 64, 1100},
-                                           {2, 17, 31},
-                                           {3, 33, 50},
-                                           {4, 8, 48},
-                                           {7, 65, 25},
-                                           {8, 128, 36},
-                                           {9, 20, 260},
-                                           {20, 32, 513},
-                                           {24, 40, 60},
-                                           {25, 40, 60},
-                                           {33, 16, 255},
-                                           {64, 24, 256},
-                                           {65, 17, 63},
-                                           {128, 16, 128},
-                                           {127, 33, 257},
-                                           {260, 16, 36},
-                                           {300, 3, 3},
-                                           {131, 50, 5},
-                                           {600, 20, 20},
-                                           {90, 36, 1},
-                                           {40, 1, 70},
-                                           {26, 520, 28},
-                                           {2, 4100, 5},
-                                           {1, 40'000, 1},
-                                           {2, 16'385, 3},
-                                           {4, 4, 4, {70}, {70}},
-                                           {1, 64, 48, {5}, {5}},
-                                           {3, 20, 9, {2, 1}, {3}},
-                                           {30, 20, 40, {3}, {}},
-                                           {30, 20, 40, {}, {3}},
-                                           {12, 20, 1, {}, {4}}};
+  const std::vector<ProductSizes> sizes = {
+      {1, 15, 33},    {1, 16, 128},   {1, 300, 129}, {1, 20, 2100},  {2, 17, 31},   {3, 33, 50},
+      {4, 8, 48},     {7, 65, 25},    {8, 128, 36},  {9, 20, 260},   {20, 32, 516}, {24, 40, 60},
+      {25, 40, 60},   {33, 16, 255},  {64, 24, 256}, {60, 36, 500},  {65, 17, 63},  {128, 16, 128},
+      {127, 33, 257}, {300, 20, 124}, {300, 3, 3},   {131, 50, 5},   {600, 20, 20}, {90, 36, 1},
+      {40, 1, 70},    {26, 520, 28},  {2, 4100, 5},  {1, 40'000, 1}, {2, 16'385, 3}};
+  const std::vector<ProductSizes> batched = {{4, 4, 4, {70}, {70}},   {1, 64, 48, {5}, {5}},
+                                             {3, 20, 9, {2, 1}, {3}}, {30, 20, 40, {3}, {}},
+                                             {30, 20, 40, {}, {3}},   {12, 20, 1, {}, {4}}};
+  for (const ProductSizes& each : batched) AddProducts(cases, each, kFloat32, kFloat32, random);
   for (const ProductSizes& each : sizes) AddProducts(cases, each, kFloat32, kFloat32, random);
   for (const auto& [a, b] : {std::pair{kFloat32, kFloat16},
                              {kBFloat16, kBFloat16},
@@ -132,6 +108,9 @@ void ProductCases(const Sink& cases) {
   cases(MakeCase("converted_in_blocks", search,
                  FactorsOf(search, {30, 600, 140}, kFloat16, kFloat16, Flavor::kTies, random)));
 
+  cases(MakeCase("gallery", search,
+                 FactorsOf(search, {29, 256, 601}, kFloat32, kFloat32, Flavor::kTies, random)));
+
   // NaN and infinities reach their own row or column, and no other.
   for (const ProductSizes& each : {ProductSizes{3, 21, 37}, {37, 21, 41}}) {
     for (const bool transpose_b : {false, true}) {
@@ -142,9 +121,13 @@ void ProductCases(const Sink& cases) {
       cases(MakeCase("", op, inputs));
     }
   }
-  // A running float32 total of these would be 0.3% off.
-  cases(MakeCase("long_sum", MatmulOp{},
-                 {Tensor::Fill(kFloat32, {kLong}, 0.1), Tensor::Fill(kFloat32, {kLong}, 1)}));
+  // A running float32 total of the longer would be 0.3% off. With many results, the CPU does not
+  // share out the depth.
+  for (const int64_t batches : {1, 17}) {
+    const Tensor tenths = Tensor::Fill(kFloat32, {batches, 1, batches == 1 ? kLong : 17'000}, 0.1);
+    const Tensor ones = Tensor(kFloat32, {batches, 1, 1}, {1}).Broadcast(tenths.shape());
+    cases(MakeCase("", search, {tenths, ones}));
+  }
 }
 
 Case RandomMatmul(Random& random) {
