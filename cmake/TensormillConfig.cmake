@@ -1,5 +1,7 @@
 include(CMakeFindDependencyMacro)
 find_dependency(Threads)
+find_dependency(JPEG)
+find_dependency(PNG)
 find_dependency(OpenMP COMPONENTS CXX)
 find_dependency(OpenSSL)
 find_dependency(Protobuf MODULE)

@@ -18,7 +18,8 @@ foreach(name options core plan cpu gpu_loader access proto client)
   install(TARGETS tensormill_${name} EXPORT Tensormill DESTINATION lib COMPONENT development)
 endforeach()
 file(GLOB headers RELATIVE ${PROJECT_SOURCE_DIR}
-  client/cpp/*.h kernels/core/*.h kernels/ops/*/kernel.h kernels/ops/*/op.h)
+  client/cpp/*.h kernels/core/*.h kernels/ops/*/kernel.h kernels/ops/*/op.h
+  kernels/ops/decode/header.h)
 foreach(header ${headers} kernels/plan/program.h kernels/cpu/backend.h kernels/gpu/loader.h)
   cmake_path(GET header PARENT_PATH directory)
   install(FILES ${header} DESTINATION include/tensormill/${directory} COMPONENT development)

@@ -2,7 +2,7 @@
 # KernelKind, the union of plans, the Op variant and every switch over them.
 
 # tensormill_op(NAME) declares a step if the folder has an op.h, and a kernel if it has a kernel.h.
-# A step with no kernel is planned as other ops' kernels.
+# A step with no kernel is planned as other ops' kernels. With HOST_ONLY, the kernel has no GPU form.
 function(tensormill_op name)
   set(folder ${PROJECT_SOURCE_DIR}/kernels/ops/${name})
   file(GLOB headers CONFIGURE_DEPENDS ${folder}/op.h ${folder}/kernel.h)
@@ -11,6 +11,9 @@ function(tensormill_op name)
   endif()
   if(${folder}/kernel.h IN_LIST headers)
     set(TENSORMILL_KERNELS ${TENSORMILL_KERNELS} ${name} PARENT_SCOPE)
+  endif()
+  if(HOST_ONLY IN_LIST ARGN)
+    set(TENSORMILL_HOST_KERNELS ${TENSORMILL_HOST_KERNELS} ${name} PARENT_SCOPE)
   endif()
 endfunction()
 
@@ -32,6 +35,9 @@ function(tensormill_write_list part)
     string(APPEND list_includes "#include \"kernels/ops/${name}/${part}.h\"\n")
     string(APPEND list_entries " X(${camel}, ${name})")
     list(APPEND list_structs ${camel}Op)
+    if(name IN_LIST TENSORMILL_HOST_KERNELS)
+      string(APPEND list_host_entries " X(${camel}, ${name})")
+    endif()
   endforeach()
   list(JOIN list_structs ", " list_structs)
   list(LENGTH ARGN list_length)

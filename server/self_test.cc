@@ -62,7 +62,7 @@ void AddChecks(DType dtype, std::vector<Check>& checks) {
 void AddProbes(std::vector<Check>& checks) {
   for (int kind = 0; kind < kKernelKindCount; ++kind) {
     const std::optional<Probe> probe = MakeProbe(static_cast<KernelKind>(kind), 16 << 10);
-    if (!probe) continue;
+    if (!probe || IsHostOnly(static_cast<KernelKind>(kind))) continue;
     checks.push_back({.op = probe->op, .tolerance = probe->tolerance});
     for (const ProgramInput& input : probe->inputs) {
       checks.back().inputs.push_back({input.type, Probe::kRowLength});

@@ -24,6 +24,23 @@ enum class KernelKind : uint8_t {
 #undef TM_KIND
 };
 
+// A GPU refuses a job with such a kernel. Its operands are dense, and its plan gives their sizes as
+// InputBytes(i) and OutputBytes(i).
+template <typename KernelPlan>
+inline constexpr bool kIsHostOnly = false;
+#define TM_HOST_ONLY(Name, name) \
+  template <>                    \
+  inline constexpr bool kIsHostOnly<Name##Plan> = true;
+TM_FOR_EACH_HOST_KERNEL(TM_HOST_ONLY)
+#undef TM_HOST_ONLY
+
+constexpr bool IsHostOnly(KernelKind kind) {
+#define TM_HOST_ONLY(Name, name) kIsHostOnly<Name##Plan>,
+  constexpr bool kByKind[] = {TM_FOR_EACH_KERNEL(TM_HOST_ONLY)};
+#undef TM_HOST_ONLY
+  return kByKind[static_cast<int>(kind)];
+}
+
 // A new kernel changes the version by itself.
 inline constexpr uint32_t kModuleAbiRevision = 4;
 inline constexpr uint32_t kModuleAbiVersion = 1000 * kModuleAbiRevision + kKernelKindCount;
@@ -105,7 +122,7 @@ struct Job {
   const char** kernel_names;
 
   // The first kernel that writes a kInPlace buffer, or kernel_count. Before it starts, all earlier
-  // work has ended with no index fault and `may_commit` has agreed. From then on nothing stops.
+  // work has ended with no fault and `may_commit` has agreed. From then on nothing stops.
   int commit_kernel;
   bool (*may_commit)(void* context);  // may be null
   // Polled, from any thread, between pieces of work.
@@ -127,12 +144,13 @@ enum class Outcome : uint8_t {
   kOutOfMemory,   // on the device, before anything was written
   kLaunchFailed,  // the device still works
   kDeviceLost,    // the device faulted or hung, and has left service
+  kBadFile,       // Decode has met a damaged one
 };
 
 struct JobReport {
   Outcome outcome;
-  IndexFault fault;   // for kBadIndex
-  char message[200];  // the runtime's words, for the last three outcomes
+  IndexFault fault;   // for kBadIndex; for kBadFile, only its `kernel`
+  char message[200];  // the runtime's or the decoder's words, for the last four outcomes
   // With kDeviceLost: a transfer into kRegisteredHost memory was queued, and may still land.
   bool host_writes_pending;
   double copy_in_seconds;

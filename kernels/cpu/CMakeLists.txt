@@ -1,15 +1,17 @@
 find_package(dnnl CONFIG REQUIRED)
 find_package(hwy CONFIG REQUIRED)
+find_package(JPEG REQUIRED)
+find_package(PNG REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 list(TRANSFORM TENSORMILL_KERNELS APPEND .cc OUTPUT_VARIABLE kernels)
 file(GLOB simd CONFIGURE_DEPENDS fused/*.cc simd/*.cc)
 tensormill_library(cpu
   SOURCES
-    backend.cc box.cc context.cc exact_folds.cc onednn.cc pool.cc ranker.cc sweep.cc tile_io.cc tiling.cc
-    ${kernels} ${simd}
+    backend.cc box.cc context.cc decode_jpeg.cc decode_png.cc exact_folds.cc onednn.cc pool.cc
+    ranker.cc sweep.cc tile_io.cc tiling.cc ${kernels} ${simd}
   PUBLIC tensormill::core absl::function_ref Threads::Threads
-  PRIVATE DNNL::dnnl hwy::hwy hwy::hwy_contrib OpenMP::OpenMP_CXX)
+  PRIVATE DNNL::dnnl hwy::hwy hwy::hwy_contrib JPEG::JPEG OpenMP::OpenMP_CXX PNG::PNG)
 target_compile_definitions(tensormill_cpu PRIVATE
   "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_SSE4|HWY_NEON|HWY_EMU128|HWY_SCALAR))")
 # These let loops with comparisons and square roots be vectorized, and change no result.

@@ -49,14 +49,14 @@ class CpuBackend final : public Backend {
   JobReport Run(const Job& job) override {
     const auto start = std::chrono::steady_clock::now();
     JobReport report{};
-    report.outcome = RunKernels(job, report.fault);
+    report.outcome = RunKernels(job, report);
     report.compute_seconds =
         std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     return report;
   }
 
  private:
-  Outcome RunKernels(const Job& job, IndexFault& first_fault) {
+  Outcome RunKernels(const Job& job, JobReport& report) {
     Context context(pool_, job);
     for (int i = 0; i < job.kernel_count; ++i) {
       if (context.ShouldStop()) return Outcome::kStopped;
@@ -69,8 +69,13 @@ class CpuBackend final : public Backend {
       job.kernel_names[i] = VisitPlan(job.kernels[i], run);
       if (context.stopped()) return Outcome::kStopped;
       if (const std::optional<IndexFault> fault = context.bad_index()) {
-        first_fault = {.kernel = i, .position = fault->position, .value = fault->value};
+        report.fault = {.kernel = i, .position = fault->position, .value = fault->value};
         return Outcome::kBadIndex;
+      }
+      if (!context.bad_file().empty()) {
+        report.fault.kernel = i;
+        context.bad_file().copy(report.message, sizeof(report.message) - 1);
+        return Outcome::kBadFile;
       }
     }
     return Outcome::kDone;

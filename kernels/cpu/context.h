@@ -4,6 +4,8 @@
 #include <atomic>
 #include <cstdint>
 #include <optional>
+#include <string>
+#include <utility>
 
 #include "absl/functional/function_ref.h"
 #include "kernels/core/job.h"
@@ -45,12 +47,16 @@ class Context {
   // Fails the job once this kernel has ended. Of several, the one at the lowest position is kept.
   void NoteBadIndex(const IndexFault& fault) TM_EXCLUDES(mutex_);
   std::optional<IndexFault> bad_index() TM_EXCLUDES(mutex_);
+  // Likewise, but only for the thread that was given the kernel.
+  void NoteBadFile(std::string why) { bad_file_ = std::move(why); }
+  const std::string& bad_file() const { return bad_file_; }
 
  private:
   Pool& pool_;
   const Job& job_;
   bool committed_ = false;
   std::atomic<bool> stopped_ = false;
+  std::string bad_file_;
   Mutex mutex_;
   std::optional<IndexFault> bad_index_ TM_GUARDED_BY(mutex_);
 };

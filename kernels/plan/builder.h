@@ -50,9 +50,14 @@ class Builder {
   absl::StatusOr<Value> AddInput(const ProgramInput& input);
 
   // Kernels added from now on count to this step.
-  void SetStep(int step, std::optional<DType> destination_dtype = {}) {
+  void SetStep(int step, std::optional<DType> destination_dtype = {}, int first_input = -1) {
     step_ = step;
     destination_dtype_ = destination_dtype;
+    first_input_ = first_input;
+  }
+  // The step's first input, or null if that is another step's output.
+  const ProgramInput* first_input() const {
+    return first_input_ < 0 ? nullptr : &inputs_[first_input_];
   }
   // The step's result type where integers need a wider one by default: that of its destination, if
   // that fixes one, or else `wide`.
@@ -94,6 +99,7 @@ class Builder {
   Draft draft_;
   int inputs_added_ = 0;
   int step_ = -1;
+  int first_input_ = -1;
   std::optional<DType> destination_dtype_;
 };
 

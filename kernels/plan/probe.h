@@ -27,7 +27,7 @@ struct Probe {
 };
 
 // A job that reads about `bytes` and ends with a kernel of `kind`. There is none for a kernel that
-// only prepares for others, whose probes include it.
+// only prepares for others, whose probes include it, nor for one that needs a file.
 std::optional<Probe> MakeProbe(KernelKind kind, int64_t bytes);
 
 }  // namespace tensormill

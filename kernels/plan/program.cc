@@ -196,10 +196,9 @@ absl::Status BindOutputs(const std::vector<const Named*>& chosen,
   return absl::OkStatus();
 }
 
-}  // namespace
-
-absl::StatusOr<Program> Compile(std::span<const ProgramInput> inputs, std::span<const Step> steps,
-                                std::span<const ProgramOutput> outputs) {
+absl::StatusOr<Program> CompileOnce(std::span<const ProgramInput> inputs,
+                                    std::span<const Step> steps,
+                                    std::span<const ProgramOutput> outputs) {
   Builder builder(inputs, outputs);
   Scope scope;
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -213,7 +212,8 @@ absl::StatusOr<Program> Compile(std::span<const ProgramInput> inputs, std::span<
   const auto step_count = static_cast<int>(steps.size());
   for (int i = 0; i < step_count; ++i) {
     const char* op = builder.draft().program.step_ops.emplace_back(OpName(steps[i].op));
-    builder.SetStep(i, DestinationType(steps[i], i + 1 == step_count, outputs));
+    builder.SetStep(i, DestinationType(steps[i], i + 1 == step_count, outputs),
+                    FirstInputOf(inputs, steps, i));
     const absl::Status status = PlanStep(steps[i], i, scope, builder);
     if (!status.ok()) return At(status, "step ", i, " (", op, ")");
     TM_RETURN_IF_ERROR(scope.Derive(builder));
@@ -222,6 +222,25 @@ absl::StatusOr<Program> Compile(std::span<const ProgramInput> inputs, std::span<
   TM_ASSIGN_OR_RETURN(const auto chosen, ChooseOutputs(outputs, scope, step_count - 1));
   TM_RETURN_IF_ERROR(BindOutputs(chosen, outputs, builder));
   return plan::AssignBuffers(std::move(builder.draft()), inputs, outputs);
+}
+
+}  // namespace
+
+int FirstInputOf(std::span<const ProgramInput> inputs, std::span<const Step> steps, int step) {
+  if (steps[step].inputs.empty()) return step == 0 && !inputs.empty() ? 0 : -1;
+  const auto found = std::ranges::find(inputs, steps[step].inputs[0], &ProgramInput::name);
+  return found == inputs.end() ? -1 : static_cast<int>(found - inputs.begin());
+}
+
+absl::StatusOr<Program> Compile(std::span<const ProgramInput> inputs, std::span<const Step> steps,
+                                std::span<const ProgramOutput> outputs) {
+  TM_ASSIGN_OR_RETURN(Program program, CompileOnce(inputs, steps, outputs));
+  // A file can prove to be damaged, and a request that fails must change nothing.
+  const auto committed = std::span(program.kernels).subspan(program.commit_kernel);
+  if (std::ranges::count(committed, KernelKind::kDecode, &Kernel::kind) == 0) return program;
+  std::vector<ProgramOutput> copied(outputs.begin(), outputs.end());
+  for (ProgramOutput& output : copied) output.replaces_input = -1;
+  return CompileOnce(inputs, steps, copied);
 }
 
 Job Program::MakeJob(const char** kernel_names) const {
@@ -233,6 +252,13 @@ Job Program::MakeJob(const char** kernel_names) const {
       .kernel_names = kernel_names,
       .commit_kernel = commit_kernel,
   };
+}
+
+absl::Status Program::Explain(const JobReport& report) const {
+  if (report.outcome == Outcome::kBadIndex) return Explain(report.fault);
+  if (report.outcome != Outcome::kBadFile) return absl::OkStatus();
+  const int step = kernel_steps[report.fault.kernel];
+  return Invalid("step ", step, " (", step_ops[step], "): ", report.message);
 }
 
 absl::Status Program::Explain(const IndexFault& fault) const {

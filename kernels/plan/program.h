@@ -14,6 +14,7 @@
 #include "kernels/core/job.h"
 #include "kernels/core/ops.h"
 #include "kernels/core/tensor.h"
+#include "kernels/ops/decode/header.h"
 
 namespace tensormill {
 
@@ -31,6 +32,9 @@ struct ProgramInput {
   // Whether the memory can vanish in mid-run, as a client's segment can.
   bool unreliable = false;
   std::optional<Derivation> derivation;
+  // Of a file that Decode reads, from ReadPictureHeader. Without it the steps are checked with a
+  // picture of 120 by 120, and the program fails if it is run.
+  std::optional<PictureHeader> picture;
 };
 
 struct ProgramOutput {
@@ -87,10 +91,15 @@ struct Program {
 
   // INVALID_ARGUMENT, naming the step, the position, the value and the range.
   absl::Status Explain(const IndexFault& fault) const;
+  // The same for kBadIndex, and for kBadFile the step and the damage. OK for any other outcome.
+  absl::Status Explain(const JobReport& report) const;
 };
 
 // A reduction's result type by ONNX's rule, which keeps the input's wherever it can.
 DType UnwidenedType(ReduceKind kind, DType input);
+
+// The position in `inputs` of a step's first input, or -1 if that is another step's output.
+int FirstInputOf(std::span<const ProgramInput> inputs, std::span<const Step> steps, int step);
 
 // With no `outputs`, gives the last step's (those it names, if any), or with no steps the inputs.
 // Every error is INVALID_ARGUMENT and names the step, the value and what was expected.

@@ -58,6 +58,7 @@ class Binder {
       }
       if (!status.ok()) return AtInput(status, i);
     }
+    TM_RETURN_IF_ERROR(ReadFileHeaders());
     for (const Output& output : request_.outputs) {
       binding_.signature.outputs.push_back(
           {.name = output.name,
@@ -93,6 +94,53 @@ class Binder {
       if (const absl::Status status = rule->Check(type); !status.ok())
         return AtInput(status, index);
     }
+    return absl::OkStatus();
+  }
+
+  // What is no file at all is left for the planner to refuse.
+  absl::Status ReadFileHeaders() {
+    const std::span<const Step> steps = request_.steps.list();
+    for (int step = 0; step < std::ssize(steps); ++step) {
+      if (!std::holds_alternative<DecodeOp>(steps[step].op)) continue;
+      const int input = FirstInputOf(binding_.signature.inputs, steps, step);
+      if (input < 0) continue;
+      const ProgramInput& planned = binding_.signature.inputs[input];
+      if (planned.picture || planned.type.dtype != DType::kUInt8 || planned.type.rank() != 1)
+        continue;
+      if (const absl::Status status = ReadFileHeader(input); !status.ok()) {
+        return At(status, "step ", step, " (", DecodeOp::kName, ")");
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadFileHeader(int index) {
+    const Input& input = request_.inputs[index];
+    Binding::Source& source = binding_.sources[index];
+    ProgramInput& planned = binding_.signature.inputs[index];
+    const auto* view = std::get_if<SharedView>(&input.source);
+    if (view != nullptr && request_.plan_only) TM_RETURN_IF_ERROR(BindView(*view, source, planned));
+    if (!planned.strides.empty() && !IsDense(planned.type.shape, planned.strides)) {
+      return absl::OkStatus();
+    }
+    const void* data = &source.element;
+    if (source.view) {
+      data = source.view->data();
+    } else if (source.block != nullptr) {
+      data = source.block->data();
+    } else if (source.resident && source.resident->memory->device() == nullptr) {
+      data = source.resident->memory->data();
+    } else if (source.resident) {
+      return Invalid("the file is on ", source.resident->info.device, ", expected it on the host");
+    } else if (planned.type.count() > 1) {
+      return Invalid("the file has no data, expected it even with plan_only: it sets the shapes");
+    }
+    const absl::StatusOr<PictureHeader> header =
+        ReadPictureHeader(std::span(static_cast<const std::byte*>(data), planned.type.count()));
+    if (source.view && !source.view->segment->IsIntact()) {
+      return absl::AbortedError("the file's segment was truncated while it was read");
+    }
+    TM_ASSIGN_OR_RETURN(planned.picture, header);
     return absl::OkStatus();
   }
 
@@ -152,15 +200,19 @@ class Binder {
     }
     if (request_.plan_only) return absl::OkStatus();
     if (const auto* view = std::get_if<SharedView>(&input.source)) {
-      TM_ASSIGN_OR_RETURN(source.view, MapView(*view, type, SharedMemory::Access::kRead,
-                                               request_.peer, stores_.shared_memory));
-      planned.strides = source.view->strides;
-      planned.unreliable = true;
-      return absl::OkStatus();
+      return BindView(*view, source, planned);
     }
     if (type.count() == 0) return absl::OkStatus();
     return Invalid(ToString(type),
                    " has no data, expected raw, values, fill, shared_memory or resident");
+  }
+
+  absl::Status BindView(const SharedView& view, Binding::Source& source, ProgramInput& planned) {
+    TM_ASSIGN_OR_RETURN(source.view, MapView(view, planned.type, SharedMemory::Access::kRead,
+                                             request_.peer, stores_.shared_memory));
+    planned.strides = source.view->strides;
+    planned.unreliable = true;
+    return absl::OkStatus();
   }
 
   static absl::Status BindResident(const Input& input, const Resident& resident,
@@ -303,7 +355,9 @@ absl::Status AdaptToGpu(const Request& request, Binding& binding, PlanCache& pla
   bool changed = false;
   for (ProgramOutput& output : binding.signature.outputs) {
     const int input = output.replaces_input;
-    if (input < 0 || binding.sources[input].resident->memory->device() != nullptr) continue;
+    if (input < 0) continue;
+    const bool on_gpu = binding.sources[input].resident->memory->device() != nullptr;
+    if (on_gpu && !binding.plan->split) continue;
     output.replaces_input = -1;
     changed = true;
   }

@@ -52,7 +52,8 @@ struct Binding {
 
 absl::StatusOr<Binding> Bind(const Request& request, const Stores& stores, PlanCache& plans);
 
-// A GPU cannot update host memory in place. Takes another plan if this one does.
+// A GPU cannot update host memory in place, nor any memory between stages that can fail. Takes
+// another plan if this one does.
 absl::Status AdaptToGpu(const Request& request, Binding& binding, PlanCache& plans);
 
 absl::Status MissingResident(const std::string& name);

@@ -115,8 +115,9 @@ absl::Status MeasureKernels(Bench& bench, bool on_gpu, Memory memory, Rates& rat
   for (int number = 0; number < kKernelKindCount; ++number) {
     const auto kind = static_cast<KernelKind>(number);
     Curve& curve = rates.kernels[number];
+    if (on_gpu && IsHostOnly(kind)) continue;
     if (!MakeProbe(kind, kSmallestBytes)) {
-      curve.Add(1, 0);
+      if (!IsHostOnly(kind)) curve.Add(1, 0);  // the others keep the rate of a modest core
       continue;
     }
     TM_RETURN_IF_ERROR(bench.ForEachSize([&](int64_t bytes) -> absl::StatusOr<double> {

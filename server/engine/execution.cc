@@ -58,7 +58,10 @@ class Execution {
     if (gpu_ != nullptr && plan_.updates_in_place()) {
       if (absl::Status status = BeginUpdate(); !status.ok()) return {std::move(status)};
     }
-    for (const auto& stage : plan_.stages) {
+    if (gpu_ != nullptr && plan_.split) {
+      if (Attempt attempt = CarryBuffers(); !attempt.status.ok()) return attempt;
+    }
+    for (const auto& stage : plan_.StagesFor(gpu_ != nullptr)) {
       Attempt attempt = RunStage(*stage, stage->host_only() ? cpu : backend_, result.times);
       if (!attempt.status.ok()) return attempt;
     }
@@ -98,6 +101,27 @@ class Execution {
       buffers_.push_back({view.data(), view.end - view.begin, Memory::kHost, BufferUse::kOutput});
     }
     return absl::OkStatus();
+  }
+
+  // See Split::carried.
+  Attempt CarryBuffers() {
+    for (const int index : plan_.split->carried) {
+      Buffer home = buffers_[index];
+      if (home.memory == Memory::kDevice) {
+        home.use = BufferUse::kUnused;
+      } else if (auto memory = ResidentMemory::Allocate(home.bytes, gpu_, stores_.pool);
+                 memory.ok()) {
+        AttachResident(*carried_.emplace_back(*std::move(memory)), buffers_[index]);
+      } else {
+        const bool lost = !gpu_->health().ok();
+        JobReport report{.outcome = lost ? Outcome::kDeviceLost : Outcome::kOutOfMemory};
+        memory.status().message().copy(report.message, sizeof(report.message) - 1);
+        return DeviceFailure(report);
+      }
+      buffers_[index].use = BufferUse::kInPlace;
+      buffers_.push_back(home);
+    }
+    return {};
   }
 
   void AttachSource(Binding::Source& source, Buffer& buffer) {
@@ -171,6 +195,7 @@ class Execution {
   Attempt RunStage(const Stage& stage, Backend& backend, PhaseTimes& times) {
     const absl::StatusOr<JobReport> ran = stage.Run({
         .backend = backend,
+        .placed = backend_,
         .pool = stores_.pool,
         .buffers = buffers_,
         .kernel_names = kernel_names_.data(),
@@ -328,6 +353,7 @@ class Execution {
 
   absl::InlinedVector<Buffer, 8> buffers_;
   Block scratch_;
+  std::vector<std::shared_ptr<ResidentMemory>> carried_;
   absl::InlinedVector<OutputMemory, 2> outputs_;  // for each output
   std::vector<Segment::Pin> pins_;
   absl::InlinedVector<const char*, 8> kernel_names_;

@@ -17,7 +17,7 @@ Traffic::Route RouteOf(const std::optional<MappedView>& view) {
 
 Traffic GpuTraffic(const Binding& binding) {
   const Program& program = binding.plan->program;
-  Traffic traffic;
+  Traffic traffic = binding.plan->split ? binding.plan->split->handovers : Traffic();
   for (size_t i = 0; i < binding.sources.size(); ++i) {
     const Binding::Source& source = binding.sources[i];
     const bool on_gpu = source.resident && source.resident->memory->device() != nullptr;
@@ -94,7 +94,7 @@ absl::Status CheckDeviceName(const Request& request, const Devices& devices) {
 
 double StageSeconds(const Plan& plan, const Device& device, const Devices& devices) {
   double seconds = 0;
-  for (const auto& stage : plan.stages) {
+  for (const auto& stage : plan.StagesFor(device.gpu() != nullptr)) {
     seconds += stage->PredictSeconds((stage->host_only() ? *devices.front() : device).rates());
   }
   return seconds;
@@ -136,6 +136,10 @@ absl::StatusOr<Estimate> BestGpu(const Request& request, const Binding& binding,
 
 Choice PlaceAutomatically(const Request& request, const Binding& binding, const Devices& devices) {
   if (devices.size() == 1) return PlaceOnCpu(binding, devices, "the server has no GPU");
+  const Plan& plan = *binding.plan;
+  if (plan.split && std::ranges::all_of(plan.program.kernels, IsHostOnly, &Kernel::kind)) {
+    return PlaceOnCpu(binding, devices, "only the host runs these steps");
+  }
   const absl::StatusOr<Estimate> gpu = BestGpu(request, binding, devices, {}, true);
   if (!gpu.ok()) return PlaceOnCpu(binding, devices, std::string(gpu.status().message()));
 

@@ -1,5 +1,6 @@
 #include "server/engine/plan.h"
 
+#include <algorithm>
 #include <cmath>
 #include <string_view>
 #include <type_traits>
@@ -20,8 +21,13 @@ class PlanKey {
   PlanKey(const Steps& steps, const Signature& signature) {
     const auto& [inputs, outputs, strided_outputs] = signature;
     Add(steps.id(), inputs.size(), outputs.size());
-    for (const auto& [name, type, strides, unreliable, derivation] : inputs) {
-      Add(name, type.dtype, type.shape, strides, unreliable, derivation.has_value());
+    for (const auto& [name, type, strides, unreliable, derivation, picture] : inputs) {
+      Add(name, type.dtype, type.shape, strides, unreliable, derivation.has_value(),
+          picture.has_value());
+      if (picture) {
+        const auto& [format, orientation, height, width, coefficient_bytes] = *picture;
+        Add(format, orientation, height, width, coefficient_bytes);
+      }
       if (!derivation) continue;
       const auto& [source, dtype, value] = *derivation;
       Add(source, dtype, value);
@@ -94,10 +100,15 @@ absl::StatusOr<std::shared_ptr<const Plan>> MakePlan(const Steps& steps,
   TM_RETURN_IF_ERROR(CheckWork(program));
   if (!program.kernels.empty()) plan->stages.push_back(MakeKernelStage(program));
   auto view_buffer = static_cast<int>(program.buffers.size());
+  if (std::ranges::any_of(program.kernels, IsHostOnly, &Kernel::kind)) {
+    plan->split = SplitAtHostKernels(
+        program, view_buffer + static_cast<int>(signature.strided_outputs.size()));
+  }
   for (const auto& [index, strides] : signature.strided_outputs) {
     const Program::Output& output = program.outputs[index];
     plan->stages.push_back(
         MakeStridedCopyStage(output.type, strides, output.buffer, view_buffer++));
+    if (plan->split) plan->split->stages.push_back(plan->stages.back());
   }
   return plan;
 }
@@ -105,7 +116,7 @@ absl::StatusOr<std::shared_ptr<const Plan>> MakePlan(const Steps& steps,
 int64_t BytesOf(const Plan& plan) {
   const Program& program = plan.program;
   size_t bytes = 2 * sizeof(Plan) +
-                 (program.kernels.capacity() + plan.stages.size()) * sizeof(Kernel) +
+                 (program.kernels.capacity() + plan.StagesFor(true).size()) * sizeof(Kernel) +
                  program.buffers.capacity() * sizeof(Buffer) + program.constants.capacity();
   for (const Program::Output& output : program.outputs)
     bytes += sizeof(output) + output.name.size();

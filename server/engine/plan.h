@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
@@ -12,6 +13,7 @@
 #include "kernels/plan/program.h"
 #include "server/engine/lru_cache.h"
 #include "server/engine/request.h"
+#include "server/engine/split.h"
 #include "server/engine/stage.h"
 
 namespace tensormill {
@@ -33,8 +35,11 @@ struct Plan {
   // A run's table of buffers starts as a copy of `program.buffers`. After those comes one for the
   // view of each strided output.
   Program program;
-  std::vector<std::unique_ptr<const Stage>> stages;  // in the order that they run
+  Stages stages;  // in the order that they run
+  // For a GPU in place of those, if some kernel is the host's alone.
+  std::optional<Split> split;
 
+  const Stages& StagesFor(bool gpu) const { return gpu && split ? split->stages : stages; }
   bool updates_in_place() const { return program.commit_kernel < std::ssize(program.kernels); }
 };
 

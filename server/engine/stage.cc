@@ -27,7 +27,7 @@ class KernelStage final : public Stage {
     if (too_long == program_.kernels.end()) return absl::OkStatus();
     return Invalid(
         "step ", program_.kernel_steps[too_long - program_.kernels.begin()],
-        " could keep a GPU busy for too long, expected fewer crops or boxes, or the CPU");
+        " could keep a GPU busy for too long, expected less work in one step, or the CPU");
   }
 
   double PredictSeconds(const Rates& rates) const override {
@@ -40,10 +40,7 @@ class KernelStage final : public Stage {
     job.may_commit = context.may_commit;
     job.should_stop = context.should_stop;
     job.context = context.run;
-    absl::StatusOr<JobReport> report = RunWithWorkspace(job, context);
-    if (report.ok() && report->outcome == Outcome::kBadIndex)
-      return program_.Explain(report->fault);
-    return report;
+    return RunKernels(job, program_, 0, context);
   }
 
  private:
@@ -80,6 +77,14 @@ class StridedCopyStage final : public Stage {
 };
 
 }  // namespace
+
+absl::StatusOr<JobReport> RunKernels(const Job& job, const Program& program, int first,
+                                     const StageContext& context) {
+  TM_ASSIGN_OR_RETURN(JobReport report, RunWithWorkspace(job, context));
+  report.fault.kernel += first;
+  TM_RETURN_IF_ERROR(program.Explain(report));
+  return report;
+}
 
 std::unique_ptr<const Stage> MakeKernelStage(const Program& program) {
   return std::make_unique<KernelStage>(program);

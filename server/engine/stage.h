@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "kernels/core/backend.h"
@@ -14,7 +15,8 @@ namespace tensormill {
 
 // What belongs to one run of a plan, and is lent to each of its stages in turn.
 struct StageContext {
-  Backend& backend;
+  Backend& backend;  // that runs the stage
+  Backend& placed;   // that the request is placed on
   BufferPool& pool;
   std::span<const Buffer> buffers;
   const char** kernel_names;  // for each of the program's kernels
@@ -39,6 +41,13 @@ class Stage {
   // report tells of a stop, or of a failure of the device.
   virtual absl::StatusOr<JobReport> Run(const StageContext& context) const = 0;
 };
+
+using Stages = std::vector<std::shared_ptr<const Stage>>;
+
+// For a stage's Run: a job of the kernels of `program` from `first` on, which needs a workspace
+// yet.
+absl::StatusOr<JobReport> RunKernels(const Job& job, const Program& program, int first,
+                                     const StageContext& context);
 
 // Runs the kernels of `program`, which outlives it.
 std::unique_ptr<const Stage> MakeKernelStage(const Program& program);

@@ -17,4 +17,5 @@ tensormill_fuzzer(kserve_fuzzer LIBRARIES tensormill::cpu tensormill::service)
 tensormill_fuzzer(npy_fuzzer
   SOURCES ${PROJECT_SOURCE_DIR}/client/cpp/cli/files.cc ${PROJECT_SOURCE_DIR}/client/cpp/cli/npy.cc
   LIBRARIES tensormill::client absl::cleanup)
+tensormill_fuzzer(picture_fuzzer LIBRARIES tensormill::plan tensormill::cpu)
 tensormill_fuzzer(request_fuzzer LIBRARIES tensormill::conformance tensormill::cpu)

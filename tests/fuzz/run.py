@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 from google.protobuf import text_format
+from PIL import Image
 from tritonclient.grpc import service_pb2
 
 from tensormill import _schema
@@ -36,6 +37,9 @@ REQUESTS = [
     "steps { image { source: NV12 height: 3 width: 5 filter: AREA letterbox: true padding: 9 } }",
     "inputs { dtype: FLOAT32 shape: [3, 4] fill { int_value: 1 } }"
     + MATRIX + ONE + ONE + "steps { nms { max_total: 2 classes: SCORE_AXIS boxes: CENTERS } }",
+    FILLED + "steps { blur { op: GAUSSIAN sigma: 1 channels_last: true } }"
+    "steps { morphology { op: ERODE height: 2 width: 3 } } steps { components { max_total: 2 } }",
+    r"inputs { dtype: UINT8 shape: 3 raw: '\377\330\377' } steps { decode { target: GRAY } }",
     "inputs { dtype: INT32 shape: 2 resident { name: 'r' initial {} } } outputs { dtype: INT32 }",
 ]  # fmt: skip
 BLANKS = """inputs { dtype: FLOAT32 shape: 2 shared_memory { strides: 8 } }
@@ -96,6 +100,17 @@ def npy_seeds():
             yield file.getvalue()
 
 
+def picture_seeds():
+    noise = Image.frombytes("RGB", (19, 11), random.Random(1).randbytes(19 * 11 * 3))
+    forms = [("JPEG", mode, {"progressive": p}) for mode in ("L", "RGB", "CMYK") for p in (0, 1)]
+    forms += [("PNG", mode, {}) for mode in ("1", "LA", "P", "RGB", "RGBA")]
+    for number, (kind, mode, options) in enumerate(forms):
+        exif = Image.Exif()
+        exif[0x112] = number % 8 + 1
+        noise.convert(mode).save(file := io.BytesIO(), kind, exif=exif, **options)
+        yield file.getvalue()
+
+
 def request_seeds():
     return [random.Random(seed).randbytes(64) for seed in range(50)]
 
@@ -106,6 +121,7 @@ FUZZERS = {
     "direct": (direct_seeds, 10_000),
     "kserve": (kserve_seeds, 30_000),
     "npy": (npy_seeds, 30_000),
+    "picture": (picture_seeds, 30_000),
     "request": (request_seeds, 1000),
 }
 

@@ -89,7 +89,7 @@ TEST_P(Gpu, MatchesTheReference) {
   std::array in_pieces = {Runner(splitting, kMemories[0]), Runner(splitting, kMemories[1]),
                           Runner(splitting, kMemories[3])};
   const absl::Status result = CheckFamily(GetParam(), [&](Trial& trial) {
-    if (GetParam().huge) return trial.RunOnce(runners[0]);
+    if (GetParam().huge || trial.NeedsHost()) return trial.RunOnce(runners[0]);
     // The test runtime is slow, so there a case gets one kind of memory, and not always a second
     // run.
     // The description tells the wave sizes apart, which therefore choose differently.

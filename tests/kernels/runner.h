@@ -33,6 +33,7 @@ class Runner {
   // byte, a change in place that was not agreed to, a kernel with no name.
   reference::Answer Run(const reference::Case& test, Program program, const Options& options);
 
+  bool on_gpu() const { return gpu_ != nullptr; }
   // The back end and how it is set up.
   const std::string& label() const { return label_; }
   // Of all the code that has run a kernel.

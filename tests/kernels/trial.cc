@@ -4,6 +4,7 @@
 #include <cstring>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "kernels/core/status_macros.h"
 
 namespace tensormill::conformance {
@@ -43,6 +44,11 @@ bool PromisesSameBits(const Step& step) {
   return scatter == nullptr || !scatter->unordered;
 }
 
+absl::Status CheckRefusal(const absl::Status& status) {
+  if (absl::EndsWith(status.message(), "only the host runs this kernel")) return absl::OkStatus();
+  return absl::InternalError(absl::StrCat("status is ", status.ToString(), ", expected a refusal"));
+}
+
 }  // namespace
 
 Trial::Trial(Case test, reference::Judge judge, Program program)
@@ -68,9 +74,15 @@ absl::Status Trial::Check(const Answer& answer) {
   return absl::OkStatus();
 }
 
+bool Trial::NeedsHost() const {
+  return std::ranges::any_of(program_.kernels, IsHostOnly, &Kernel::kind);
+}
+
 absl::Status Trial::RunOnce(Runner& runner) {
   ++round_;
-  const absl::Status status = Check(Run(runner, std::byte{0xA5}));
+  const Answer answer = Run(runner, std::byte{0xA5});
+  const absl::Status status =
+      runner.on_gpu() && NeedsHost() ? CheckRefusal(answer.status()) : Check(answer);
   return status.ok() ? status : At(status, runner.label());
 }
 

@@ -17,7 +17,7 @@ class Trial {
   // Fails if the planner refuses the case, or the reference cannot judge it.
   static absl::StatusOr<Trial> For(reference::Case test);
 
-  // Runs the case and judges the answer.
+  // Runs the case and judges the answer. A GPU must refuse one that needs the host.
   absl::Status RunOnce(Runner& runner);
   // Runs it again too, over other garbage, and expects the same bits. If it works in place, also
   // expects that refusing to commit leaves everything as it was.
@@ -26,6 +26,7 @@ class Trial {
   // end and stay inside its buffers. Passes over a case too small to be caught in mid-run.
   absl::Status RunWhileInputsChange(Runner& runner) const;
 
+  bool NeedsHost() const;
   const reference::Case& test() const { return test_; }
 
  private:

@@ -45,7 +45,12 @@ const char* Launch(const LocatePlan& plan, const KernelArgs& args, const BadInde
 template <typename KernelPlan>
 const char* Launch(const KernelPlan& plan, const KernelArgs& args, const BadIndexSink& /*sink*/,
                    Launcher& launcher) {
-  return Launch(plan, args, launcher);
+  if constexpr (kIsHostOnly<KernelPlan>) {
+    launcher.Note({vendor::Status::kFailed, "only the host runs this kernel"});
+    return "";
+  } else {
+    return Launch(plan, args, launcher);
+  }
 }
 
 inline const char* Launch(const Kernel& kernel, const KernelArgs& args, const BadIndexSink& sink,
