@@ -50,6 +50,9 @@ struct Range {
   int64_t end;
 };
 
+// Whether a table with an entry for each row costs little next to the updates.
+bool IsWorthCounting(const ScatterPlan& plan) { return plan.count >= plan.rows / 16; }
+
 struct Layout {
   Layout(const ScatterPlan& plan, int threads) : elements(plan.rows * plan.row_length) {
     const bool half = IsFloat(plan.type) && ElementBytes(plan.type) == 2;
@@ -57,7 +60,7 @@ struct Layout {
     type = widened ? DType::kFloat32 : plan.type;
     sorted = widened && plan.count < elements / 2 / (plan.row_length + 64);
     if (plan.kind == ScatterKind::kMean) {
-      sorted = sorted || !IsFloat(plan.type) || plan.count < plan.rows / 16;
+      sorted = sorted || !IsFloat(plan.type) || !IsWorthCounting(plan);
     }
     const int64_t row_bytes = plan.row_length * ElementBytes(type);
     data_bytes = RoundUp(plan.rows * row_bytes, 64);
@@ -153,10 +156,12 @@ class Scatterer {
       const auto bits = LoadAs<uint64_t>(type, values, i);
       return IsSigned(type) ? Int128{static_cast<int64_t>(bits)} : Int128{bits};
     };
+    constexpr int64_t kAhead = 16;
     Int128 sums[kRowPiece];
     for (int64_t j = 0; j < columns.size(); ++j) sums[j] = load(place, j);
     for (int64_t i = 0; i < count; ++i) {
       if (ShouldStopAfter(columns, context)) return;
+      __builtin_prefetch(UpdatesAt(order[std::min(i + kAhead, count - 1)], 1, columns).values);
       const char* update = UpdatesAt(order[i], 1, columns).values;
       for (int64_t j = 0; j < columns.size(); ++j)
         sums[j] += load(update, j * plan_.element_stride);
@@ -276,8 +281,35 @@ int64_t SlotOf(const ScatterPlan& plan, const KernelArgs& args, int64_t update) 
   return static_cast<const int64_t*>(args.in[0])[update];
 }
 
-// Lists the updates by slot, and in order within each.
-void SortBySlot(const ScatterPlan& plan, const KernelArgs& args, int64_t* order) {
+// Calls visit(update, slot) for each in order. Returns false if the job is to stop.
+template <typename Visit>
+bool ForEachSlot(const ScatterPlan& plan, const KernelArgs& args, Context& context, Visit visit) {
+  for (int64_t first = 0; first < plan.count; first += kPollBytes / 8) {
+    if (context.ShouldStop()) return false;
+    const int64_t end = std::min(first + kPollBytes / 8, plan.count);
+    for (int64_t i = first; i < end; ++i) visit(i, SlotOf(plan, args, i));
+  }
+  return true;
+}
+
+// The updates that are dropped have a count too, after the last row's.
+int64_t CountsBytes(const ScatterPlan& plan) { return (plan.rows + 1) * 8; }
+
+bool CountUpdates(const ScatterPlan& plan, const KernelArgs& args, int64_t* counts,
+                  Context& context) {
+  std::fill_n(counts, plan.rows + 1, 0);
+  return ForEachSlot(plan, args, context, [counts](int64_t, int64_t slot) { ++counts[slot]; });
+}
+
+// Lists the updates by slot, and in order within each. Returns false if the job is to stop.
+bool SortBySlot(const ScatterPlan& plan, const KernelArgs& args, int64_t* order, Context& context) {
+  if (IsWorthCounting(plan)) {
+    int64_t* const next = order + plan.count;
+    if (!CountUpdates(plan, args, next, context)) return false;
+    std::exclusive_scan(next, next + plan.rows + 1, next, int64_t{0});
+    return ForEachSlot(plan, args, context,
+                       [=](int64_t i, int64_t slot) { order[next[slot]++] = i; });
+  }
   const auto slot = [&](int64_t i) { return SlotOf(plan, args, i); };
   const int bits = std::bit_width<uint64_t>(plan.count);
   // Highway's sort needs one word for each, and its older versions start with a system call.
@@ -285,19 +317,20 @@ void SortBySlot(const ScatterPlan& plan, const KernelArgs& args, int64_t* order)
     std::iota(order, order + plan.count, 0);
     std::sort(order, order + plan.count,
               [&](int64_t a, int64_t b) { return std::pair(slot(a), a) < std::pair(slot(b), b); });
-    return;
+    return true;
   }
   for (int64_t i = 0; i < plan.count; ++i) order[i] = slot(i) << bits | i;
   thread_local const hwy::Sorter sorter;
   sorter(order, plan.count, hwy::SortAscending());
   for (int64_t i = 0; i < plan.count; ++i) order[i] &= (int64_t{1} << bits) - 1;
+  return true;
 }
 
 void ScatterSorted(const ScatterPlan& plan, const KernelArgs& args, const Layout& layout,
                    Context& context) {
   const auto slot = [&](int64_t i) { return SlotOf(plan, args, i); };
   auto* order = reinterpret_cast<int64_t*>(context.workspace());
-  SortBySlot(plan, args, order);
+  if (!SortBySlot(plan, args, order, context)) return;
   // A row belongs to the task that holds its first update.
   context.ParallelFor(plan.count, plan.row_length * 8 + 512, [&](int64_t i, int64_t end) {
     Scatterer scatterer(plan, args, layout);
@@ -314,12 +347,7 @@ void ScatterSorted(const ScatterPlan& plan, const KernelArgs& args, const Layout
 void DivideByCounts(const ScatterPlan& plan, const KernelArgs& args, const Layout& layout,
                     char* data, Context& context) {
   auto* counts = reinterpret_cast<int64_t*>(context.workspace() + layout.CountsOffset());
-  std::fill_n(counts, plan.rows + 1, 0);
-  for (int64_t first = 0; first < plan.count; first += kPollBytes / 8) {
-    if (context.ShouldStop()) return;
-    const int64_t end = std::min(first + kPollBytes / 8, plan.count);
-    for (int64_t i = first; i < end; ++i) ++counts[SlotOf(plan, args, i)];
-  }
+  if (!CountUpdates(plan, args, counts, context)) return;
   const int64_t row_bytes = plan.row_length * ElementBytes(layout.type);
   context.ParallelFor(plan.rows, 2 * row_bytes + 8, [&](int64_t begin, int64_t end) {
     simd::DivideRows(layout.type, counts + begin, plan.old_weight, end - begin, plan.row_length,
@@ -339,9 +367,8 @@ void CastAll(DType from, const char* source, DType to, char* destination, int64_
 
 int64_t WorkspaceBytes(const ScatterPlan& plan, int threads) {
   const Layout layout(plan, threads);
-  if (layout.sorted) return plan.count * 8;
-  // The updates that are dropped have a count too.
-  return layout.CountsOffset() + (plan.kind == ScatterKind::kMean ? (plan.rows + 1) * 8 : 0);
+  if (layout.sorted) return plan.count * 8 + (IsWorthCounting(plan) ? CountsBytes(plan) : 0);
+  return layout.CountsOffset() + (plan.kind == ScatterKind::kMean ? CountsBytes(plan) : 0);
 }
 
 const char* Run(const ScatterPlan& plan, const KernelArgs& args, Context& context) {

@@ -116,7 +116,7 @@ Cost CostOf(const ScatterPlan& plan, const Kernel& /*kernel*/) {
   Cost cost{static_cast<double>(plan.count) * (Cost::kRandomAccessBytes + row_bytes)};
   if (plan.kind == ScatterKind::kMean) {
     // Floats are counted as well as added, and integers are sorted.
-    cost.weight = IsFloat(plan.type) ? 2 : 8;
+    cost.weight = IsFloat(plan.type) ? 1.5 : 16;
     cost.too_long_for_gpu = plan.count > kMaxGpuMeanUpdates;
   }
   return cost;

@@ -79,7 +79,8 @@ void PartialCollisions(const Sink& cases) {
     cases(Collisions(type, kMean, {3, 2049, 5}, random));
   }
   for (const DType type : {kInt64, kFloat16, kFloat32}) {
-    for (const Load& load : {Load{2, 1, 30'001, true}, Load{20'011, 1, 30'001, true}}) {
+    for (const Load& load :
+         {Load{2, 1, 30'001, true}, Load{20'011, 1, 30'001, true}, Load{50'021, 1, 700, true}}) {
       cases(Collisions(type, kMean, load, random));
     }
   }
