@@ -20,8 +20,8 @@ struct Taps {
   float last_weight;
 };
 
-// The same for a convolution, whose weights are still to be divided by their sum. It runs along the
-// rows first, and both passes clamp to [0, 255]. Pillow does that, and it shows at sharp edges.
+// The same for a convolution, whose weights are still to be divided by their sum. It takes a pass
+// for each axis, and both clamp to [0, 255]. Pillow does that, and it shows at sharp edges.
 struct Support {
   // A triangle, or Keys's cubic with a = -1/2.
   TM_PORTABLE float Weight(int pixel) const {
@@ -62,6 +62,7 @@ class Resampler {
 
   TM_PORTABLE int margin() const { return margin_; }
   TM_PORTABLE int size() const { return static_cast<int>(size_); }
+  TM_PORTABLE double lost() const { return length_ - size_; }
 
   // The pixels that are not padding. They may reach beyond the image.
   TM_PORTABLE int begin() const { return begin_; }
@@ -172,6 +173,12 @@ struct Resampling {
     const int margin =
         size <= room ? (room - size) / 2 : -static_cast<int>(std::rint((size - room) / 2.0));
     return {start, length, frame_size, size, margin};
+  }
+
+  // Whether a convolution runs down the columns before it runs along the rows. Only a cubic shows
+  // the order. Pillow 13 does so where the height loses over twice as many pixels as the width.
+  TM_PORTABLE bool GoesDownFirst(const ImagePlan& plan) const {
+    return plan.filter == Filter::kBicubic && rows.lost() > 0 && rows.lost() > 2 * columns.lost();
   }
 
   // Where the crop lies in its image, or zeros if that is all padding.

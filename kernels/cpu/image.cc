@@ -237,11 +237,12 @@ void Convolve(const ImagePlan& plan, const KernelArgs& args, Band band, Context&
         strip.WriteRow(y++, nullptr);
         continue;
       }
-      const int end = std::min({y + ImageConvolver::kMaxRows, band.bottom, resampling.rows.end()});
-      if (!convolver.Make({strip.first_covered(), strip.covered(), y, end - y}, context)) return;
-      for (; y < end; ++y) {
-        const float* const samples[] = {convolver.Row(0, y), convolver.Row(1, y),
-                                        convolver.Row(2, y)};
+      const int end = std::min({y + convolver.MaxHeight(), band.bottom, resampling.rows.end()});
+      const int first = strip.first_covered();
+      if (!convolver.Make({first, first + strip.covered()}, {y, end}, context)) return;
+      for (int i = 0; y < end; ++y, ++i) {
+        const float* const samples[] = {convolver.Row(0, i), convolver.Row(1, i),
+                                        convolver.Row(2, i)};
         strip.WriteRow(y, samples);
       }
     }

@@ -2,6 +2,9 @@
 // vector holds one column of it whatever the format, and is convolved along the rows. It is then
 // transposed back, and added to each row of the image that it reaches. So memory does not grow with
 // the filter, and long sums are added up in parts.
+//
+// Where the pass down the picture comes first, "rows" and "columns" swap their meanings in all that
+// is private here.
 #pragma once
 
 #include <algorithm>
@@ -20,100 +23,111 @@ class ImageConvolver {
  public:
   static constexpr int kMaxRows = 64;
 
-  // Pixels of an image that are not padding.
-  struct Tile {
-    int left;
-    int width;
-    int top;
-    int height;
+  // Along one axis.
+  struct Range {
+    int size() const { return end - first; }
+
+    int first;
+    int end;
   };
 
   ImageConvolver(const ImagePlan& plan, const Resampling& resampling, const uint8_t* frame)
-      : plan_(plan), resampling_(resampling), frame_(frame) {}
+      : plan_(plan),
+        frame_(frame),
+        swapped_(resampling.GoesDownFirst(plan)),
+        columns_(swapped_ ? resampling.rows : resampling.columns),
+        rows_(swapped_ ? resampling.columns : resampling.rows) {}
 
-  // The widest tile whose weights fit.
-  int MaxWidth() const {
-    const int taps = std::max(resampling_.columns.WidestSupport(plan_), 1);
-    return std::min(kMaxWeights / taps, kMaxColumns);
-  }
+  // The size of the largest tile.
+  int MaxWidth() const { return swapped_ ? kMaxRows : MostColumns(); }
+  int MaxHeight() const { return swapped_ ? std::min(MostColumns(), kMaxRows) : kMaxRows; }
 
-  // Returns false if the job is to stop.
-  bool Make(const Tile& tile, Context& context) {
-    tile_ = tile;
+  // Makes a tile of the image that has no padding. Returns false if the job is to stop.
+  bool Make(Range across, Range down, Context& context) {
+    tile_columns_ = swapped_ ? down : across;
+    tile_rows_ = swapped_ ? across : down;
     for (int p = 0, sample = 0; p < plan_.plane_count; sample += plan_.planes[p++].samples) {
-      if (p < 2) ListColumns(plan_.planes[p].column_shift);
-      if (!MakePlane(plan_.planes[p], sample, context)) return false;
+      const ImagePlan::Plane& plane = plan_.planes[p];
+      if (p < 2) ListColumns(swapped_ ? plane.row_shift : plane.column_shift);
+      if (!MakePlane(plane, sample, context)) return false;
+      for (int s = sample; swapped_ && s < sample + plane.samples; ++s) Unswap(s);
     }
     return true;
   }
 
-  // A row of the tile, counted in the image.
-  const float* Row(int sample, int y) const { return sums_[sample][y - tile_.top]; }
+  // Row `y` of the tile.
+  const float* Row(int sample, int y) const {
+    return swapped_ ? unswapped_[sample][y] : sums_[sample][y];
+  }
 
  private:
   static constexpr int kMaxColumns = 256;
   static constexpr int kMaxWeights = kMaxImageSide;
   static constexpr int kBlockRows = simd::kConvolvedLanes;
-  static constexpr int kBlockBytes =
-      768;  // of each row, so that a block fits the first-level cache
+  // Of each row at a time, so that they fit the first-level cache.
+  static constexpr int kPartBytes = 768;
   static constexpr int64_t kPollBytes = 1 << 20;
 
-  // Rows of a plane.
-  struct Block {
-    int first;
-    int end;
-  };
+  // As many as there is room for the weights of.
+  int MostColumns() const {
+    return std::min(kMaxWeights / std::max(columns_.WidestSupport(plan_), 1), kMaxColumns);
+  }
 
-  // Writes the weights of a plane's lines [first, end). With a `shift`, each serves two pixels.
-  static void ListWeights(const Support& support, int shift, int first, int end, float* weights) {
-    std::fill(weights, weights + (end - first), 0.0F);
-    const int last = std::min(support.last, (end << shift) - 1);
-    for (int pixel = std::max(support.first, first << shift); pixel <= last; ++pixel) {
-      weights[(pixel >> shift) - first] += support.Weight(pixel);
+  // Writes the weights of some of a plane's lines. With a `shift`, each serves two pixels.
+  static void ListWeights(const Support& support, int shift, Range lines, float* weights) {
+    std::fill_n(weights, lines.size(), 0.0F);
+    const int last = std::min(support.last, (lines.end << shift) - 1);
+    for (int pixel = std::max(support.first, lines.first << shift); pixel <= last; ++pixel) {
+      weights[(pixel >> shift) - lines.first] += support.Weight(pixel);
     }
+  }
+
+  static Range LinesOf(const Support& support, int shift) {
+    return {support.first >> shift, (support.last >> shift) + 1};
   }
 
   void ListColumns(int shift) {
     float* weights = column_weights_;
-    for (int i = 0; i < tile_.width; ++i) {
-      const Support support = resampling_.columns.SupportOf(tile_.left + i, plan_);
-      const simd::Convolved column{support.first >> shift, (support.last >> shift) + 1, weights};
-      float* const end = weights + (column.end - column.first);
-      ListWeights(support, shift, column.first, column.end, weights);
+    for (int i = 0; i < tile_columns_.size(); ++i) {
+      const Support support = columns_.SupportOf(tile_columns_.first + i, plan_);
+      const Range lines = LinesOf(support, shift);
+      listed_[i] = {lines.first, lines.end, weights};
+      ListWeights(support, shift, lines, weights);
+      float* const end = weights + lines.size();
       const auto share = static_cast<float>(1 / std::accumulate(weights, end, 0.0));
       for (; weights != end; ++weights) *weights *= share;
-      columns_[i] = column;
     }
   }
 
   bool MakePlane(const ImagePlan::Plane& plane, int first_sample, Context& context) {
+    const int height = tile_rows_.size();
     Support supports[kMaxRows];
     float shares[kMaxRows];
-    for (int i = 0; i < tile_.height; ++i) {
-      const Support& support = supports[i] = resampling_.rows.SupportOf(tile_.top + i, plan_);
+    for (int i = 0; i < height; ++i) {
+      const Support& support = supports[i] = rows_.SupportOf(tile_rows_.first + i, plan_);
       double total = 0;
       for (int y = support.first; y <= support.last; ++y) total += support.Weight(y);
       shares[i] = static_cast<float>(1 / total);
     }
-    const int shift = plane.row_shift;
-    const auto first_of = [&](int i) { return supports[i].first >> shift; };
-    const auto end_of = [&](int i) { return (supports[i].last >> shift) + 1; };
+    const int shift = swapped_ ? plane.column_shift : plane.row_shift;
+    const auto lines_of = [&](int i) { return LinesOf(supports[i], shift); };
 
-    Block block{0, 0};
-    for (int unfinished = 0; unfinished < tile_.height;) {
-      block.first = std::max(block.end, first_of(unfinished));
-      block.end = std::min(block.first + kBlockRows, end_of(tile_.height - 1));
-      ConvolveAcross(plane, block);
-      for (int i = unfinished; i < tile_.height && first_of(i) < block.end; ++i) {
-        // Only the block's weights are listed. A row's ends need only lie on the right side of it.
+    Range block{0, 0};
+    for (int unfinished = 0; unfinished < height;) {
+      block.first = std::max(block.end, lines_of(unfinished).first);
+      block.end = std::min(block.first + kBlockRows, lines_of(height - 1).end);
+      ConvolveAlongRows(plane, block);
+      for (int i = unfinished; i < height && lines_of(i).first < block.end; ++i) {
+        // Of the lines before the block, one is enough to say that the sum has begun.
         float weights[kBlockRows + 1];
-        const simd::Convolved row{std::max(first_of(i), block.first - 1), end_of(i), weights};
-        const int count = std::min(row.end, block.end) - row.first;
-        ListWeights(supports[i], shift, row.first, row.first + count, weights);
-        for (int k = 0; k < count; ++k) weights[k] *= shares[i];
+        const simd::Convolved row{std::max(lines_of(i).first, block.first - 1), lines_of(i).end,
+                                  weights};
+        const Range weighed{row.first, std::min(row.end, block.end)};
+        ListWeights(supports[i], shift, weighed, weights);
+        for (int k = 0; k < weighed.size(); ++k) weights[k] *= shares[i];
         for (int s = 0; s < plane.samples; ++s) {
-          simd::ConvolveFloats({rows_[s][0], kMaxColumns, block.first, block.end}, row, tile_.width,
-                               sums_[first_sample + s][i]);
+          simd::ConvolveFloats({by_rows_[s][0], kMaxColumns, block.first, block.end}, row,
+                               tile_columns_.size(), sums_[first_sample + s][i]);
         }
         if (row.end <= block.end) ++unfinished;
       }
@@ -125,53 +139,75 @@ class ImageConvolver {
     return true;
   }
 
-  // Fills `rows_`.
-  void ConvolveAcross(const ImagePlan::Plane& plane, Block block) {
-    const uint8_t* const data = frame_ + plane.offset + block.first * plane.row_stride;
-    const int step = plane.column_stride;
-    simd::Lines<uint8_t> part{nullptr, step * kBlockRows, 0, 0};
-    for (int unfinished = 0, reached = 0; unfinished < tile_.width;) {
-      part.first = std::max(part.end, columns_[unfinished].first);
-      part.end = std::min(part.first + kBlockBytes / step, columns_[tile_.width - 1].end);
-      const int bytes = (part.end - 1 - part.first) * step + plane.samples;
-      Box transposition(1);
-      transposition.Add(block.end - block.first, plane.row_stride, 1);
-      transposition.Add(bytes, 1, kBlockRows);
-      transposition.Copy(data + int64_t{part.first} * step, transposed_);
-      unpolled_bytes_ += int64_t{bytes} * kBlockRows;
-
-      while (reached < tile_.width && columns_[reached].first < part.end) ++reached;
+  // Fills `by_rows_`.
+  void ConvolveAlongRows(const ImagePlan::Plane& plane, Range block) {
+    const int width = tile_columns_.size();
+    const int step = swapped_ ? plane.samples : plane.column_stride;
+    Range part{0, 0};
+    for (int unfinished = 0, reached = 0; unfinished < width;) {
+      part.first = std::max(part.end, listed_[unfinished].first);
+      part.end = std::min(part.first + kPartBytes / step, listed_[width - 1].end);
+      Pack(plane, block, part);
+      unpolled_bytes_ += int64_t{part.size()} * step * kBlockRows;
+      while (reached < width && listed_[reached].first < part.end) ++reached;
       for (int s = 0; s < plane.samples; ++s) {
-        part.data = transposed_[s];
-        simd::ConvolveBytes(part, columns_ + unfinished, reached - unfinished,
-                            across_[s][unfinished]);
+        simd::ConvolveBytes({packed_[s], step * kBlockRows, part.first, part.end},
+                            listed_ + unfinished, reached - unfinished, by_columns_[s][unfinished]);
       }
-      while (unfinished < reached && columns_[unfinished].end <= part.end) ++unfinished;
+      while (unfinished < reached && listed_[unfinished].end <= part.end) ++unfinished;
     }
 
-    // The pass down the columns reads whole groups of lanes.
-    const auto width = static_cast<int>(RoundUp(tile_.width, simd::kConvolvedLanes));
+    // The second pass reads whole groups of lanes.
+    const auto padded = static_cast<int>(RoundUp(width, simd::kConvolvedLanes));
     Box back(sizeof(float));
-    back.Add(width, kBlockRows, 1);
-    back.Add(block.end - block.first, 1, kMaxColumns);
+    back.Add(padded, kBlockRows, 1);
+    back.Add(block.size(), 1, kMaxColumns);
     for (int s = 0; s < plane.samples; ++s) {
-      for (int i = tile_.width; i < width; ++i) std::fill_n(across_[s][i], kBlockRows, 0.0F);
-      back.Copy(across_[s], rows_[s]);
+      for (int i = width; i < padded; ++i) std::fill_n(by_columns_[s][i], kBlockRows, 0.0F);
+      back.Copy(by_columns_[s], by_rows_[s]);
     }
   }
 
+  // Gives each row of the block a lane of `packed_`.
+  void Pack(const ImagePlan::Plane& plane, Range block, Range part) {
+    const Range across = swapped_ ? block : part;
+    const Range down = swapped_ ? part : block;
+    Box box(1);
+    if (swapped_) {
+      box.Add(across.size(), plane.column_stride, 1);
+      box.Add(plane.samples, 1, kBlockRows);
+      box.Add(down.size(), plane.row_stride, int64_t{plane.samples} * kBlockRows);
+    } else {
+      box.Add(down.size(), plane.row_stride, 1);
+      box.Add((across.size() - 1) * plane.column_stride + plane.samples, 1, kBlockRows);
+    }
+    box.Copy(frame_ + plane.offset + down.first * plane.row_stride +
+                 int64_t{across.first} * plane.column_stride,
+             packed_);
+  }
+
+  void Unswap(int sample) {
+    Box box(sizeof(float));
+    box.Add(tile_rows_.size(), kMaxColumns, 1);
+    box.Add(tile_columns_.size(), 1, kMaxRows);
+    box.Copy(sums_[sample], unswapped_[sample]);
+  }
+
   const ImagePlan& plan_;
-  const Resampling& resampling_;
   const uint8_t* const frame_;
-  Tile tile_{};
+  const bool swapped_;
+  const Resampler columns_;
+  const Resampler rows_;
+  Range tile_columns_{};
+  Range tile_rows_{};
   int64_t unpolled_bytes_ = 0;
-  simd::Convolved columns_[kMaxColumns];
+  simd::Convolved listed_[kMaxColumns];
   float column_weights_[kMaxWeights];
-  alignas(64) uint8_t
-      transposed_[kBlockBytes][kBlockRows] = {};  // a short block leaves lanes alone
-  alignas(64) float across_[3][kMaxColumns][kBlockRows];
-  alignas(64) float rows_[3][kBlockRows][kMaxColumns];
+  alignas(64) uint8_t packed_[kPartBytes][kBlockRows] = {};  // a short block leaves lanes alone
+  alignas(64) float by_columns_[3][kMaxColumns][kBlockRows];
+  alignas(64) float by_rows_[3][kBlockRows][kMaxColumns];
   alignas(64) float sums_[3][kMaxRows][kMaxColumns];
+  alignas(64) float unswapped_[3][kMaxRows][kMaxRows];
 };
 
 }  // namespace tensormill::cpu

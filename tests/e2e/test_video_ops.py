@@ -1,4 +1,4 @@
-"""Image and Nms against OpenCV on real frames, with their pipelines, commands and examples."""
+"""Image and Nms against OpenCV and Pillow on real frames, with pipelines and commands."""
 
 import subprocess
 import sys
@@ -53,6 +53,70 @@ def test_colours_are_within_a_level_of_opencv(placed, frames, source):
     code = cv2.COLOR_YUV2BGR_I420 if source == "i420" else cv2.COLOR_YUV2BGR_NV12
     [ours] = placed.image(frame, source, target="bgr", channels_last=True)
     assert differences(ours, cv2.cvtColor(frame, code)).max() <= 1
+
+
+def as_format(rgb, source):
+    if source == "nv21":
+        return as_nv12(as_format(rgb, "yv12"))
+    code = {"yv12": "YUV_YV12", "yuyv": "YUV_YUY2"}.get(source, source.upper())
+    return cv2.cvtColor(rgb, getattr(cv2, f"COLOR_RGB2{code}"))
+
+
+@pytest.mark.parametrize("source", ["nv21", "yv12", "yuyv", "rgba", "bgra"])
+def test_other_formats_are_within_a_level_of_opencv(placed, frames, source):
+    batch = np.stack([as_format(frame[200:320, 300:460], source) for frame in frames[:2]])
+    name = source.upper()
+    code = f"COLOR_{name}2RGB" if source.endswith("a") else f"COLOR_YUV2RGB_{name}"
+    theirs = np.stack([cv2.cvtColor(frame, getattr(cv2, code)) for frame in batch])
+    ours = placed.image(batch, source, target="rgb", channels_last=True)
+    assert differences(ours, theirs).max() <= 1
+
+
+def test_yuyv_may_be_padded_rows_of_bytes(placed, frames):
+    yuyv = as_format(frames[0][:60, :100], "yuyv")
+    padded = np.full((60, 256), 255, np.uint8)
+    padded[:, :200] = yuyv.reshape(60, 200)
+    plain = placed.image(yuyv, "yuyv", (20, 30))
+    assert_array_equal(placed.image(padded, "yuyv", (20, 30), frame_size=(60, 100)), plain)
+    assert_array_equal(placed.image(padded[:, :200], "yuyv", (20, 30)), plain)
+
+
+def with_pillow(picture, size, filter_name):
+    return np.asarray(Image.fromarray(picture).resize(size[::-1], Image.Resampling[filter_name]))
+
+
+@pytest.mark.parametrize("filter_name", ["BILINEAR", "BICUBIC"])
+@pytest.mark.parametrize("size", [(17, 23), (101, 131), (224, 224), (230, 90), (60, 250)])
+def test_antialiasing_is_within_a_level_of_pillow(placed, frames, filter_name, size):
+    picture = frames[0][100:261, 200:441].copy()
+    # A cubic overshoots at edges between the lowest and the highest level.
+    picture[:40, :60] = np.random.default_rng(0).integers(0, 2, (40, 60, 3)) * 255
+    [ours] = placed.image(
+        picture, "rgb", size, filter=filter_name.lower(), antialias=True, channels_last=True
+    )
+    assert differences(ours, with_pillow(picture, size, filter_name)).max() <= 1
+
+
+def test_a_classifier_s_input_is_the_middle_of_pillow_s_resize(placed, frames):
+    options = {"filter": "bicubic", "antialias": True, "channels_last": True, "window": True}
+    [ours], [window] = placed.image(frames[0], "rgb", (224, 224), shorter_side=256, **options)
+    # The longer side is 341, so 58.5 columns are too many at each end.
+    assert window.tolist() == [-58, -16, 283, 240]
+    theirs = with_pillow(frames[0], (256, 341), "BICUBIC")[16:240, 58:282]
+    assert differences(ours, theirs).max() <= 1
+
+
+@pytest.mark.parametrize("fit", [{}, {"letterbox": True}, {"shorter_side": 60}])
+def test_the_window_maps_a_box_back_to_the_frame(placed, fit):
+    frame = np.zeros((120, 240), np.uint8)
+    frame[40:80, 100:140] = 255
+    [[image]] = placed.image(frame, "gray", (48, 60), filter="area", **fit)
+    request = tensormill.Request()
+    _, window = request.image(frame, "gray", (48, 60), window=True, **fit)
+    box = np.float32([[cv2.boundingRect(image)]])
+    request.output(request.nms(box, [[1.0]], 1, box_form="xywh", window=window)[2])
+    [[[row]]] = placed.run(request)
+    assert_allclose(row[2:] * [240, 120, 240, 120], [100, 40, 140, 80], atol=1e-4)
 
 
 def test_a_row_pitch_and_a_strided_view_give_the_plain_result(placed, frames):

@@ -117,15 +117,15 @@ class Frames {
   }
 
   // Only a cubic can leave the range of its samples.
-  Color Blend(int64_t frame, const Weights& across, const Weights& down) const {
+  Color Blend(int64_t frame, const Weights& across, const Weights& down, bool down_first) const {
     Color total{};
-    for (const auto& [y, row_weight] : down) {
-      Color row{};
-      for (const auto& [x, weight] : across) {
-        const Color color = At(frame, x, y);
-        for (int c = 0; c < 3; ++c) row[c] += color[c] * weight;
+    for (const auto& [i, line_weight] : down_first ? across : down) {
+      Color line{};
+      for (const auto& [j, weight] : down_first ? down : across) {
+        const Color color = down_first ? At(frame, i, j) : At(frame, j, i);
+        for (int c = 0; c < 3; ++c) line[c] += color[c] * weight;
       }
-      for (int c = 0; c < 3; ++c) total[c] += std::clamp<Real>(row[c], 0, 255) * row_weight;
+      for (int c = 0; c < 3; ++c) total[c] += std::clamp<Real>(line[c], 0, 255) * line_weight;
     }
     for (Real& level : total) level = std::clamp<Real>(level, 0, 255);
     return total;
@@ -229,13 +229,16 @@ std::vector<Expected> MakeImages(const ImageOp& op, const std::vector<Tensor>& i
     Span across{.size = width, .frame_size = frame_width};
     Span down{.size = height, .frame_size = frame_height};
     Fit(corners, op, across, down);
+    const bool down_first =
+        down.length - down.size > std::max<int64_t>(2 * (across.length - across.size), 0);
     bool seen = false;
     for (int64_t y = 0; y < height; ++y) {
       const Weights rows = WeightsOf(op, down, y);
       for (int64_t x = 0; x < width; ++x) {
         const Weights columns = WeightsOf(op, across, x);
         seen = seen || (!rows.empty() && !columns.empty());
-        const Color color = frames.Convert(frames.Blend(n / each, columns, rows), target);
+        const Color color =
+            frames.Convert(frames.Blend(n / each, columns, rows, down_first), target);
         for (int c = 0; c < channels; ++c) {
           const int64_t i = Position(shape, op.channels_last ? Dims{n, y, x, c} : Dims{n, c, y, x});
           AllowLevel(op, c, rows.empty() || columns.empty() ? nullptr : &color[c], i, expected);

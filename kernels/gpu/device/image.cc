@@ -125,75 +125,97 @@ struct WeightedSum {
   float weight;
 };
 
-// The block walks down the frame's rows under its tile, kSide at a time. Each thread convolves one
-// of those rows for its column, and then adds the column's results to its pixel.
+// The block walks over the frame's rows under its tile, kSide at a time. Each thread convolves one
+// of those rows for its column, and then adds the column's results to its pixel. Where the pass
+// down the picture comes first, rows and columns swap their parts.
 struct ConvolveKernel : ImageJob {
   static constexpr int kSide = 16;
   static_assert(kSide * kSide == kBlockThreads);
 
+  // One axis of the tile, and this thread's place on it.
+  struct Side {
+    TM_DEVICE int pixel() const { return first + lane; }
+    TM_DEVICE bool covered() const { return pixel() < end && resampler.Covers(pixel()); }
+
+    Resampler resampler;
+    int first;
+    int end;
+    int lane;
+  };
+
   TM_DEVICE void operator()(int64_t block) const {
-    TM_SHARED Samples across[kSide][kSide];
     const int64_t image = block / tiles;
     const auto tile = static_cast<int>(block % tiles);
     const int left = tile % tiles_across * kSide;
     const int top = tile / tiles_across * kSide;
-    const int bottom = Smaller(top + kSide, plan.height);
-    const int column = ThreadIndex() % kSide;
-    const int row = ThreadIndex() / kSide;
-    const int x = left + column;
-    const int y = top + row;
     const Resampling resampling = Resampling::Of(plan, crops, image);
-    const Resampler& rows = resampling.rows;
-    const bool in_columns = x < plan.width && resampling.columns.Covers(x);
-    const bool covered = in_columns && y < bottom && rows.Covers(y);
-
-    WeightedSum total{};
-    if (rows.CoversAny(top, bottom) && resampling.columns.CoversAny(left, left + kSide)) {
-      const uint8_t* frame = FrameOf(image);
-      const Support wide = resampling.columns.SupportOf(x, plan);
-      const Support high = rows.SupportOf(y, plan);
-      const int last = rows.SupportOf(Smaller(bottom, rows.end()) - 1, plan).last;
-      TM_NO_UNROLL
-      for (int first = rows.SupportOf(Larger(top, rows.begin()), plan).first; first <= last;
-           first += kSide) {
-        if (in_columns && first + row <= last)
-          across[row][column] = Across(frame, first + row, wide);
-        SyncBlock();
-        WeightedSum part{};
-        const int end = covered ? Smaller(first + kSide, high.last + 1) : 0;
-        for (int at = Larger(first, high.first); at < end; ++at) {
-          part.Add(across[at - first][column], high.Weight(at));
-        }
-        total.Add(part);
-        SyncBlock();
-      }
+    const Side across{resampling.columns, left, Smaller(left + kSide, plan.width),
+                      ThreadIndex() % kSide};
+    const Side down{resampling.rows, top, Smaller(top + kSide, plan.height), ThreadIndex() / kSide};
+    const bool covered = across.covered() && down.covered();
+    Samples samples{};
+    if (across.resampler.CoversAny(left, across.end) && down.resampler.CoversAny(top, down.end)) {
+      samples = resampling.GoesDownFirst(plan) ? Convolve<true>(FrameOf(image), down, across)
+                                               : Convolve<false>(FrameOf(image), across, down);
     }
-    if (x >= plan.width || y >= bottom) return;
-    WritePixel(image, y * plan.width + x, covered, covered ? total.ClampedMean() : Samples{});
+    if (across.pixel() < across.end && down.pixel() < down.end) {
+      WritePixel(image, down.pixel() * plan.width + across.pixel(), covered, samples);
+    }
   }
 
-  TM_DEVICE Samples Across(const uint8_t* frame, int y, const Support& support) const {
+  // The whole block calls this.
+  template <bool kSwapped>
+  TM_DEVICE Samples Convolve(const uint8_t* frame, const Side& columns, const Side& rows) const {
+    TM_SHARED Samples results[kSide][kSide];
+    const bool in_columns = columns.covered();
+    const bool covered = in_columns && rows.covered();
+    const Resampler& all = rows.resampler;
+    const Support wide = columns.resampler.SupportOf(columns.pixel(), plan);
+    const Support high = all.SupportOf(rows.pixel(), plan);
+    const int last = all.SupportOf(Smaller(rows.end, all.end()) - 1, plan).last;
+    WeightedSum total{};
+    TM_NO_UNROLL
+    for (int first = all.SupportOf(Larger(rows.first, all.begin()), plan).first; first <= last;
+         first += kSide) {
+      if (in_columns && first + rows.lane <= last) {
+        results[rows.lane][columns.lane] = Along<kSwapped>(frame, first + rows.lane, wide);
+      }
+      SyncBlock();
+      WeightedSum part{};
+      const int end = covered ? Smaller(first + kSide, high.last + 1) : 0;
+      for (int row = Larger(first, high.first); row < end; ++row) {
+        part.Add(results[row - first][columns.lane], high.Weight(row));
+      }
+      total.Add(part);
+      SyncBlock();
+    }
+    return covered ? total.ClampedMean() : Samples{};
+  }
+
+  template <bool kSwapped>
+  TM_DEVICE Samples Along(const uint8_t* frame, int row, const Support& support) const {
     constexpr int kPart = 128;
-    const uint8_t* const lines[3] = {frame + sources[0].RowOffset(y),
-                                     frame + sources[1].RowOffset(y),
-                                     frame + sources[2].RowOffset(y)};
     WeightedSum total{};
     TM_NO_UNROLL
     for (int first = support.first; first <= support.last; first += kPart) {
       WeightedSum part{};
       const int end = Smaller(first + kPart, support.last + 1);
-      for (int x = first; x < end; ++x) {
-        Samples samples{{static_cast<float>(lines[0][sources[0].ByteOf(x)])}};
-        if (sample_count == 3) {
-          const int byte = sources[1].ByteOf(x);
-          samples.values[1] = lines[1][byte];
-          samples.values[2] = lines[2][byte];
-        }
-        part.Add(samples, support.Weight(x));
+      for (int at = first; at < end; ++at) {
+        part.Add(kSwapped ? PixelAt(frame, row, at) : PixelAt(frame, at, row), support.Weight(at));
       }
       total.Add(part);
     }
     return total.ClampedMean();
+  }
+
+  TM_DEVICE Samples PixelAt(const uint8_t* frame, int x, int y) const {
+    Samples samples{{static_cast<float>(frame[sources[0].RowOffset(y) + sources[0].ByteOf(x)])}};
+    if (sample_count == 3) {
+      const uint8_t* second = frame + sources[1].RowOffset(y) + sources[1].ByteOf(x);
+      samples.values[1] = *second;
+      samples.values[2] = second[sources[2].offset - sources[1].offset];
+    }
+    return samples;
   }
 
   int tiles_across;
@@ -213,6 +235,10 @@ struct ImageWindowKernel {
 };
 
 }  // namespace
+
+// With four, it would run out of registers.
+template <>
+[[maybe_unused]] inline constexpr int kResidentBlocks<ConvolveKernel> = 3;
 
 const char* Launch(const ImagePlan& plan, const KernelArgs& args, Launcher& launcher) {
   const int64_t images = plan.frames * plan.crops;

@@ -135,6 +135,14 @@ void ConvolutionCases(const Sink& cases) {
                      {random.Values(kUInt8, shape, Flavor::kBits)}));
     }
   }
+  // The same where the cubic runs down the picture first.
+  for (const Sizes sizes : {Sizes{258, 66, 3, 65}, Sizes{770, 34, 2, 63}, Sizes{8000, 2, 20, 1}}) {
+    for (const Format source : {Format::kRgb, Format::kNv12, Format::kYuyv}) {
+      const Dims shape = FrameShape(source, sizes.frame_height, sizes.frame_width);
+      cases(MakeCase("", filtered(source, sizes.height, sizes.width, Filter::kBicubic),
+                     {random.Values(kUInt8, shape, Flavor::kBits)}));
+    }
+  }
   // Equal terms, whose rounding errors do not cancel: the frame is a speck in its crop.
   for (const Dims& shape : {Dims{16384, 1}, Dims{1, 16384}}) {
     cases(MakeCase("", filtered(Format::kGray, 1, 1, Filter::kBicubic),
