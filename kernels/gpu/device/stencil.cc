@@ -113,24 +113,35 @@ struct StencilKernel {
     int64_t column;  // of the result whose window starts here
   };
 
+  // The results whose windows start at a spot, one below the other.
+  struct Results {
+    int64_t first;
+    int rows;
+  };
+
   TM_DEVICE void operator()(int64_t block) const {
-    constexpr int kSpots = kBandColumns / kBlockThreads;
     TM_SHARED Lane lines[kBandRows][kBandColumns];
-    Spot spots[kSpots];
-    TM_UNROLL
-    for (int s = 0; s < kSpots; ++s) {
-      const int place = s * kBlockThreads + ThreadIndex();
-      spots[s] = SpotOf(block, place);
-      if (spots[s].exists) CombineDown(spots[s], &lines[0][place]);
+    Results left{};
+    Results right{};
+    TM_NO_UNROLL
+    for (int place = ThreadIndex(); place < kBandColumns; place += kBlockThreads) {
+      const Spot spot = SpotOf(block, place);
+      left = right;
+      right = ResultsOf(spot);
+      if (spot.exists) CombineDown(spot, &lines[0][place]);
     }
     SyncBlock();
-    TM_UNROLL
-    for (int s = 0; s < kSpots; ++s) {
-      const Spot& spot = spots[s];
-      if (!spot.exists || spot.in_tile >= tiling.columns || spot.column >= plan.RowLength())
-        continue;
-      CombineAcross(spot, &lines[0][s * kBlockThreads + ThreadIndex()]);
+    TM_NO_UNROLL
+    for (int place = ThreadIndex(); place < kBandColumns; place += kBlockThreads, left = right) {
+      if (left.rows > 0) CombineAcross(left, &lines[0][place]);
     }
+  }
+
+  TM_DEVICE Results ResultsOf(const Spot& spot) const {
+    if (!spot.exists || spot.in_tile >= tiling.columns || spot.column >= plan.RowLength())
+      return {};
+    return {(spot.plane * plan.height + spot.y) * plan.RowLength() + spot.column,
+            static_cast<int>(Smaller<int64_t>(plan.height - spot.y, kBandRows))};
   }
 
   TM_DEVICE Spot SpotOf(int64_t block, int place) const {
@@ -184,7 +195,7 @@ struct StencilKernel {
     for (int r = 0; r < kBandRows; ++r) line[r * kBandColumns] = totals[r];
   }
 
-  TM_DEVICE void CombineAcross(const Spot& spot, const Lane* line) const {
+  TM_DEVICE void CombineAcross(const Results& results, const Lane* line) const {
     Lane totals[kBandRows];
     TM_UNROLL
     for (int r = 0; r < kBandRows; ++r) totals[r] = rule.Start();
@@ -195,11 +206,11 @@ struct StencilKernel {
         totals[r] = rule.Add(totals[r], line[r * kBandColumns], weight);
       }
     }
-    const int64_t first = (spot.plane * plan.height + spot.y) * plan.RowLength() + spot.column;
     TM_UNROLL
     for (int r = 0; r < kBandRows; ++r) {
-      if (spot.y + r >= plan.height) break;
-      StoreResult(plan.output_type, out, first + r * plan.RowLength(), rule.Leave(totals[r]));
+      if (r >= results.rows) break;
+      StoreResult(plan.output_type, out, results.first + r * plan.RowLength(),
+                  rule.Leave(totals[r]));
     }
   }
 
