@@ -167,6 +167,35 @@ def test_refusals(stock, model, inputs, parameters, code, words):
         infer(stock, model, *inputs, **parameters)
 
 
+@pytest.mark.parametrize(
+    ("model", "inputs", "words"),
+    [
+        ("Add", [X, np.float64(1)], "Add: input 1 is float64, expected float32"),
+        ("Max", [X, X, int64(1)], "input 2 is int64, expected float32"),
+        ("Where", [X > 0, X, int64(1)], "input 2 is int64, expected float32, as input 1 is"),
+        ("Exp", [int64(1)], "is int64, expected a float type"),
+        ("Concat", [X, X], "parameter axis is missing"),
+        ("Min", [], "got 0 inputs, expected 1 to 256"),
+    ],
+)
+def test_inputs_that_onnx_forbids_are_not_promoted(stock, model, inputs, words):
+    with refused("INVALID_ARGUMENT", words):
+        infer(stock, model, *inputs)
+
+
+def test_results_keep_their_inputs_type(stock):
+    square = np.int32([[2**30, 1], [2, 3]])
+    rows = [np.int8([i - 128, 127 - i]) for i in range(256)]
+    for model, inputs, expected in [
+        ("MatMul", [square, square], square @ square),
+        ("Max", rows, np.int8([127, 127])),
+        ("Min", [*rows[100:103], np.int8([[0], [-27]])], np.int8([[-28, 0], [-28, -27]])),
+        ("Concat", rows, np.concatenate(rows)),
+    ]:
+        [got], _ = infer(stock, model, *inputs, **({"axis": 0} if model == "Concat" else {}))
+        np.testing.assert_array_equal(got, expected, strict=True)
+
+
 def test_generated_stubs_may_send_numbers(models):
     def transposed(*raw, datatype="INT8", **contents):
         inputs = [{"name": "x", "datatype": datatype, "shape": [2, 2], "contents": contents}]

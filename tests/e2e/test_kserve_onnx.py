@@ -14,13 +14,19 @@ from onnx.backend.test.case import node as onnx_tests
 from harness import ROOT
 from kserve import connect, infer, refused, tensor
 
+ROUNDING_OPS = "Exp Log Sigmoid Tanh Pow Softmax LogSoftmax MatMul".split()  # noqa: SIM905
 MODULES = {
-    op: {"ReduceLogSum": "reduce_log_sum", "ReduceLogSumExp": "reduce_log_sum_exp"}.get(op, op)
+    op: op
     for op in """ReduceSum ReduceMean ReduceProd ReduceMin ReduceMax ReduceL1 ReduceL2
-        ReduceSumSquare ReduceLogSum ReduceLogSumExp ArgMax ArgMin TopK ScatterND ScatterElements
-        Gather GatherND GatherElements Transpose Slice Cast QuantizeLinear DequantizeLinear
-        DepthToSpace SpaceToDepth NonMaxSuppression""".split()  # noqa: SIM905
+        ReduceSumSquare ArgMax ArgMin TopK ScatterND ScatterElements Gather GatherND GatherElements
+        Transpose Slice Cast QuantizeLinear DequantizeLinear DepthToSpace SpaceToDepth
+        NonMaxSuppression Abs Neg Sqrt Reciprocal Exp Log Sigmoid Tanh Relu Floor Ceil Round Pow Xor
+        Add Sub Mul Div Min Max Equal Less Greater Where Concat Softmax LogSoftmax
+        MatMul""".split()  # noqa: SIM905
 }
+MODULES |= {"ReduceLogSum": "reduce_log_sum", "ReduceLogSumExp": "reduce_log_sum_exp"}
+MODULES |= {"LessOrEqual": "less_or_equal", "GreaterOrEqual": "greater_or_equal"}
+MODULES |= {"And": "and_", "Or": "or_", "Not": "not_"}
 UNSUPPORTED_TYPES = {"float8": "FLOAT8", "types under 8 bits": "(U?INT[24]|FLOAT[46].*)$"}
 UNSUPPORTED_TYPES["strings"] = "STRING"
 
@@ -59,8 +65,6 @@ def why_unsupported(case):
     for value_info in [*graph.input, *graph.output]:
         if reason := type_reason(value_info):
             return reason
-    if attributes(case).get("reduction") == "mean":
-        return "scatter with `mean`"
     return "blocked quantization" if attributes(case).get("block_size") else None
 
 
@@ -111,6 +115,11 @@ def test_node(case, placement, stock_client):
             np.testing.assert_allclose(got, wanted, rtol=1e-5, atol=1e-5)
         elif got.dtype.kind in "iub":
             np.testing.assert_array_equal(got, wanted)
+        elif node.op_type in ROUNDING_OPS:
+            # The expected values are numpy's, with rounding errors of their own.
+            error = 8 * float(np.finfo(got.dtype).eps)
+            floor = error if node.op_type == "MatMul" else 0  # Its sums can cancel.
+            np.testing.assert_allclose(got, wanted, rtol=min(error, case.rtol), atol=floor)
         else:
             np.testing.assert_allclose(got.astype(float), wanted.astype(float), rtol=2e-7, atol=0)
 
@@ -120,7 +129,9 @@ def test_an_unsupported_form_is_never_computed_as_another(case, server):
     [(given, _)] = case.data_sets
     inputs = []
     for value_info, value in zip(case.model.graph.input, given, strict=True):
-        if type_reason(value_info):
+        if type_reason(value_info) == "strings":
+            inputs.append(tensor(as_array(value).astype(object)))
+        elif type_reason(value_info):
             inputs.append(triton.InferInput("x", as_array(value).shape, type_name(value_info)))
         else:
             inputs.append(tensor(as_array(value)))

@@ -7,75 +7,10 @@
 #include "kernels/core/convert.h"
 #include "kernels/core/status_macros.h"
 #include "kernels/plan/program.h"
-#include "server/engine/shared_view.h"
 #include "server/service/kserve/datatypes.h"
-#include "server/service/kserve/parameters.h"
+#include "server/service/kserve/onnx_node.h"
 
 namespace tensormill::service::kserve {
-
-// One call's inputs and attributes.
-class Node {
- public:
-  Node(Request& request, Parameters& attributes, SharedMemory& shared_memory)
-      : attributes(attributes), request_(request), shared_memory_(shared_memory) {}
-
-  const TensorType& type(size_t input) const { return *request_.inputs[input].type; }
-
-  // An optional input is left out, or has shape [0].
-  bool Has(size_t input) const {
-    return input < request_.inputs.size() && type(input).shape != Dims{0};
-  }
-
-  // The values of a short integer input, called `name` in ONNX; none if it is left out.
-  absl::StatusOr<Dims> Read(size_t input, const char* name) {
-    if (!Has(input)) return Dims();
-    absl::StatusOr<Dims> values = ReadValues(request_.inputs[input]);
-    if (!values.ok()) return At(values.status(), "input ", input, " (", name, ")");
-    absl::StrAppend(&values_read_, ToString(*values));
-    return values;
-  }
-
-  const std::string& values_read() const { return values_read_; }
-
-  Input& input(size_t input) { return request_.inputs[input]; }
-  // Makes an input that is left out a float32 scalar.
-  void Default(size_t input, double value) {
-    if (Has(input)) return;
-    request_.inputs.resize(std::max(request_.inputs.size(), input + 1), {.type = {{.shape = {0}}}});
-    request_.inputs[input] = {.type = TensorType{}, .source = Fill{value}};
-  }
-
-  // The step gets only the first `count` inputs.
-  void Keep(size_t count) { kept_ = count; }
-  size_t kept() const { return std::min(kept_, request_.inputs.size()); }
-
-  Parameters& attributes;
-
- private:
-  absl::StatusOr<Dims> ReadValues(const Input& input) const {
-    const TensorType& type = *input.type;
-    if (!IsSigned(type.dtype) || type.rank() > 1 || type.count() > kMaxRank) {
-      return Invalid("is ", ToString(type), ", expected a list of at most ", kMaxRank,
-                     " signed integers");
-    }
-    std::optional<MappedView> mapped;
-    if (const auto* view = std::get_if<SharedView>(&input.source)) {
-      TM_ASSIGN_OR_RETURN(
-          mapped, MapView(*view, type, SharedMemory::Access::kRead, request_.peer, shared_memory_));
-    }
-    const void* data = mapped ? mapped->data() : std::get<InlineData>(input.source)->data();
-    Dims values(type.count());
-    for (int64_t i = 0; i < type.count(); ++i) values[i] = LoadAs<int64_t>(type.dtype, data, i);
-    if (mapped && !mapped->segment->IsIntact())
-      return absl::AbortedError("its segment was truncated");
-    return values;
-  }
-
-  Request& request_;
-  SharedMemory& shared_memory_;
-  std::string values_read_;
-  size_t kept_ = SIZE_MAX;
-};
 
 namespace {
 
@@ -129,13 +64,11 @@ absl::StatusOr<Op> TopK(Node& node) {
 template <ScatterOp::Mode kMode>
 absl::StatusOr<Op> Scatter(Node& node) {
   using enum ScatterKind;
-  constexpr ScatterKind kKinds[] = {kNone, kAdd, kMul, kMin, kMax};
-  constexpr int kMean = std::size(kKinds);
+  constexpr ScatterKind kKinds[] = {kNone, kAdd, kMul, kMin, kMax, kMean};
   const int reduction =
       node.attributes.Choice("reduction", {"none", "add", "mul", "min", "max", "mean"});
   ScatterOp op{.mode = kMode};
   if (kMode == ScatterOp::Mode::kElements) op.axis = node.attributes.Integer("axis").value_or(0);
-  if (reduction == kMean) return absl::UnimplementedError("reduction mean is not supported");
   op.kind = kKinds[reduction];
   return op;
 }
@@ -233,6 +166,67 @@ absl::StatusOr<Op> Blocks(Node& node) {
   return ReorderOp{.arrange = ReorderOp::Blocks{kToSpace, *size, order == 0 ? kDcr : kCrd}};
 }
 
+// ONNX gives these inputs one type, which is also the result's. The native ops would promote.
+absl::StatusOr<DType> SharedType(const Node& node, size_t first = 0) {
+  const DType dtype = node.type(first).dtype;
+  for (size_t i = first + 1; i < node.count(); ++i) {
+    if (node.type(i).dtype == dtype) continue;
+    return Invalid("input ", i, " is ", DTypeName(node.type(i).dtype), ", expected ",
+                   DTypeName(dtype), ", as input ", first, " is");
+  }
+  return dtype;
+}
+
+template <UnaryKind kKind>
+absl::StatusOr<Op> Unary(Node& /*node*/) {
+  return UnaryOp{.kind = kKind};
+}
+
+// For a function that would widen integers.
+template <UnaryKind kKind>
+absl::StatusOr<Op> OfFloats(Node& node) {
+  if (IsFloat(node.type(0).dtype)) return Unary<kKind>(node);
+  return Invalid("input 0 is ", DTypeName(node.type(0).dtype), ", expected a float type");
+}
+
+template <MapKind kKind>
+absl::StatusOr<Op> Arithmetic(Node& node) {
+  TM_ASSIGN_OR_RETURN(const DType dtype, SharedType(node));
+  return MapOp{.kind = kKind, .dtype = dtype};
+}
+
+template <MapKind kKind>
+absl::StatusOr<Op> Predicate(Node& node) {
+  TM_RETURN_IF_ERROR(SharedType(node).status());
+  return MapOp{.kind = kKind};
+}
+
+absl::StatusOr<Op> Pow(Node& node) {
+  return MapOp{.kind = MapKind::kPow, .dtype = node.type(0).dtype};
+}
+
+absl::StatusOr<Op> Where(Node& node) {
+  TM_RETURN_IF_ERROR(SharedType(node, 1).status());
+  return WhereOp{};
+}
+
+absl::StatusOr<Op> Concat(Node& node) {
+  const std::optional<int64_t> axis = node.attributes.Integer("axis");
+  if (!axis) return Invalid("parameter axis is missing, expected an integer");
+  TM_RETURN_IF_ERROR(SharedType(node).status());
+  return ConcatOp{.axis = *axis};
+}
+
+template <bool kLog>
+absl::StatusOr<Op> Softmax(Node& node) {
+  return SoftmaxOp{.axis = node.attributes.Integer("axis").value_or(-1), .log = kLog};
+}
+
+absl::StatusOr<Op> MatMul(Node& node) {
+  TM_ASSIGN_OR_RETURN(const DType dtype, SharedType(node));
+  return MatmulOp{.dtype = dtype};
+}
+
 // Each class of each batch is an image of its own, with the batch's boxes broadcast to it.
 absl::StatusOr<Op> NonMaxSuppression(Node& node) {
   NmsOp op{.boxes = node.attributes.Flag("center_point_box").value_or(false) ? BoxForm::kCenters
@@ -274,22 +268,60 @@ std::vector<int64_t> SelectedIndices(const Result::Output& picks) {
   return rows;
 }
 
+// Combines the inputs from left to right, and a lone one with itself.
+std::vector<Step> Fold(const Op& op, const std::vector<Input>& inputs) {
+  std::vector<Step> steps;
+  std::string so_far = inputs[0].name;
+  for (size_t i = inputs.size() > 1 ? 1 : 0; i < inputs.size(); ++i) {
+    const std::string next = i + 1 == inputs.size() ? "output0" : absl::StrCat("partial", i);
+    steps.push_back({.op = op, .inputs = {so_far, inputs[i].name}, .outputs = {next}});
+    so_far = next;
+  }
+  return steps;
+}
+
+constexpr const char* kManyInputs = "1 to 256 tensors";
+static_assert(kMaxTensors == 256 && kMaxSteps >= kMaxTensors - 1);
 constexpr const char* kReduceInputs = "data, [axes]";
 constexpr const char* kScatterInputs = "data, indices, updates";
 
 constexpr OnnxModel kModels[] = {
+    {"Abs", "X", 1, 1, 1, Unary<UnaryKind::kAbs>},
+    {"Add", "A, B", 2, 2, 1, Arithmetic<MapKind::kAdd>},
+    {"And", "A, B", 2, 2, 1, Predicate<MapKind::kAnd>},
     {"ArgMax", "data", 1, 1, 1, Arg<IndexReduceKind::kMax>},
     {"ArgMin", "data", 1, 1, 1, Arg<IndexReduceKind::kMin>},
     {"Cast", "input", 1, 1, 1, Cast},
+    {"Ceil", "X", 1, 1, 1, Unary<UnaryKind::kCeil>},
+    {"Concat", kManyInputs, 1, kMaxTensors, 1, Concat},
     {"DepthToSpace", "input", 1, 1, 1, Blocks<true>},
     {"DequantizeLinear", "x, scale, [zero point]", 2, 3, 1, Dequantize},
+    {"Div", "A, B", 2, 2, 1, Arithmetic<MapKind::kDivide>},
+    {"Equal", "A, B", 2, 2, 1, Predicate<MapKind::kEqual>},
+    {"Exp", "X", 1, 1, 1, OfFloats<UnaryKind::kExp>},
+    {"Floor", "X", 1, 1, 1, Unary<UnaryKind::kFloor>},
     {"Gather", "data, indices", 2, 2, 1, Gather<GatherOp::Mode::kAxis>},
     {"GatherElements", "data, indices", 2, 2, 1, Gather<GatherOp::Mode::kElements>},
     {"GatherND", "data, indices", 2, 2, 1, Gather<GatherOp::Mode::kNd>},
+    {"Greater", "A, B", 2, 2, 1, Predicate<MapKind::kGreater>},
+    {"GreaterOrEqual", "A, B", 2, 2, 1, Predicate<MapKind::kGreaterEqual>},
+    {"Less", "A, B", 2, 2, 1, Predicate<MapKind::kLess>},
+    {"LessOrEqual", "A, B", 2, 2, 1, Predicate<MapKind::kLessEqual>},
+    {"Log", "X", 1, 1, 1, OfFloats<UnaryKind::kLog>},
+    {"LogSoftmax", "input", 1, 1, 1, Softmax<true>},
+    {"MatMul", "A, B", 2, 2, 1, MatMul},
+    {"Max", kManyInputs, 1, kMaxTensors, 1, Arithmetic<MapKind::kMax>, nullptr, /*folds=*/true},
+    {"Min", kManyInputs, 1, kMaxTensors, 1, Arithmetic<MapKind::kMin>, nullptr, /*folds=*/true},
+    {"Mul", "A, B", 2, 2, 1, Arithmetic<MapKind::kMultiply>},
+    {"Neg", "X", 1, 1, 1, Unary<UnaryKind::kNeg>},
     {"NonMaxSuppression",
      "boxes, scores, [max_output_boxes_per_class], [iou_threshold], [score_threshold]", 2, 5, 1,
      NonMaxSuppression, SelectedIndices},
+    {"Not", "X", 1, 1, 1, Unary<UnaryKind::kNot>},
+    {"Or", "A, B", 2, 2, 1, Predicate<MapKind::kOr>},
+    {"Pow", "X, Y", 2, 2, 1, Pow},
     {"QuantizeLinear", "x, scale, [zero point]", 2, 3, 1, Quantize},
+    {"Reciprocal", "X", 1, 1, 1, OfFloats<UnaryKind::kReciprocal>},
     {"ReduceL1", kReduceInputs, 1, 2, 1, Reduce<ReduceKind::kL1>},
     {"ReduceL2", kReduceInputs, 1, 2, 1, Reduce<ReduceKind::kL2>},
     {"ReduceLogSum", kReduceInputs, 1, 2, 1, Reduce<ReduceKind::kLogSum>},
@@ -300,12 +332,21 @@ constexpr OnnxModel kModels[] = {
     {"ReduceProd", kReduceInputs, 1, 2, 1, Reduce<ReduceKind::kProd>},
     {"ReduceSum", kReduceInputs, 1, 2, 1, Reduce<ReduceKind::kSum>},
     {"ReduceSumSquare", kReduceInputs, 1, 2, 1, Reduce<ReduceKind::kSumSquare>},
+    {"Relu", "X", 1, 1, 1, Unary<UnaryKind::kRelu>},
+    {"Round", "X", 1, 1, 1, Unary<UnaryKind::kRound>},
     {"ScatterElements", kScatterInputs, 3, 3, 1, Scatter<ScatterOp::Mode::kElements>},
     {"ScatterND", kScatterInputs, 3, 3, 1, Scatter<ScatterOp::Mode::kNd>},
+    {"Sigmoid", "X", 1, 1, 1, OfFloats<UnaryKind::kSigmoid>},
     {"Slice", "data, starts, ends, [axes], [steps]", 3, 5, 1, Slice},
+    {"Softmax", "input", 1, 1, 1, Softmax<false>},
     {"SpaceToDepth", "input", 1, 1, 1, Blocks<false>},
+    {"Sqrt", "X", 1, 1, 1, OfFloats<UnaryKind::kSqrt>},
+    {"Sub", "A, B", 2, 2, 1, Arithmetic<MapKind::kSubtract>},
+    {"Tanh", "X", 1, 1, 1, OfFloats<UnaryKind::kTanh>},
     {"TopK", "X, K", 1, 2, 2, TopK},
     {"Transpose", "data", 1, 1, 1, Transpose},
+    {"Where", "condition, X, Y", 3, 3, 1, Where},
+    {"Xor", "A, B", 2, 2, 1, Predicate<MapKind::kXor>},
 };
 
 }  // namespace
@@ -333,10 +374,16 @@ absl::Status Translate(const OnnxModel& model, Parameters& attributes, SharedMem
   TM_RETURN_IF_ERROR(attributes.Finish());
   TM_RETURN_IF_ERROR(op.status());
   request.inputs.resize(node.kept());
-  for (Input& input : request.inputs) input.name.clear();
+  for (size_t i = 0; i < request.inputs.size(); ++i) {
+    request.inputs[i].name = model.folds ? absl::StrCat("input", i) : "";
+  }
   key += node.values_read();
   if (std::optional<Steps> known = cache.Find(key)) {
     request.steps = *std::move(known);
+    return absl::OkStatus();
+  }
+  if (model.folds) {
+    request.steps = Remember(cache, key, Fold(*op, request.inputs));
     return absl::OkStatus();
   }
   Step step{.op = *std::move(op), .outputs = {"output0"}};

@@ -1,4 +1,4 @@
-// ONNX ops as models: each turns its inputs and attributes into one step.
+// ONNX ops as models: each turns its inputs and attributes into steps.
 #pragma once
 
 #include <span>
@@ -22,6 +22,8 @@ struct OnnxModel {
   absl::StatusOr<Op> (*translate)(Node& node);
   // If set, the step gives padded picks, and this makes ONNX's output of them.
   std::vector<int64_t> (*select)(const Result::Output& picks) = nullptr;
+  // Whether the op takes two inputs, and becomes a step for each input after the first.
+  bool folds = false;
 };
 
 std::span<const OnnxModel> OnnxModels();
@@ -29,7 +31,7 @@ const OnnxModel* FindOnnxModel(std::string_view name);  // null if there is none
 
 class Parameters;
 
-// Gives `request`, whose inputs are in ONNX's order and have their types, its step. The step's
+// Gives `request`, whose inputs are in ONNX's order and have their types, its steps. Their
 // outputs are named output0, output1 in ONNX's order. Inputs that decide a shape are read here.
 absl::Status Translate(const OnnxModel& model, Parameters& attributes, SharedMemory& shared_memory,
                        StepsCache& cache, Request& request);
