@@ -8,6 +8,7 @@ import socket
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from command import Command
 from harness import ROOT
@@ -105,12 +106,67 @@ OPS = {
     "reorder --accumulate x.npy --factor 0.5 x.npy --flip 1": X[:, ::-1] + X / 2,
     "reorder x.npy --divisor 8 --round-nearest --dtype int8": np.rint(X / 8).astype(np.int8),
     "reorder image.npy --dtype int8 --saturate": IMAGE.clip(0, 127).astype(np.int8),
+    "map pow columns.npy 3": COLUMNS**3,
+    "map xor x.npy 1e-60": X == 0,
+    "unary relu x.npy --dtype int8": X.clip(0).astype(np.int8),
+    "where image.npy image.npy 7": np.where(IMAGE, IMAGE, 7),
+    "where columns.npy -0.5 nan.npy": np.where(COLUMNS, -0.5, NAN),
+    "where 1,0 1 2 --dtype uint8": np.uint8([1, 2]),
+    "concat scales.npy -1,2 scales.npy --dtype float16": np.float16([0.5, 4, -1, 2, 0.5, 4]),
+    "concat --axis -1 x.npy x.npy": np.concatenate([X, X], -1),
+    "softmax float32[1,4]:3": np.full((1, 4), 0.25, np.float32),
+    "softmax float32[1,4]:3 --axis 0 --log --dtype float64": np.zeros((1, 4)),
+    "matmul x.npy x.npy --transpose-b": X @ X.mT,
+    "matmul columns.npy columns.npy --transpose-a --dtype int32": COLUMNS.T @ COLUMNS,
+    "resize [[0,12]] --height 1 --width 4 --dtype float32": np.float32([[0, 3, 9, 12]]),
+    "resize [[0,12]] --height 1 --width 5 --align-corners": np.float64([[0, 3, 6, 9, 12]]),
+    "resize x.npy --height 8 --width 6 --filter nearest": X.repeat(2, 2),
+    "blur box [[0,90,0]] --height 1 --width 3 --dtype uint8": np.uint8([[60, 30, 60]]),
+    "blur gaussian image.npy --size 1 --sigma 2 --channels-last": IMAGE,
+    "morphology dilate x.npy --size 13": np.broadcast_to(X.max((2, 3), keepdims=True), X.shape),
+    "components [[1,0,0],[0,1,1]] --max-total 1 --connectivity 4": np.int32([[1, 1, 3, 2]]),
+    "components [[1,0,0],[0,1,1]] --max-total 1 --min-area 4": np.int32([[0, 0, 0, 0]]),
+    "gather scales.npy 1,-1,2 --fill -0.5": np.float32([4, -0.5, -0.5]),
+    "scatter scales.npy [[0],[0],[-1]] 1,2,9 --reduction mean --exclude-old --drop-invalid": (
+        np.float32([1.5, 4])
+    ),
 }
 
 
 @pytest.mark.parametrize("line", OPS)
 def test_op_matches_numpy(cli, line):
     np.testing.assert_array_equal(cli.result(line), OPS[line], strict=True)
+
+
+def test_windows_areas_and_counts_have_names(cli):
+    printed = cli("image rgba uint8[10,20,4]:0 --height 8 --width 8 --letterbox --window")
+    assert printed.endswith("windows:\n[[0, 2, 8, 6]]\n")
+    printed = cli("components [[1,1]] --max-total 1")
+    assert printed == "boxes:\n[[0, 0, 2, 1]]\nareas:\n[2]\ncount:\n1\n"
+
+
+def test_a_picture_file_goes_to_decode_and_to_pipelines_alone(start_server, cli):
+    cli = Command(start_server("--models", ROOT / "pipelines").address, cli.directory)
+    picture = RANDOM.integers(0, 256, (300, 200, 3), np.uint8)
+    for name in ("a.png", "a.jpg", "a.gif"):
+        Image.fromarray(picture).save(cli.directory / name)
+    file = (cli.directory / "a.png").read_bytes()
+    np.save(cli.directory / "bytes.npy", np.frombuffer(file, np.uint8))
+    np.testing.assert_array_equal(cli.result("decode a.png"), picture, strict=True)
+    np.testing.assert_array_equal(cli.result("decode - --to bgr", stdin=file), picture[..., ::-1])
+    assert cli("decode bytes.npy --to gray --plan") == "uint8[300, 200]\n"
+    for name in ("a.png", "a.jpg"):
+        assert cli.result(f"run -p photo_input -i {name}").shape == (1, 3, 224, 224)
+    assert "59999" in cli.error("decode a.jpg --max-pixels 59999")
+    assert "JPEG or PNG" in cli.error("decode a.gif")
+    assert "is not a .npy file" in cli.error("reduce sum a.png")
+
+
+def test_verbose_says_which_steps_were_fused(cli):
+    steps = [{"unary": {"op": "ABS"}}, {"reduce": {"op": "SUM"}}]
+    (cli.directory / "norm.json").write_text(json.dumps({"steps": steps}))
+    assert b"\nfused: steps 0, 1\n" in cli.run("run norm.json -i x.npy -v").stderr
+    assert b"fused" not in cli.run("reduce sum x.npy -v").stderr
 
 
 def test_a_second_output_takes_the_values(cli):

@@ -39,6 +39,9 @@ def same(result, expected):
         (ENDS, 2**63, "less", [True] * 3),
         (-(2**70), ENDS, "less", [True] * 3),
         (1, 2.5, "add", 3.5),
+        (BYTES, 2, "pow", BYTES**2),
+        (2, FLOATS[2:], "pow", np.float32([8])),
+        (HUGE, -1, "and", [False, True, True]),
     ],
 )
 def test_numbers_and_lists_in_an_op_and_in_a_request(client, a, b, op, expected):
@@ -46,6 +49,24 @@ def test_numbers_and_lists_in_an_op_and_in_a_request(client, a, b, op, expected)
     request = Request()
     request.map(request.input("a"), request.input("b"), op)
     same(client.run(request, [a, b])[0], expected)
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "dtype"),
+    [
+        (BYTES, 7, "u1"),
+        (-1, BYTES, "i8"),
+        (FLOATS, -np.inf, "f4"),
+        (BYTES, 0.5, "f8"),
+        (1, 0, "i8"),
+    ],
+)
+def test_numbers_in_where(client, a, b, dtype):
+    expected = np.where([1, 0, 1], np.asarray(a, dtype), np.asarray(b, dtype))
+    same(client.where([1, 0, 1], a, b), expected)
+    request = Request()
+    request.where(*map(request.input, "cab"))
+    same(client.run(request, [[1, 0, 1], a, b])[0], expected)
 
 
 def test_numbers_for_a_request_s_inputs_suit_each_step_that_reads_them(client, name):
