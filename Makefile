@@ -18,8 +18,8 @@ PYTEST := TENSORMILL_BUILD=$(BUILD) $(VENV)/bin/pytest
 WORKERS = $(shell echo $$(($$(nproc) < 8 ? $$(nproc) + 1 : 8)))
 SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.cc' '*.cu' '*.h')
 
-.PHONY: build run demo test test-huge test-crashes test-asan test-asan-simd test-tsan test-images soak \
-  package lint lint-proto format schema bench bench-gpu configure
+.PHONY: build run demo test test-huge test-crashes test-torch test-asan test-asan-simd test-tsan \
+  test-images soak package lint lint-proto format schema bench bench-gpu configure
 
 build: configure
 	cmake --build $(BUILD) --target product
@@ -46,6 +46,11 @@ test-huge: configure
 # Kills a server 200 times under writing load.
 test-crashes: build $(VENV)/installed
 	$(PYTEST) -m slow -s tests/e2e/test_crashes.py
+
+# Checks the pipelines and the cookbook against PyTorch, which takes gigabytes to install.
+test-torch: build $(BENCH_VENV)/installed
+	scripts/install-packages video
+	TENSORMILL_BUILD=$(BUILD) $(BENCH_VENV)/bin/python tests/e2e/torch_jobs.py
 
 # The whole suite under ASan and UBSan, and a short, seeded run of each fuzzer.
 test-asan: $(VENV)/installed
