@@ -219,6 +219,21 @@ def test_a_phone_s_photo_is_turned_upright_and_other_files_are_refused(book, fra
         book.client.run("photo_input", [gif.getvalue()])
 
 
+def test_files_of_one_length_in_one_place_give_their_own_pictures(book, frames, make_segment):
+    segment = make_segment(np.zeros(1 << 20, np.uint8))
+    view = tensormill.SharedView(segment.name, 1 << 20, np.uint8)
+    shared = book.client.empty(1 << 20, np.uint8)
+    for height in (100, 100, 100, 400, 400, 400, 2, 300):
+        file = cv2.imencode(".png", frames[0, :height])[1]
+        shared[: len(file)] = file
+        with segment.path.open("r+b") as memory:
+            memory.write(file.tobytes())
+        for given in (shared, view, file):
+            assert_array_equal(book.client.decode(given, target="bgr"), frames[0, :height])
+    assert tensormill.last_execution().output_routes == ("shared",)
+    assert_array_equal(*(book.client.run("photo_input", [x])[0] for x in (view, file)))
+
+
 def opencv_motion(footage):
     average = None
     for luma in footage:

@@ -24,7 +24,7 @@ bool IsFile(const RequestState& request, int index) {
   if (!request.decodes && request.message.pipeline().empty()) return false;
   const v1::Tensor& input = request.message.inputs(index);
   if (input.dtype() != v1::Tensor::UINT8 || input.shape_size() != 1) return false;
-  if (request.decodes) return !input.has_resident();
+  if (request.decodes || input.has_shared_memory()) return !input.has_resident();
   const std::string start = FirstBytes(request, index, 4);
   return start.starts_with("\xff\xd8\xff") || start == "\x89PNG";
 }

@@ -24,7 +24,7 @@ def _is_bytes(source: Array | SharedView) -> bool:
     return len(source.shape) == 1 and source.dtype == np.uint8
 
 
-def _files(request: BoundRequest, *, all_bytes: bool = False) -> dict[int, Array]:
+def _files(request: BoundRequest, *, all_bytes: bool = False) -> dict[int, Array | SharedView]:
     """By position, the inputs whose bytes may decide shapes. A pipeline does not show its steps."""
     outline, sources, _ = request
     if not (outline.decodes or outline.pipeline):
@@ -32,13 +32,17 @@ def _files(request: BoundRequest, *, all_bytes: bool = False) -> dict[int, Array
     return {
         i: x
         for i, x in enumerate(sources)
-        if isinstance(x, np.ndarray)
+        if isinstance(x, np.ndarray | SharedView)
         and _is_bytes(x)
-        and (outline.decodes or all_bytes or x[:4].tobytes().startswith(_FILE_SIGNATURES))
+        and (outline.decodes or all_bytes or _may_be_picture(x))
     }
 
 
-def _question(request: BoundRequest, files: Mapping[int, Array]) -> bytes:
+def _may_be_picture(file: Array | SharedView) -> bool:
+    return isinstance(file, SharedView) or file[:4].tobytes().startswith(_FILE_SIGNATURES)
+
+
+def _question(request: BoundRequest, files: Mapping[int, Array | SharedView]) -> bytes:
     """A pipeline is asked for all the outputs that it declares."""
     outline, sources, outs = request
     inputs = list(map(_wire.planned_input, outline.inputs, sources))
@@ -50,7 +54,8 @@ def _question(request: BoundRequest, files: Mapping[int, Array]) -> bytes:
 
 def plan_key(request: BoundRequest) -> bytes:
     """Equal for requests that differ only in values, strides and files."""
-    return _question(request, {i: file[:0] for i, file in _files(request).items()})
+    arrays = {i: x[:0] for i, x in _files(request).items() if isinstance(x, np.ndarray)}
+    return _question(request, arrays)
 
 
 async def plan(connection: Connection, deadline: Deadline, request: BoundRequest) -> list[Header]:
@@ -73,11 +78,9 @@ def _is_volatile(request: BoundRequest) -> bool:
 
 def _may_return_much(request: BoundRequest) -> bool:
     """Whether it is worth a round trip, once, to learn the outputs' sizes."""
-    outline, sources, outs = request
+    _, sources, outs = request
     if not any(out is None for out in outs):
         return False
-    if outline.decodes and any(type(x) is SharedView and _is_bytes(x) for x in sources):
-        return False  # A plan looks at no segment, so it cannot read that file.
     if _is_volatile(request):
         return True
     known: list[Any] = [s.initial if isinstance(s, Resident) else s for s in sources]

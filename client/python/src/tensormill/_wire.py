@@ -87,8 +87,10 @@ def planned_input(name: str, source: Source) -> bytes:
     return _typed_input(name, source.shape, source.dtype)
 
 
-def planned_file(name: str, file: Array) -> bytes:
+def planned_file(name: str, file: Array | SharedView) -> bytes:
     """An input of Decode, whose header planning reads."""
+    if isinstance(file, SharedView):
+        return _named_input(name, file)
     return _input(name, raw=file.tobytes(), **_typed(file.shape, file.dtype))
 
 
