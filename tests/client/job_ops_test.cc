@@ -132,7 +132,7 @@ std::vector<uint8_t> BlackPng(uint32_t height, uint32_t width) {
 }
 
 TEST_P(JobOps, OneRequestDecodesFilesOfOneLengthAndManySizes) {
-  std::vector<uint8_t> file(40000);
+  std::vector<uint8_t> file(70000);  // holds any BlackPng, and what follows one is ignored
   Request request;
   request.Input(View(file.data(), {std::ssize(file)})).Step(DecodeOp{ImageOp::Format::kGray});
   for (const int side : {200, 200, 200, 500, 500, 8, 300}) {
