@@ -50,6 +50,11 @@ class Manual:
         found = next(block for block in self.examples(page, language) if containing in block)
         return found.replace(DEFAULT_ADDRESS, server.tcp_address) if server else found
 
+    def cpp_program(self):
+        """The page's later examples continue its first, so they go at the end of its `main`."""
+        first, *later = self.examples("docs/cpp.md", "cpp")
+        return first.removesuffix("}\n") + "".join(later) + "}\n"
+
     def check_grpcurl(self, server):
         command = self.example("README.md", "sh", server, containing="grpcurl")
         reply = json.loads(subprocess.check_output(command, shell=True, timeout=60))

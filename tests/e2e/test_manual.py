@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from harness import ROOT, SERVER
+from harness import BUILD, ROOT, SERVER
 from manual import PRINTING_EXAMPLES, Manual, python
 
 MANUAL = Manual(ROOT)
@@ -25,6 +25,12 @@ def test_the_go_example(server, program):
 def test_python_examples(server, page, more, printed):
     code = MANUAL.example(page, "python", server) + more
     assert python("-c", code, TENSORMILL_ADDRESS=server.address) == printed
+
+
+def test_the_cpp_examples_compile(program):
+    includes = ["-I", ROOT, "-I", BUILD / "lists"]
+    command = [program("c++"), "-std=c++20", "-fsyntax-only", *includes, "-x", "c++", "-"]
+    subprocess.run(command, input=MANUAL.cpp_program(), text=True, check=True, timeout=600)
 
 
 def test_the_api_page_s_request(start_server, make_segment):

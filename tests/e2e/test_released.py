@@ -170,9 +170,7 @@ def test_go_with_the_old_proto_files(released, models, program):
 
 
 def test_the_cpp_examples_compile(released, program, tmp_path):
-    """The page's later examples continue its first, so they go at the end of its `main`."""
-    first, *later = released.examples("docs/cpp.md", "cpp")
-    (tmp_path / "page.cc").write_text(first.removesuffix("}\n") + "".join(later) + "}\n")
+    (tmp_path / "page.cc").write_text(released.cpp_program())
     examples = released.root / "client/examples/cpp"
     sources = [tmp_path / "page.cc", examples / "call_server.cc", examples / "in_process.cc"]
     includes = ["-I", ROOT, "-I", BUILD / "lists"]
