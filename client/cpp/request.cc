@@ -86,13 +86,8 @@ Request& Request::Input(const std::string& name, const Numbers& numbers) {
 
 Request& Request::Step(const Op& op, const std::vector<std::string>& inputs,
                        const std::vector<std::string>& outputs) {
-  v1::RunRequest fields;
-  v1::Step& step = *fields.add_steps();
-  ToWire(op, step);
-  for (const std::string& name : inputs) step.add_inputs(name);
-  for (const std::string& name : outputs) step.add_outputs(name);
-  fields.AppendToString(&Edit(*state_).steps);
-  state_->decodes |= step.has_decode();
+  internal::AppendStep(op, inputs, outputs, Edit(*state_).steps);
+  state_->decodes |= std::holds_alternative<DecodeOp>(op);
   return *this;
 }
 

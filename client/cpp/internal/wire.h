@@ -63,8 +63,10 @@ struct RequestState {
 
 void ToWire(const Scalar& value, v1::Scalar& wire);
 void ToWire(const Numbers& numbers, v1::Tensor& wire);
-void ToWire(const Op& op, v1::Step& wire);
 void ToWire(const ToResident& destination, v1::ResidentDestination& wire);
+// Adds a step to the bytes of a RunRequest.
+void AppendStep(const Op& op, const std::vector<std::string>& inputs,
+                const std::vector<std::string>& outputs, std::string& request);
 
 template <typename Message>
 void SetType(const TensorType& type, Message& wire) {
