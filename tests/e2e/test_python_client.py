@@ -7,6 +7,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import cv2
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -252,3 +253,18 @@ def test_a_named_pipeline(start_server, tmp_path, door):
             client.run("amplify", {"x": X, "gian": np.float32(3)})
         with pytest.raises(tensormill.NotFoundError, match="amplify"):
             client.run("amplfy", [X])
+
+
+def test_ops_with_several_results_name_them_in_asyncio_too(server):
+    picture = np.zeros((20, 40), np.uint8)
+    picture[5:9, 30:] = 255
+
+    async def main():
+        async with tensormill.AsyncClient(server.address) as client:
+            grey = await client.decode(cv2.imencode(".png", picture)[1].tobytes(), target="gray")
+            boxed = await client.image(grey, "gray", (40, 40), letterbox=True, window=True)
+            return boxed.windows, await client.components(boxed.images[0, 0], 1)
+
+    windows, regions = asyncio.run(main())
+    assert windows.tolist() == [[0, 10, 40, 30]]
+    assert (regions.boxes.tolist(), regions.areas, regions.count) == ([[30, 15, 40, 19]], 40, 1)
