@@ -1,6 +1,7 @@
 #include "kernels/gpu/slice.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace tensormill::gpu {
 namespace {
@@ -98,6 +99,31 @@ class Slicer {
     return true;
   }
 
+  // Each leaf has merged the outermost axis with others in a way of its own.
+  bool Cut(FusedPlan& plan) {
+    using Consumer = FusedPlan::Consumer;
+    if (plan.producer != FusedPlan::Producer::kNone || plan.outer == 1) return false;
+    int64_t common = plan.outer;
+    for (int leaf = 0; leaf < plan.formula.leaf_count; ++leaf) {
+      Loop<1>& loop = plan.formula.leaves[leaf];
+      const int input = FusedPlan::kFirstLeaf + leaf;
+      common = std::gcd(common, loop.sizes[0]);
+      Move({Along(loop, 0, plan.formula.types[leaf])}, StepsOf(loop.sizes[0]),
+           slice_.kernel.in + input, slice_.in + input);
+      Cut(loop, {}, {});
+    }
+    bool cut = true;
+    if (plan.consumer == Consumer::kReduce) cut = Cut(plan.reduce);
+    if (plan.consumer == Consumer::kIndexReduce) cut = Cut(plan.index_reduce);
+    if (plan.consumer == Consumer::kTopK) cut = Cut(plan.top_k);
+    const Steps stored = Dense(1, plan.formula.result_type());
+    if (plan.consumer == Consumer::kStore)
+      Move({stored}, StepsOf(plan.outer), slice_.kernel.out, slice_.out);
+    plan.outer = StepsOf(plan.outer).size();
+    slice_.axis_size = common;
+    return cut;
+  }
+
  private:
   using Operands = std::initializer_list<Steps>;
 
@@ -115,10 +141,14 @@ class Slicer {
 
   void Cut(int64_t& size, Operands in, Operands out) {
     slice_.axis_size = size;
-    const Range steps{size / total_ * shares_.begin, size / total_ * shares_.end};
+    const Range steps = StepsOf(size);
     size = steps.size();
     Move(in, steps, slice_.kernel.in, slice_.in);
     Move(out, steps, slice_.kernel.out, slice_.out);
+  }
+
+  Range StepsOf(int64_t size) const {
+    return {size / total_ * shares_.begin, size / total_ * shares_.end};
   }
 
   static void Move(Operands described, Range steps, Operand* operands, Range* touched) {
@@ -149,6 +179,8 @@ bool Cut(Kernel& kernel, Slicer slicer) {
       return slicer.Cut(kernel.plan.top_k);
     case KernelKind::kMap:
       return slicer.Cut(kernel.plan.map);
+    case KernelKind::kFused:
+      return slicer.Cut(kernel.plan.fused);
     case KernelKind::kImage:
       return slicer.Cut(kernel.plan.image);
     default:

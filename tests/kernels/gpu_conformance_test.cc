@@ -117,7 +117,8 @@ INSTANTIATE_TEST_SUITE_P(Family, Gpu, testing::ValuesIn(AllFamilies()),
                          [](const auto& info) { return info.param.name; });
 
 TEST(GpuFusion, StepsGiveWhatTheyGiveApart) {
-  Runner runner(Module::device(), std::nullopt);
+  // It splits those jobs that it can.
+  Runner runner(*Module::splitting.devices.front(), std::nullopt);
   const absl::Status result =
       Module::emulated() ? CheckChains(runner, 400, 50'000) : CheckChains(runner, 3000, 400'000);
   EXPECT_TRUE(result.ok()) << result.message();
