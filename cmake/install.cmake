@@ -19,7 +19,8 @@ foreach(name options core plan cpu gpu_loader access proto client)
 endforeach()
 file(GLOB headers RELATIVE ${PROJECT_SOURCE_DIR}
   client/cpp/*.h kernels/core/*.h kernels/ops/*/kernel.h kernels/ops/*/op.h
-  kernels/ops/decode/header.h)
+  kernels/ops/decode/header.h kernels/ops/fused/formula.h kernels/ops/resize/bilinear.h
+  kernels/ops/unary/kind.h)
 foreach(header ${headers} kernels/plan/program.h kernels/cpu/backend.h kernels/gpu/loader.h)
   cmake_path(GET header PARENT_PATH directory)
   install(FILES ${header} DESTINATION include/tensormill/${directory} COMPONENT development)

@@ -15,4 +15,9 @@ double WorkBytes(const Kernel& kernel) { return KernelCost(kernel).bytes; }
 double Effort(const Kernel& kernel) { return KernelCost(kernel).effort(); }
 bool IsTooLongForGpu(const Kernel& kernel) { return KernelCost(kernel).too_long_for_gpu; }
 
+void ForEachPart(const Kernel& kernel, PartVisitor visit) {
+  if (kernel.kind == KernelKind::kFused) return plan::ForEachFusedPart(kernel, visit);
+  visit(kernel.kind, KernelCost(kernel));
+}
+
 }  // namespace tensormill

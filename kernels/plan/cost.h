@@ -1,6 +1,7 @@
 // How much work a kernel is, on any device.
 #pragma once
 
+#include "absl/functional/function_ref.h"
 #include "kernels/core/job.h"
 
 namespace tensormill {
@@ -28,5 +29,10 @@ double WorkBytes(const Kernel& kernel);
 double Effort(const Kernel& kernel);
 // Whether it could take so long that a GPU, which cannot stop a kernel, would seem to hang.
 bool IsTooLongForGpu(const Kernel& kernel);
+
+// Gives the parts of a kernel's cost, each with the kind of kernel at whose rate it runs. Only a
+// fused kernel has more than one.
+using PartVisitor = absl::FunctionRef<void(KernelKind, const Cost&)>;
+void ForEachPart(const Kernel& kernel, PartVisitor visit);
 
 }  // namespace tensormill

@@ -5,7 +5,6 @@
 #include <optional>
 #include <span>
 
-#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "kernels/core/ops.h"
 #include "kernels/plan/builder.h"
@@ -33,8 +32,8 @@ struct Tag {};
 TM_FOR_EACH_KERNEL(TM_DECLARE)
 #undef TM_DECLARE
 
-// The parts of a fused kernel, each with the kind of kernel at whose rate it runs.
-void ForEachPart(const Kernel& kernel, absl::FunctionRef<void(KernelKind, const Cost&)> visit);
+// As ForEachPart, for a fused kernel.
+void ForEachFusedPart(const Kernel& kernel, PartVisitor visit);
 
 template <int kTensors>
 double Count(const Loop<kTensors>& loop) {

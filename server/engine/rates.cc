@@ -40,7 +40,9 @@ bool IsMeasuredEnough(std::span<const double> seconds) {
 double Rates::ComputeSeconds(std::span<const Kernel> job) const {
   double seconds = job_seconds;
   for (const Kernel& kernel : job) {
-    seconds += kernels[static_cast<int>(kernel.kind)].Seconds(Effort(kernel));
+    ForEachPart(kernel, [&](KernelKind kind, const Cost& part) {
+      seconds += kernels[static_cast<int>(kind)].Seconds(part.effort());
+    });
   }
   return seconds;
 }

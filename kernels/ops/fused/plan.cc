@@ -30,7 +30,7 @@ Cost FormulaCost(const FusedPlan& plan) {
 
 }  // namespace
 
-void ForEachPart(const Kernel& kernel, absl::FunctionRef<void(KernelKind, const Cost&)> visit) {
+void ForEachFusedPart(const Kernel& kernel, PartVisitor visit) {
   const FusedPlan& plan = kernel.plan.fused;
   using Producer = FusedPlan::Producer;
   using Consumer = FusedPlan::Consumer;
@@ -54,7 +54,7 @@ void ForEachPart(const Kernel& kernel, absl::FunctionRef<void(KernelKind, const 
 Cost CostOf(const FusedPlan& /*plan*/, const Kernel& kernel) {
   Cost total;
   double effort = 0;
-  ForEachPart(kernel, [&](KernelKind /*kind*/, const Cost& part) {
+  ForEachFusedPart(kernel, [&](KernelKind /*kind*/, const Cost& part) {
     total.bytes += part.bytes;
     total.too_long_for_gpu |= part.too_long_for_gpu;
     effort += part.effort();
