@@ -241,6 +241,45 @@ struct FoldShort : FoldKernel<Op, 0> {
   }
 };
 
+// For a lazy tensor (outer, length, inner) with outputs enough to fill the device. A thread takes a
+// run of outputs whole, so that its elements are neighbours, as a resize likes them.
+template <typename Op>
+struct FoldRuns {
+  static constexpr int kCount = 8;
+
+  TM_DEVICE void operator()(int64_t block) const {
+    const Runs::Run run = runs.OfThread(block);
+    const int64_t output = run.group * runs.span() + run.first;
+    int64_t outer = output;
+    int64_t position = inner.Split(outer);
+    position += outer * length * inner.value();
+    typename Op::Lane lanes[kCount];
+    TM_UNROLL
+    for (int i = 0; i < kCount; ++i) lanes[i] = op.Start();
+    TM_NO_UNROLL
+    for (int step = 0; step < length; ++step, position += inner.value()) {
+      typename Op::Word words[kCount];
+      typename Op::Term terms[kCount];
+      lazy.Load(position, runs.step(), run.valid, words);
+      op.template Prepare<0>(words, terms);
+      TM_UNROLL
+      for (int i = 0; i < kCount; ++i) op.Add(lanes[i], terms[i], step);
+    }
+    TM_NO_UNROLL
+    for (int done = 0; run.valid(done); ++done) {
+      op.Finish(op.Close(lanes[0], 0, 1), output + done * runs.step());
+      TM_UNROLL
+      for (int i = 0; i + 1 < kCount; ++i) lanes[i] = lanes[i + 1];
+    }
+  }
+
+  Op op;
+  LazyTensor<uint32_t> lazy;
+  Runs runs;
+  Divisor inner;
+  int length;
+};
+
 template <typename Op>
 struct MergeParts {
   using State = typename Op::State;
@@ -341,6 +380,14 @@ const char* Fold(const Op& op, const FoldInput& input, Launcher& launcher) {
 template <typename Op>
 void Fold(const Op& op, const FoldInput& input, const LazyTensor<uint32_t>& lazy,
           Launcher& launcher) {
+  const int64_t inner = input.reduced.InnerStride(0);
+  const int64_t length = input.reduced.Count();
+  const Runs runs = lazy.Deal(input.kept.Count() / inner, inner, FoldRuns<Op>::kCount);
+  if (inner >= 4 * kBlockThreads && length <= Op::kMaxSteps &&
+      runs.blocks() >= launcher.resident_blocks() / 4) {
+    return LaunchBlocks(launcher, runs.blocks(),
+                        FoldRuns<Op>{op, lazy, runs, Divisor(inner), static_cast<int>(length)});
+  }
   const FoldProblem problem{nullptr,       input.element_bytes, input.kept,
                             input.reduced, Op::kMaxSteps,       false};
   LaunchFold(op, ShapeFold(problem, launcher.resident_blocks()), lazy, launcher);

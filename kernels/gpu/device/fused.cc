@@ -1,7 +1,6 @@
-// A fused kernel. The common consumers read the formula, with a resize before it, in their
-// registers. A product or a softmax needs a kernel of its own, so it hands its rows over in slabs
-// that stay in the second-level cache. The rarer consumers get such slabs of the formula's results
-// too.
+// A fused kernel. The common consumers read the formula in their registers, and so a resize or a
+// float32 softmax before it. A product needs a kernel of its own, so it hands its rows over in
+// slabs that stay in the second-level cache. The rarer producers and consumers use such slabs too.
 #include <algorithm>
 #include <numeric>
 
@@ -20,30 +19,28 @@ using Producer = FusedPlan::Producer;
 // A device's cache grows with its multiprocessors. This makes 33 MiB of an H100's 50.
 constexpr int64_t kSlabBytesPerBlock = 64 << 10;
 
-// Stores `count` elements from position `first` on. A thread's are `step` apart.
+// Stores the elements from position `first` on.
 template <typename Word>
 struct StoreKernel {
-  static constexpr int kCount = LazyTensor<Word>::kCount;
+  static constexpr int kCount = sizeof(Word) == 4 ? 16 : 4;
 
   TM_DEVICE void operator()(int64_t block) const {
-    int64_t group = ItemOfThread(block);
-    const int64_t within = step.Split(group);
-    const int64_t start = group * kCount * step.value() + within;
-    if (start >= count) return;
-    const FirstFew valid{
-        static_cast<int>(Smaller<int64_t>(step.Divide(count - 1 - start) + 1, kCount))};
+    const Runs::Run run = runs.OfThread(block);
+    const int64_t start = run.group * runs.span() + run.first;
     Word words[kCount];
-    lazy.Load(first + start, step.value(), valid, words);
-    int64_t offsets[kCount];
-    TM_UNROLL
-    for (int i = 0; i < kCount; ++i) offsets[i] = start + i * step.value();
-    StoreEach(out, bytes, offsets, valid, words);
+    lazy.Load(first + start, runs.step(), run.valid, words);
+    WithWidth<Word>(bytes, [&](auto bits) {
+      auto* place = reinterpret_cast<decltype(bits)*>(out) + start;
+      TM_UNROLL
+      for (int i = 0; i < kCount; ++i) {
+        if (run.valid(i)) Store(place + i * runs.step(), static_cast<decltype(bits)>(words[i]));
+      }
+    });
   }
 
   LazyTensor<Word> lazy;
+  Runs runs;
   int64_t first;
-  int64_t count;
-  Divisor step;
   char* out;
   int bytes;
 };
@@ -54,7 +51,7 @@ struct RecallKernel {
     const int64_t item = ItemOfThread(block);
     if (item >= count) return;
     const int64_t position = positions[item];
-    uint32_t words[LazyTensor<uint32_t>::kCount];
+    uint32_t words[1];
     lazy.Load(position, 0, FirstFew{position < 0 ? 0 : 1}, words);
     StoreOne(out, bytes, item, words[0]);
   }
@@ -65,6 +62,13 @@ struct RecallKernel {
   char* out;
   int bytes;
 };
+
+}  // namespace
+
+template <>
+[[maybe_unused]] inline constexpr int kResidentBlocks<StoreKernel<uint32_t>> = 3;
+
+namespace {
 
 class FusedLaunch {
  public:
@@ -81,7 +85,7 @@ class FusedLaunch {
       Store(0, plan_.Count(), nullptr, args_.out[0]);
       return "gpu.fused.store";
     }
-    if (!plan_.ProducesInBulk() && narrow_ && ConsumeInRegisters()) return "gpu.fused.registers";
+    if (ConsumeInRegisters()) return "gpu.fused.registers";
     RunInSlabs();
     return "gpu.fused.slabs";
   }
@@ -94,23 +98,22 @@ class FusedLaunch {
 
   template <typename Word>
   void StoreAs(int64_t first, int64_t count, const void* slab, void* out) {
-    constexpr int kCount = StoreKernel<Word>::kCount;
-    int64_t step = kBlockThreads;
-    if (plan_.producer == Producer::kBilinear) {
-      const int64_t plane = int64_t{plan_.bilinear.height} * plan_.bilinear.width;
-      if (count >= 2 * plane) step = plane;
-    }
-    LaunchBlocks(launcher_, DivideUp(DivideUp(count, kCount * step) * step, kBlockThreads),
-                 StoreKernel<Word>{{plan_, args_, slab, first},
-                                   first,
-                                   count,
-                                   Divisor(step),
-                                   static_cast<char*>(out),
-                                   bytes_});
+    const LazyTensor<Word> lazy(plan_, args_, slab, first);
+    const Runs runs = lazy.Deal(1, count, StoreKernel<Word>::kCount);
+    LaunchBlocks(launcher_, runs.blocks(),
+                 StoreKernel<Word>{lazy, runs, first, static_cast<char*>(out), bytes_});
   }
 
   bool ConsumeInRegisters() {
-    const LazyTensor<uint32_t> lazy(plan_, args_);
+    if (!narrow_ || plan_.producer == Producer::kMatmul) return false;
+    if (plan_.producer != Producer::kSoftmax) return ConsumeLazily({plan_, args_});
+    const bool by_rows =
+        plan_.consumer != Consumer::kStore && plan_.inner == 1 && plan_.length == RowLength();
+    return by_rows && LazySoftmax::Serves(plan_.softmax) &&
+           ConsumeLazily({plan_, args_, LazySoftmax(plan_.softmax, args_, launcher_)});
+  }
+
+  bool ConsumeLazily(const LazyTensor<uint32_t>& lazy) {
     const int64_t count = plan_.outer * results_;
     int64_t* positions = args_.out[1] == nullptr ? nullptr : launcher_.Take<int64_t>(count);
     const KernelArgs args{{}, {args_.out[0], positions}};

@@ -9,6 +9,8 @@
 #include "kernels/gpu/device/arithmetic.h"
 #include "kernels/gpu/device/bilinear.h"
 #include "kernels/gpu/device/functions.h"
+#include "kernels/gpu/device/runs.h"
+#include "kernels/gpu/device/softmax.h"
 #include "kernels/gpu/device/steps.h"
 #include "kernels/gpu/device/walk.h"
 #include "kernels/gpu/device/words.h"
@@ -20,15 +22,14 @@ template <typename Word>
 class LazyTensor {
  public:
   using Cursor = int64_t;
-  static constexpr int kCount = 32 / sizeof(Word);
 
   // A producer in bulk has put its elements from position `slab_first` on into `slab`.
   LazyTensor(const FusedPlan& plan, const KernelArgs& args, const void* slab = nullptr,
              int64_t slab_first = 0)
-      : steps_(plan),
-        resizes_(plan.producer == FusedPlan::Producer::kBilinear),
+      : producer_(slab == nullptr ? plan.producer : Producer::kNone),
+        steps_(plan.formula, producer_ != Producer::kNone),
         produced_type_(plan.formula.types[Formula::kProduced]) {
-    if (resizes_) bilinear_ = Bilinear(plan.bilinear, args.in[0], args.in[1]);
+    if (resizes()) bilinear_ = Bilinear(plan.bilinear, args.in[0], args.in[1]);
     for (int type = 0; type < kDTypeCount; ++type)
       formats_[type] = Format(static_cast<DType>(type));
     for (int leaf = 0; leaf < plan.formula.leaf_count; ++leaf) {
@@ -41,38 +42,40 @@ class LazyTensor {
                                    LeafWalk::Dense(plan.Count())};
   }
 
+  LazyTensor(const FusedPlan& plan, const KernelArgs& args, const LazySoftmax& softmax)
+      : LazyTensor(plan, args) {
+    softmax_ = softmax;
+  }
+
+  TM_PORTABLE bool resizes() const { return producer_ == Producer::kBilinear; }
+
+  // Runs of `length` for each of `groups` ranges of `span` positions, in the direction that is
+  // quickest.
+  Runs Deal(int64_t groups, int64_t span, int length) const {
+    if (!resizes() || span % bilinear_.plane() != 0) return {groups, span, kBlockThreads, length};
+    return {groups * (span / bilinear_.plane()), bilinear_.plane(), bilinear_.width(), length};
+  }
+
   TM_DEVICE Cursor At(int64_t position) const { return position; }
 
   // As StoredTensor's, for a walk of one axis.
+  template <int kCount>
   TM_DEVICE void Load(Cursor start, const Walk& walk, int64_t first, int step, FirstFew valid,
                       Word (&words)[kCount]) const {
     Load(start + first * walk.inner_stride(), step * walk.inner_stride(), valid, words);
   }
 
-  TM_DEVICE void Load(int64_t first, int64_t step, FirstFew valid,
-                      Word (&words)[2 * kCount]) const {
-    TM_NO_UNROLL
-    for (int done = 0; done < 2 * kCount; done += kCount) {
-      Word half[kCount];
-      Load(first + done * step, step, FirstFew{valid.count - done}, half);
-      TM_UNROLL
-      for (int i = 0; i < kCount; ++i) {
-        words[i] = done == 0 ? half[i] : words[i];
-        words[kCount + i] = half[i];
-      }
-    }
-  }
-
   // The elements at positions `first`, `first + step` and so on. Those that are not valid are
   // arbitrary.
+  template <int kCount>
   TM_DEVICE void Load(int64_t first, int64_t step, FirstFew valid, Word (&x)[kCount]) const {
     // Indexed at run time, so these are in the thread's memory, which few formulas then touch.
     Word slots[Formula::kMaxKept][kCount];
     TM_UNROLL
     for (int i = 0; i < kCount; ++i) x[i] = 0;
     if (valid.count <= 0) return;
-    if (resizes_) {
-      Resize(first, step, valid, x);
+    if (producer_ != Producer::kNone) {
+      Produce(first, step, valid, x);
       if (steps_.produced_slot != Steps::kNoSlot) Copy(x, slots[steps_.produced_slot]);
     }
     TM_NO_UNROLL
@@ -104,6 +107,7 @@ class LazyTensor {
   }
 
  private:
+  using Producer = FusedPlan::Producer;
   using Step = Steps::Step;
   using Kind = Step::Kind;
   using LeafWalk = BasicWalk<Formula::kMaxLeafRank>;
@@ -113,6 +117,7 @@ class LazyTensor {
     LeafWalk walk;
   };
 
+  template <int kCount>
   TM_DEVICE static void Copy(const Word (&from)[kCount], Word (&to)[kCount]) {
     Transform(from, to, [](Word word) { return word; });
   }
@@ -124,14 +129,18 @@ class LazyTensor {
             FormatOf(step.result_type)};
   }
 
-  TM_DEVICE void Resize(int64_t first, int64_t step, FirstFew valid, Word (&words)[kCount]) const {
+  template <int kCount>
+  TM_DEVICE void Produce(int64_t first, int64_t step, FirstFew valid, Word (&words)[kCount]) const {
     if constexpr (sizeof(Word) == 8) {
       if (produced_type_ == DType::kFloat64)
         return bilinear_.Load<double>(first, step, valid, words);
+    } else if (!resizes()) {
+      return softmax_.Load(first, step, valid, words);
     }
     bilinear_.Load<float>(first, step, valid, words);
   }
 
+  template <int kCount>
   TM_DEVICE static void ReadLeaf(const Leaf& leaf, int bytes, int64_t first, int64_t step,
                                  FirstFew valid, Word (&words)[kCount]) {
     if (leaf.walk.IsConstant()) {
@@ -140,12 +149,21 @@ class LazyTensor {
       for (int i = 0; i < kCount; ++i) words[i] = word;
       return;
     }
-    int64_t offsets[kCount];
-    leaf.walk.Offsets(first, step, offsets);
-    LoadEach(leaf.data, bytes, offsets, valid, words);
+    if (step == kBlockThreads && leaf.walk.rank() == 1 && leaf.walk.inner_stride() == 1) {
+      return LoadAcrossBlock(leaf.data + first * bytes, bytes, valid, words);
+    }
+    // Eight at a time, or their offsets would fill the registers.
+    constexpr int kMost = kCount < 8 ? kCount : 8;
+    TM_UNROLL
+    for (int done = 0; done < kCount; done += kMost) {
+      int64_t offsets[kMost];
+      leaf.walk.Offsets(first + done * step, step, offsets);
+      LoadEach(leaf.data, bytes, offsets, FirstFew{valid.count - done}, words + done);
+    }
   }
 
   // Leaves the results in `x`, zero-extended.
+  template <int kCount>
   TM_DEVICE void Execute(const Step& step, Word (&x)[kCount], Word (&y)[kCount]) const {
     if constexpr (sizeof(Word) == 8) {
       ExecuteWide(step, x, y);
@@ -161,13 +179,14 @@ class LazyTensor {
     Transform(x, x, [mask](Word word) { return word & mask; });
   }
 
-  template <typename Number>
+  template <typename Number, int kCount>
   TM_DEVICE static void ApplyFunction(const Step& step, Number (&a)[kCount],
                                       const Number (&b)[kCount]) {
     if (step.kind == Kind::kUnary) return Apply(step.unary, a);
     Zip(a, b, [](Number base, Number exponent) { return Power(base, exponent); });
   }
 
+  template <int kCount>
   TM_DEVICE void ExecuteInFloat32(const Step& step, Word (&x)[kCount], Word (&y)[kCount]) const {
     const auto decode = [&](DType type, Word(&words)[kCount], float(&values)[kCount]) {
       if (type != DType::kFloat32) return FormatOf(type).Decode(words, values);
@@ -187,6 +206,7 @@ class LazyTensor {
     Transform(a, x, [](float value) { return BitCast<Word>(value); });
   }
 
+  template <int kCount>
   TM_DEVICE void ExecuteWide(const Step& step, Word (&x)[kCount], Word (&y)[kCount]) const {
     const Operation op = OperationOf(step);
     if (step.kind == Kind::kMap && step.map != MapKind::kPow) return InWideTypes::Run(op, x, y);
@@ -215,7 +235,7 @@ class LazyTensor {
     result.Encode(a, x);
   }
 
-  template <typename Integer>
+  template <typename Integer, int kCount>
   TM_DEVICE static void FinishIntegers(const Step& step, const Format& result, Word (&x)[kCount],
                                        const Word (&y)[kCount]) {
     Integer a[kCount];
@@ -226,10 +246,11 @@ class LazyTensor {
     result.Encode(a, x);
   }
 
+  Producer producer_;  // if it runs in registers
   Steps steps_;
-  bool resizes_;
   DType produced_type_;
   Bilinear bilinear_{};
+  LazySoftmax softmax_{};
   Format formats_[kDTypeCount];
   Leaf leaves_[Formula::kFirstResult] = {};
 };

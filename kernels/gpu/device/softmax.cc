@@ -78,7 +78,8 @@ struct SoftmaxLines {
   SoftmaxStage stage;
   Team team;
   Divisor blocks_per_segment;
-  LineTotals* totals;  // (segments, lines); once merged, the first of each line speaks for all
+  RowFactors* factors;  // if not null, they are written in place of the results
+  LineTotals* totals;   // (segments, lines); once merged, the first of each line speaks for all
 };
 
 template <typename Real, int kItems>
@@ -135,6 +136,12 @@ struct SoftmaxKernel : SoftmaxLines {
     excess += peak - peak;  // NaN if the peak is infinite
     const Real scale = log ? 1 : 1 / (1 + excess);
     const Real shift = log ? -std::log1p(excess) : 0;
+    if (factors != nullptr) {
+      if (line < lines && team.member() == 0) {
+        factors[line] = {static_cast<float>(peak), static_cast<float>(log ? shift : scale)};
+      }
+      return;
+    }
     Write(outputs.Offset(line) + first * output_stride, count,
           [&](int i) { return std::fma(x[i], scale, shift); });
   }
@@ -226,7 +233,8 @@ namespace {
 
 // `outputs` finds a line's results from `out`, counting lines from `first_line`.
 const char* LaunchLines(const SoftmaxPlan& plan, const KernelArgs& args, int64_t first_line,
-                        int64_t lines, const Walk& outputs, void* out, Launcher& launcher) {
+                        int64_t lines, const Walk& outputs, void* out, Launcher& launcher,
+                        RowFactors* factors = nullptr) {
   // Neighbouring threads share a row. Across rows they take neighbouring lines, at least enough to
   // fill a sector of memory.
   const int block_bits = BitsFor(kBlockThreads);
@@ -263,9 +271,11 @@ const char* LaunchLines(const SoftmaxPlan& plan, const KernelArgs& args, int64_t
                        SoftmaxStage::kWhole,
                        {plan.AlongRows() ? 0 : block_bits - team_bits, team_bits},
                        Divisor(blocks_per_segment),
+                       factors,
                        nullptr};
   const auto launch = [&](SoftmaxStage stage) {
-    const int64_t blocks = segments * blocks_per_segment;
+    const bool writes_factors = stage == SoftmaxStage::kFinish && factors != nullptr;
+    const int64_t blocks = (writes_factors ? 1 : segments) * blocks_per_segment;
     work.stage = stage;
     if (wide) return LaunchBlocks(launcher, blocks, SoftmaxKernel<double, kFewDoubles>{work});
     if (many) return LaunchBlocks(launcher, blocks, SoftmaxKernel<float, kManyFloats>{work});
@@ -290,6 +300,15 @@ void LaunchRows(const SoftmaxPlan& plan, const KernelArgs& args, int64_t first_r
                 void* out, Launcher& launcher) {
   const Walk outputs(Loop<1>{1, {rows}, {{plan.length}}}, 0);
   LaunchLines(plan, args, first_row, rows, outputs, out, launcher);
+}
+
+LazySoftmax::LazySoftmax(const SoftmaxPlan& plan, const KernelArgs& args, Launcher& launcher)
+    : input_(static_cast<const float*>(args.in[0])),
+      factors_(launcher.Take<RowFactors>(plan.Rows())),
+      length_(plan.length),
+      row_stride_(plan.lines.InnerStride(SoftmaxPlan::kInput)),
+      log_(plan.log) {
+  LaunchLines(plan, args, 0, plan.Rows(), Walk::Dense(1), nullptr, launcher, factors_);
 }
 
 const char* Launch(const SoftmaxPlan& plan, const KernelArgs& args, Launcher& launcher) {

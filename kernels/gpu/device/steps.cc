@@ -37,10 +37,7 @@ bool IsNarrow(const Formula& formula) {
   return true;
 }
 
-Steps::Steps(const FusedPlan& plan) : count(plan.formula.instruction_count), list{} {
-  const Formula& formula = plan.formula;
-  // A slab is read as a leaf is.
-  const bool computed = plan.producer == FusedPlan::Producer::kBilinear;
+Steps::Steps(const Formula& formula, bool computed) : count(formula.instruction_count), list{} {
   uint8_t slots[Formula::kMaxValues] = {};
   for (int value = Formula::kProduced, used = 0; value < Formula::kMaxValues; ++value) {
     slots[value] = formula.IsKept(value) ? used++ : kNoSlot;

@@ -25,7 +25,8 @@ struct Steps {
     uint8_t slot;  // for the result
   };
 
-  explicit Steps(const FusedPlan& plan);
+  // The producer's value is the first latest one if it is `computed`, and is otherwise in a slab.
+  Steps(const Formula& formula, bool computed);
 
   int count;
   uint8_t produced_slot;

@@ -25,6 +25,7 @@ struct StoredTensor {
   // The elements at offsets `first`, `first + step` and so on.
   template <typename Word, int kCount>
   TM_DEVICE void Load(int64_t first, int64_t step, FirstFew valid, Word (&words)[kCount]) const {
+    if (step == kBlockThreads) return LoadAcrossBlock(At(first), bytes, valid, words);
     int64_t offsets[kCount];
     TM_UNROLL
     for (int i = 0; i < kCount; ++i) offsets[i] = first + i * step;

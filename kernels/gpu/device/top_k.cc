@@ -1,6 +1,7 @@
-// TopK, in one of three ways.
+// TopK, in one of four ways.
 // - A short row lies in the registers of a few threads, which take out its best entry k times.
-// - A longer row is cut into segments, and a block selects the best k of each by their leading
+// - For a small k, a longer row is filtered, as top_k_filter.h says.
+// - Otherwise it is cut into segments, and a block selects the best k of each by their leading
 //   digits. The survivors form a shorter row, until one block holds them all and sorts its k.
 // - If k is too large for that to shorten the row, segments are sorted whole and merged in pairs.
 //   Before that, a row much longer than k is sifted by all its blocks together.
@@ -10,6 +11,7 @@
 #include "kernels/gpu/device/consumers.h"
 #include "kernels/gpu/device/kernels.h"
 #include "kernels/gpu/device/top_k_block.h"
+#include "kernels/gpu/device/top_k_filter.h"
 #include "kernels/gpu/device/top_k_rows.h"
 #include "kernels/gpu/vendor/runtime.h"
 
@@ -61,14 +63,7 @@ struct ExtractKernel {
   int team_bits;
 };
 
-// Rows of entries in the workspace.
 template <typename Entry>
-struct Survivors {
-  Entry* data;  // null for the op's own input or output
-  int64_t length;
-};
-
-template <typename Entry, typename Input>
 struct SelectKernel {
   static constexpr int kEntries = kThreadEntries<Entry>;
 
@@ -109,7 +104,7 @@ struct SelectKernel {
     }
   }
 
-  TopKRows<Entry, Input> rows;
+  TopKRows<Entry> rows;
   Survivors<Entry> from;
   Survivors<Entry> to;
   Divisor segments;
@@ -216,32 +211,65 @@ struct MergeKernel {
   Survivors<Entry> to;
 };
 
-template <typename Entry, typename Input = StoredTensor>
+}  // namespace
+
+// Sixteen elements of a formula need more registers.
+template <>
+[[maybe_unused]] inline constexpr int kResidentBlocks<FilterKernel<LazyTensor<uint32_t>>> = 3;
+template <>
+[[maybe_unused]] inline constexpr int
+    kResidentBlocks<ExtractKernel<uint64_t, LazyTensor<uint32_t>>> = 3;
+
+namespace {
+
+template <typename Entry>
 class TopKLaunch {
  public:
-  TopKLaunch(const TopKPlan& plan, const Input& input, const KernelArgs& args, Launcher& launcher)
-      : plan_(plan), rows_(plan, input, args), row_count_(plan.rows.Count()), launcher_(launcher) {}
+  TopKLaunch(const TopKPlan& plan, const KernelArgs& args, Launcher& launcher)
+      : plan_(plan),
+        args_(args),
+        stored_{static_cast<const char*>(args.in[0]), ElementBytes(plan.input_type)},
+        rows_(plan, stored_, args),
+        row_count_(plan.rows.Count()),
+        launcher_(launcher) {}
 
-  // For a k of at most kSortedEntries.
-  const char* RunForFew() {
+  // The first two ways, which take any input. Gives null if neither applies.
+  template <typename Input>
+  const char* RunForFew(const Input& input) {
+    const TopKRows<Entry, Input> rows(plan_, input, args_);
     constexpr int kMaxExtracted = 32;  // or a whole row that is about as cheap
     const int64_t team = PowerOfTwoAtLeast(DivideUp(plan_.length, kThreadEntries<Entry>));
     if (team <= kGroupLanes && team * plan_.k <= kGroupLanes * kMaxExtracted) {
       LaunchBlocks(launcher_, DivideUp(row_count_ * team, kBlockThreads),
-                   ExtractKernel<Entry, Input>{rows_, row_count_, static_cast<int>(plan_.length),
+                   ExtractKernel<Entry, Input>{rows, row_count_, static_cast<int>(plan_.length),
                                                static_cast<int>(plan_.k), BitsFor(team)});
       return "gpu.top_k.extract";
     }
-    Survivors<Entry> survivors{nullptr, plan_.length};
-    do {
-      survivors = Select(survivors, 2 * kSortedEntries<Entry>, plan_.k, false);
-    } while (survivors.data != nullptr);
-    return "gpu.top_k.select";
+    if constexpr (sizeof(Entry) == 8) {
+      if (plan_.k > kMaxFiltered) return nullptr;
+      const int64_t wanted = DivideUp(2 * launcher_.resident_blocks(), row_count_);
+      const int64_t segment_length = DivideUp(plan_.length, wanted * kFilterChunk) * kFilterChunk;
+      const Survivors<Entry> to = Shorten({nullptr, plan_.length}, segment_length, plan_.k);
+      const Divisor segments(DivideUp(plan_.length, segment_length));
+      const auto sorted_length =
+          static_cast<int>(to.data == nullptr ? PowerOfTwoAtLeast(plan_.k) : 0);
+      LaunchBlocks(
+          launcher_, row_count_ * segments.value(),
+          FilterKernel<Input>{rows, to, plan_.length, segments, segment_length,
+                              static_cast<uint32_t>(plan_.k), sorted_length, plan_.last_tie});
+      if (to.data != nullptr) SelectAll(to);
+      return "gpu.top_k.filter";
+    }
+    return nullptr;
   }
 
   const char* Run() {
-    if (plan_.k <= kSortedEntries<Entry>) return RunForFew();
+    if (const char* name = RunForFew(stored_)) return name;
     Survivors<Entry> survivors{nullptr, plan_.length};
+    if (plan_.k <= kSortedEntries<Entry>) {
+      SelectAll(survivors);
+      return "gpu.top_k.select";
+    }
     const bool sifts = plan_.length >= 2 * plan_.k && plan_.length <= UINT32_MAX;
     survivors =
         Select(sifts ? Sift() : survivors, kSortedEntries<Entry>, kSortedEntries<Entry>, true);
@@ -267,6 +295,12 @@ class TopKLaunch {
     return {arrays_[0], length};
   }
 
+  void SelectAll(Survivors<Entry> survivors) {
+    do {
+      survivors = Select(survivors, 2 * kSortedEntries<Entry>, plan_.k, false);
+    } while (survivors.data != nullptr);
+  }
+
   Survivors<Entry> Sift() {
     using Round = typename SiftKernel<Entry>::Round;
     const int count = static_cast<int>(DivideUp(rows_.bits(), kDigitBits)) + 1;
@@ -289,15 +323,16 @@ class TopKLaunch {
     const Survivors<Entry> to = Shorten(from, segment_length, keep);
     const int64_t segments = DivideUp(from.length, segment_length);
     const int64_t sorted_length = sorts || to.data == nullptr ? PowerOfTwoAtLeast(keep) : 0;
-    LaunchBlocks(
-        launcher_, row_count_ * segments,
-        SelectKernel<Entry, Input>{rows_, from, to, Divisor(segments), segment_length,
-                                   static_cast<int>(keep), static_cast<int>(sorted_length)});
+    LaunchBlocks(launcher_, row_count_ * segments,
+                 SelectKernel<Entry>{rows_, from, to, Divisor(segments), segment_length,
+                                     static_cast<int>(keep), static_cast<int>(sorted_length)});
     return to;
   }
 
   const TopKPlan& plan_;
-  const TopKRows<Entry, Input> rows_;
+  const KernelArgs& args_;
+  const StoredTensor stored_;
+  const TopKRows<Entry> rows_;
   const int64_t row_count_;
   Launcher& launcher_;
   Entry* arrays_[2] = {};
@@ -306,16 +341,14 @@ class TopKLaunch {
 }  // namespace
 
 const char* Launch(const TopKPlan& plan, const KernelArgs& args, Launcher& launcher) {
-  const StoredTensor input{static_cast<const char*>(args.in[0]), ElementBytes(plan.input_type)};
-  return TopKRows<uint64_t>::Fits(plan) ? TopKLaunch<uint64_t>(plan, input, args, launcher).Run()
-                                        : TopKLaunch<UInt128>(plan, input, args, launcher).Run();
+  return TopKRows<uint64_t>::Fits(plan) ? TopKLaunch<uint64_t>(plan, args, launcher).Run()
+                                        : TopKLaunch<UInt128>(plan, args, launcher).Run();
 }
 
 bool Consume(const TopKPlan& plan, const LazyTensor<uint32_t>& lazy, const KernelArgs& args,
              Launcher& launcher) {
-  if (!TopKRows<uint64_t>::Fits(plan) || plan.k > kSortedEntries<uint64_t>) return false;
-  TopKLaunch<uint64_t, LazyTensor<uint32_t>>(plan, lazy, args, launcher).RunForFew();
-  return true;
+  return TopKRows<uint64_t>::Fits(plan) &&
+         TopKLaunch<uint64_t>(plan, args, launcher).RunForFew(lazy) != nullptr;
 }
 
 }  // namespace tensormill::gpu

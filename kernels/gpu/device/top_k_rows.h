@@ -42,21 +42,33 @@ class TopKRows {
 
   // Higher bits of every entry are zero.
   TM_PORTABLE int bits() const { return 8 * bytes_ + position_bits_; }
+  TM_PORTABLE int key_bits() const { return 8 * bytes_; }
 
-  // The entries at `first`, `first + step` and so on: `valid` of them, and then zeros.
+  // The keys at `first`, `first + step` and so on: `valid` of them, and then arbitrary ones.
+  template <int kCount>
+  TM_DEVICE void ReadKeys(int64_t row, int64_t first, int step, int valid,
+                          Word (&keys)[kCount]) const {
+    input_.Load(input_rows_.Offset(row) + first * input_stride_, step * input_stride_,
+                FirstFew{valid}, keys);
+    if (bytes_ == sizeof(Word)) return ranking_.template Keys<sizeof(Word)>(keys, keys);
+    ranking_.template Keys<0>(keys, keys);
+    Transform(keys, keys, [this](Word key) { return key >> ranking_.shift(); });
+  }
+
+  TM_DEVICE Entry EntryOf(Word key, int64_t position) const {
+    return Entry{key} << position_bits_ | static_cast<uint64_t>(first_tag_ + position * tag_step_);
+  }
+  TM_DEVICE Word KeyOf(Entry entry) const { return static_cast<Word>(entry >> position_bits_); }
+
+  // The same as entries, and then zeros.
   template <int kCount>
   TM_DEVICE void Read(int64_t row, int64_t first, int step, int valid,
                       Entry (&entries)[kCount]) const {
     Word keys[kCount];
-    const int64_t start = input_rows_.Offset(row) + first * input_stride_;
-    input_.Load(start, step * input_stride_, FirstFew{valid}, keys);
-    ranking_.template Keys<0>(keys, keys);
-    const uint64_t tag = first_tag_ + first * tag_step_;
+    ReadKeys(row, first, step, valid, keys);
     TM_UNROLL
-    for (int i = 0; i < kCount; ++i) {
-      const Entry key = keys[i] >> ranking_.shift();
-      entries[i] = i < valid ? key << position_bits_ | (tag + i * step * tag_step_) : 0;
-    }
+    for (int i = 0; i < kCount; ++i)
+      entries[i] = i < valid ? EntryOf(keys[i], first + i * step) : 0;
   }
 
   TM_DEVICE void Write(int64_t row, int64_t rank, Entry entry) const {
@@ -67,10 +79,10 @@ class TopKRows {
     if (values_ != nullptr) {
       const int64_t source = input_rows_.Offset(row) + position * input_stride_;
       if constexpr (std::is_same_v<Input, StoredTensor>) {
-        StoreOne(values_, bytes_, offset, LoadOne<Word>(input_.data, bytes_, source));
-      } else {
-        StoreOne<uint64_t>(values_, 8, offset, source);
+        if (input_.data != nullptr)
+          return StoreOne(values_, bytes_, offset, LoadOne<Word>(input_.data, bytes_, source));
       }
+      StoreOne<uint64_t>(values_, 8, offset, source);  // see consumers.h
     }
   }
 

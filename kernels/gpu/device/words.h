@@ -69,6 +69,15 @@ TM_DEVICE void LoadEach(const char* data, int bytes, const Offset (&offsets)[kCo
   });
 }
 
+// Elements that are a block's threads apart, whose offsets are then part of the instructions.
+template <typename Word, int kCount, typename Valid>
+TM_DEVICE void LoadAcrossBlock(const char* first, int bytes, Valid valid, Word (&words)[kCount]) {
+  int offsets[kCount];
+  TM_UNROLL
+  for (int i = 0; i < kCount; ++i) offsets[i] = i * kBlockThreads;
+  LoadEach(first, bytes, offsets, valid, words);
+}
+
 // Stores the low bytes of each word.
 template <typename Word, typename Offset, int kCount, typename Valid>
 TM_DEVICE void StoreEach(char* data, int bytes, const Offset (&offsets)[kCount], Valid valid,

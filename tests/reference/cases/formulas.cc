@@ -84,6 +84,13 @@ void ResizeCases(const Sink& cases, Random& random) {
                          {random.Values(DType::kFloat32, {2, 100, 3, 11}, Flavor::kTies)});
   search.steps.push_back({IndexReduceOp{.axes = {1}}});
   cases(search);
+  // Outputs enough for a thread of a GPU to take several whole.
+  for (const Op& fold : {Op(IndexReduceOp{.axes = {1}}), Op(ReduceOp{ReduceKind::kMax, {1}})}) {
+    Case wide = MakeCase("", ResizeOp{43, 50},
+                         {random.Values(DType::kFloat32, {2, 5, 9, 60}, Flavor::kModerate)});
+    wide.steps.push_back({fold});
+    cases(wide);
+  }
 }
 
 }  // namespace

@@ -189,6 +189,12 @@ void TopKCases(const Sink& cases) {
     add(random.Values(type, {1, kLong}, Flavor::kTies), 300);
     add(random.Values(type, {1, 100'003}, Flavor::kBits), 10);
     add(random.Values(type, {1001, 80}, Flavor::kModerate), 5);
+    // Rows enough that one block of a GPU takes a whole row, in which the floor rises often or
+    // never.
+    Tensor waves(type, {16, 12'400});
+    for (int64_t i = 0; i < waves.count(); ++i)
+      waves.Set(i, std::abs(i % 24'800 - 12'400) / (1 + i / 24'800 * 20.0));
+    for (const int64_t k : {3, 256}) add(waves, k);
   }
 }
 
