@@ -123,6 +123,7 @@ bench: configure $(BENCH_VENV)/installed $(VENV)/installed
 	$(BUILD)/bin/tensormill-bench-transport
 	$(PYTHON_BENCH)/calls.py
 	$(PYTHON_BENCH)/round_trip.py
+	$(PYTHON_BENCH)/jobs.py
 	$(PYTHON_BENCH)/video.py
 	$(PYTHON_BENCH)/load.py
 	$(PYTHON_BENCH)/store.py
@@ -137,6 +138,7 @@ bench-gpu: configure $(BENCH_VENV)/installed
 	$(PYTHON_BENCH)/kernels.py sweep --gpu
 	$(BUILD)/bin/tensormill-bench-transport --parts auto,rate
 	$(PYTHON_BENCH)/gpu_round_trip.py
+	$(PYTHON_BENCH)/gpu_jobs.py
 	$(PYTHON_BENCH)/chart.py $(BUILD)/bench/kernels.png $(BUILD)/bench/*.json
 
 configure:

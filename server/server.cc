@@ -53,11 +53,12 @@ absl::StatusOr<service::Pipelines> LoadCatalogue(const Config& config, BufferPoo
   const std::filesystem::path installed = InstallPrefix() / "share/tensormill/pipelines";
   if (config.models.empty() && !std::filesystem::exists(installed)) return service::Pipelines();
   const std::string directory = config.models.empty() ? installed.string() : config.models;
-  const auto is_taken = [](const std::string& name) {
-    return IsOpLabel(name) || service::kserve::FindOnnxModel(name) != nullptr;
-  };
   TM_ASSIGN_OR_RETURN(service::Pipelines pipelines,
-                      service::LoadPipelines(directory, pool, is_taken));
+                      service::LoadPipelines(directory, pool, IsReservedLabel));
+  for (const auto& [name, pipeline] : pipelines) {
+    if (service::kserve::FindOnnxModel(name) == nullptr) continue;
+    spdlog::warn("KServe's model {} is the pipeline of that name, and not ONNX's op", name);
+  }
   const auto add_name = [](std::string* out, const auto& entry) { *out += entry.first; };
   spdlog::info("{} named pipelines: {}", pipelines.size(),
                absl::StrJoin(pipelines, ", ", add_name));

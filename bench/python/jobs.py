@@ -165,7 +165,7 @@ def compare_motion(client: tensormill.Client, rounds: int) -> None:
     peer = Contender("OpenCV", rewriting(_motion_by_opencv(own), [own], frames))
     # OpenCV rounds the average before it subtracts, which moves the regions' edges a little.
     areas = np.array([[next(each.calls)().sum() for each in (ours, peer)] for _ in frames])
-    if not (areas[1:] > 0).all() or not np.allclose(*areas.T, rtol=0.05):
+    if not (areas[1:] > 0).all() or not np.allclose(areas[:, 0], areas[:, 1], rtol=0.05):
         raise SystemExit("the areas of motion differ")
     _report("motion boxes from 1080p", ours, [peer], rounds)
 

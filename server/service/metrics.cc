@@ -4,7 +4,6 @@
 #include <array>
 #include <exception>
 #include <map>
-#include <variant>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -28,11 +27,6 @@ const prometheus::Histogram::BucketBoundaries& Buckets() {
       1e-5,   2.5e-5, 5e-5, 1e-4, 2.5e-4, 5e-4, 1e-3, 2.5e-3, 5e-3, 1e-2,
       2.5e-2, 5e-2,   0.1,  0.25, 0.5,    1,    2.5,  5,      10};
   return kSeconds;
-}
-
-template <typename... Ops>
-bool IsNameOfAny(std::string_view name, const std::variant<Ops...>* /*ops*/) {
-  return ((name == Ops::kName) || ...);
 }
 
 prometheus::Family<prometheus::Gauge>& Gauges(prometheus::Registry& registry, const char* name,
@@ -98,9 +92,8 @@ std::string_view OpLabel(const Steps& steps) {
   return steps.list().empty() ? "copy" : "pipeline";
 }
 
-bool IsOpLabel(std::string_view name) {
-  return name == "copy" || name == "pipeline" || name == kUnknownOp || name == kPlanOp ||
-         IsNameOfAny(name, static_cast<const Op*>(nullptr));
+bool IsReservedLabel(std::string_view name) {
+  return name == "copy" || name == "pipeline" || name == kUnknownOp || name == kPlanOp;
 }
 
 class Metrics::State : public prometheus::Collectable {

@@ -17,8 +17,8 @@ inline constexpr std::string_view kPlanOp = "plan";
 
 // The `op` label of a request with these steps: the op, "pipeline" for several, "copy" for none.
 std::string_view OpLabel(const Steps& steps);
-// Whether a name would be mistaken for one of those.
-bool IsOpLabel(std::string_view name);
+// Whether it is one of the labels that stand for no single op or pipeline.
+bool IsReservedLabel(std::string_view name);
 
 // Thread-safe.
 class Metrics {

@@ -289,7 +289,8 @@ absl::StatusOr<Pipelines> LoadPipelines(const std::filesystem::path& directory, 
                      ": expected a name of letters, digits, \"_\", \"-\" and \".\"");
     }
     if (is_taken(name) || pipelines.contains(name)) {
-      return Invalid(path.string(), ": an op or another file has that name, expected a new one");
+      return Invalid(path.string(),
+                     ": that name is reserved or another file has it, expected a new one");
     }
     TM_ASSIGN_OR_RETURN(pipelines[name], LoadFile(path, pool));
   }

@@ -207,11 +207,10 @@ def test_a_broken_file_stops_start_up(serve, old, new, line, cause):
         (TALLY.encode("utf-16"), "tally.txtpb", "UTF-16"),
         (TALLY[:-3], "tally.txtpb", "tally.txtpb:13: "),
         ("", "tally.txtpb", "format_version is missing"),
-        (TALLY, "ArgMax.txtpb", "an op or another file has that name"),
-        (TALLY, "pipeline.txtpb", "an op or another file has that name"),
+        (TALLY, "pipeline.txtpb", "that name is reserved or another file has it"),
         (TALLY, "tally (1).txtpb", "expected a name of letters"),
     ],
-    ids=["utf-16", "cut short", "empty", "an op's name", "a label's name", "a copy's name"],
+    ids=["utf-16", "cut short", "empty", "a label's name", "a copy's name"],
 )
 def test_a_file_that_cannot_be_served_says_why(serve, saved, name, cause):
     with pytest.raises(RuntimeError, match=cause):
@@ -221,3 +220,13 @@ def test_a_file_that_cannot_be_served_says_why(serve, saved, name, cause):
 def test_a_missing_directory_stops_start_up(start_server, tmp_path):
     with pytest.raises(RuntimeError, match=r"--models .*nowhere: No such file"):
         start_server("--models", tmp_path / "nowhere")
+
+
+@pytest.mark.parametrize("name", ["resize", "Softmax"])
+def test_a_file_keeps_its_name_when_an_op_takes_it_too(serve, name):
+    server = serve(TALLY, f"{name}.txtpb")
+    with Stub(server.address) as stub:
+        assert array(stub.run([COUNTS], pipeline=name).outputs[0]) == 13
+    with connect(server.address) as client:
+        assert client.get_model_metadata(name).inputs[0].name == "counts"
+    assert ("not ONNX's op" in server.log) == (name == "Softmax")

@@ -16,7 +16,9 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   cpu::UseSimdTarget(random.Pick(kTargets)).IgnoreError();
   const Case test =
       random.Pick({RandomReduce, RandomIndexReduce, RandomTopK, RandomScatter, RandomGather,
-                   RandomReorder, RandomMap, RandomImage, RandomNms, RandomProgram})(random);
+                   RandomReorder, RandomMap, RandomImage, RandomNms, RandomProgram, RandomUnary,
+                   RandomWhere, RandomConcat, RandomSoftmax, RandomMatmul, RandomResize, RandomBlur,
+                   RandomMorphology, RandomComponents})(random);
   absl::StatusOr<conformance::Trial> trial = conformance::Trial::For(test);
   const absl::Status status = trial.ok() ? trial->RunOnce(runner) : trial.status();
   if (status.ok()) return 0;

@@ -249,8 +249,10 @@ class LazyTensor {
   Producer producer_;  // if it runs in registers
   Steps steps_;
   DType produced_type_;
-  Bilinear bilinear_{};
-  LazySoftmax softmax_{};
+  union {
+    Bilinear bilinear_{};
+    LazySoftmax softmax_;
+  };
   Format formats_[kDTypeCount];
   Leaf leaves_[Formula::kFirstResult] = {};
 };

@@ -43,10 +43,11 @@ Model::Statistics Model::statistics() const {
 }
 
 Models::Models(const Pipelines& pipelines) {
-  for (const OnnxModel& onnx : OnnxModels())
-    by_name_.try_emplace(onnx.name, onnx.name, &onnx, nullptr);
+  // Pipelines come first, so that a new op never takes the name of a file that a user has.
   for (const auto& [name, pipeline] : pipelines)
     by_name_.try_emplace(name, name, nullptr, &pipeline);
+  for (const OnnxModel& onnx : OnnxModels())
+    by_name_.try_emplace(onnx.name, onnx.name, &onnx, nullptr);
 }
 
 absl::StatusOr<const Model*> Models::Find(const std::string& name,
