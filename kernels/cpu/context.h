@@ -17,6 +17,9 @@ namespace tensormill::cpu {
 // Moving fewer bytes than this takes less time than waking another thread.
 inline constexpr int64_t kMinParallelBytes = 384 << 10;
 
+// Short enough to stop or move on promptly.
+inline constexpr int64_t kMaxTaskBytes = 1 << 20;
+
 constexpr int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t RoundUp(int64_t a, int64_t multiple) { return CeilDiv(a, multiple) * multiple; }
 
@@ -35,6 +38,11 @@ class Context {
   // Covers [0, count) with calls of `body(begin, end)`, on several threads if there is enough to
   // do. An item takes about as long as moving `item_bytes`. Returns early if the job is to stop.
   void ParallelFor(int64_t count, int64_t item_bytes,
+                   absl::FunctionRef<void(int64_t, int64_t)> body) {
+    ParallelFor(count, item_bytes, kMaxTaskBytes, body);
+  }
+  // For a body that is costly to start, and so wants ranges of more than kMaxTaskBytes.
+  void ParallelFor(int64_t count, int64_t item_bytes, int64_t max_task_bytes,
                    absl::FunctionRef<void(int64_t, int64_t)> body);
 
   // Asks the job. An item that can take long calls this about once a megabyte.

@@ -25,18 +25,20 @@ void Store(const FusedPlan& plan, const KernelArgs& args, Context& context) {
   const int64_t bytes = ElementBytes(plan.formula.result_type());
   const simd::Stores stores = StoresFor(plan.Count() * bytes);
   const int64_t tile_bytes = tiling.tile_elements() * tiles.element_bytes;
-  context.ParallelFor(tiling.count(), tile_bytes, [&](int64_t begin, int64_t end) {
-    LazyTensor lazy(plan, args, context);
-    tiling.ForEach(begin, end, [&](const Tile& tile) {
-      const LazyTensor::Runs runs{tile.Offset(strides), tile.sizes[1], tile.sizes[0], row};
-      char* place = static_cast<char*>(args.out[0]) + runs.first * bytes;
-      if (stores == simd::Stores::kCached && tile.IsDense(strides)) return lazy.Read(runs, place);
-      Box box(bytes);
-      tile.AddUnpacking(strides, 1, box);
-      box.Copy(lazy.Read(runs), place, stores);
-    });
-    simd::FinishStores(stores);
-  });
+  context.ParallelFor(
+      tiling.count(), tile_bytes, LazyTiles::kTaskBytes, [&](int64_t begin, int64_t end) {
+        LazyTensor lazy(plan, args, context);
+        tiling.ForEach(begin, end, [&](const Tile& tile) {
+          const LazyTensor::Runs runs{tile.Offset(strides), tile.sizes[1], tile.sizes[0], row};
+          char* place = static_cast<char*>(args.out[0]) + runs.first * bytes;
+          if (stores == simd::Stores::kCached && tile.IsDense(strides))
+            return lazy.Read(runs, place);
+          Box box(bytes);
+          tile.AddUnpacking(strides, 1, box);
+          box.Copy(lazy.Read(runs), place, stores);
+        });
+        simd::FinishStores(stores);
+      });
 }
 
 }  // namespace

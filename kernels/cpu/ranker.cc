@@ -148,6 +148,13 @@ const void* Ranker::Keys(const void* elements, int64_t count) {
   return keys_;
 }
 
+void Ranker::OfferBlock(const void* elements, int64_t count, int64_t first, Selector& selector) {
+  if (plan_.input_type != DType::kFloat32 ||
+      !selector.OfferFloats(rule_, static_cast<const float*>(elements), count, first)) {
+    selector.Offer(Keys(elements, count), count, first);
+  }
+}
+
 // Covers positions [begin, end), those that win ties first. Returns false if the job is to stop.
 bool Ranker::ForBlocks(int64_t begin, int64_t end, int64_t size,
                        absl::FunctionRef<void(int64_t first, int64_t count)> body) const {
@@ -171,7 +178,7 @@ bool Ranker::Offer(const char* data, int64_t stride, int64_t begin, int64_t end,
       box.Copy(elements, packed_);
       elements = packed_;
     }
-    selector.Offer(Keys(elements, count), count, first);
+    OfferBlock(elements, count, first, selector);
   });
 }
 
@@ -185,7 +192,7 @@ void Ranker::FilterLazily(int64_t first_row, int64_t begin, int64_t end, char* s
   const auto offer = [&](int64_t first, int64_t count) {
     const char* tile = lazy_->Read({first_row * plan_.length + first, count, rows, plan_.length});
     for (int64_t row = 0; row < rows; ++row) {
-      selectors[row].Offer(Keys(tile + row * count * bytes_, count), count, first);
+      OfferBlock(tile + row * count * bytes_, count, first, selectors[row]);
     }
   };
   if (!ForBlocks(begin, end, layout_.block, offer)) return;

@@ -48,6 +48,7 @@ class Ranker {
   const char* Row(int64_t row) const;
   simd::Selector MakeSelector(void* storage) const;
   const void* Keys(const void* elements, int64_t count);
+  void OfferBlock(const void* elements, int64_t count, int64_t first, simd::Selector& selector);
   bool ForBlocks(int64_t begin, int64_t end, int64_t size,
                  absl::FunctionRef<void(int64_t first, int64_t count)> body) const;
   bool Offer(const char* data, int64_t stride, int64_t begin, int64_t end,

@@ -115,6 +115,7 @@ void Sweep::ChooseTiles(const Side& kept, int threads) {
     kept_tiles_.Grow(std::min(packed / reduced_tiles_.tile_elements(), kMaxFoldStates));
   }
 
+  if (fused_ != nullptr && LazyTiles(*fused_).needs_whole_rows) return;
   // A part is long enough that its states are small beside its input.
   if (kept.count * reduced.count >= kMinParallelBytes / std::max(bytes, ElementCostBytes())) {
     const int64_t parts = std::min(reduced_tiles_.count(), reduced.count / 128);
@@ -276,12 +277,14 @@ States Sweep::PartStates(char* workspace, int64_t item) const {
 
 void Sweep::Run(const KernelArgs& args, Context& context, Finish finish) const {
   const auto in_parallel = [&](int64_t count, int64_t item_bytes, const auto& body) {
-    context.ParallelFor(count, item_bytes, [&](int64_t begin, int64_t end) {
-      WithLazyTensor(fused_, args, context, [&](LazyTensor* lazy) {
-        Worker worker(*this, args, lazy, context);
-        body(worker, begin, end);
-      });
-    });
+    context.ParallelFor(count, item_bytes,
+                        fused_ != nullptr ? LazyTiles::kTaskBytes : kMaxTaskBytes,
+                        [&](int64_t begin, int64_t end) {
+                          WithLazyTensor(fused_, args, context, [&](LazyTensor* lazy) {
+                            Worker worker(*this, args, lazy, context);
+                            body(worker, begin, end);
+                          });
+                        });
   };
   const int64_t kept_count = kept_tiles_.count();
   const int64_t reduced_count = reduced_tiles_.count();

@@ -50,7 +50,8 @@ RankingLayout LayOut(const TopKPlan& plan, const FusedPlan* fused, int threads) 
                              CeilDiv(kGroupCandidateBytes, layout.candidate_bytes)});
   }
   const int64_t groups = CeilDiv(rows, layout.group);
-  if (groups < 2 * threads && threads > 1) {
+  const bool may_cut = fused == nullptr || !LazyTiles(*fused).needs_whole_rows;
+  if (may_cut && groups < 2 * threads && threads > 1) {
     const int64_t shortest = CeilDiv(kMinPartBytes, layout.group * ElementCostBytes(fused));
     const int64_t most = plan.length / std::max({shortest, layout.block, 16 * plan.k});
     layout.parts = std::clamp<int64_t>(most, 1, CeilDiv(4 * threads, groups));

@@ -185,17 +185,30 @@ class Assigner {
   std::vector<Block> blocks_;  // of scratch memory in use, by address
 };
 
-}  // namespace
-
-absl::StatusOr<Program> AssignBuffers(Draft draft, std::span<const ProgramInput> inputs,
-                                      std::span<const ProgramOutput> outputs) {
+absl::StatusOr<Program> Assign(Draft draft, bool fuses, std::span<const ProgramInput> inputs,
+                               std::span<const ProgramOutput> outputs) {
   Assigner assigner(draft.program, inputs, outputs);
   assigner.DropUnneededKernels();
-  assigner.Fuse(draft.protective_copies);
+  if (fuses) assigner.Fuse(draft.protective_copies);
   for (const int copy : draft.protective_copies) assigner.DropCopyIfUnneeded(copy);
   assigner.RemoveDroppedKernels();
   TM_RETURN_IF_ERROR(assigner.PlaceTemporaries());
   return std::move(draft.program);
+}
+
+}  // namespace
+
+absl::StatusOr<Program> AssignBuffers(Draft draft, std::span<const ProgramInput> inputs,
+                                      std::span<const ProgramOutput> outputs) {
+  if (draft.program.kernels.size() < 2) return Assign(std::move(draft), false, inputs, outputs);
+  TM_ASSIGN_OR_RETURN(Program fused, Assign(draft, true, inputs, outputs));
+  // A fused kernel needs all its inputs at once, which its steps may have needed one by one.
+  constexpr int64_t kSlackBytes = 1 << 20;
+  const int64_t bytes = fused.buffers[fused.scratch_buffer].bytes;
+  if (bytes <= kSlackBytes) return fused;
+  absl::StatusOr<Program> apart = Assign(std::move(draft), false, inputs, outputs);
+  if (apart.ok() && apart->buffers[apart->scratch_buffer].bytes + kSlackBytes < bytes) return apart;
+  return fused;
 }
 
 }  // namespace tensormill::plan

@@ -119,6 +119,19 @@ std::optional<DType> DestinationType(const Step& step, bool last,
   return std::nullopt;
 }
 
+// A plan's own memory counts against no limit of the server's.
+absl::Status CheckPlanSize(const Program& program) {
+  constexpr size_t kMaxKernels = 4096;
+  constexpr size_t kMaxConstantMebibytes = 64;
+  if (program.kernels.size() > kMaxKernels) {
+    return Invalid("the steps so far need ", program.kernels.size(), " kernels, expected at most ",
+                   kMaxKernels);
+  }
+  if (program.constants.size() <= kMaxConstantMebibytes << 20) return absl::OkStatus();
+  return Invalid("the steps so far need ", program.constants.size(),
+                 " bytes of tables, expected at most ", kMaxConstantMebibytes, " MiB");
+}
+
 absl::Status PlanStep(const Step& step, int index, Scope& scope, Builder& builder) {
   absl::InlinedVector<Value, 4> inputs;
   const auto take = [&](const Named& input) {
@@ -137,6 +150,7 @@ absl::Status PlanStep(const Step& step, int index, Scope& scope, Builder& builde
 
   const auto plan_op = [&](const auto& op) { return plan::Plan(op, inputs, builder); };
   TM_ASSIGN_OR_RETURN(const plan::Values results, std::visit(plan_op, step.op));
+  TM_RETURN_IF_ERROR(CheckPlanSize(builder.draft().program));
   if (step.outputs.size() > results.size()) {
     return Invalid("names ", step.outputs.size(), " outputs, expected at most ", results.size());
   }

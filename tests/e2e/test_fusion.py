@@ -94,7 +94,7 @@ def test_a_reply_names_the_steps_that_ran_together(placed):
 
 def test_a_deadline_stops_a_fused_kernel_and_leaves_the_state_alone(client, name):
     request = Request()
-    huge = request.resize(request.input("x"), (1 << 17, 1 << 16))
+    huge = request.resize(request.input("x"), (1 << 16, 1 << 16))
     total = Resident(name, tensormill.Fill((), np.float32))
     request.map(request.sum(request.unary(huge, "tanh")), total, "add", out=total)
     with pytest.raises(tensormill.DeadlineExceededError):

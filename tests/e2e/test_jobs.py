@@ -284,3 +284,5 @@ def test_a_gallery_grows_and_is_searched(book):
     assert (3, 4) in tensormill.last_execution().fused
     with pytest.raises(tensormill.InvalidArgumentError, match="96"):
         book.remember("faces", normal(1, 95))
+    book.remember("faces", np.float32([[np.nan] * 96, [np.inf] * 96]))
+    assert_array_equal(book.search("faces", queries)[0], rows)

@@ -72,6 +72,50 @@ TEST(Fusion, StartsAgainAtASecondProducerAndWhereAFormulaIsFull) {
   EXPECT_TRUE(Fusions({FloatInput("x", {64})}, many).starts_with("0+1 2+3+4+"));
 }
 
+TEST(Fusion, LeavesAProducerWhoseWorkTheConsumerWouldRepeat) {
+  const auto softmax = [](const Dims& shape, const Op& next) {
+    return Fusions({FloatInput("x", shape)}, {{SoftmaxOp{}}, {next}}).starts_with("0+1");
+  };
+  EXPECT_TRUE(softmax({32, 152'000}, TopKOp{.k = 5}));
+  EXPECT_TRUE(softmax({32, 100}, ReduceOp{.axes = {0}}));
+  EXPECT_FALSE(softmax({32, 152'000}, ReduceOp{.axes = {0}}));
+  EXPECT_FALSE(softmax({1, 8'000'000}, UnaryOp{}));
+  const auto product = [](const Dims& axes) {
+    return Fusions({FloatInput("a", {64, 384}), FloatInput("b", {384, 40'000})},
+                   {{MatmulOp{}}, {ReduceOp{.axes = axes}}})
+        .starts_with("0+1");
+  };
+  EXPECT_TRUE(product({0}));
+  EXPECT_TRUE(product({1}));
+  EXPECT_FALSE(product({0, 1}));
+}
+
+TEST(Fusion, NeverHoldsManyIntermediatesThatStepsNeedOneByOne) {
+  const Op gather = GatherOp{};
+  std::vector<Step> steps = {{gather, {"table", "rows"}, {"sum0"}}};
+  for (int i = 1; i < 8; ++i) {
+    steps.push_back({gather, {"table", "rows"}, {absl::StrCat("part", i)}});
+    steps.push_back(
+        {MapOp{}, {absl::StrCat("sum", i - 1), absl::StrCat("part", i)}, {absl::StrCat("sum", i)}});
+  }
+  steps.push_back({ReduceOp{}});
+  const std::vector inputs = {FloatInput("table", {100, 1024}),
+                              ProgramInput{"rows", {DType::kInt32, {1024}}}};
+  const Program program = *Compile(inputs, steps, {});
+  EXPECT_LT(program.buffers[program.scratch_buffer].bytes, 5 * (4 << 20));
+}
+
+TEST(Refusals, PlansThatWouldThemselvesBeLarge) {
+  const std::vector inputs = {FloatInput("x", {2, 2})};
+  const Step join{ConcatOp{}, std::vector<std::string>(256, "x")};
+  EXPECT_EQ(Fusions(inputs, std::vector(255, join)),
+            "step 16 (concat): the steps so far need 4352 kernels, expected at most 4096");
+  const Step grow{ResizeOp{.height = 65536, .width = 65536, .dtype = DType::kFloat64}, {"x"}};
+  EXPECT_EQ(
+      Fusions(inputs, std::vector(255, grow)),
+      "step 32 (resize): the steps so far need 69206016 bytes of tables, expected at most 64 MiB");
+}
+
 // A later kernel that read the input would cost the update its place.
 TEST(Fusion, MovesNoReadPastAnUpdateInPlace) {
   const absl::StatusOr<Program> program =
@@ -111,9 +155,9 @@ TEST(Refusals, UnaryWhereAndResize) {
       Fusions({truths, FloatInput("a", {3}), FloatInput("b", {})}, {{WhereOp{}}}),
       "step 0 (where): the inputs have shapes [2], [3] and [], expected shapes that broadcast");
   EXPECT_EQ(Fusions({FloatInput("x", {4, 0})}, {{ResizeOp{2, 2}}}),
-            "step 0 (resize): the input has shape [4, 0], expected two last axes of 1 to 1048576");
+            "step 0 (resize): the input has shape [4, 0], expected two last axes of 1 to 65536");
   EXPECT_EQ(Fusions({FloatInput("x", {4, 4})}, {{ResizeOp{2}}}),
-            "step 0 (resize): height and width are 2 and 0, expected 1 to 1048576");
+            "step 0 (resize): height and width are 2 and 0, expected 1 to 65536");
 }
 
 }  // namespace

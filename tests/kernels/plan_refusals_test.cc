@@ -75,7 +75,7 @@ TEST(Refusals, Sizes) {
                  {ReorderOp{.flip = {0}}, {}, {"b"}},
                  {MapOp{}, {"a", "b"}},
                  {ReorderOp{.flip = {0}}},
-                 {ReduceOp{}}},
+                 {IndexReduceOp{}}},
                 {}, "the steps' intermediates overflow, expected at most 2^56 bytes");
 }
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "kernels/core/convert.h"
 #include "kernels/cpu/simd/blend.h"
 
 namespace tensormill::cpu {
@@ -32,18 +31,22 @@ const char* Producer<BilinearPlan>::Resized(int slot, const Piece& wanted) {
 void Producer<BilinearPlan>::Produce(const Block& block, void* out) {
   const DType type = plan_.output_type;
   const char* row_taps = taps_ + int64_t{2} * plan_.width * bytes_;
-  const int64_t most = kPieceBytes / bytes_;
+  const auto tap = [&](int64_t i) {
+    return bytes_ == 4 ? reinterpret_cast<const float*>(row_taps)[i]
+                       : reinterpret_cast<const double*>(row_taps)[i];
+  };
+  const int64_t most = bytes_ == 4 ? kPieceBytes / 4 : kPieceBytes / 8;
   for (int64_t done = 0; done < block.columns; done += most) {
     const int64_t columns = std::min(most, block.columns - done);
     int64_t plane = block.first_row / plan_.height;
-    int64_t y = block.first_row % plan_.height;
+    int64_t y = block.first_row - plane * plan_.height;
     const auto resized = [&](int64_t source_y) {
       return Resized(static_cast<int>(plane % kPlanes * 2 + source_y % 2),
                      {plane * plan_.source_height + source_y, block.first_column + done, columns});
     };
     for (int64_t row = 0; row < block.rows; ++row) {
-      const auto first = static_cast<int64_t>(LoadAs<double>(type, row_taps, y));
-      const auto weight = LoadAs<double>(type, row_taps, plan_.height + y);
+      const auto first = static_cast<int64_t>(tap(y));
+      const double weight = tap(plan_.height + y);
       char* place = static_cast<char*>(out) + (row * block.columns + done) * bytes_;
       if (weight == 0) {
         std::memcpy(place, resized(first), columns * bytes_);

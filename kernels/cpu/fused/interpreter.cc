@@ -25,6 +25,21 @@ DType LanesOf(const Formula& formula, const Instruction& instruction, DType resu
                         formula.types[instruction.operands[1]], instruction.compute_type, result);
 }
 
+// Whether instruction `i` and the next are x * a + b or x / a + b, which have one loop.
+bool ScalesAndShifts(const Formula& formula, int i) {
+  if (i + 1 == formula.instruction_count) return false;
+  const Instruction& scale = formula.instructions[i];
+  const Instruction& shift = formula.instructions[i + 1];
+  const int scaled = Formula::kFirstResult + i;
+  const auto is_plain = [&](int value) { return formula.types[value] == scale.compute_type; };
+  return scale.kind == Instruction::Kind::kMap && shift.kind == scale.kind &&
+         (scale.map == MapKind::kMultiply || scale.map == MapKind::kDivide) &&
+         shift.map == MapKind::kAdd && IsFloat(scale.compute_type) &&
+         shift.compute_type == scale.compute_type && shift.operands[0] == scaled &&
+         shift.operands[1] != scaled && !formula.IsKept(scaled) && is_plain(scale.operands[1]) &&
+         is_plain(scaled) && is_plain(shift.operands[1]) && is_plain(scaled + 1);
+}
+
 }  // namespace
 
 Interpreter::Interpreter(const Formula& formula, const void* const* leaves) : formula_(formula) {
@@ -37,7 +52,9 @@ Interpreter::Interpreter(const Formula& formula, const void* const* leaves) : fo
   std::ranges::for_each(formula.types, fit);
   for (int i = 0; i < formula.instruction_count; ++i) {
     fit(LanesOf(formula, formula.instructions[i], formula.types[Formula::kFirstResult + i]));
+    scales_[i] = ScalesAndShifts(formula, i);
   }
+  share_ = piece_ / std::max(formula.instruction_count, 1) + 1;
 }
 
 // Pieces end where the leaves' rows do.
@@ -95,15 +112,20 @@ void Interpreter::Run(int64_t first, int64_t count, const char* produced, char* 
   const int64_t result_bytes = ElementBytes(formula_.result_type());
   for (int64_t done = 0, length = 0; done < count; done += length) {
     length = PieceLength(first + done, count - done);
+    stream_count_ = 0;
     for (int leaf = 0; leaf < formula_.leaf_count; ++leaf) {
       values_[leaf] = ReadLeaf(leaf, first + done, length);
+      if (values_[leaf] == buffers_[leaf]) continue;
+      streams_[stream_count_++] = {values_[leaf], ElementBytes(formula_.types[leaf])};
     }
     if (produced != nullptr) values_[Formula::kProduced] = produced + done * produced_bytes;
+    streams_[stream_count_++] = {out + done * result_bytes, result_bytes};
     Compute(length, out + done * result_bytes);
   }
 }
 
 void Interpreter::RunAt(const int64_t* positions, int64_t count, const char* produced, char* out) {
+  stream_count_ = 0;
   constexpr int64_t kMost = kPieceBytes / sizeof(int64_t);
   const int64_t produced_bytes = ElementBytes(formula_.types[Formula::kProduced]);
   for (int64_t done = 0; done < count; done += kMost) {
@@ -124,16 +146,51 @@ void Interpreter::RunAt(const int64_t* positions, int64_t count, const char* pro
   }
 }
 
+// Only the first instruction of most formulas reads memory, which would then rest while the others
+// run. So each fetches a share of the next piece.
+void Interpreter::FetchAhead(int64_t begin, int64_t end) const {
+  for (const auto& [data, bytes] : std::span(streams_, stream_count_)) {
+    const uintptr_t later = reinterpret_cast<uintptr_t>(data) + kPieceBytes;
+    for (int64_t at = begin * bytes; at < end * bytes; at += 64) {
+      __builtin_prefetch(reinterpret_cast<const void*>(later + at));
+    }
+  }
+  asm volatile("");  // or GCC takes this function for one with no effect, and drops it
+}
+
 void Interpreter::Compute(int64_t count, char* out) {
   if (formula_.instruction_count == 0) {
     std::memcpy(out, values_[Formula::kProduced], count * ElementBytes(formula_.result_type()));
   }
   for (int i = 0; i < formula_.instruction_count; ++i) {
+    const int first = i;
+    if (scales_[first]) ++i;
+    FetchAhead(first * share_, std::min((i + 1) * share_, count));
     const int value = Formula::kFirstResult + i;
     char* place = i + 1 == formula_.instruction_count ? out : buffers_[value];
-    Execute(formula_.instructions[i], formula_.types[value], count, place);
+    if (scales_[first]) {
+      ScaleAndShift(formula_.instructions[first], formula_.instructions[i], count, place);
+    } else {
+      Execute(formula_.instructions[i], formula_.types[value], count, place);
+    }
     values_[value] = place;
   }
+}
+
+void Interpreter::ScaleAndShift(const Instruction& scale, const Instruction& shift, int64_t count,
+                                char* out) {
+  const DType source = formula_.types[scale.operands[0]];
+  const DType type = simd::ScalesFrom(source, scale.compute_type) ? source : scale.compute_type;
+  const auto is_uniform = [&](int value) {
+    return value < Formula::kMaxLeaves && formula_.leaves[value].rank == 1 &&
+           formula_.leaves[value].InnerStride(0) == 0;
+  };
+  using Arithmetic = ReorderPlan::Arithmetic;
+  simd::Scale(scale.map == MapKind::kDivide ? Arithmetic::kDivide : Arithmetic::kMultiply, type,
+              OperandAs(scale, 0, type, count),
+              {values_[scale.operands[1]], values_[shift.operands[1]],
+               is_uniform(scale.operands[1]) && is_uniform(shift.operands[1])},
+              out, count);
 }
 
 const char* Interpreter::OperandAs(const Instruction& instruction, int operand, DType type,

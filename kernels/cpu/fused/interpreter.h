@@ -20,7 +20,7 @@ class Interpreter {
   void RunAt(const int64_t* positions, int64_t count, const char* produced, char* out);
 
  private:
-  static constexpr int64_t kPieceBytes = 4096;
+  static constexpr int64_t kPieceBytes = 2048;
 
   // What a leaf's buffer holds.
   struct Packed {
@@ -29,10 +29,19 @@ class Interpreter {
     int64_t count = 0;
   };
 
+  // Memory that is walked in order.
+  struct Stream {
+    const char* data;  // at the piece's start
+    int64_t element_bytes;
+  };
+
+  void FetchAhead(int64_t begin, int64_t end) const;
   int64_t PieceLength(int64_t first, int64_t count) const;
   const char* ReadLeaf(int leaf, int64_t first, int64_t count);
   void Compute(int64_t count, char* out);
   void Execute(const Formula::Instruction& instruction, DType type, int64_t count, char* out);
+  void ScaleAndShift(const Formula::Instruction& scale, const Formula::Instruction& shift,
+                     int64_t count, char* out);
   const char* OperandAs(const Formula::Instruction& instruction, int operand, DType type,
                         int64_t count);
 
@@ -40,6 +49,10 @@ class Interpreter {
   const char* leaves_[Formula::kMaxLeaves];
   int64_t piece_ = kPieceBytes;  // in elements
   const char* values_[Formula::kMaxValues] = {};
+  int64_t share_;                                // of a piece, for each instruction
+  bool scales_[Formula::kMaxInstructions] = {};  // together with the next instruction
+  Stream streams_[Formula::kMaxLeaves + 1];
+  int stream_count_ = 0;
   Packed packed_[Formula::kMaxLeaves];
   // The spare line keeps a load from seeming to follow a store to another buffer.
   alignas(64) char buffers_[Formula::kMaxValues][kPieceBytes + 64];

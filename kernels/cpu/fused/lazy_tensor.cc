@@ -1,6 +1,7 @@
 #include "kernels/cpu/fused/lazy_tensor.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "kernels/cpu/simd/cast.h"
 
@@ -21,7 +22,9 @@ void WithLazyTensor(const FusedPlan* plan, const KernelArgs& args, Context& cont
   WithLargeFrame(*plan, args, context, use);
 }
 
-LazyTiles::LazyTiles(const FusedPlan& plan) {
+LazyTiles::LazyTiles(const FusedPlan& plan)
+    : needs_whole_rows(plan.producer == FusedPlan::Producer::kSoftmax && plan.inner == 1 &&
+                       plan.length <= plan.softmax.RowLength()) {
   const Formula& formula = plan.formula;
   int64_t widest = 1;
   element_bytes = 4 + 2 * formula.instruction_count;
@@ -65,6 +68,14 @@ void LazyTensor::Produce(const Runs& runs, char* out) {
   if (runs.stride == row_length_ && column + runs.length <= row_length_) {
     return Produce(Block{runs.first / row_length_, runs.count, column, runs.length}, out);
   }
+  if (runs.stride % row_length_ == 0 && column + runs.length <= row_length_) {
+    const int64_t step = runs.stride / row_length_;
+    Block block{runs.first / row_length_, 1, column, runs.length};
+    for (int64_t run = 0; run < runs.count; ++run, block.first_row += step) {
+      Produce(block, out + run * runs.length * produced_bytes_);
+    }
+    return;
+  }
   for (int64_t run = 0; run < runs.count; ++run) {
     // The end of a row, whole rows, and the start of one.
     for (int64_t at = runs.first + run * runs.stride, left = runs.length; left > 0;) {
@@ -92,23 +103,42 @@ void LazyTensor::Read(Runs runs, char* out) {
   }
 }
 
-void LazyTensor::Recall(const int64_t* positions, const int64_t* keys, const simd::KeyRule& rule,
-                        int64_t count, char* out) {
-  if (plan_.ProducesInBulk()) {
-    // A key has all of an element but the sign of a zero.
-    auto* restorable = reinterpret_cast<int64_t*>(produced_);
-    for (int64_t i = 0; i < count; ++i) {
-      const bool negative = IsFloat(rule.type) && keys[i] < (rule.smallest ? 1 : 0);
-      restorable[i] = keys[i] - (negative ? 1 : 0);
-    }
-    simd::Cast(DType::kInt64, restorable, simd::KeyType(rule.type), out, count);
-    return simd::RestoreElements(rule, out, count);
-  }
+void LazyTensor::ReadAt(const int64_t* positions, int64_t count, char* out) {
   const bool produces = plan_.producer != FusedPlan::Producer::kNone;
   for (int64_t i = 0; produces && i < count; ++i) {
-    Produce(Runs{positions[i], 1}, produced_ + i * produced_bytes_);
+    Produce(Block{positions[i] / row_length_, 1, positions[i] % row_length_, 1},
+            produced_ + i * produced_bytes_);
   }
   interpreter_.RunAt(positions, count, produces ? produced_ : nullptr, out);
+}
+
+void LazyTensor::Recall(const int64_t* positions, const int64_t* keys, const simd::KeyRule& rule,
+                        int64_t count, char* out) {
+  const bool lossy = rule.absolute || rule.matches || plan_.formula.result_type() == DType::kBool;
+  if (lossy && !plan_.ProducesInBulk()) return ReadAt(positions, count, out);
+
+  // A key has all of an element but the sign of a zero.
+  const bool real = IsFloat(rule.type);
+  auto* numbers = reinterpret_cast<int64_t*>(tile_);
+  const int64_t lowest_positive = !real ? INT64_MIN : rule.smallest ? 1 : 0;
+  for (int64_t i = 0; i < count; ++i) numbers[i] = keys[i] - (keys[i] < lowest_positive ? 1 : 0);
+  simd::Cast(DType::kInt64, numbers, simd::KeyType(rule.type), out, count);
+  simd::RestoreElements(rule, out, count);
+  if (!real || plan_.ProducesInBulk()) return;
+
+  int64_t zeros = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    if (keys[i] == 0) numbers[zeros++] = positions[i];
+  }
+  const int bytes = ElementBytes(rule.type);
+  char* exact = reinterpret_cast<char*>(numbers + zeros);
+  ReadAt(numbers, zeros, exact);
+  for (int64_t i = 0; zeros > 0; ++i) {
+    if (keys[i] != 0) continue;
+    std::memcpy(out + i * bytes, exact, bytes);
+    exact += bytes;
+    --zeros;
+  }
 }
 
 }  // namespace tensormill::cpu

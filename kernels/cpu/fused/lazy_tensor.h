@@ -20,12 +20,17 @@ namespace tensormill::cpu {
 struct LazyTiles {
   static constexpr int64_t kMaxElements = 32 << 10;
 
+  // A task starts with none of what a producer keeps.
+  static constexpr int64_t kTaskBytes = 8 << 20;
+
   explicit LazyTiles(const FusedPlan& plan);
 
   int64_t elements;
   int64_t run;  // the most adjacent elements, if the tile can have several runs
   // An element takes about as long as moving this much.
   int64_t element_bytes;
+  // Whether each part of a row that is cut for threads would cost as much as the whole row.
+  bool needs_whole_rows;
 };
 
 // For one thread, on its stack.
@@ -52,12 +57,14 @@ class LazyTensor {
   char* tile() { return tile_; }
 
   // Writes the elements at `positions`, which a search or a ranking has found by these `keys`.
+  // It overwrites tile().
   void Recall(const int64_t* positions, const int64_t* keys, const simd::KeyRule& rule,
               int64_t count, char* out);
 
  private:
   static constexpr int64_t kMaxTileBytes = LazyTiles::kMaxElements * 8;
 
+  void ReadAt(const int64_t* positions, int64_t count, char* out);
   void Produce(const Runs& runs, char* out);
   void Produce(const Block& block, char* out);
 

@@ -65,8 +65,13 @@ void BlendRowsAs(const void* upper, const void* lower, T weight, void* results, 
   const auto* next = static_cast<const T*>(lower);
   auto* out = static_cast<T*>(results);
   const T rest = 1 - weight;
-#pragma omp simd
-  for (int64_t i = 0; i < count; ++i) out[i] = first[i] * rest + next[i] * weight;
+  int64_t i = 0;
+#pragma GCC unroll 4
+  for (; i + kLanes<T> <= count; i += kLanes<T>) {
+    hn::StoreU(LoadWidened<T>(first + i) * Splat(rest) + LoadWidened<T>(next + i) * Splat(weight),
+               Tag<T>(), out + i);
+  }
+  for (; i < count; ++i) out[i] = first[i] * rest + next[i] * weight;
 }
 
 void BlendRowsOn(DType type, const void* first, const void* next, double weight, void* out,

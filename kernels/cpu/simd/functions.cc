@@ -2,11 +2,10 @@
 // brought near zero by powers of two, where a few terms of a Taylor series are enough.
 #include "kernels/cpu/simd/functions.h"
 
-#include <array>
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <numbers>
-#include <utility>
 
 #include "kernels/ops/map/kernel.h"
 
@@ -31,6 +30,8 @@ struct Functions {
   // The first part of log(2) is short, so its product with any exponent is exact.
   static constexpr T kLn2High = kSingle ? 0x1.62e4p-1 : 0x1.62e42fefp-1;
   static constexpr T kLn2Low = kSingle ? 0x1.7f7d1cf79abcap-20 : 0x1.473de6af278edp-34;
+  // Past this, exp gives 0 or infinity.
+  static constexpr T kLimit = kSingle ? 110 : 760;
 
   static HWY_INLINE Bits BitsOf(T x) { return __builtin_bit_cast(Bits, x); }
   static HWY_INLINE T FromBits(Bits bits) { return __builtin_bit_cast(T, bits); }
@@ -68,7 +69,6 @@ struct Functions {
   }
 
   static HWY_INLINE T Exp(T x) {
-    constexpr T kLimit = kSingle ? 110 : 760;  // past which the result is 0 or infinite
     x = x < -kLimit ? -kLimit : x;
     x = x > kLimit ? kLimit : x;
     const T n = MulAdd(x, std::numbers::log2e_v<T>, kRounder) - kRounder;
@@ -79,8 +79,14 @@ struct Functions {
   }
 
   static HWY_INLINE T Sigmoid(T x) {
-    const T small = Exp(-std::abs(x));
-    return (x > 0 ? 1 : small) / (1 + small);
+    // Magnitudes are in the order of their bits, whose minimum is one instruction.
+    using Signed = std::make_signed_t<Bits>;
+    const T below = -FromBits(std::min<Signed>(BitsOf(std::abs(x)), BitsOf(kLimit)));
+    const T rounded = MulAdd(below, std::numbers::log2e_v<T>, kRounder + 100);
+    const T scale = PowerOfTwo(rounded);  // 2^100 times too large, to stay in range
+    const T fraction = ExpFraction(below, rounded - (kRounder + 100));
+    const T small = MulAdd(fraction, scale, scale) * 0x1p-100F;
+    return x != x ? x : (x > 0 ? 1 : small) / (1 + small);
   }
 
   // By exp(2x) - 1, which loses nothing near zero.

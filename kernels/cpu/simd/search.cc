@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <limits>
 
 #include "kernels/cpu/simd/fold.h"
 
@@ -124,6 +125,54 @@ void StoreColumns(const Key* keys, const Key* rows, int64_t count, int64_t first
   }
 }
 
+// The usual search among float32, for which floats take a third of the instructions that keys do.
+// Returns false if it meets a NaN.
+template <bool kSmallest>
+bool SearchFloatColumns(const Fold& fold, const Matrix& matrix, int64_t position, bool backwards,
+                        States states) {
+  const Tag<float> d;
+  const Tag<int32_t> integers;
+  constexpr float kWorst = (kSmallest ? 1 : -1) * std::numeric_limits<float>::infinity();
+  ColumnLanes<float> values(matrix.length, kWorst);
+  ColumnLanes<int32_t> rows(matrix.length, 0);
+  const int64_t last = values.ColumnOf(matrix.length);
+  const int64_t length = matrix.length;
+  const int64_t ahead_bytes = 4 * matrix.stride_bytes;
+  for (int64_t row = 0; row < matrix.rows; row += 4) {
+    const float* x[4];
+    Vec<int32_t> numbers[4];
+    for (int i = 0; i < 4; ++i) {
+      const int64_t number = std::min(row + i, matrix.rows - 1);
+      x[i] = reinterpret_cast<const float*>(matrix.data + number * matrix.stride_bytes);
+      numbers[i] = Splat(static_cast<int32_t>(number));
+    }
+    // A NaN shows in a sum. Opposite infinities make one too, which only costs time.
+    auto met_nan = hn::FirstN(d, 0);
+    for (int64_t slot = 0; slot < length; slot += kLanes<float>) {
+      const int64_t at = std::min(slot, last);
+      Vec<float> best = values.Get(slot);
+      Vec<int32_t> where = rows.Get(slot);
+      Vec<float> next[4];
+#pragma GCC unroll 4
+      for (int i = 0; i < 4; ++i) {
+        Prefetch(x[i] + at, ahead_bytes);
+        next[i] = hn::LoadU(d, x[i] + at);
+        const auto wins = kSmallest ? next[i] < best : next[i] > best;
+        where = hn::IfThenElse(hn::RebindMask(integers, wins), numbers[i], where);
+        best = kSmallest ? hn::Min(best, next[i]) : hn::Max(best, next[i]);
+      }
+      met_nan = hn::Or(met_nan, hn::IsNaN((next[0] + next[1]) + (next[2] + next[3])));
+      values.Set(slot, best);
+      rows.Set(slot, where);
+    }
+    if (!hn::AllFalse(d, met_nan)) return false;
+  }
+  StoreColumns(reinterpret_cast<const int32_t*>(values.Close()), rows.Close(), length, position,
+               backwards, states);
+  MakeKeys(fold.keys, states.planes[0], states.planes[0], length);
+  return true;
+}
+
 template <typename Op>
 void SearchColumns(const Fold& fold, const Matrix& given, int64_t position, States states) {
   using Key = typename Op::Lane;
@@ -133,6 +182,14 @@ void SearchColumns(const Fold& fold, const Matrix& given, int64_t position, Stat
     position += matrix.rows - 1;
     matrix.data += (matrix.rows - 1) * matrix.stride_bytes;
     matrix.stride_bytes = -matrix.stride_bytes;
+  }
+  const KeyRule& rule = fold.keys;
+  // A shorter row is followed by bytes that may be anything.
+  if (rule.type == DType::kFloat32 && !rule.absolute && !rule.matches &&
+      matrix.length >= kLanes<float> &&
+      (rule.smallest ? SearchFloatColumns<true>
+                     : SearchFloatColumns<false>)(fold, matrix, position, fold.last_tie, states)) {
+    return;
   }
   ColumnLanes<Key> keys(matrix.length, Op::kIdentity);
   ColumnLanes<Key> rows(matrix.length, 0);

@@ -70,6 +70,34 @@ int64_t Mark(const Key* keys, int64_t count, Key floor, uint64_t* words) {
   return marked;
 }
 
+// As Mark, for floats that are not below `floor`, or with `smallest` not above it. NaN is marked.
+int64_t MarkFloatsOn(const float* x, int64_t count, float floor, bool smallest, uint64_t* words) {
+  const Tag<float> d;
+  const Vec<float> sign = Splat(smallest ? -0.0F : 0.0F);
+  const Vec<float> bar = hn::Xor(Splat(floor), sign);
+  const auto is_below = [&](int64_t i)
+                            HWY_ATTR { return hn::Xor(hn::LoadU(d, x + i), sign) < bar; };
+  int64_t marked = 0;
+  int64_t first = 0;
+  for (; first + 64 <= count; first += 64) {
+    auto all_below = is_below(first);
+#pragma GCC unroll 8
+    for (int64_t i = kLanes<float>; i < 64; i += kLanes<float>) {
+      if (i % 16 == 0) Prefetch(x + first + i);
+      all_below = hn::And(all_below, is_below(first + i));
+    }
+    Prefetch(x + first);
+    *words++ = 0;
+    if (hn::AllTrue(d, all_below)) continue;
+    uint64_t below = 0;
+#pragma GCC unroll 8
+    for (int64_t i = 0; i < 64; i += kLanes<float>) below |= MaskBits(d, is_below(first + i)) << i;
+    marked += __builtin_popcountll(words[-1] = ~below);
+  }
+  if (first < count) *words = ~(~uint64_t{0} << (count - first));
+  return marked;
+}
+
 // Deals the keys into `groups`, a multiple of 16, and finds the largest of each.
 template <typename Key>
 void GroupPeaks(const Key* keys, int64_t count, int64_t groups, Key* peaks) {
@@ -141,6 +169,7 @@ namespace {
 HWY_EXPORT(RankColumnsOn);
 HWY_EXPORT(SortFewOn);
 HWY_EXPORT(MarkOn);
+HWY_EXPORT(MarkFloatsOn);
 HWY_EXPORT(GroupPeaksOn);
 
 template <typename T>
@@ -170,6 +199,36 @@ void Selector::Offer(const void* keys, int64_t count, int64_t first_position) {
   if (settled_) return;
   if (wide_) return OfferAs(static_cast<const int64_t*>(keys), count, first_position);
   OfferAs(static_cast<const int32_t*>(keys), count, first_position);
+}
+
+bool Selector::OfferFloats(const KeyRule& rule, const float* elements, int64_t count,
+                           int64_t first_position) {
+  if (count_ >= 2 * k_) Sort();
+  if (settled_) return true;
+  constexpr int32_t kInfinity = 0x7F800000;
+  if (wide_ || std::abs(std::max<int64_t>(floor_, INT32_MIN)) > kInfinity) return false;
+  // A float's key is its magnitude's bits, with its sign.
+  const float size = std::bit_cast<float>(static_cast<int32_t>(std::abs(floor_)));
+  uint64_t words[kBlock / 64];
+  const float floor = (floor_ < 0) != rule.smallest ? -size : size;
+  if (HWY_DYNAMIC_DISPATCH(MarkFloatsOn)(elements, count, floor, rule.smallest, words) >
+      4 * k_ + 32)
+    return false;
+  const uint32_t flips = last_tie_ ? 0 : ~uint32_t{0};
+  for (int64_t first = 0; first < count; first += 64) {
+    for (uint64_t word = words[first / 64]; word != 0; word &= word - 1) {
+      const int64_t i = first + std::countr_zero(word);
+      const auto bits = std::bit_cast<int32_t>(elements[i]);
+      const int64_t magnitude = bits & INT32_MAX;
+      const int64_t key = magnitude > kInfinity         ? rule.nan_key
+                          : (bits < 0) != rule.smallest ? -magnitude
+                                                        : magnitude;
+      if (key < floor_) continue;
+      static_cast<int64_t*>(storage_)[count_++] =
+          key << 32 | (static_cast<uint32_t>(first_position + i) ^ flips);
+    }
+  }
+  return true;
 }
 
 template <typename Key>

@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "kernels/cpu/simd/keys.h"
+
 namespace tensormill::cpu::simd {
 
 inline constexpr int64_t kMaxColumnRanks = 32;
@@ -46,6 +48,10 @@ class Selector {
 
   // At most kBlock keys, in an array with room for that many. Blocks that win ties come first.
   void Offer(const void* keys, int64_t count, int64_t first_position);
+  // The same for float32, of which few need a key once there is a floor. Returns false, having
+  // taken none, if that does not hold yet.
+  bool OfferFloats(const KeyRule& rule, const float* elements, int64_t count,
+                   int64_t first_position);
   // Takes the best k from the storage of a selector that has sorted them.
   void AddWinners(const void* storage);
 

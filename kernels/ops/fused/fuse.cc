@@ -4,8 +4,10 @@
 #include "kernels/ops/fused/fuse.h"
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <optional>
+#include <set>
 
 #include "kernels/ops/fused/writer.h"
 #include "kernels/plan/axes.h"
@@ -78,6 +80,22 @@ bool FindShape(const Loop<kTensors>& kept, const Loop<1>& along, int64_t result_
          same(kept.strides[kOutput], expected.strides[kOutput]);
 }
 
+// Whether the consumer's tiles let a producer in bulk share its work among elements. A product must
+// be asked for several rows at once, and a softmax for most of a row.
+bool AgreeOnTiles(const FusedPlan& plan) {
+  const bool stores = plan.consumer == Consumer::kStore;
+  if (plan.producer == Producer::kMatmul) {
+    return stores || plan.matmul.a.lines == 1 ||
+           (plan.inner == 1 ? plan.length : plan.inner) == plan.matmul.RowLength();
+  }
+  if (plan.producer != Producer::kSoftmax) return true;
+  constexpr int64_t kShortRow = 512;
+  constexpr int64_t kRowOfOneTask = 32 << 10;
+  const int64_t row = plan.softmax.RowLength();
+  if (plan.inner > 1) return row <= kShortRow;
+  return row <= kRowOfOneTask || (!stores && plan.length == row);
+}
+
 // One attempt to write a kernel, and those that it takes in, as a fused kernel.
 class Lowering {
  public:
@@ -92,7 +110,7 @@ class Lowering {
     } else if (!WriteConsumer(root)) {
       return std::nullopt;
     }
-    if (!ok_ || !writer_.ok()) return std::nullopt;
+    if (!ok_ || !writer_.ok() || !AgreeOnTiles(plan())) return std::nullopt;
     std::copy_n(root.out, kMaxKernelOutputs, writer_.kernel().out);
     return writer_.kernel();
   }
@@ -236,14 +254,14 @@ class Fuser {
       : program_(program),
         dropped_(dropped),
         readers_(program.buffers.size()),
-        writers_(program.buffers.size()) {
+        writers_(program.buffers.size(), kNobody) {
     for (int k = 0; k < std::ssize(program.kernels); ++k) {
       if (dropped[k]) continue;
       for (const Operand& in : program.kernels[k].in) {
         if (in.buffer >= 0) readers_[in.buffer].push_back(k);
       }
       for (const Operand& out : program.kernels[k].out) {
-        if (out.buffer >= 0) ++writers_[out.buffer];
+        if (out.buffer >= 0) writers_[out.buffer] = writers_[out.buffer] == kNobody ? k : kSeveral;
       }
     }
     for (const Program::Output& output : program.outputs)
@@ -255,13 +273,22 @@ class Fuser {
     std::vector<int> members = {root};
     std::map<int, int> taken;
     std::optional<Kernel> fused;
-    for (int k = root - 1; k >= first; --k) {
+    std::set<int, std::greater<>> suppliers;
+    const auto note_suppliers = [&](int member) {
+      for (const Operand& in : program_.kernels[member].in) {
+        if (in.buffer >= 0 && writers_[in.buffer] >= first) suppliers.insert(writers_[in.buffer]);
+      }
+    };
+    note_suppliers(root);
+    // A kernel's suppliers come before it, so the loop reaches those that it adds.
+    for (const int k : suppliers) {
       if (!FeedsOnly(k, members)) continue;
       const int buffer = program_.kernels[k].out[0].buffer;
       taken[buffer] = k;
       if (const auto larger = Lowering(program_, taken).Lower(program_.kernels[root])) {
         fused = larger;
         members.push_back(k);
+        note_suppliers(k);
       } else {
         taken.erase(buffer);
       }
@@ -279,7 +306,10 @@ class Fuser {
   }
 
  private:
+  // In place of a kernel.
   static constexpr int kCaller = -1;
+  static constexpr int kNobody = -2;
+  static constexpr int kSeveral = -3;
 
   bool FeedsOnly(int k, const std::vector<int>& members) const {
     const Kernel& kernel = program_.kernels[k];
@@ -288,13 +318,13 @@ class Fuser {
     const auto is_member = [&](int reader) {
       return std::ranges::find(members, reader) != members.end();
     };
-    return writers_[buffer] == 1 && std::ranges::all_of(readers_[buffer], is_member);
+    return std::ranges::all_of(readers_[buffer], is_member);
   }
 
   Program& program_;
   std::vector<bool>& dropped_;
   std::vector<std::vector<int>> readers_;  // of each buffer
-  std::vector<int> writers_;               // how many, of each buffer
+  std::vector<int> writers_;               // likewise
 };
 
 }  // namespace

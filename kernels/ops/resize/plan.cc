@@ -11,7 +11,7 @@
 namespace tensormill::plan {
 namespace {
 
-constexpr int64_t kMaxResizedSide = 1 << 20;
+constexpr int64_t kMaxResizedSide = 1 << 16;
 
 // An element's centre lies at `numerator / denominator` in the source, whose centres are whole.
 struct Centre {
