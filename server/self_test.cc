@@ -1,6 +1,7 @@
 #include "server/self_test.h"
 
 #include <cmath>
+#include <optional>
 #include <random>
 #include <vector>
 
@@ -26,6 +27,7 @@ struct Check {
   Op op;
   std::vector<Drawn> inputs;
   double tolerance = 0;
+  std::optional<Op> then;  // a second step, which is fused with the first
 };
 
 // Between them, the shapes reach each of a GPU's kernels.
@@ -70,9 +72,21 @@ void AddProbes(std::vector<Check>& checks) {
   }
 }
 
+void AddFusions(std::vector<Check>& checks) {
+  const auto of = [](const Dims& shape) { return Drawn{{kFloat32, shape}}; };
+  for (const Op& then :
+       {Op(ReduceOp{ReduceKind::kMax, {1}}), Op(IndexReduceOp{.axes = {0}}), Op(TopKOp{.k = 5})}) {
+    checks.push_back({MapOp{MapKind::kMultiply}, {of({9, 5000}), of({5000})}, 0, then});
+    checks.push_back({ResizeOp{40, 700}, {of({5, 9, 90})}, 0, then});
+    checks.push_back({MatmulOp{}, {of({70, 24}), of({24, 900})}, 0, then});
+  }
+  checks.push_back({SoftmaxOp{}, {of({9, 5000})}, 1e-6, TopKOp{.k = 5}});
+}
+
 std::vector<Check> Checks() {
   std::vector<Check> checks;
   AddProbes(checks);
+  AddFusions(checks);
   for (const DType dtype : {kUInt8, kInt32, kInt64, kFloat16, kBFloat16, kFloat32, kFloat64}) {
     AddChecks(dtype, checks);
   }
@@ -99,8 +113,9 @@ absl::StatusOr<std::vector<double>> Run(const Check& check, Backend& backend) {
   std::vector<ProgramInput> inputs;
   inputs.reserve(check.inputs.size());
   for (const Drawn& input : check.inputs) inputs.push_back({.type = input.type});
-  const Step step{.op = check.op};
-  TM_ASSIGN_OR_RETURN(Program program, Compile(inputs, {&step, 1}, {}));
+  std::vector<Step> steps = {{.op = check.op}};
+  if (check.then) steps.push_back({.op = *check.then});
+  TM_ASSIGN_OR_RETURN(Program program, Compile(inputs, steps, {}));
 
   BufferPool pool(int64_t{1} << 30);
   std::vector<Block> blocks;

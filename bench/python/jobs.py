@@ -95,11 +95,10 @@ def _call_of(client: tensormill.Client, request: tensormill.Request, inputs: lis
 
 
 def _report(name: str, ours: Contender, peers: Sequence[Contender], rounds: int) -> None:
-    take_turns(peers, rounds=1, turn_seconds=0.1)
-    quickest = sorted(peers, key=lambda peer: peer.median)[:2]
-    take_turns([ours, *quickest], rounds, turn_seconds=0.2)
-    peer = min(quickest, key=lambda peer: peer.median)
-    row(name, peer.name, peer, ours, f"{peer.median / ours.median:.2f}")
+    take_turns([ours, *peers], rounds, turn_seconds=0.2)
+    peer, *others = sorted(peers, key=lambda peer: peer.median)
+    slower = ", ".join(f"{other.name} {other.median * 1e6:.0f}" for other in others)
+    row(name, peer.name, peer, ours, f"{peer.median / ours.median:.2f}", slower)
 
 
 def compare(client: tensormill.Client, job: Job, rounds: int) -> None:
@@ -180,7 +179,7 @@ def main() -> None:
     forms.use_threads(flags.threads)
     with own_server("--threads", flags.threads) as (client, _):
         print(f"CPU: {client.info().devices[0].description}. {forms.peer_versions()}.\n")
-        heading("job", "fastest in process", "its time", "Tensormill", "speed-up")
+        heading("job", "fastest in process", "its time", "Tensormill", "speed-up", "other forms")
         for job in JOBS:
             if flags.match in job.name:
                 compare(client, job, flags.rounds)

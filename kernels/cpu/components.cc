@@ -103,7 +103,8 @@ class RegionFinder {
   // Notes work that was done, and returns whether to stop.
   bool Spend(int64_t bytes) {
     constexpr int64_t kPollBytes = 1 << 20;
-    if ((unpolled_bytes_ += bytes) < kPollBytes) return false;
+    unpolled_bytes_ += bytes;
+    if (unpolled_bytes_ < kPollBytes) return false;
     unpolled_bytes_ = 0;
     return context_.ShouldStop();
   }

@@ -14,7 +14,7 @@ namespace {
 class FieldPrinter {
  public:
   template <typename Value>
-  static std::string Words(Value value) {
+  static std::string Words(const Value& value) {
     if constexpr (std::is_enum_v<Value>) {
       return std::string(kEnumNames<Value>[static_cast<size_t>(value)]);
     } else if constexpr (std::is_arithmetic_v<Value>) {
@@ -26,7 +26,7 @@ class FieldPrinter {
       return absl::StrCat("[", absl::StrJoin(value, ", ", append), "]");
     } else {
       FieldPrinter printer;
-      if constexpr (!std::is_empty_v<Value>) value.ListFields(printer);
+      if constexpr (!std::is_empty_v<Value>) Value{value}.ListFields(printer);
       return absl::StrCat("{", absl::StrJoin(printer.fields_, ", "), "}");
     }
   }

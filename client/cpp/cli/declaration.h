@@ -135,7 +135,8 @@ class Command {
                    const std::string& help) {
     return Option(name, "N", help, [step = step_, op = op_, paths](const std::string& text) {
       absl::Status status;
-      for (const std::string& path : paths) status.Update(SetField(*step, op + "." + path, text));
+      for (const std::string& path : paths)
+        status.Update(SetField(*step, absl::StrCat(op, ".", path), text));
       return status;
     });
   }

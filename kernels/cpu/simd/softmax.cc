@@ -270,7 +270,7 @@ struct Columns {
 
   void Normalize(bool log) const {
     for (T* row = tile; row != tile + height * width; row += width) {
-      if (log) {
+      if (log) {  // NOLINT(bugprone-branch-clone): it does not see into OpenMP loops
 #pragma omp simd
         for (int64_t i = 0; i < width; ++i) row[i] = row[i] - peaks[i] - norms[i];
       } else {

@@ -36,8 +36,8 @@ class FileBytes {
     return number;
   }
   bool Has(int64_t at, std::string_view text) const {
-    return at + std::ssize(text) <= size() &&
-           std::ranges::all_of(text, [&](char c) { return (*this)[at++] == (c & 0xFF); });
+    if (at + std::ssize(text) > size()) return false;
+    return std::ranges::all_of(text, [&](char c) { return (*this)[at++] == (c & 0xFF); });
   }
   FileBytes Part(int64_t at, int64_t count) const {
     at = std::min(at, size());

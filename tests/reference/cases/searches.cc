@@ -192,8 +192,10 @@ void TopKCases(const Sink& cases) {
     // Rows enough that one block of a GPU takes a whole row, in which the floor rises often or
     // never.
     Tensor waves(type, {16, 12'400});
-    for (int64_t i = 0; i < waves.count(); ++i)
-      waves.Set(i, std::abs(i % 24'800 - 12'400) / (1 + i / 24'800 * 20.0));
+    for (int64_t i = 0; i < waves.count(); ++i) {
+      const int64_t wave = i / 24'800;
+      waves.Set(i, std::abs(i % 24'800 - 12'400) / (1 + wave * 20.0));
+    }
     for (const int64_t k : {3, 256}) add(waves, k);
   }
 }
