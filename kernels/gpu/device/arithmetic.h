@@ -53,7 +53,8 @@ struct Operation {
 
   template <typename Number, int kCount>
   TM_DEVICE void Compare(Number (&a)[kCount], const Number (&b)[kCount]) const {
-    // The host has swapped the inputs of "greater" and "greater or equal".
+    if (kind == MapKind::kGreater) return Zip(a, b, [](Number x, Number y) { return x > y; });
+    if (kind == MapKind::kGreaterEqual) return Zip(a, b, [](Number x, Number y) { return x >= y; });
     if (kind == MapKind::kLess) return Zip(a, b, [](Number x, Number y) { return x < y; });
     if (kind == MapKind::kLessEqual) return Zip(a, b, [](Number x, Number y) { return x <= y; });
     Zip(a, b, [this](Number x, Number y) { return (x == y) == (kind == MapKind::kEqual); });

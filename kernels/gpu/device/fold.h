@@ -242,8 +242,9 @@ struct FoldShort : FoldKernel<Op, 0> {
 };
 
 // For a lazy tensor (outer, length, inner) with outputs enough to fill the device. A thread takes a
-// run of outputs whole, so that its elements are neighbours, as a resize likes them.
-template <typename Op>
+// run of outputs whole, so that its elements are neighbours, as a resize likes them. With no
+// steps to interpret, it has a kernel of its own, whose accumulators stay in registers.
+template <typename Op, bool kOnlyResizes>
 struct FoldRuns {
   static constexpr int kCount = 8;
 
@@ -252,18 +253,20 @@ struct FoldRuns {
     const int64_t output = run.group * runs.span() + run.first;
     int64_t outer = output;
     int64_t position = inner.Split(outer);
-    position += outer * length * inner.value();
+    position += outer * series.times * inner.value();
     typename Op::Lane lanes[kCount];
     TM_UNROLL
     for (int i = 0; i < kCount; ++i) lanes[i] = op.Start();
-    TM_NO_UNROLL
-    for (int step = 0; step < length; ++step, position += inner.value()) {
-      typename Op::Word words[kCount];
+    const auto add = [&](int step, typename Op::Word(&words)[kCount]) {
       typename Op::Term terms[kCount];
-      lazy.Load(position, runs.step(), run.valid, words);
       op.template Prepare<0>(words, terms);
       TM_UNROLL
       for (int i = 0; i < kCount; ++i) op.Add(lanes[i], terms[i], step);
+    };
+    if constexpr (kOnlyResizes) {
+      lazy.SweepResized<kCount>(position, run.valid, series, add);
+    } else {
+      lazy.Sweep<kCount>(position, runs.step(), run.valid, series, add);
     }
     TM_NO_UNROLL
     for (int done = 0; run.valid(done); ++done) {
@@ -277,8 +280,11 @@ struct FoldRuns {
   LazyTensor<uint32_t> lazy;
   Runs runs;
   Divisor inner;
-  int length;
+  LazyTensor<uint32_t>::Series series;
 };
+
+template <typename Op>
+inline constexpr int kResidentBlocks<FoldRuns<Op, false>> = 3;
 
 template <typename Op>
 struct MergeParts {
@@ -382,11 +388,16 @@ void Fold(const Op& op, const FoldInput& input, const LazyTensor<uint32_t>& lazy
           Launcher& launcher) {
   const int64_t inner = input.reduced.InnerStride(0);
   const int64_t length = input.reduced.Count();
-  const Runs runs = lazy.Deal(input.kept.Count() / inner, inner, FoldRuns<Op>::kCount);
+  const Runs runs = lazy.Deal(input.kept.Count() / inner, inner, FoldRuns<Op, false>::kCount);
   if (inner >= 4 * kBlockThreads && length <= Op::kMaxSteps &&
       runs.blocks() >= launcher.resident_blocks() / 4) {
+    const auto series = lazy.Repeat(length, inner);
+    if (!lazy.OnlyResizes(series)) {
+      return LaunchBlocks(launcher, runs.blocks(),
+                          FoldRuns<Op, false>{op, lazy, runs, Divisor(inner), series});
+    }
     return LaunchBlocks(launcher, runs.blocks(),
-                        FoldRuns<Op>{op, lazy, runs, Divisor(inner), static_cast<int>(length)});
+                        FoldRuns<Op, true>{op, lazy, runs, Divisor(inner), series});
   }
   const FoldProblem problem{nullptr,       input.element_bytes, input.kept,
                             input.reduced, Op::kMaxSteps,       false};

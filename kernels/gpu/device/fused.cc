@@ -19,27 +19,49 @@ using Producer = FusedPlan::Producer;
 // A device's cache grows with its multiprocessors. This makes 33 MiB of an H100's 50.
 constexpr int64_t kSlabBytesPerBlock = 64 << 10;
 
-// Stores the elements from position `first` on.
-template <typename Word>
+// Stores the elements from position `first` on. With kSweeps, a thread takes its run in a series of
+// spans, which suits a resize but needs more registers.
+template <typename Word, bool kSweeps>
 struct StoreKernel {
   static constexpr int kCount = sizeof(Word) == 4 ? 16 : 4;
+  using Series = typename LazyTensor<Word>::Series;
 
   TM_DEVICE void operator()(int64_t block) const {
     const Runs::Run run = runs.OfThread(block);
-    const int64_t start = run.group * runs.span() + run.first;
-    Word words[kCount];
-    lazy.Load(first + start, runs.step(), run.valid, words);
+    const int64_t span = run.group * series.times;
+    const int64_t start = span * runs.span() + run.first;
+    const auto write = [&](int n, const Word(&words)[kCount]) {
+      if (run.valid(kCount - 1)) return Write(start + n * runs.span(), Every(), words);
+      Write(start + n * runs.span(), run.valid, words);
+    };
+    if constexpr (kSweeps) {
+      Series own = series;
+      own.times = static_cast<int>(Smaller<int64_t>(series.times, spans - span));
+      lazy.template Sweep<kCount>(first + start, step(), run.valid, own, write);
+    } else {
+      Word words[kCount];
+      lazy.Load(first + start, step(), run.valid, words);
+      write(0, words);
+    }
+  }
+
+  TM_DEVICE int64_t step() const { return kSweeps ? runs.step() : kBlockThreads; }
+
+  template <typename Valid>
+  TM_DEVICE void Write(int64_t start, Valid valid, const Word (&words)[kCount]) const {
     WithWidth<Word>(bytes, [&](auto bits) {
       auto* place = reinterpret_cast<decltype(bits)*>(out) + start;
       TM_UNROLL
-      for (int i = 0; i < kCount; ++i) {
-        if (run.valid(i)) Store(place + i * runs.step(), static_cast<decltype(bits)>(words[i]));
+      for (int i = 0; i < kCount; ++i, place += step()) {
+        if (valid(i)) Store(place, static_cast<decltype(bits)>(words[i]));
       }
     });
   }
 
   LazyTensor<Word> lazy;
   Runs runs;
+  Series series;
+  int64_t spans;
   int64_t first;
   char* out;
   int bytes;
@@ -66,7 +88,9 @@ struct RecallKernel {
 }  // namespace
 
 template <>
-[[maybe_unused]] inline constexpr int kResidentBlocks<StoreKernel<uint32_t>> = 3;
+[[maybe_unused]] inline constexpr int kResidentBlocks<StoreKernel<uint32_t, false>> = 3;
+template <>
+[[maybe_unused]] inline constexpr int kResidentBlocks<StoreKernel<uint32_t, true>> = 2;
 
 namespace {
 
@@ -92,16 +116,25 @@ class FusedLaunch {
 
  private:
   void Store(int64_t first, int64_t count, const void* slab, void* out) {
-    if (narrow_) return StoreAs<uint32_t>(first, count, slab, out);
-    StoreAs<uint64_t>(first, count, slab, out);
+    if (!narrow_) return StoreAs<uint64_t, true>({plan_, args_, slab, first}, first, count, out);
+    const LazyTensor<uint32_t> lazy(plan_, args_, slab, first);
+    if (lazy.InStrips(count)) return StoreAs<uint32_t, true>(lazy, first, count, out);
+    StoreAs<uint32_t, false>(lazy, first, count, out);
   }
 
-  template <typename Word>
-  void StoreAs(int64_t first, int64_t count, const void* slab, void* out) {
-    const LazyTensor<Word> lazy(plan_, args_, slab, first);
-    const Runs runs = lazy.Deal(1, count, StoreKernel<Word>::kCount);
+  template <typename Word, bool kSweeps>
+  void StoreAs(const LazyTensor<Word>& lazy, int64_t first, int64_t count, void* out) {
+    const int64_t span = lazy.RunSpan(count);
+    const int64_t spans = count / span;
+    constexpr int kCount = StoreKernel<Word, kSweeps>::kCount;
+    // A series grows as long as enough blocks are left for the last few to hardly matter.
+    const int64_t spare =
+        lazy.Deal(spans, span, kCount).blocks() / (3 * launcher_.resident_blocks());
+    const int64_t times = std::clamp<int64_t>(spare, 1, std::min<int64_t>(spans, 16));
+    const Runs runs = lazy.Deal(DivideUp(spans, times), span, kCount);
     LaunchBlocks(launcher_, runs.blocks(),
-                 StoreKernel<Word>{lazy, runs, first, static_cast<char*>(out), bytes_});
+                 StoreKernel<Word, kSweeps>{lazy, runs, lazy.Repeat(times, span), spans, first,
+                                            static_cast<char*>(out), bytes_});
   }
 
   bool ConsumeInRegisters() {

@@ -1,6 +1,4 @@
 // Map: one kernel for each domain of arithmetic.h.
-#include <utility>
-
 #include "kernels/gpu/device/arithmetic.h"
 #include "kernels/gpu/device/elementwise.h"
 #include "kernels/gpu/device/kernels.h"
@@ -47,13 +45,6 @@ void LaunchIn(const MapPlan& plan, const KernelArgs& args, Launcher& launcher) {
 }  // namespace
 
 const char* Launch(const MapPlan& plan, const KernelArgs& args, Launcher& launcher) {
-  if (plan.kind == MapKind::kGreater || plan.kind == MapKind::kGreaterEqual) {
-    MapPlan mirrored = plan;
-    mirrored.kind = plan.kind == MapKind::kGreater ? MapKind::kLess : MapKind::kLessEqual;
-    std::swap(mirrored.a_type, mirrored.b_type);
-    std::swap(mirrored.loop.strides[MapPlan::kA], mirrored.loop.strides[MapPlan::kB]);
-    return Launch(mirrored, {{args.in[1], args.in[0]}, {args.out[0]}}, launcher);
-  }
   const Domain domain =
       DomainOf(plan.kind, plan.a_type, plan.b_type, plan.compute_type, plan.output_type);
   if (domain == Domain::kFloat32) {

@@ -1,6 +1,6 @@
 #include "kernels/gpu/device/steps.h"
 
-#include <utility>
+#include "kernels/gpu/device/walk.h"
 
 namespace tensormill::gpu {
 namespace {
@@ -23,6 +23,15 @@ Domain InstructionDomain(const Formula& formula, int index) {
   if (instruction.kind == Kind::kUnary || instruction.map == MapKind::kPow) return Domain::kWide;
   return DomainOf(instruction.map, a, formula.types[instruction.operands[1]],
                   instruction.compute_type, result);
+}
+
+bool IsByNumber(const Formula& formula, const Steps::Step& step) {
+  if (step.kind != Steps::Step::Kind::kMap || step.domain != Domain::kFloat32) return false;
+  if (step.map == MapKind::kDivide || step.map == MapKind::kPow) return false;
+  if (step.operands[0] != Steps::kLatest || step.operands[1] >= Formula::kMaxLeaves) return false;
+  return Walk(formula.leaves[step.operands[1]], 0).IsConstant() &&
+         step.types[0] == DType::kFloat32 && step.types[1] == DType::kFloat32 &&
+         (step.result_type == DType::kFloat32 || step.gives_flag) && step.slot == Steps::kNoSlot;
 }
 
 }  // namespace
@@ -49,20 +58,17 @@ Steps::Steps(const Formula& formula, bool computed) : count(formula.instruction_
     Step& step = list[i] = {instruction, InstructionDomain(formula, i)};
     step.result_type = formula.types[Formula::kFirstResult + i];
     step.slot = slots[Formula::kFirstResult + i];
-    for (int operand = 0; operand < 3; ++operand) {
-      // An operand that is not needed costs least as the latest value.
-      const int value = operand < instruction.arity() ? instruction.operands[operand] : -1;
+    step.gives_flag =
+        step.kind == Step::Kind::kMap && IsComparison(step.map) && !IsFloat(step.result_type);
+    step.types[1] = DType::kFloat32;
+    for (int operand = 0; operand < instruction.arity(); ++operand) {
+      const int value = instruction.operands[operand];
       const bool in_memory = value < (computed ? Formula::kProduced : Formula::kFirstResult);
-      const bool latest = value < 0 || (!in_memory && value == Formula::kFirstResult + i - 1);
+      const bool latest = !in_memory && value == Formula::kFirstResult + i - 1;
       step.operands[operand] = latest ? kLatest : in_memory ? value : kFirstSlot + slots[value];
-      if (value >= 0) step.types[operand] = formula.types[value];
+      if (operand < 2) step.types[operand] = formula.types[value];
     }
-    if (step.kind == Step::Kind::kMap &&
-        (step.map == MapKind::kGreater || step.map == MapKind::kGreaterEqual)) {
-      step.map = step.map == MapKind::kGreater ? MapKind::kLess : MapKind::kLessEqual;
-      std::swap(step.operands[0], step.operands[1]);
-      std::swap(step.types[0], step.types[1]);
-    }
+    step.by_number = IsByNumber(formula, step);
   }
 }
 

@@ -20,8 +20,12 @@ struct Steps {
 
   struct Step : Formula::Instruction {
     Domain domain;
-    DType types[3];  // of the operands
+    DType types[2];  // of the first operands; float32, which needs no decoding, for none
     DType result_type;
+    bool gives_flag : 1;  // a comparison whose 0 or 1 is an integer or a bool
+    // The commonest step, with the least to decide: a Map of the latest value and one number, all
+    // in float32, that is no division or power, and whose result is a float32 or a flag in no slot.
+    bool by_number : 1;
     uint8_t slot;  // for the result
   };
 

@@ -84,6 +84,18 @@ struct SelectKernel {
       for (int i = 0; i < kEntries; ++i) entries[i] = i < valid ? source[i * kBlockThreads] : 0;
     }
 
+    const auto write = [&](int rank, Entry entry) {
+      if (to.data == nullptr) return rows.Write(row, rank, entry);
+      to.data[row * to.length + segment * keep + rank] = entry;
+    };
+    if (count <= kBlockThreads) {
+      kept[ThreadIndex()] = entries[0];
+      SyncBlock();
+      const int rank = valid > 0 ? RankAmong(kept, count, entries[0]) : keep;
+      if (rank < keep) write(rank, entries[0]);
+      return;
+    }
+
     if (ThreadIndex() == 0) kept_count = 0;
     for (int i = ThreadIndex(); i < sorted_length; i += kBlockThreads) kept[i] = 0;
     SyncBlock();
@@ -96,11 +108,7 @@ struct SelectKernel {
     SortInBlock(kept, sorted_length);
     TM_NO_UNROLL
     for (int rank = ThreadIndex(); rank < Smaller(count, keep); rank += kBlockThreads) {
-      if (to.data == nullptr) {
-        rows.Write(row, rank, kept[rank]);
-      } else {
-        to.data[row * to.length + segment * keep + rank] = kept[rank];
-      }
+      write(rank, kept[rank]);
     }
   }
 
@@ -213,9 +221,7 @@ struct MergeKernel {
 
 }  // namespace
 
-// Sixteen elements of a formula need more registers.
-template <>
-[[maybe_unused]] inline constexpr int kResidentBlocks<FilterKernel<LazyTensor<uint32_t>>> = 3;
+// Sixteen entries and a formula need more registers.
 template <>
 [[maybe_unused]] inline constexpr int
     kResidentBlocks<ExtractKernel<uint64_t, LazyTensor<uint32_t>>> = 3;
@@ -248,15 +254,14 @@ class TopKLaunch {
     if constexpr (sizeof(Entry) == 8) {
       if (plan_.k > kMaxFiltered) return nullptr;
       const int64_t wanted = DivideUp(2 * launcher_.resident_blocks(), row_count_);
-      const int64_t segment_length = DivideUp(plan_.length, wanted * kFilterChunk) * kFilterChunk;
+      const int64_t segment_length =
+          std::min<int64_t>(DivideUp(plan_.length, wanted * kFilterChunk), kMaxFilterChunks) *
+          kFilterChunk;
       const Survivors<Entry> to = Shorten({nullptr, plan_.length}, segment_length, plan_.k);
       const Divisor segments(DivideUp(plan_.length, segment_length));
-      const auto sorted_length =
-          static_cast<int>(to.data == nullptr ? PowerOfTwoAtLeast(plan_.k) : 0);
-      LaunchBlocks(
-          launcher_, row_count_ * segments.value(),
-          FilterKernel<Input>{rows, to, plan_.length, segments, segment_length,
-                              static_cast<uint32_t>(plan_.k), sorted_length, plan_.last_tie});
+      LaunchBlocks(launcher_, row_count_ * segments.value(),
+                   FilterKernel<Input>{rows, to, plan_.length, segments, segment_length,
+                                       static_cast<uint32_t>(plan_.k), plan_.last_tie});
       if (to.data != nullptr) SelectAll(to);
       return "gpu.top_k.filter";
     }

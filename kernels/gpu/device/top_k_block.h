@@ -90,6 +90,30 @@ TM_DEVICE Entry FindThreshold(const Entry (&entries)[kCount], int valid, int bit
   return cut.threshold;
 }
 
+// How many of `count` entries beat `entry`. For a block's worth, that is quicker than a sort.
+template <typename Entry>
+TM_DEVICE int RankAmong(const Entry* entries, int count, Entry entry) {
+  int rank = 0;
+  TM_UNROLL_BY_FOUR
+  for (int i = 0; i < count; ++i) rank += entries[i] > entry ? 1 : 0;
+  return rank;
+}
+
+// Bitonic sort of a value from each thread of a group. The first gets the largest.
+TM_DEVICE uint32_t SortInGroup(uint32_t value) {
+  const int lane = ThreadIndex() % kGroupLanes;
+  TM_UNROLL
+  for (int run = 2; run <= kGroupLanes; run *= 2) {
+    TM_UNROLL
+    for (int distance = run / 2; distance > 0; distance /= 2) {
+      // A run's first round mirrors it, so that all runs fall.
+      const uint32_t other = ShuffleXor(value, distance == run / 2 ? run - 1 : distance);
+      value = (lane & distance) == 0 ? Larger(value, other) : Smaller(value, other);
+    }
+  }
+  return value;
+}
+
 // Bitonic sort, largest first. `count` is a power of two.
 template <typename Entry>
 TM_DEVICE void SortInBlock(Entry* entries, int count) {

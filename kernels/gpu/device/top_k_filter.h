@@ -19,11 +19,13 @@ struct Survivors {
 inline constexpr int kMaxFiltered = kBlockThreads;
 inline constexpr int kFilterKeys = 16;  // of a thread, in each chunk
 inline constexpr int kFilterChunk = kFilterKeys * kBlockThreads;
+inline constexpr int kMaxFilterChunks = 1 << 18;  // of a segment, whose length so fits an int
 
 template <typename Input>
 struct FilterKernel {
   using Entry = uint64_t;
   static constexpr int kRoom = 8 * kBlockThreads;
+  static constexpr int kMaxBatch = 16;
 
   struct Kept {
     Entry entries[kRoom];
@@ -35,77 +37,140 @@ struct FilterKernel {
     int64_t row = block;
     const int64_t segment = segments.Split(row);
     const int64_t begin = segment * segment_length;
-    const int64_t end = Smaller(begin + segment_length, length);
-    const int64_t chunks = DivideUp(end - begin, kFilterChunk);
+    const int64_t offset = rows.OffsetOf(row, begin);
+    const auto size = static_cast<int>(Smaller(segment_length, length - begin));
+    const int chunks = (size + kFilterChunk - 1) / kFilterChunk;
     if (ThreadIndex() == 0) kept.count = 0;
     SyncBlock();
 
-    // Chunks that win ties come first, so a later key must be higher than the k-th.
+    // Chunks that win ties come first, so a later key must be higher than the k-th. Threads wait
+    // for each other only after a batch of chunks. If one overflows, its chunks come again singly.
     uint64_t floor = 0;
     uint32_t count = 0;
+    int batch = 1;
+    int singly_until = 0;
     TM_NO_UNROLL
-    for (int64_t done = 0; done < chunks && floor <= UINT32_MAX; ++done) {
-      const int64_t start = begin + (last_tie ? chunks - 1 - done : done) * kFilterChunk;
-      const int valid = ItemsInBlock<kFilterKeys>(0, end - start).count;
+    for (int done = 0; done < chunks && floor <= UINT32_MAX;) {
       uint32_t keys[kFilterKeys];
-      rows.ReadKeys(row, start + ThreadIndex(), kBlockThreads, valid, keys);
-      const bool guesses = floor == 0 && end - start >= kBlockThreads;
-      if (guesses) floor = ReachedByEnough(keys, valid);
-      count = Add(keys, valid, static_cast<uint32_t>(floor), start + ThreadIndex(), count, kept);
-      if (guesses) ++floor;
-      if (count <= kRoom - kMaxFiltered) continue;
-      floor = Larger<uint64_t>(floor, rows.KeyOf(Prune(count, kept)) + uint64_t{1});
-      count = k;
+      int valid = 0;
+      int first = 0;
+      int chunk = done;
+      TM_NO_UNROLL
+      do {
+        const int start = (last_tie ? chunks - 1 - chunk : chunk) * kFilterChunk;
+        const int items = Smaller(size - start, kFilterChunk);
+        first = start + ThreadIndex();
+        valid = static_cast<uint32_t>(items + kBlockThreads - 1 - ThreadIndex()) / kBlockThreads;
+        rows.ReadKeys(offset, first, kBlockThreads, valid, keys);
+        const bool guesses = floor == 0 && items >= kBlockThreads;
+        if (guesses) floor = ReachedByEnough(keys, valid);
+        Add(keys, valid, static_cast<uint32_t>(floor), begin + first, kept);
+        if (guesses) ++floor;
+      } while (++chunk < done + batch);
+      SyncBlock();
+      const uint32_t added = kept.count - count;
+      SyncBlock();
+
+      if (count + added <= kRoom) {
+        count += added;
+      } else if (batch == 1) {
+        // As in a row that rises. There is always room for the chunk's best k.
+        Entry entries[kFilterKeys];
+        TM_UNROLL
+        for (int i = 0; i < kFilterKeys; ++i)
+          entries[i] = rows.EntryOf(keys[i], begin + first + i * kBlockThreads);
+        KeepBest(entries, valid, count, kept);
+        count += k;
+      } else {
+        if (ThreadIndex() == 0) kept.count = count;
+        SyncBlock();
+        singly_until = chunk;
+        batch = 1;
+        continue;
+      }
+      done = chunk;
+      if (done < chunks && count > kRoom - kMaxFiltered) {
+        floor = Larger<uint64_t>(floor, rows.KeyOf(Prune(count, kept)) + uint64_t{1});
+        count = k;
+      }
+      // As many chunks as would fill two thirds of the room at the latest rate.
+      const int fitting = static_cast<int>((kRoom - count) * 2 * batch / (3 * added + 1));
+      batch = done < singly_until || floor == 0
+                  ? 1
+                  : Larger(Smaller(Smaller(fitting, kMaxBatch), chunks - done), 1);
     }
 
-    if (count > k) Prune(count, kept);
-    count = Smaller(count, k);
-    if (ThreadIndex() >= static_cast<int>(count)) kept.entries[ThreadIndex()] = 0;
-    SyncBlock();
-    SortInBlock(kept.entries, sorted_length);
-    const int rank = ThreadIndex();
-    if (rank >= static_cast<int>(count)) return;
-    if (to.data == nullptr) return rows.Write(row, rank, kept.entries[rank]);
-    to.data[row * to.length + segment * k + rank] = kept.entries[rank];
+    if (count > kBlockThreads) {
+      Prune(count, kept);
+      count = k;
+    }
+    if (ThreadIndex() >= static_cast<int>(count)) return;
+    const Entry entry = kept.entries[ThreadIndex()];
+    const int rank = RankAmong(kept.entries, static_cast<int>(count), entry);
+    if (rank >= static_cast<int>(k)) return;
+    if (to.data == nullptr) return rows.Write(row, rank, entry);
+    to.data[row * to.length + segment * k + rank] = entry;
   }
 
-  // A key that the best keys of k threads reach. Few others do.
+  // A key that the best keys of k threads reach. Few others do. Each group of threads gives the
+  // keys at a few even steps down its order, and so each such sample vouches for a step of keys.
   TM_DEVICE uint32_t ReachedByEnough(const uint32_t (&keys)[kFilterKeys], int valid) const {
+    constexpr int kEach = kGroupLanes / kBlockGroups;
+    TM_SHARED uint32_t samples[kGroupLanes];
+    TM_SHARED uint32_t reached;
     uint32_t best = 0;
     TM_UNROLL
     for (int i = 0; i < kFilterKeys; ++i) best = Larger(best, i < valid ? keys[i] : 0);
-    const Entry distinct[1] = {Entry{best} << kDigitBits | ThreadIndex()};
-    return static_cast<uint32_t>(FindThreshold(distinct, 1, rows.key_bits() + kDigitBits, k) >>
-                                 kDigitBits);
+    best = SortInGroup(best);
+    const int group = ThreadIndex() / kGroupLanes;
+    const uint32_t lane = ThreadIndex() % kGroupLanes;
+    const uint32_t step = Smaller<uint32_t>((k - 1) / (kGroupLanes / 2) + 1, kGroupLanes / kEach);
+    TM_UNROLL
+    for (int i = 0; i < kEach; ++i) {
+      if (lane + 1 == (i + 1) * step) samples[group * kEach + i] = best;
+    }
+    SyncBlock();
+    if (group == 0) {
+      const uint32_t sample = SortInGroup(samples[lane]);
+      if (lane * step < k && k <= (lane + 1) * step) reached = sample;
+    }
+    SyncBlock();
+    return reached;
   }
 
-  // Adds the keys that reach `floor` to the `count` that are kept, and returns how many those are.
-  TM_DEVICE uint32_t Add(const uint32_t (&keys)[kFilterKeys], int valid, uint32_t floor,
-                         int64_t position, uint32_t count, Kept& kept) const {
+  // Counts the keys that reach `floor`, and keeps them if there is room.
+  TM_DEVICE void Add(const uint32_t (&keys)[kFilterKeys], int valid, uint32_t floor,
+                     int64_t position, Kept& kept) const {
     uint32_t passing = 0;
     TM_UNROLL
-    for (int i = 0; i < kFilterKeys; ++i) passing |= (keys[i] >= floor ? 1U : 0U) << i;
-    passing &= (1U << valid) - 1;
-    uint32_t next = passing != 0 ? AtomicAdd(&kept.count, BitCount(passing)) : 0;
-    SyncBlock();
-    const uint32_t total = kept.count;
-    const auto entry = [&](int i) { return rows.EntryOf(keys[i], position + i * kBlockThreads); };
-    if (total <= kRoom) {
-      if (passing != 0) {
-        TM_UNROLL
-        for (int i = 0; i < kFilterKeys; ++i) {
-          if ((passing >> i & 1) != 0) kept.entries[next++] = entry(i);
-        }
-      }
-      SyncBlock();
-      return total;
+    for (int i = 0; i < kFilterKeys; ++i) {
+      if (keys[i] >= floor) passing |= 1U << i;
     }
-    // As in a row that rises. There is always room for the chunk's best k.
-    Entry entries[kFilterKeys];
-    TM_UNROLL
-    for (int i = 0; i < kFilterKeys; ++i) entries[i] = entry(i);
-    KeepBest(entries, valid, count, kept);
-    return count + k;
+    passing &= (1U << valid) - 1;
+    if (passing == 0) return;
+    uint32_t next = AtomicAdd(&kept.count, BitCount(passing));
+    TM_NO_UNROLL
+    for (; passing != 0 && next < kRoom; passing &= passing - 1) {
+      const auto i = static_cast<int>(BitCount(~passing & (passing - 1)));
+      kept.entries[next++] = rows.EntryOf(Pick(keys, i), position + i * kBlockThreads);
+    }
+  }
+
+  // keys[index], without the array leaving the registers.
+  template <int kCount>
+  TM_DEVICE static uint32_t Pick(const uint32_t (&keys)[kCount], int index) {
+    if constexpr (kCount == 1) {
+      return keys[0];
+    } else {
+      uint32_t half[kCount / 2];
+      TM_UNROLL
+      for (int i = 0; i < kCount / 2; ++i) {
+        const uint32_t even = keys[2 * i];
+        const uint32_t odd = keys[2 * i + 1];
+        half[i] = (index & 1) != 0 ? odd : even;
+      }
+      return Pick(half, index >> 1);
+    }
   }
 
   // Leaves the best k, and returns an entry that they reach.
@@ -140,7 +205,6 @@ struct FilterKernel {
   Divisor segments;
   int64_t segment_length;
   uint32_t k;
-  int sorted_length;  // 0 if order does not matter yet
   bool last_tie;
 };
 

@@ -2,6 +2,7 @@
 // row are equal, and the larger is the better, so what is left is to select and sort numbers.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <type_traits>
 
@@ -27,6 +28,9 @@ class TopKRows {
 
   TopKRows(const TopKPlan& plan, const Input& input, const KernelArgs& args)
       : ranking_(plan.input_type, RuleOf(plan)),
+        is_float32_(plan.input_type == DType::kFloat32),
+        sign_(plan.smallest ? -1 : 1),
+        nan_key_(RuleOf(plan).nan_wins ? UINT32_MAX : 0),
         bytes_(ElementBytes(plan.input_type)),
         index_bytes_(ElementBytes(plan.index_type)),
         position_bits_(BitsFor(plan.length + 1)),
@@ -42,14 +46,20 @@ class TopKRows {
 
   // Higher bits of every entry are zero.
   TM_PORTABLE int bits() const { return 8 * bytes_ + position_bits_; }
-  TM_PORTABLE int key_bits() const { return 8 * bytes_; }
 
-  // The keys at `first`, `first + step` and so on: `valid` of them, and then arbitrary ones.
+  TM_DEVICE int64_t OffsetOf(int64_t row, int64_t position) const {
+    return input_rows_.Offset(row) + position * stride();
+  }
+
+  // The keys at `first`, `first + step` and so on after the element at `offset`: `valid` of them,
+  // and then arbitrary ones.
   template <int kCount>
-  TM_DEVICE void ReadKeys(int64_t row, int64_t first, int step, int valid,
+  TM_DEVICE void ReadKeys(int64_t offset, int first, int step, int valid,
                           Word (&keys)[kCount]) const {
-    input_.Load(input_rows_.Offset(row) + first * input_stride_, step * input_stride_,
-                FirstFew{valid}, keys);
+    input_.Load(offset + first * stride(), step * stride(), FirstFew{valid}, keys);
+    if constexpr (sizeof(Word) == 4) {
+      if (is_float32_) return Transform(keys, keys, [this](Word bits) { return Float32Key(bits); });
+    }
     if (bytes_ == sizeof(Word)) return ranking_.template Keys<sizeof(Word)>(keys, keys);
     ranking_.template Keys<0>(keys, keys);
     Transform(keys, keys, [this](Word key) { return key >> ranking_.shift(); });
@@ -65,7 +75,7 @@ class TopKRows {
   TM_DEVICE void Read(int64_t row, int64_t first, int step, int valid,
                       Entry (&entries)[kCount]) const {
     Word keys[kCount];
-    ReadKeys(row, first, step, valid, keys);
+    ReadKeys(OffsetOf(row, first), 0, step, valid, keys);
     TM_UNROLL
     for (int i = 0; i < kCount; ++i)
       entries[i] = i < valid ? EntryOf(keys[i], first + i * step) : 0;
@@ -77,7 +87,7 @@ class TopKRows {
     const int64_t offset = output_rows_.Offset(row) + rank * output_stride_;
     if (indices_ != nullptr) StoreOne<uint64_t>(indices_, index_bytes_, offset, position);
     if (values_ != nullptr) {
-      const int64_t source = input_rows_.Offset(row) + position * input_stride_;
+      const int64_t source = OffsetOf(row, position);
       if constexpr (std::is_same_v<Input, StoredTensor>) {
         if (input_.data != nullptr)
           return StoreOne(values_, bytes_, offset, LoadOne<Word>(input_.data, bytes_, source));
@@ -94,7 +104,22 @@ class TopKRows {
     return rule;
   }
 
+  // A lazy tensor is dense.
+  TM_DEVICE int64_t stride() const {
+    return std::is_same_v<Input, StoredTensor> ? input_stride_ : 1;
+  }
+
+  // Orders as the Ranking does, in half its instructions. Adding 0 makes the two zeros one.
+  TM_DEVICE uint32_t Float32Key(uint32_t bits) const {
+    const float value = std::fma(BitCast<float>(bits), sign_, 0.0F);
+    const auto word = BitCast<int32_t>(value);
+    return value != value ? nan_key_ : word ^ (word >> 31 | INT32_MIN);
+  }
+
   Ranking<Word> ranking_;
+  bool is_float32_;
+  float sign_;
+  uint32_t nan_key_;
   int bytes_;
   int index_bytes_;
   int position_bits_;

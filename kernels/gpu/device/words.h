@@ -70,11 +70,13 @@ TM_DEVICE void LoadEach(const char* data, int bytes, const Offset (&offsets)[kCo
 }
 
 // Elements that are a block's threads apart, whose offsets are then part of the instructions.
-template <typename Word, int kCount, typename Valid>
-TM_DEVICE void LoadAcrossBlock(const char* first, int bytes, Valid valid, Word (&words)[kCount]) {
+template <typename Word, int kCount>
+TM_DEVICE void LoadAcrossBlock(const char* first, int bytes, FirstFew valid,
+                               Word (&words)[kCount]) {
   int offsets[kCount];
   TM_UNROLL
   for (int i = 0; i < kCount; ++i) offsets[i] = i * kBlockThreads;
+  if (bytes == 4 && valid(kCount - 1)) return LoadEach(first, 4, offsets, Every(), words);
   LoadEach(first, bytes, offsets, valid, words);
 }
 

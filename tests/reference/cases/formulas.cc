@@ -63,6 +63,19 @@ void PowerAndLogicCases(const Sink& cases, Random& random) {
   cases(exact);
 }
 
+// Each kind of Map between a value that is never stored and one number.
+void NumberCases(const Sink& cases) {
+  for (const MapKind kind :
+       {MapKind::kAdd, MapKind::kSubtract, MapKind::kMultiply, MapKind::kDivide,
+        MapKind::kAbsDifference, MapKind::kMin, MapKind::kMax, MapKind::kLess, MapKind::kLessEqual,
+        MapKind::kGreater, MapKind::kGreaterEqual, MapKind::kEqual, MapKind::kNotEqual}) {
+    Case test = {.inputs = {EdgesOf(DType::kFloat32), Tensor(DType::kFloat32, {}, {1})}};
+    test.steps = {{.op = UnaryOp{UnaryKind::kFloor}, .inputs = {InputName(0)}, .outputs = {"x"}},
+                  {.op = MapOp{kind}, .inputs = {"x", InputName(1)}}};
+    cases(test);
+  }
+}
+
 void ResizeCases(const Sink& cases, Random& random) {
   const Tensor ramp(DType::kFloat32, {1, 2}, {0, 12});
   Case halves = MakeCase("centres_at_halves", ResizeOp{1, 4}, {ramp});
@@ -90,6 +103,13 @@ void ResizeCases(const Sink& cases, Random& random) {
                          {random.Values(DType::kFloat32, {2, 5, 9, 60}, Flavor::kModerate)});
     wide.steps.push_back({fold});
     cases(wide);
+    wide.steps.insert(wide.steps.begin() + 1, {UnaryOp{UnaryKind::kRelu}});
+    cases(wide);
+  }
+  // Planes enough for it to take several, with one left over, whose rows grow or shrink.
+  for (const int64_t height : {13, 50, 150}) {
+    cases(MakeCase("", ResizeOp{70, 130},
+                   {random.Values(DType::kFloat32, {23, height, 9}, Flavor::kModerate)}));
   }
 }
 
@@ -99,6 +119,7 @@ void FormulaCases(const Sink& cases) {
   Random random("formulas");
   FunctionCases(cases, random);
   PowerAndLogicCases(cases, random);
+  NumberCases(cases);
   ResizeCases(cases, random);
 }
 

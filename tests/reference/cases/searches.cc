@@ -197,6 +197,14 @@ void TopKCases(const Sink& cases) {
       waves.Set(i, std::abs(i % 24'800 - 12'400) / (1 + wave * 20.0));
     }
     for (const int64_t k : {3, 256}) add(waves, k);
+    // A long burst after a calm, which overflows the room that the calm had made seem enough.
+    if (type != DType::kFloat32) continue;
+    Tensor bursts = random.Values(type, {16, 20'500}, Flavor::kModerate);
+    for (int64_t i = 0; i < bursts.count(); ++i) {
+      if (std::abs(i % 20'500 - 10'000) < 1500) bursts.Set(i, 3000.0 + i % 1999);
+    }
+    cases(MakeCaseOfEach(
+        "", {TopKOp{.k = 20, .axis = 1}, TopKOp{.k = 3, .axis = 1, .last_tie = true}}, {bursts}));
   }
 }
 
