@@ -2,6 +2,7 @@
 #include "kernels/gpu/device/consumers.h"
 #include "kernels/gpu/device/fold.h"
 #include "kernels/gpu/device/kernels.h"
+#include "kernels/gpu/device/lazy_fold.h"
 #include "kernels/gpu/device/ranking.h"
 
 namespace tensormill::gpu {
