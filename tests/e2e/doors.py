@@ -15,6 +15,8 @@ _SUM = (
 )
 _COLUMN = 'steps { inputs: "x" outputs: "column" reorder { reshape { shape: [-1, 1] } } }'
 _OUTER = _COLUMN + 'steps { inputs: ["column", "x"] outputs: "table" map { op: ADD } }'
+# What is read through a slice is not fused, so it takes memory.
+_SLICED = "steps { reorder { slices { start: 1 } } }"
 _KEPT = 'name: "kept" dtype: FLOAT32 shape: -1'
 
 
@@ -30,7 +32,7 @@ _PIPELINES = {
     "echo": 'steps { outputs: "y" reorder {} } outputs { name: "y" dtype: FLOAT32 shape: -1 }',
     "long": _fold_ones(LONG, "INT32", "SUM"),
     "endless": _fold_ones(1 << 34, "FLOAT16", "LOG_SUM_EXP"),
-    "outer": _OUTER + _SUM,
+    "outer": _OUTER + _SLICED + _SUM,
     "keep": f"""steps {{ outputs: "kept" reorder {{}} }} {_SUM}
         outputs {{ {_KEPT} resident {{ name: "kept" location: GPU }} }}""",
     "recall": f"""inputs {{ {_KEPT} default_value {{ resident {{ name: "kept" }} }} }}
