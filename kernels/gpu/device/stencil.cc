@@ -208,7 +208,7 @@ struct StencilKernel {
     }
     TM_UNROLL
     for (int r = 0; r < kBandRows; ++r) {
-      if (r >= results.rows) break;
+      if (r >= results.rows) continue;
       StoreResult(plan.output_type, out, results.first + r * plan.RowLength(),
                   rule.Leave(totals[r]));
     }
