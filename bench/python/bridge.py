@@ -114,7 +114,9 @@ class Library(Ops[Call, Call, Call, Call, Call]):
         if self._prepared is None:
             request = _request(inputs, [""] * len(outputs)) + _steps.connect(op)
             self._prepared = self._backend.prepare(self._name, request)
-        return self._backend.runner(self._prepared, [*inputs, *outputs], outputs[-1])
+        call = self._backend.runner(self._prepared, [*inputs, *outputs], outputs[-1])
+        call.__dict__["library"] = self  # Which would release what the call runs.
+        return call
 
 
 class Chain(Ops[str, Sequence[str], Sequence[str], Sequence[str], Sequence[str]]):
