@@ -170,7 +170,9 @@ Machine& TheMachine() {
   return *machine;
 }
 
-thread_local int current_device = -1;
+// By default a loaded module's thread-local lives on the heap. Where that is 16 bytes into a page,
+// the sanitizers take its neighbour's contents for its size, and crash.
+[[gnu::tls_model("initial-exec")]] thread_local int current_device = -1;
 
 Machine::Device& Current() {
   if (current_device < 0) emulated::Abort("a call from a thread that chose no device");
