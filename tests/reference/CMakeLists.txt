@@ -10,5 +10,3 @@ tensormill_library(reference
   SOURCES case.cc expected.cc lines.cc number.cc places.cc tensor.cc cases/random.cc ${ops}
     $<TARGET_OBJECTS:tensormill_cases>
   PUBLIC tensormill::core)
-# Each op's file brings its own enum's names into scope.
-set_target_properties(tensormill_reference PROPERTIES UNITY_BUILD OFF)

@@ -11,7 +11,7 @@ namespace tensormill::reference {
 namespace {
 
 // Not yet divided by their total.
-std::vector<Real> Weights(const BlurOp& op, int64_t size) {
+std::vector<Real> BlurWeights(const BlurOp& op, int64_t size) {
   const std::map<int64_t, std::vector<Real>> fixed = {{3, {64, 128, 64}},
                                                       {5, {16, 64, 96, 64, 16}},
                                                       {7, {8, 28, 56, 72, 56, 28, 8}},
@@ -39,8 +39,8 @@ Results Apply(const BlurOp& op, const std::vector<Tensor>& inputs) {
   const Tensor& x = inputs[0];
   const DType type = op.dtype.value_or(x.dtype() == kBool ? kFloat32 : x.dtype());
   const int64_t from_sigma = std::llrint(op.sigma * (x.dtype() == kUInt8 ? 3 : 4) * 2 + 1) | 1;
-  const std::vector<Real> down = Weights(op, op.height != 0 ? op.height : from_sigma);
-  const std::vector<Real> across = Weights(op, op.width != 0 ? op.width : from_sigma);
+  const std::vector<Real> down = BlurWeights(op, op.height != 0 ? op.height : from_sigma);
+  const std::vector<Real> across = BlurWeights(op, op.width != 0 ? op.width : from_sigma);
   const int64_t height = std::ssize(down);
   const int64_t width = std::ssize(across);
   const bool narrow = Holds(kFloat32, x.dtype()) && Holds(kFloat32, type);

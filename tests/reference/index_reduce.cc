@@ -7,8 +7,6 @@
 namespace tensormill::reference {
 namespace {
 
-using enum IndexReduceKind;
-
 Real ValueOf(const Scalar& scalar) {
   return std::visit([](auto number) { return static_cast<Real>(number); }, scalar);
 }
@@ -58,7 +56,7 @@ int64_t FindMatch(const IndexReduceOp& op, const Lines& lines, int64_t line) {
   Real c = ValueOf(condition.value);
   if (IsFloat(type) && std::isfinite(Round(type, c))) c = Round(type, c);
   for (int64_t step = 0; step < lines.length; ++step) {
-    const int64_t j = op.kind == kFirstMatch ? step : lines.length - 1 - step;
+    const int64_t j = op.kind == IndexReduceKind::kFirstMatch ? step : lines.length - 1 - step;
     const Real x = lines.elements.Get(line * lines.length + j);
     if (op.skip_nan && std::isnan(x)) continue;
     if (Meets(condition.kind, x, c, tolerance)) return j;
@@ -68,6 +66,7 @@ int64_t FindMatch(const IndexReduceOp& op, const Lines& lines, int64_t line) {
 
 // Whether `a` is strictly better than `b`.
 bool Beats(const IndexReduceOp& op, Real a, Real b) {
+  using enum IndexReduceKind;
   if (std::isnan(a)) return !std::isnan(b) && !op.skip_nan;
   if (std::isnan(b)) return op.skip_nan;
   if (op.kind == kAbsMax) return std::abs(a) > std::abs(b);
@@ -103,7 +102,8 @@ int64_t IndexOf(const IndexReduceOp& op, const Tensor& x, const Lines& lines, in
 
 IndexAndValue IndexReduce(const IndexReduceOp& op, const Tensor& x) {
   const Lines lines(x, AxesOrAll(op.axes, x.rank()), op.keep_dims);
-  const bool matches = op.kind == kFirstMatch || op.kind == kLastMatch;
+  const bool matches =
+      op.kind == IndexReduceKind::kFirstMatch || op.kind == IndexReduceKind::kLastMatch;
   Tensor index(op.index_dtype, lines.result_shape);
   Tensor value(x.dtype(), lines.result_shape);
   for (int64_t i = 0; i < lines.count; ++i) {

@@ -7,9 +7,8 @@
 namespace tensormill::reference {
 namespace {
 
-using enum MapKind;
-
 bool Compare(MapKind kind, Real a, Real b) {
+  using enum MapKind;
   if (kind == kAnd) return a != 0 && b != 0;
   if (kind == kOr) return a != 0 || b != 0;
   if (kind == kXor) return (a != 0) != (b != 0);
@@ -45,6 +44,7 @@ Expected RealPower(const Tensor& a, const Tensor& b, DType compute, DType type) 
 
 template <typename Number>
 Number Compute(MapKind kind, Number a, Number b) {
+  using enum MapKind;
   if constexpr (std::is_floating_point_v<Number>) {
     if (std::isnan(a) || std::isnan(b)) return kNan;
     if (kind == kAbsDifference) return std::abs(a - b);
@@ -82,6 +82,7 @@ std::optional<DType> CommonType(DType a, DType b) {
 }
 
 Expected Map(const MapOp& op, const Tensor& a, const Tensor& b) {
+  using enum MapKind;
   const Dims shape = BroadcastShape(a.shape(), b.shape());
   const Tensor left = a.Broadcast(shape);
   const Tensor right = b.Broadcast(shape);

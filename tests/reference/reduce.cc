@@ -9,7 +9,6 @@
 namespace tensormill::reference {
 namespace {
 
-using enum ReduceKind;
 using Natural = __uint128_t;
 
 struct Estimate {
@@ -18,6 +17,7 @@ struct Estimate {
 };
 
 DType ResultType(const ReduceOp& op, DType input) {
+  using enum ReduceKind;
   if (op.dtype) return *op.dtype;
   if (op.kind == kAny || op.kind == kAll) return DType::kBool;
   if (IsFloat(input) || op.kind == kMin || op.kind == kMax) return input;
@@ -26,6 +26,7 @@ DType ResultType(const ReduceOp& op, DType input) {
 }
 
 Real Extreme(ReduceKind kind, DType type, const std::vector<Real>& line) {
+  using enum ReduceKind;
   Real best = kind == kMax ? Lowest(type) : Highest(type);
   if (IsFloat(type)) best = kind == kMax ? -kInf : kInf;
   for (const Real x : line) {
@@ -48,6 +49,7 @@ Real IntegerL2(const std::vector<Real>& line) {
 }
 
 uint64_t IntegerResult(ReduceKind kind, DType output, const std::vector<Real>& line) {
+  using enum ReduceKind;
   if (kind == kL2) return Encode(output, IntegerL2(line));
   Natural total = kind == kProd ? 1 : 0;  // wraps, but far above any sum that a mean needs
   for (const Real x : line) {
@@ -63,7 +65,7 @@ uint64_t IntegerResult(ReduceKind kind, DType output, const std::vector<Real>& l
 }
 
 Estimate LogSumExp(const Accumulator& accumulator, const std::vector<Real>& line) {
-  const Real peak = Extreme(kMax, DType::kFloat64, line);
+  const Real peak = Extreme(ReduceKind::kMax, DType::kFloat64, line);
   if (!std::isfinite(peak)) return {peak};
   Real sum = 0;
   for (const Real x : line) sum += std::exp(static_cast<double>(x - peak));
@@ -75,6 +77,7 @@ Estimate LogSumExp(const Accumulator& accumulator, const std::vector<Real>& line
 
 Estimate FloatResult(ReduceKind kind, const Accumulator& accumulator,
                      const std::vector<Real>& line) {
+  using enum ReduceKind;
   const int64_t count = std::ssize(line);
   if (kind == kLogSumExp) return LogSumExp(accumulator, line);
   if (kind == kProd) {
@@ -115,6 +118,7 @@ Estimate FloatResult(ReduceKind kind, const Accumulator& accumulator,
 }  // namespace
 
 Expected Reduce(const ReduceOp& op, const Tensor& x) {
+  using enum ReduceKind;
   const Lines lines(x, op.noop_with_empty_axes ? op.axes : AxesOrAll(op.axes, x.rank()),
                     op.keep_dims);
   const DType type = ResultType(op, x.dtype());

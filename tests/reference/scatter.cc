@@ -13,10 +13,9 @@
 namespace tensormill::reference {
 namespace {
 
-using enum ScatterKind;
-
 // For everything but float sums and products.
 uint64_t Combine(ScatterKind kind, DType type, uint64_t old_bits, uint64_t update_bits) {
+  using enum ScatterKind;
   if (kind == kNone) return update_bits;
   if (kind == kAdd) return EncodeWrapped(type, Whole{old_bits} + update_bits);
   const uint64_t wrapped_product = old_bits * update_bits;
@@ -29,6 +28,7 @@ uint64_t Combine(ScatterKind kind, DType type, uint64_t old_bits, uint64_t updat
 
 Expected Accumulate(const ScatterOp& op, const Tensor& data, const Places& places,
                     const Tensor& updates) {
+  using enum ScatterKind;
   struct Total {
     Sum sum;
     Real product = 1;
@@ -88,6 +88,7 @@ Expected AverageIntegers(const ScatterOp& op, const Tensor& data, const Places& 
 
 absl::StatusOr<Expected> Scatter(const ScatterOp& op, const Tensor& data, const Tensor& indices,
                                  const Tensor& updates) {
+  using enum ScatterKind;
   const Outside outside = op.drop_invalid ? Outside::kHasNoPlace : Outside::kWrapsOrFails;
   TM_ASSIGN_OR_RETURN(const Places places,
                       op.mode == ScatterOp::Mode::kNd

@@ -5,9 +5,8 @@
 namespace tensormill::reference {
 namespace {
 
-using enum UnaryKind;
-
 Real Function(UnaryKind kind, Real x) {
+  using enum UnaryKind;
   switch (kind) {
     case kAbs:
       return std::abs(x);
@@ -41,18 +40,19 @@ Real Function(UnaryKind kind, Real x) {
 // Correctly rounded, which rounding a Real again would not always be.
 template <typename Number>
 Real Exact(UnaryKind kind, Number x) {
-  if (kind == kSqrt) return std::sqrt(x);
-  return kind == kReciprocal ? 1 / x : static_cast<Number>(Function(kind, x));
+  if (kind == UnaryKind::kSqrt) return std::sqrt(x);
+  return kind == UnaryKind::kReciprocal ? 1 / x : static_cast<Number>(Function(kind, x));
 }
 
 Whole WholeFunction(UnaryKind kind, Whole x) {
-  if (kind == kReciprocal) return x == 0 ? 0 : 1 / x;
+  if (kind == UnaryKind::kReciprocal) return x == 0 ? 0 : 1 / x;
   return static_cast<Whole>(Function(kind, static_cast<Real>(x)));
 }
 
 }  // namespace
 
 Results Apply(const UnaryOp& op, const std::vector<Tensor>& inputs) {
+  using enum UnaryKind;
   const Tensor& x = inputs[0];
   const bool fractional = op.kind >= kSqrt && op.kind <= kTanh;
   const bool inexact = fractional && op.kind >= kExp;
