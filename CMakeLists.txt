@@ -14,6 +14,8 @@ option(TENSORMILL_NATIVE "Build the SIMD kernels for this CPU alone, which is mu
 option(CMAKE_UNITY_BUILD "Compile a target's files several at a time" ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 10)
 set(TENSORMILL_SANITIZE "" CACHE STRING "thread, or with Clang address, which adds UBSan and fuzzers")
+set(TENSORMILL_NETWORK_RUNTIME cpu CACHE STRING
+  "The flavour of ONNX Runtime to set up beside cpu: vulkan, migraphx, cuda or openvino")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -36,6 +38,7 @@ find_package(CLI11 CONFIG REQUIRED)
 
 include(cmake/sanitizers.cmake)
 include(cmake/targets.cmake)
+include(cmake/onnxruntime.cmake)
 configure_file(cmake/version.h.in generated/tensormill/version.h)
 
 add_subdirectory(proto)
@@ -49,7 +52,8 @@ add_subdirectory(server)
 add_subdirectory(client/cpp)
 
 # What users run, without the tests and benchmarks.
-add_custom_target(product DEPENDS tensormill-server tensormill_cli
+add_custom_target(product DEPENDS tensormill-server tensormill_cli onnxruntime
+  $<TARGET_NAME_IF_EXISTS:tensormill-worker>
   $<TARGET_NAME_IF_EXISTS:tensormill_hip> $<TARGET_NAME_IF_EXISTS:tensormill_cuda>)
 include(cmake/install.cmake)
 
