@@ -5,8 +5,18 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
-from tensormill._client import BaseClient, Pending, Result, as_reply, as_resident, latest
+from tensormill._client import (
+    BaseClient,
+    Pending,
+    Result,
+    as_network_result,
+    as_reply,
+    as_resident,
+    latest,
+)
 from tensormill._deadline import Deadline, LoopDeadline, no_reply
+from tensormill._errors import InvalidArgumentError
+from tensormill._networks import NetworkInputs, NetworkOut, network_call
 from tensormill._operands import Array, Destination, Operand, Resident
 from tensormill._request import Inputs, Outputs, Request
 from tensormill._results import (
@@ -108,6 +118,24 @@ class AsyncClient(
         state_key: str = "",
     ) -> Reply:
         return as_reply(await self._run(self._bind, request, inputs, out, state_key))
+
+    async def model(
+        self,
+        name: str,
+        inputs: NetworkInputs,
+        *,
+        outputs: str | Sequence[str] | None = None,
+        max_size: int = 0,
+        out: NetworkOut = None,
+    ) -> Result:
+        call, operands = network_call(name, inputs, outputs, max_size)
+        try:
+            outcome = await self._run(self._bind_network, call, operands, out)
+        except InvalidArgumentError:
+            if not await self._do(self._dispatcher.network_has_changed, name):
+                raise
+            outcome = await self._run(self._bind_network, call, operands, out)
+        return as_network_result(outcome, outputs)
 
     async def plan(
         self, request: Request | str, inputs: Inputs = (), *, state_key: str = ""

@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import copy
+import dataclasses
 import math
 import mmap
 import os
@@ -18,7 +19,15 @@ from tensormill._deadline import NO_DEADLINE, Deadline, complete
 from tensormill._dispatcher import Dispatcher
 from tensormill._errors import DeadlineExceededError, InvalidArgumentError, UnavailableError
 from tensormill._memfd import unless_refused
-from tensormill._numbers import Deferred
+from tensormill._networks import (
+    NetworkCall,
+    NetworkInputs,
+    NetworkOut,
+    declared_dtype,
+    network_call,
+    network_destinations,
+)
+from tensormill._numbers import Deferred, NetworkInput
 from tensormill._op_base import One
 from tensormill._operands import (
     Array,
@@ -94,6 +103,18 @@ def _one_step(op: bytes, inputs: int, outputs: int) -> Outline:
     )
 
 
+@remembered
+def _one_network(op: bytes, inputs: int, labels: tuple[str, ...]) -> Outline:
+    return Outline(
+        _steps.connect(op), ("",) * inputs, ("",) * len(labels), labels, has_network=True
+    )
+
+
+@remembered
+def _labelled(outline: Outline, labels: tuple[str, ...]) -> Outline:
+    return dataclasses.replace(outline, labels=labels)
+
+
 def _is_plain_resident(operand: Any) -> bool:
     return type(operand) is Resident and operand.origin is None
 
@@ -117,6 +138,12 @@ def _as_request(op: bytes, operands: Sequence[Any], outs: Sequence[Destination])
 def as_reply(outcome: Outcome) -> Reply:
     results, record, outline = outcome
     return Reply(outline.labels, results, record, outline.extras)
+
+
+def as_network_result(outcome: Outcome, outputs: str | Sequence[str] | None) -> Result:
+    results = outcome[0]
+    alone = len(results) == 1 and (outputs is None or isinstance(outputs, str))
+    return results[0] if alone else as_reply(outcome)
 
 
 class BaseClient(Ops[One, Two, Three, Framed, Found]):
@@ -207,6 +234,31 @@ class BaseClient(Ops[One, Two, Three, Framed, Found]):
             return await self._bind(deadline, _as_request(op, operands, outs), (), None, "")
         return _one_step(op, len(operands), len(outs)), list(map(as_source, operands)), outs
 
+    async def _bind_network(
+        self, deadline: Deadline, call: NetworkCall, operands: Sequence[Any], out: NetworkOut
+    ) -> BoundRequest:
+        """Names each output in the step, so that no result can be given another's name."""
+        if not call.output_names:
+            if (network := await self._dispatcher.network(call.name, deadline)) is None:
+                out = None  # The server is to say why it has no such network.
+            names = tuple(network.outputs) if network else ("",)
+            call = NetworkCall(call.name, call.input_names, names, call.max_size)
+        op, labels = call.step(), call.labels()
+        outs = network_destinations(out, labels)
+        sources = [
+            x.rule(x.numbers, await self._input_dtype(deadline, x.tensor))
+            if type(x) is Deferred
+            else x
+            for x in operands
+        ]
+        if not any(map(_refers_to_another, sources)):
+            return _one_network(op, len(sources), labels), list(map(as_source, sources)), outs
+        bound = await self._bind_op(deadline, op, sources, outs)
+        return _labelled(bound[0], labels), bound[1], bound[2]
+
+    async def _input_dtype(self, deadline: Deadline, wanted: NetworkInput) -> np.dtype[Any]:
+        return declared_dtype(await self._dispatcher.network(wanted.network, deadline), wanted.key)
+
     def _bind(
         self,
         deadline: Deadline,
@@ -214,14 +266,21 @@ class BaseClient(Ops[One, Two, Three, Framed, Found]):
         inputs: Inputs,
         out: Outputs | None,
         key: str,
+        may_run: bool = True,
     ) -> Pending[BoundRequest]:
-        out = {} if out is None else out
-        return bind(request, inputs, out, key, lambda part: self._dispatcher.dtype(part, deadline))
+        def dtype(asked: BoundRequest | NetworkInput) -> Pending[np.dtype[Any]]:
+            if isinstance(asked, NetworkInput):
+                return self._input_dtype(deadline, asked)
+            return self._dispatcher.dtype(
+                asked, deadline, self._encoded_options if may_run else None
+            )
+
+        return bind(request, inputs, {} if out is None else out, key, dtype)
 
     async def _plan(
         self, deadline: Deadline, request: Request | str, inputs: Inputs, key: str
     ) -> list[TensorType]:
-        bound = await self._bind(deadline, request, inputs, None, key)
+        bound = await self._bind(deadline, request, inputs, None, key, may_run=False)
         return [TensorType(h.shape, h.dtype) for h in await self._dispatcher.plan(bound, deadline)]
 
     async def _list_residents(self, deadline: Deadline, prefix: str) -> list[ResidentInfo]:
@@ -264,7 +323,7 @@ class Client(BaseClient[Result, Selection, Detections, Images, Regions]):
         return complete(work(Deadline(self._options.timeout), *arguments))
 
     def _run(self, what: Any, inputs: Any, outs: Any, key: str = "") -> Outcome:
-        """Runs an op, which is bytes, a `Request` or a pipeline."""
+        """Runs an op, which is bytes, a `Request`, a pipeline or a network."""
         timeout = self._options.timeout
         deadline = NO_DEADLINE if timeout == math.inf else Deadline(timeout)
         try:
@@ -274,6 +333,8 @@ class Client(BaseClient[Result, Selection, Detections, Images, Regions]):
                     if type(operand) is not np.ndarray and not _is_plain_resident(operand):
                         request = complete(self._bind_op(deadline, what, inputs, outs))
                         break
+            elif type(what) is NetworkCall:
+                request = complete(self._bind_network(deadline, what, inputs, outs))
             else:
                 request = complete(self._bind(deadline, what, inputs, outs, key))
             outcome = self._dispatcher.run_blocking(deadline, request, self._encoded_options)
@@ -299,7 +360,7 @@ class Client(BaseClient[Result, Selection, Detections, Images, Regions]):
         out: Outputs | None = None,
         state_key: str = "",
     ) -> Reply:
-        """Runs a `Request`, or the server's pipeline of this name.
+        """Runs a `Request`, or the server's pipeline or network of this name.
 
         inputs: a dict by name, or a list in order. A pipeline gives Python numbers and lists the
             dtype that it declares.
@@ -309,10 +370,40 @@ class Client(BaseClient[Result, Selection, Detections, Images, Regions]):
         """
         return as_reply(self._run(request, inputs, out, state_key))
 
+    def model(
+        self,
+        name: str,
+        inputs: NetworkInputs,
+        *,
+        outputs: str | Sequence[str] | None = None,
+        max_size: int = 0,
+        out: NetworkOut = None,
+    ) -> Result:
+        """Runs the server's network of this name. Gives its output, or a `Reply` if it has several.
+
+        inputs: one tensor, a list in the network's order, or a dict by its inputs' names. Python
+            numbers and lists take the dtype that the network declares.
+        outputs: the name of the output to give, or a list of names, which always gives a `Reply`.
+        max_size: pads each size that only the run can tell to this, with zeros, and refuses a
+            larger one. The real sizes are then one more result, called "sizes".
+        out: where the result goes. For several, a tuple with an entry for each, or a dict by name.
+        """
+        call, operands = network_call(name, inputs, outputs, max_size)
+        try:
+            outcome = self._run(call, operands, out)
+        except InvalidArgumentError:
+            if not self._do(self._dispatcher.network_has_changed, name):
+                raise
+            outcome = self._run(call, operands, out)
+        return as_network_result(outcome, outputs)
+
     def plan(
         self, request: Request | str, inputs: Inputs = (), *, state_key: str = ""
     ) -> list[TensorType]:
-        """Checks what `run` would run and gives its outputs' types, but sends no elements."""
+        """Checks what `run` would run and gives its outputs' types, but sends no elements.
+
+        For a network it goes by what the file declares. Sizes that only a run can tell are -1.
+        """
         return self._do(self._plan, request, inputs, state_key)
 
     def put_resident(self, resident: Resident | str, value: Operand) -> ResidentInfo:

@@ -9,16 +9,17 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tensormill import _forecast, _fork, _schema  # noqa: F401  # `_fork` sets its hooks.
+from tensormill import _forecast, _fork, _results, _schema  # noqa: F401  # `_fork` sets its hooks.
 from tensormill._access import Target
 from tensormill._connection import Connection
 from tensormill._deadline import Deadline, complete
 from tensormill._direct import DirectConnection
 from tensormill._errors import InvalidArgumentError, UnavailableError
 from tensormill._memfd import Memfd, unless_refused
-from tensormill._operands import Resident
+from tensormill._operands import Destination, Fill, Resident
 from tensormill._pool import Pool
 from tensormill._repeat import repeat
+from tensormill._results import Network
 from tensormill._run import run
 from tensormill._transfer import BoundRequest, Outcome
 from tensormill._wire import Header
@@ -40,6 +41,13 @@ def _release(idle: list[Connection], pool: Pool | None) -> None:
         pool.close()
 
 
+def _stand_in(out: Destination) -> Destination:
+    """Asks for a result of the same type as `out` does, but changes nothing."""
+    if isinstance(out, Resident) and isinstance(out.initial, Fill) and not out.append:
+        return np.empty(out.initial.shape, out.initial.dtype)
+    return np.empty(out.shape, out.dtype) if isinstance(out, np.ndarray) else None
+
+
 class Dispatcher:
     """Thread-safe: a call has a connection to itself, and takes it from the idle in one step."""
 
@@ -50,6 +58,7 @@ class Dispatcher:
         self._wait_for_server = wait_for_server
         self._idle: list[Connection] = []
         self._dtypes: dict[bytes, np.dtype[Any]] = {}
+        self._networks: dict[str, Network] = {}
         self._closed = False
         weakref.finalize(self, _release, self._idle, pool)  # Results keep the pool alive.
 
@@ -77,17 +86,44 @@ class Dispatcher:
         return bool(await self.connected(lambda c, _: c.is_serving(deadline), deadline))
 
     async def plan(self, request: BoundRequest, deadline: Deadline) -> list[Header]:
-        return await self.connected(_forecast.plan, deadline, request)
+        outputs = (await self.connected(_forecast.plan, deadline, request))[0]
+        return [header for header, _ in outputs]
 
-    async def dtype(self, request: BoundRequest, deadline: Deadline) -> np.dtype[Any]:
-        """That of the first output."""
+    async def dtype(
+        self, request: BoundRequest, deadline: Deadline, options: bytes | None
+    ) -> np.dtype[Any]:
+        """That of the first output. With `options`, the request may be run to learn it."""
+        dtype: np.dtype[Any] | None
         if (dtype := self._dtypes.get(key := _forecast.plan_key(request))) is None:
-            dtype = (await self.plan(request, deadline))[0].dtype
+            try:
+                dtype = (await self.plan(request, deadline))[0].dtype
+            except InvalidArgumentError:
+                # A plan has to guess the sizes of a network's results, and may fail for that alone.
+                if options is None or not request[0].has_network:
+                    raise
+                harmless = request[0], request[1], list(map(_stand_in, request[2]))
+                results, _, _ = await self.connected(run, deadline, harmless, options)
+                dtype = np.dtype(results[0].dtype)
             if all(s.declared_dtype is not None for s in request[1] if isinstance(s, Resident)):
                 if len(self._dtypes) >= _forecast.MAX_FORECASTS:
                     self._dtypes.clear()
                 self._dtypes[key] = dtype
         return dtype
+
+    async def network(self, name: str, deadline: Deadline) -> Network | None:
+        """As the server last described it. None if it has not loaded one of this name."""
+        if (known := self._networks.get(name)) is None:
+            listed = (await self.call("GetServerInfo", deadline)).networks
+            self._networks = found = {n.name: _results.network(n) for n in listed if n.outputs}
+            return found.get(name)
+        return known
+
+    async def network_has_changed(self, deadline: Deadline, name: str) -> bool:
+        """Whether it has other tensors by now, because the server restarted with another file."""
+        if (old := self._networks.pop(name, None)) is None:
+            return False
+        new = await self.network(name, deadline)
+        return new is None or repr((new.inputs, new.outputs)) != repr((old.inputs, old.outputs))
 
     def run_blocking(self, deadline: Deadline, request: BoundRequest, options: bytes) -> Outcome:
         may_repeat = True
@@ -167,6 +203,7 @@ class Dispatcher:
     async def _connect(self, deadline: Deadline) -> Connection:
         if self._closed:
             raise InvalidArgumentError("the client is closed")
+        self._networks = {}  # It may be another server.
         give_up = min(time.monotonic() + self._wait_for_server, deadline.expiry)
         while True:
             try:

@@ -1,4 +1,9 @@
-"""Learns a request's outputs before it runs, so that large results can go to shared memory."""
+"""Learns a request's outputs before it runs, so that large results can go to shared memory.
+
+No plan can tell the sizes of a network's results: its file may leave them open or state them
+wrongly, and they may differ from call to call. So a request with a network gets its results in the
+reply, and a pipeline with one is planned only for its outputs' names.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -7,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from tensormill import _wire
+from tensormill import _schema, _wire
 from tensormill._connection import Connection
 from tensormill._deadline import Deadline
 from tensormill._errors import InvalidArgumentError, ResourceExhaustedError
 from tensormill._operands import Array, Destination, Fill, Numbers, Resident, SharedView
 from tensormill._transfer import INLINE_BYTES, BoundRequest, Outline, PipelineState
-from tensormill._wire import Header
+from tensormill._wire import Header, Response
 
 MAX_FORECASTS = 2048
 _FILE_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG")
@@ -58,7 +63,7 @@ def plan_key(request: BoundRequest) -> bytes:
     return _question(request, arrays)
 
 
-async def plan(connection: Connection, deadline: Deadline, request: BoundRequest) -> list[Header]:
+async def plan(connection: Connection, deadline: Deadline, request: BoundRequest) -> Response:
     files = _files(request)
     try:
         reply = await connection.call("Run", _question(request, files), deadline)
@@ -67,7 +72,7 @@ async def plan(connection: Connection, deadline: Deadline, request: BoundRequest
         if len(more := _files(request, all_bytes=True)) == len(files):
             raise
         reply = await connection.call("Run", _question(request, more), deadline)
-    return [header for header, _ in _wire.read_response(reply)[0]]
+    return _wire.read_response(reply)
 
 
 def _is_volatile(request: BoundRequest) -> bool:
@@ -78,8 +83,8 @@ def _is_volatile(request: BoundRequest) -> bool:
 
 def _may_return_much(request: BoundRequest) -> bool:
     """Whether it is worth a round trip, once, to learn the outputs' sizes."""
-    _, sources, outs = request
-    if not any(out is None for out in outs):
+    outline, sources, outs = request
+    if outline.has_network or not any(out is None for out in outs):
         return False
     if _is_volatile(request):
         return True
@@ -97,7 +102,7 @@ class Forecast:
 
     volatile: whether they depend on the server's state, or on a file's bytes.
     steady: False while they must be planned for each call, until two plans in a row agree.
-    sizes: each one's, in bytes. Empty if the request was not worth planning.
+    sizes: each one's, in bytes. Empty if the request was not worth planning, or has a network.
     """
 
     __slots__ = ("_defaults", "_outline", "headers", "sizes", "steady", "volatile")
@@ -112,7 +117,12 @@ class Forecast:
     async def update(
         self, connection: Connection, deadline: Deadline, request: BoundRequest
     ) -> None:
-        headers = await plan(connection, deadline, request)
+        outputs, _, _, details = await plan(connection, deadline, request)
+        headers = [header for header, _ in outputs]
+        if _schema.RunResponse.FromString(details).execution.networks:
+            self._outline, self.sizes, self.headers = None, [], headers
+            self.volatile, self.steady = False, True
+            return
         steady = not self.headers or headers == self.headers
         self.steady, self._outline = False, None
         self.sizes, self.headers = [header.nbytes for header in headers], headers

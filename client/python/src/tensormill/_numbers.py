@@ -12,6 +12,13 @@ from tensormill._operands import Array, Numbers, Source, Value, as_source, dtype
 Rule: TypeAlias = Callable[[Any, np.dtype[Any]], Array]
 
 
+class NetworkInput(NamedTuple):
+    """Stands for the tensor that a network declares, by its name or its position."""
+
+    network: str
+    key: str | int
+
+
 class Deferred(NamedTuple):
     """An operand that is settled when its request runs.
 

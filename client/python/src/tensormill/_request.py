@@ -1,13 +1,14 @@
 """The builder of requests with several steps, and their binding to tensors."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, overload
 
 import numpy as np
 
 from tensormill import _schema, _steps
 from tensormill._errors import InvalidArgumentError
-from tensormill._numbers import Deferred, for_pipeline, is_plain, sendable
+from tensormill._networks import NetworkInputs, NetworkOut, network_call, network_destinations
+from tensormill._numbers import Deferred, NetworkInput, for_pipeline, is_plain, sendable
 from tensormill._operands import (
     Destination,
     Fill,
@@ -26,8 +27,8 @@ from tensormill._wire import remembered
 
 Inputs: TypeAlias = Mapping[str, Operand] | Sequence[Operand]
 Outputs: TypeAlias = Mapping[str, Destination]
-# Asks the server for the dtype of a request's first output.
-Planner: TypeAlias = Callable[[BoundRequest], Awaitable[np.dtype[Any]]]
+# Asks the server for the dtype of a network's input, or of a request's first output.
+Planner: TypeAlias = Callable[[BoundRequest | NetworkInput], Awaitable[np.dtype[Any]]]
 _Pair: TypeAlias = tuple[Value, Value]
 _Triple: TypeAlias = tuple[Value, Value, Value]
 
@@ -37,7 +38,7 @@ _PLAIN_TENSORS = (np.ndarray, SharedView, Fill)
 
 class _Step(NamedTuple):
     op: bytes
-    inputs: tuple[str | Deferred, ...]  # A Deferred's tensor is a name, or else a dtype.
+    inputs: tuple[str | Deferred, ...]  # A Deferred's tensor is a name, a dtype or a network's.
     outputs: tuple[str, ...]
 
 
@@ -102,6 +103,56 @@ class Request(Ops[Value, _Pair, _Triple, _Pair, _Triple]):
             raise InvalidArgumentError(f"an output is called {name!r}, expected a new name")
         self._outputs[name] = (self._name_of(value), out)
 
+    @overload
+    def model(
+        self,
+        name: str,
+        inputs: NetworkInputs,
+        *,
+        outputs: str | None = None,
+        max_size: int = 0,
+        out: NetworkOut = None,
+    ) -> Value: ...
+
+    @overload
+    def model(
+        self,
+        name: str,
+        inputs: NetworkInputs,
+        *,
+        outputs: int | list[str] | tuple[str, ...],
+        max_size: int = 0,
+        out: NetworkOut = None,
+    ) -> tuple[Value, ...]: ...
+
+    def model(
+        self,
+        name: str,
+        inputs: NetworkInputs,
+        *,
+        outputs: int | str | Sequence[str] | None = None,
+        max_size: int = 0,
+        out: NetworkOut = None,
+    ) -> Value | tuple[Value, ...]:
+        """Runs a network, as `Client.model` does, and gives its first output.
+
+        outputs: a name gives that output instead. A list of names gives a tuple, which with
+            `max_size` ends with the real sizes. A count gives a tuple of the step's first results.
+        """
+        call, operands = network_call(
+            name, inputs, None if isinstance(outputs, int) else outputs, max_size
+        )
+        if not operands:  # A step that names no input would take those of the request.
+            raise InvalidArgumentError("inputs is empty, expected one or more tensors")
+        single = outputs is None or isinstance(outputs, str)
+        labels = call.labels()[:1] if single else call.labels()
+        if outputs is None or isinstance(outputs, int):
+            if outputs is not None and outputs < 1:
+                raise InvalidArgumentError(f"outputs is {outputs}, expected 1 or more, or names")
+            labels = tuple(f"output {i}" for i in range(outputs or 1))
+        results = self._add(call.step(), operands, network_destinations(out, labels))
+        return results[0] if single else tuple(results)
+
     def _new_name(self) -> str:
         self._count += 1
         return f"%{self._count}"
@@ -123,6 +174,8 @@ class Request(Ops[Value, _Pair, _Triple, _Pair, _Triple]):
         numbers, tensor, rule = operand
         if isinstance(numbers, Value) and self._name_of(numbers) not in self._parameters:
             return numbers._name
+        if isinstance(tensor, NetworkInput):
+            return operand
         dtype = dtype_of(tensor)
         return Deferred(numbers, self._name_of(tensor) if dtype is None else dtype, rule)
 
@@ -208,7 +261,7 @@ class _Binding:
         self._sources = {name: as_source(sendable(x)) for name, x in arguments.items()}
         self._sources |= request._bound
         self._body, self._results = [_state_key(state_key)], set[str]()
-        self._count, self._decodes = request._count, False
+        self._count, self._decodes, self._has_network = request._count, False, False
 
     async def encode(self) -> tuple[Outline, list[Typed]]:
         outputs = self._outputs
@@ -219,11 +272,18 @@ class _Binding:
             self._body.append(_steps.connect(step.op, tuple(inputs), step.outputs))
             self._results.update(step.outputs)
             self._decodes |= _steps.is_decode(step.op)
+            self._has_network |= _steps.is_model(step.op)
         names = (tuple(self._sources), tuple(name for name, _ in outputs.values()), tuple(outputs))
-        made = outline(
-            b"".join(self._body), *names, state_key=self._state_key, decodes=self._decodes
+        return self._outline(*names), list(self._sources.values())
+
+    def _outline(self, *names: tuple[str, ...]) -> Outline:
+        return outline(
+            b"".join(self._body),
+            *names,
+            state_key=self._state_key,
+            decodes=self._decodes,
+            has_network=self._has_network,
         )
-        return made, list(self._sources.values())
 
     def _add(self, source: Typed) -> str:
         self._count += 1
@@ -250,10 +310,13 @@ class _Binding:
                 return numbers._name
             numbers = self._arguments[numbers._name]
         self.repeatable &= not isinstance(numbers, list | tuple)  # Their elements may change.
-        dtype = await self._dtype(tensor) if isinstance(tensor, str) else tensor
+        dtype = await self._dtype(tensor) if isinstance(tensor, str | NetworkInput) else tensor
         return self._add(rule(numbers, dtype))
 
-    async def _dtype(self, name: str) -> np.dtype[Any]:
+    async def _dtype(self, name: str | NetworkInput) -> np.dtype[Any]:
+        if isinstance(name, NetworkInput):
+            self.repeatable = False  # The next server may have another file of that name.
+            return await self._plan(name)
         if name in self._sources and (dtype := dtype_of(self._sources[name])) is not None:
             return dtype
         ready = {key: source for key, source in self._sources.items() if self._is_ready(key)}
@@ -261,8 +324,7 @@ class _Binding:
         self.repeatable &= all(dtype_of(source) is not None for source in sources)
         outs = [pair for pair in self._outputs.values() if pair[0] in self._results]
         names, targets = zip((name, None), *outs, strict=True)
-        so_far = outline(b"".join(self._body), tuple(ready), names, decodes=self._decodes)
-        return await self._plan((so_far, sources, targets))
+        return await self._plan((self._outline(tuple(ready), names), sources, targets))
 
     def _is_ready(self, name: str) -> bool:
         """False for what depends on a step that is yet to be encoded."""

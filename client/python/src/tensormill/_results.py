@@ -1,7 +1,7 @@
 """What calls give back."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -67,10 +67,22 @@ class ResidentInfo:
 
 
 @dataclass(frozen=True)
+class NetworkRun:
+    """How one of a request's networks ran."""
+
+    step: int  # Its position in the request.
+    name: str
+    device: str  # Where it really ran: "cpu", "vulkan", "migraphx", "cuda" or "openvino".
+    batch_size: int  # How many calls ran together, this one included.
+    seconds: float
+
+
+@dataclass(frozen=True)
 class Execution:
     """How a request ran.
 
-    device: "cpu", or a GPU such as "hip:0" or "cuda:0".
+    device: "cpu", or a GPU such as "hip:0" or "cuda:0". If every step is a network, the last
+        one's device.
     reason, kernels: why there, and what ran each step. For people: the wording may change.
     input_routes, output_routes: how each tensor travelled. "shared" is by reference, "staged" with
         one copy through shared memory, "inline" inside the message, and "resident" not at all.
@@ -88,6 +100,7 @@ class Execution:
     input_routes: tuple[Route, ...]
     output_routes: tuple[Route, ...]
     fused: tuple[tuple[int, ...], ...] = ()
+    networks: tuple[NetworkRun, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -110,6 +123,18 @@ class Store:
 
 
 @dataclass(frozen=True)
+class Network:
+    """A network that the server has. Inputs and outputs are in its order, and -1 is a free size."""
+
+    name: str
+    inputs: dict[str, TensorType]
+    outputs: dict[str, TensorType]
+    device: str  # Where placement "auto" would run it now. Empty while it cannot run.
+    failure: str  # Why it could not be loaded, or why a worker is not up. Empty while all is well.
+    max_batch: int  # The most rows that concurrent calls are joined to. 0 if they are not joined.
+
+
+@dataclass(frozen=True)
 class ServerInfo:
     version: str
     devices: tuple[Device, ...]  # The CPU first.
@@ -122,6 +147,7 @@ class ServerInfo:
     pipelines: tuple[str, ...]
     calibrated: bool  # Whether placement "auto" has measured the host yet.
     store: Store
+    networks: dict[str, Network] = field(default_factory=dict)
 
 
 # A reply less its outputs, and the routes of the inputs and of the outputs. It is parsed on demand,
@@ -144,6 +170,7 @@ def execution(record: Record) -> Execution:
         tuple(input_routes),
         tuple(output_routes),
         tuple(tuple(fusion.steps) for fusion in ran.fused),
+        tuple(NetworkRun(n.step, n.name, n.device, n.batch_size, n.seconds) for n in ran.networks),
     )
 
 
@@ -153,7 +180,7 @@ def residents(details: bytes) -> dict[str, ResidentInfo]:
 
 
 class Reply:
-    """The outputs of `Client.run`, by position or by name. It unpacks like a tuple.
+    """The outputs of `run` or `model`, by position or by name. It unpacks like a tuple.
 
     An output that went to a resident tensor is its `ResidentInfo`. A pipeline's extra outputs are
     not unpacked, as with `os.stat`, and are there by name.
@@ -214,6 +241,15 @@ def resident_info(info: Any) -> ResidentInfo:
     )
 
 
+def _types(tensors: Sequence[Any]) -> dict[str, TensorType]:
+    return {t.name: TensorType(tuple(t.shape), _schema.numpy_dtype(t.dtype)) for t in tensors}
+
+
+def network(info: Any) -> Network:
+    inputs, outputs = _types(info.inputs), _types(info.outputs)
+    return Network(info.name, inputs, outputs, info.device, info.failure, info.max_batch)
+
+
 def server_info(info: Any) -> ServerInfo:
     return ServerInfo(
         info.version,
@@ -227,4 +263,5 @@ def server_info(info: Any) -> ServerInfo:
         tuple(info.pipelines),
         info.calibrated,
         Store(info.store.directory, info.store.save_seconds, info.store.failure),
+        {listed.name: network(listed) for listed in info.networks},
     )

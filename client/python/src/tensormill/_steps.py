@@ -203,6 +203,17 @@ def is_decode(op: bytes) -> bool:
 
 
 @remembered
+def model(name: str, inputs: tuple[str, ...], outputs: tuple[str, ...], max_size: int) -> bytes:
+    fields = {"name": name, "input_names": inputs, "output_names": outputs, "max_size": max_size}
+    return encode(_Step, model=fields)
+
+
+@remembered
+def is_model(op: bytes) -> bool:
+    return bool(_Step.FromString(op).HasField("model"))
+
+
+@remembered
 def image(
     size: tuple[int, ...],
     frame_size: tuple[int, ...],

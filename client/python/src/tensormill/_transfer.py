@@ -33,6 +33,7 @@ class Outline:
     state_key: str = ""
     extras: int = 0  # How many of the last outputs a reply does not unpack.
     decodes: bool = False  # Whether a step is a Decode.
+    has_network: bool = False  # Whether a step is a Model. A pipeline does not show its steps.
 
 
 outline = _wire.remembered(Outline)
