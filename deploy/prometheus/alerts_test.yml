@@ -40,3 +40,68 @@ tests:
           - {labels: '{alertname="TensormillGpuLost"}', value: 1}
           - {labels: '{alertname="TensormillCpuFallback"}', value: 1}
           - {labels: '{alertname="TensormillStateNotSaved"}', value: 1}
+
+  - name: networks that load slowly, lose a worker twice, take 0.2 s or are idle are healthy
+    interval: 1m
+    input_series:
+      - {series: 'tensormill_network_up{network="a"}', values: 1x30}
+      - {series: 'tensormill_network_device{network="a", device="migraphx"}', values: 0x10 1x19}
+      - {series: 'tensormill_network_device{network="a", device="cpu"}', values: 1x10 0x19}
+      - {series: 'tensormill_network_restarts_total{network="a", reason="died"}', values: 7x20 9x9}
+      - {series: 'tensormill_network_batch_size_count{network="a"}', values: 0+100x30}
+      - {series: 'tensormill_network_batch_size_sum{network="a"}', values: 0+800x30}
+      - {series: 'tensormill_network_duration_seconds_bucket{network="a", le="0.1"}', values: 0x30}
+      - {series: 'tensormill_network_duration_seconds_bucket{network="a", le="0.2"}', values: 0+100x30}
+      - {series: 'tensormill_network_duration_seconds_bucket{network="a", le="+Inf"}', values: 0+100x30}
+      - {series: 'tensormill_network_batch_size_count{network="idle"}', values: 5x30}
+      - {series: 'tensormill_network_batch_size_sum{network="idle"}', values: 80x30}
+      - {series: 'tensormill_network_duration_seconds_bucket{network="idle", le="10"}', values: 5x30}
+      - {series: 'tensormill_network_duration_seconds_bucket{network="idle", le="+Inf"}', values: 5x30}
+      - {series: 'tensormill_request_duration_seconds_bucket{op="a", le="0.1"}', values: 0x30}
+      - {series: 'tensormill_request_duration_seconds_bucket{op="a", le="0.25"}', values: 0+800x30}
+      - {series: 'tensormill_request_duration_seconds_bucket{op="a", le="+Inf"}', values: 0+800x30}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 10m, exp_samples: []}
+      - {expr: ALERTS, eval_time: 30m, exp_samples: []}
+
+  - name: a network's time excuses neither longer requests nor another server's
+    interval: 1m
+    input_series:
+      - {series: 'tensormill_network_duration_seconds_bucket{instance="a", le="0.2"}', values: 0+100x20}
+      - {series: 'tensormill_network_duration_seconds_bucket{instance="a", le="+Inf"}', values: 0+100x20}
+      - {series: 'tensormill_network_duration_seconds_bucket{instance="b", le="0.2"}', values: 100x20}
+      - {series: 'tensormill_network_duration_seconds_bucket{instance="b", le="+Inf"}', values: 100x20}
+      - {series: 'tensormill_request_duration_seconds_bucket{instance="a", le="1"}', values: 0+100x20}
+      - {series: 'tensormill_request_duration_seconds_bucket{instance="a", le="+Inf"}', values: 0+100x20}
+      - {series: 'tensormill_request_duration_seconds_bucket{instance="b", le="0.25"}', values: 0+100x20}
+      - {series: 'tensormill_request_duration_seconds_bucket{instance="b", le="+Inf"}', values: 0+100x20}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="TensormillSlow", instance="a"}', value: 1}
+          - {labels: '{alertname="TensormillSlow", instance="b"}', value: 1}
+
+  - name: each network's fault gives one alert, which names it
+    interval: 1m
+    input_series:
+      - {series: 'tensormill_network_up{network="broken"}', values: 0x20}
+      - {series: 'tensormill_network_device{network="broken", device="vulkan"}', values: 0x20}
+      - {series: 'tensormill_network_up{network="moved"}', values: 1x20}
+      - {series: 'tensormill_network_device{network="moved", device="vulkan"}', values: 0x20}
+      - {series: 'tensormill_network_restarts_total{network="frail", reason="died"}', values: 0x15 2x4}
+      - {series: 'tensormill_network_restarts_total{network="frail", reason="hung"}', values: 0x15 1x4}
+      - {series: 'tensormill_network_duration_seconds_bucket{network="slow", le="0.5"}', values: 0+95x20}
+      - {series: 'tensormill_network_duration_seconds_bucket{network="slow", le="1"}', values: 0+100x20}
+      - {series: 'tensormill_network_duration_seconds_bucket{network="slow", le="+Inf"}', values: 0+100x20}
+      - {series: 'tensormill_network_batch_size_count{network="busy"}', values: 0+100x20}
+      - {series: 'tensormill_network_batch_size_sum{network="busy"}', values: 0+1500x20}
+    promql_expr_test:
+      - expr: count by (alertname, network) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="TensormillNetworkDown", network="broken"}', value: 1}
+          - {labels: '{alertname="TensormillNetworkOffGpu", network="moved"}', value: 1}
+          - {labels: '{alertname="TensormillNetworkRestarting", network="frail"}', value: 1}
+          - {labels: '{alertname="TensormillNetworkSlow", network="slow"}', value: 1}
+          - {labels: '{alertname="TensormillNetworkBacklog", network="busy"}', value: 1}
