@@ -103,16 +103,21 @@ def _search(name: str, queries: int, *, batches_queries: bool) -> Job:
 
 def _tokens(random: np.random.Generator, batch: int) -> Sequence[Array]:
     lengths = random.integers(8, 257, (64 * batch, 1, 1))
-    return (np.arange(256) < lengths).astype(np.float32), _normal(random, 64 * batch, 256, 384)
+    mask = (np.arange(256)[:, None] < lengths).astype(np.int64)
+    zero, tiny = np.array(0, np.float32), np.array(1e-12, np.float32)
+    return mask, _normal(random, 64 * batch, 256, 384), zero, tiny
 
 
-def _pool_steps(ops: Any, mask: Any, tokens: Any) -> Sequence[Any]:
-    mean = ops.map(ops.matmul(mask, tokens), ops.sum(mask, -1, keepdims=True), "divide")
-    return [ops.map(mean, ops.reduce(mean, "l2", -1, keepdims=True), "divide")]
+def _pool_steps(ops: Any, mask: Any, tokens: Any, zero: Any, tiny: Any) -> Sequence[Any]:
+    """The steps of pipelines/mean_embeddings.txtpb."""
+    sums = ops.sum(ops.where(ops.reorder(mask, dtype="bool"), tokens, zero), 1)
+    lengths = ops.map(ops.reduce(sums, "l2", 1, keepdims=True), tiny, "max")
+    return [ops.map(sums, lengths, "divide")]
 
 
-def _pool(mask: Any, tokens: Any) -> Any:
-    return [functional.normalize(torch.bmm(mask, tokens) / mask.sum(-1, keepdim=True), dim=-1)]
+def _pool(mask: Any, tokens: Any, *_: Any) -> Any:
+    """PyTorch's quickest form, although it needs the padding to be finite."""
+    return [functional.normalize(torch.bmm(mask.mT.float(), tokens)[:, 0], dim=-1)]
 
 
 def _chain_steps(ops: Any, a: Any, b: Any) -> Sequence[Any]:

@@ -269,6 +269,15 @@ def test_embeddings_are_masked_means_of_length_one(book):
     assert_allclose(book.embed(tokens, mask), unit(means), atol=1e-6)
 
 
+@pytest.mark.parametrize("padding", [np.nan, np.inf, -np.inf])
+def test_embeddings_do_not_depend_on_the_padding(book, padding):
+    tokens, mask = jobs.texts()
+    expected = unit((tokens * mask[..., None]).sum(1))
+    tokens[mask == 0] = padding
+    assert_allclose(book.embed(tokens, mask), expected, atol=1e-6, equal_nan=False)
+    assert any({1, 2} <= set(steps) for steps in tensormill.last_execution().fused)
+
+
 def test_a_gallery_grows_and_is_searched(book):
     vectors, queries = 5 * normal(3000, 96), 2 * normal(7, 96, seed=1)
     vectors[3] = 0
