@@ -1,6 +1,7 @@
 // Shapes, strides and single numbers, as the host sees them.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <variant>
@@ -32,6 +33,12 @@ struct TensorType {
 
   bool operator==(const TensorType&) const = default;
 };
+
+// A size of -1 in `expected` fits any.
+inline bool Fits(const TensorType& type, const TensorType& expected) {
+  const auto fits = [](int64_t size, int64_t wanted) { return wanted == -1 || size == wanted; };
+  return type.dtype == expected.dtype && std::ranges::equal(type.shape, expected.shape, fits);
+}
 
 // The bytes that a view touches, from its element zero: [begin, end), with begin <= 0.
 struct Extent {

@@ -23,5 +23,6 @@ tensormill_op(blur)
 tensormill_op(morphology)
 tensormill_op(components HOST_ONLY)
 tensormill_op(decode HOST_ONLY)
+tensormill_op(model)
 
 tensormill_write_op_lists()

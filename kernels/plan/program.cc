@@ -7,6 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "kernels/core/status_macros.h"
 #include "kernels/core/text.h"
+#include "kernels/ops/model/network_type.h"
 #include "kernels/plan/buffers.h"
 #include "kernels/plan/builder.h"
 #include "kernels/plan/ops.h"
@@ -85,6 +86,24 @@ class Scope {
     return {first, entries_.end()};
   }
 
+  // The inputs of a step, which is the next one.
+  absl::StatusOr<std::vector<const Named*>> InputsOf(const Step& step, int index) const {
+    std::vector<const Named*> inputs;
+    for (const std::string& name : step.inputs) {
+      TM_ASSIGN_OR_RETURN(inputs.emplace_back(), Find(name));
+      TM_RETURN_IF_ERROR(CheckDerived(*inputs.back()));
+    }
+    if (!inputs.empty()) return inputs;
+    const std::span<const Named> latest = Latest(index - 1);
+    for (const Named& input : index == 0 ? latest : latest.first(1)) {
+      TM_RETURN_IF_ERROR(CheckDerived(input));
+      inputs.push_back(&input);
+    }
+    return inputs;
+  }
+
+  std::span<const Named> entries() const { return entries_; }
+
  private:
   static absl::StatusOr<Value> Derived(const ProgramInput::Derivation& how, const Value& source,
                                        Builder& builder) {
@@ -134,19 +153,8 @@ absl::Status CheckPlanSize(const Program& program) {
 
 absl::Status PlanStep(const Step& step, int index, Scope& scope, Builder& builder) {
   absl::InlinedVector<Value, 4> inputs;
-  const auto take = [&](const Named& input) {
-    inputs.push_back(input.value);
-    return Scope::CheckDerived(input);
-  };
-  for (const std::string& name : step.inputs) {
-    TM_ASSIGN_OR_RETURN(const Named* input, scope.Find(name));
-    TM_RETURN_IF_ERROR(take(*input));
-  }
-  if (step.inputs.empty()) {
-    const std::span<const Named> latest = scope.Latest(index - 1);
-    for (const Named& input : index == 0 ? latest : latest.first(1))
-      TM_RETURN_IF_ERROR(take(input));
-  }
+  TM_ASSIGN_OR_RETURN(const auto named, scope.InputsOf(step, index));
+  for (const Named* input : named) inputs.push_back(input->value);
 
   const auto plan_op = [&](const auto& op) { return plan::Plan(op, inputs, builder); };
   TM_ASSIGN_OR_RETURN(const plan::Values results, std::visit(plan_op, step.op));
@@ -210,22 +218,63 @@ absl::Status BindOutputs(const std::vector<const Named*>& chosen,
   return absl::OkStatus();
 }
 
+// Ends the program before `later[0]`, which is a network and has the position `index`.
+absl::StatusOr<Program> StopAtNetwork(std::span<const ProgramInput> inputs,
+                                      std::span<const Step> later, int index,
+                                      std::span<const ProgramOutput> outputs, const Scope& scope,
+                                      Builder& builder) {
+  TM_ASSIGN_OR_RETURN(std::vector<const Named*> chosen, scope.InputsOf(later[0], index));
+  std::vector<TensorType> types;
+  types.reserve(chosen.size());
+  for (const Named* input : chosen) types.push_back(input->value.type);
+  const auto& op = std::get<ModelOp>(later[0].op);
+  TM_RETURN_IF_ERROR(MatchNetworkInputs(op, types).status());
+  TM_RETURN_IF_ERROR(MatchNetworkOutputs(op).status());
+
+  const auto is_needed = [&](std::string_view name) {
+    const auto reads = [&](const Step& step) { return std::ranges::count(step.inputs, name) > 0; };
+    const auto starts_as = [&](const ProgramInput& input) {
+      return input.derivation && input.derivation->source == name;
+    };
+    return std::ranges::any_of(later.subspan(1), reads) || std::ranges::any_of(inputs, starts_as) ||
+           std::ranges::count(outputs, name, &ProgramOutput::name) > 0;
+  };
+  for (const Named& entry : scope.entries().subspan(inputs.size())) {
+    if (!entry.name.empty() && is_needed(entry.name)) chosen.push_back(&entry);
+  }
+  Program& program = builder.draft().program;
+  program.end_step = index;
+  program.network_inputs = static_cast<int>(types.size());
+  TM_RETURN_IF_ERROR(BindOutputs(chosen, {}, builder));
+  return plan::AssignBuffers(std::move(builder.draft()), inputs, {});
+}
+
 absl::StatusOr<Program> CompileOnce(std::span<const ProgramInput> inputs,
                                     std::span<const Step> steps,
-                                    std::span<const ProgramOutput> outputs) {
+                                    std::span<const ProgramOutput> outputs, AtNetwork at_network) {
   Builder builder(inputs, outputs);
+  Program& program = builder.draft().program;
+  program.first_step = inputs.empty() ? 0 : inputs.back().step + 1;
+  program.end_step = static_cast<int>(steps.size());
+  for (const Step& step : steps) program.step_ops.push_back(OpName(step.op));
   Scope scope;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const absl::StatusOr<Value> value = builder.AddInput(inputs[i]);
     const auto* derivation = inputs[i].derivation ? &*inputs[i].derivation : nullptr;
     const absl::Status status =
-        value.ok() ? scope.Add({inputs[i].name, *value, -1, derivation}) : value.status();
+        value.ok() ? scope.Add({inputs[i].name, *value, inputs[i].step, derivation})
+                   : value.status();
     if (!status.ok()) return At(status, "input ", i);
   }
   TM_RETURN_IF_ERROR(scope.Derive(builder));
   const auto step_count = static_cast<int>(steps.size());
-  for (int i = 0; i < step_count; ++i) {
-    const char* op = builder.draft().program.step_ops.emplace_back(OpName(steps[i].op));
+  for (int i = program.first_step; i < step_count; ++i) {
+    const char* op = program.step_ops[i];
+    if (at_network == AtNetwork::kStop && std::holds_alternative<ModelOp>(steps[i].op)) {
+      auto part = StopAtNetwork(inputs, steps.subspan(i), i, outputs, scope, builder);
+      if (!part.ok()) return At(part.status(), "step ", i, " (", op, ")");
+      return part;
+    }
     builder.SetStep(i, DestinationType(steps[i], i + 1 == step_count, outputs),
                     FirstInputOf(inputs, steps, i));
     const absl::Status status = PlanStep(steps[i], i, scope, builder);
@@ -247,14 +296,14 @@ int FirstInputOf(std::span<const ProgramInput> inputs, std::span<const Step> ste
 }
 
 absl::StatusOr<Program> Compile(std::span<const ProgramInput> inputs, std::span<const Step> steps,
-                                std::span<const ProgramOutput> outputs) {
-  TM_ASSIGN_OR_RETURN(Program program, CompileOnce(inputs, steps, outputs));
+                                std::span<const ProgramOutput> outputs, AtNetwork at_network) {
+  TM_ASSIGN_OR_RETURN(Program program, CompileOnce(inputs, steps, outputs, at_network));
   // A file can prove to be damaged, and a request that fails must change nothing.
   const auto committed = std::span(program.kernels).subspan(program.commit_kernel);
   if (std::ranges::count(committed, KernelKind::kDecode, &Kernel::kind) == 0) return program;
   std::vector<ProgramOutput> copied(outputs.begin(), outputs.end());
   for (ProgramOutput& output : copied) output.replaces_input = -1;
-  return CompileOnce(inputs, steps, copied);
+  return CompileOnce(inputs, steps, copied, at_network);
 }
 
 Job Program::MakeJob(const char** kernel_names) const {

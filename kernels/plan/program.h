@@ -18,6 +18,10 @@
 
 namespace tensormill {
 
+// Stands for a size that is not known when steps are checked. It divides by the usual block sizes,
+// and fits the smallest index type.
+inline constexpr int64_t kExampleSize = 120;
+
 struct ProgramInput {
   // Makes an input out of another input or a step's output, in place of `type` and memory.
   struct Derivation {
@@ -35,6 +39,9 @@ struct ProgramInput {
   // Of a file that Decode reads, from ReadPictureHeader. Without it the steps are checked with a
   // picture of 120 by 120, and the program fails if it is run.
   std::optional<PictureHeader> picture;
+  // For the result of a network that has run, that step. Such inputs come last, and the program
+  // starts after the latest of them.
+  int step = -1;
 };
 
 struct ProgramOutput {
@@ -85,6 +92,13 @@ struct Program {
 
   int commit_kernel = 0;  // see Job
 
+  // The steps that it covers. If `end_step` is a network that the program stops at, the outputs are
+  // that step's `network_inputs` inputs, and then the named values that are needed after it.
+  int first_step = 0;
+  int end_step = 0;
+  std::optional<int> network_inputs;
+  bool guesses_sizes = false;  // whether kExampleSize stands for a size of a network's result
+
   // A job over `kernels` and `buffers`, with no workspace or callbacks yet.
   // `kernel_names` needs room for every kernel.
   Job MakeJob(const char** kernel_names) const;
@@ -101,9 +115,15 @@ DType UnwidenedType(ReduceKind kind, DType input);
 // The position in `inputs` of a step's first input, or -1 if that is another step's output.
 int FirstInputOf(std::span<const ProgramInput> inputs, std::span<const Step> steps, int step);
 
+enum class AtNetwork : uint8_t {
+  kAssumeTypes,  // goes on with the types that it declares, so the program cannot be run
+  kStop,
+};
+
 // With no `outputs`, gives the last step's (those it names, if any), or with no steps the inputs.
 // Every error is INVALID_ARGUMENT and names the step, the value and what was expected.
 absl::StatusOr<Program> Compile(std::span<const ProgramInput> inputs, std::span<const Step> steps,
-                                std::span<const ProgramOutput> outputs);
+                                std::span<const ProgramOutput> outputs,
+                                AtNetwork at_network = AtNetwork::kAssumeTypes);
 
 }  // namespace tensormill

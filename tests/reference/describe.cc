@@ -17,7 +17,7 @@ class FieldPrinter {
   static std::string Words(const Value& value) {
     if constexpr (std::is_enum_v<Value>) {
       return std::string(kEnumNames<Value>[static_cast<size_t>(value)]);
-    } else if constexpr (std::is_arithmetic_v<Value>) {
+    } else if constexpr (std::is_arithmetic_v<Value> || std::is_same_v<Value, std::string>) {
       return absl::StrCat(value);
     } else if constexpr (std::is_same_v<Value, Scalar>) {
       return ToString(value);

@@ -159,6 +159,8 @@ class FieldWriter {
       PutVarint(field, field.type() == pb::FieldDescriptor::TYPE_INT32 ? Narrow(value) : value);
     } else if constexpr (std::is_same_v<Value, double>) {
       out_.Double(field.number(), value);
+    } else if constexpr (std::is_same_v<Value, std::string>) {
+      out_.String(field.number(), value);
     } else if constexpr (std::is_same_v<Value, Scalar>) {
       v1::Scalar scalar;
       ToWire(value, scalar);
