@@ -66,8 +66,11 @@ class Binder {
            .replaces_input = ReplacedInput(output),
            .dtype = output.expected ? std::optional(output.expected->dtype) : std::nullopt});
     }
+    if (request_.plan_only) binding_.signature.at_network = AtNetwork::kAssumeTypes;
     TM_RETURN_IF_ERROR(FindPlan());
     binding_.sinks.resize(program().outputs.size());
+    // The request's outputs are bound once its last network has run.
+    if (program().network_inputs || program().guesses_sizes) return std::move(binding_);
     for (size_t i = 0; i < request_.outputs.size(); ++i) {
       if (const absl::Status status = BindOutput(i); !status.ok()) return At(status, "output ", i);
     }
@@ -170,6 +173,7 @@ class Binder {
 
   absl::Status BindInput(const Input& input, Binding::Source& source, ProgramInput& planned) {
     planned.name = input.name;
+    planned.step = input.step;
     const auto* resident = std::get_if<ResidentSource>(&input.source);
     if (resident != nullptr) {
       TM_RETURN_IF_ERROR(CheckResidentName(resident->name));

@@ -7,6 +7,7 @@
 #include "kernels/core/status_macros.h"
 #include "server/engine/calibration.h"
 #include "server/engine/execution.h"
+#include "server/engine/network_step.h"
 #include "server/engine/placement.h"
 #include "spdlog/spdlog.h"
 
@@ -58,6 +59,19 @@ bool NamesUnmappedSegment(const Request& request, SharedMemory& memory) {
          (std::ranges::any_of(request.inputs, is_unmapped, &Input::source) ||
           std::ranges::any_of(request.outputs, is_unmapped, &Output::destination));
 }
+
+void DescribePlan(const Request& request, const Program& program, Result& result) {
+  for (const Program::Output& output : program.outputs) {
+    TensorType& type = result.outputs.emplace_back(Result::Output{output.name, output.type}).type;
+    if (program.guesses_sizes) std::ranges::fill(type.shape, -1);
+  }
+  for (int step = 0; request.steps.has_networks() && step < program.end_step; ++step) {
+    const auto* op = std::get_if<ModelOp>(&request.steps.list()[step].op);
+    if (op != nullptr) result.networks.push_back({.step = step, .name = op->name});
+  }
+}
+
+void AcceptedAlready(int64_t /*reply_bytes*/) {}
 
 }  // namespace
 
@@ -146,10 +160,7 @@ void Engine::Submit(Request request, Accepted accepted, Done done) {
 
 // Not on the waking thread, where a chain of requests would nest without bound.
 void Engine::Resume(const TaskPtr& task) {
-  const auto start = [this, task] {
-    const auto accepted_already = [](int64_t /*reply_bytes*/) {};
-    Start(task, accepted_already, false);
-  };
+  const auto start = [this, task] { Start(task, AcceptedAlready, false); };
   resumed_.Submit({.run = [] {}, .then = start}, false);
 }
 
@@ -170,18 +181,20 @@ void Engine::Start(const TaskPtr& task, Accepted accepted, bool may_borrow) {
   }();
   if (!status.ok()) return Finish(*task, status);
   if (request.plan_only) {
-    for (const Program::Output& output : task->binding.plan->program.outputs) {
-      task->result.outputs.push_back({output.name, output.type, {}});
-    }
+    DescribePlan(request, task->binding.plan->program, task->result);
     return Finish(*task, absl::OkStatus());
   }
+  const bool awaits_network = task->binding.plan->program.network_inputs.has_value();
+  if (awaits_network) accepted(GuessReplyBytes(request, residents_));
   if (task->choice.device->gpu() == nullptr &&
       task->choice.predicted_seconds <= options_.admission.tiny_seconds && !task->binding.durable) {
     Run(*task);
     return Conclude(task);
   }
-  accepted(task->binding.reply_bytes);
-  Enqueue(task, may_borrow);
+  if (!awaits_network) accepted(task->binding.reply_bytes);
+  // After a network this is its thread, which the next call may need at any moment.
+  Enqueue(task, may_borrow && (task->result.networks.empty() ||
+                               task->choice.device->IsQuick(task->choice.predicted_seconds)));
 }
 
 void Engine::Enqueue(const TaskPtr& task, bool may_borrow) {
@@ -205,8 +218,11 @@ void Engine::Enqueue(const TaskPtr& task, bool may_borrow) {
 void Engine::Run(Task& task) {
   task.EndWaiting(waiting_);
   Device& device = *task.choice.device;
-  task.result.device = device.name();
-  task.result.on_gpu = device.gpu() != nullptr;
+  const Program& program = task.binding.plan->program;
+  if (task.result.device.empty() || program.first_step < program.end_step) {
+    task.result.device = device.name();
+    task.result.on_gpu = device.gpu() != nullptr;
+  }
   task.attempt = Execute(
       task.request, task.binding, device, devices_.front()->backend(), stores_,
       device.IsQuick(task.choice.predicted_seconds) ? &options_.admission : nullptr, task.result);
@@ -228,12 +244,29 @@ void Engine::Conclude(const TaskPtr& task) {
   if (attempt.status.code() == absl::StatusCode::kUnavailable) {
     spdlog::warn("{}", std::string(attempt.status.message()));
   }
+  if (attempt.status.ok() && task->binding.plan->program.network_inputs) return CallNetwork(task);
   if (!attempt.retryable || !task->choice.may_fall_back) {
     return Finish(*task, std::move(attempt.status));
   }
   task->result.fallback = attempt.retryable;
   task->choice = PlaceOnCpu(task->binding, devices_, std::string(attempt.status.message()));
   Enqueue(task, false);
+}
+
+void Engine::CallNetwork(const TaskPtr& task) {
+  const int step = task->binding.plan->program.end_step;
+  NetworkCall call = BeginNetworkStep(task->binding.plan->program, task->request, task->result);
+  task->binding = {};
+  ++waiting_;
+  Network& network = NetworkOf(std::get<ModelOp>(task->request.steps.list()[step].op));
+  network.Submit(std::move(call), [this, task, step](NetworkReply reply) {
+    --waiting_;
+    const bool may_borrow = reply.may_borrow_thread;
+    absl::Status status =
+        EndNetworkStep(step, std::move(reply), pool_, task->request, task->result);
+    if (!status.ok()) return Finish(*task, At(status, "step ", step, " (", ModelOp::kName, ")"));
+    Start(task, AcceptedAlready, may_borrow);
+  });
 }
 
 void Engine::Finish(Task& task, absl::Status status) {
@@ -320,11 +353,11 @@ void Engine::WaitUntilIdle() {
 }
 
 Load Engine::ReadLoad() const {
-  const int64_t resident_bytes = residents_.host_bytes();
   const BufferPool::Usage usage = pool_.usage();
+  const int64_t lasting_bytes = residents_.host_bytes() + usage.charged_bytes;
   return {.waiting_requests = waiting_,
-          .request_bytes = usage.used_bytes - resident_bytes,
-          .request_limit_bytes = pool_.limit_bytes() - resident_bytes,
+          .request_bytes = usage.used_bytes - lasting_bytes,
+          .request_limit_bytes = pool_.limit_bytes() - lasting_bytes,
           .memory_refusals = usage.refusals};
 }
 

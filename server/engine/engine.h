@@ -1,4 +1,5 @@
 // Takes requests from every door through their phases: order, bind, place, queue, run.
+// A request with networks goes through the last four once for each part; see network_step.h.
 // admission/admission.h says when one waits or is refused.
 #pragma once
 
@@ -95,6 +96,7 @@ class Engine {
   void Enqueue(const TaskPtr& task, bool may_borrow);
   void Run(Task& task);
   void Conclude(const TaskPtr& task);
+  void CallNetwork(const TaskPtr& task);
   void Finish(Task& task, absl::Status status);
   void Answer(Done done, Result result);
   void CalibrateDevices(const std::stop_token& stop);

@@ -168,7 +168,8 @@ class Execution {
       TM_ASSIGN_OR_RETURN(memory.block, stores_.pool.Take(buffer.bytes));
       buffer.data = memory.block.data();
     }
-    if (request_.replies_with_values && !sink.view && sink.destination == nullptr) {
+    if (request_.replies_with_values && !program_.network_inputs && !sink.view &&
+        sink.destination == nullptr) {
       const TensorType& type = program_.outputs[index].type;
       TM_ASSIGN_OR_RETURN(memory.values_buffer,
                           stores_.pool.Take(type.count() * MaxValueBytes(type.dtype)));
@@ -326,7 +327,6 @@ class Execution {
 
   void NameKernels(Result& result) const {
     result.kernels.resize(request_.steps.list().size());
-    result.fused.clear();
     auto fusion = program_.fusions.begin();
     for (int k = 0; k < std::ssize(kernel_names_); ++k) {
       std::span<const int> steps(&program_.kernel_steps[k], 1);
@@ -339,7 +339,8 @@ class Execution {
                         kernel_names_[k]);
       }
     }
-    std::replace(result.kernels.begin(), result.kernels.end(), std::string_view(),
+    std::replace(result.kernels.begin() + program_.first_step,
+                 result.kernels.begin() + program_.end_step, std::string_view(),
                  std::string_view("view"));
   }
 

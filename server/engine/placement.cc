@@ -174,7 +174,9 @@ absl::StatusOr<Choice> Place(const Request& request, const Binding& binding,
     if (request.placement == Placement::kCpu || other_gpu) {
       return absl::FailedPreconditionError(absl::StrCat(reason, ", so the request must run there"));
     }
-  } else if (request.placement == Placement::kCpu) {
+  } else if (const Program& program = binding.plan->program;
+             request.placement == Placement::kCpu ||
+             (request.steps.has_networks() && program.first_step == program.end_step)) {
     return PlaceOnCpu(binding, devices, std::move(reason));
   } else if (request.placement == Placement::kAuto) {
     return PlaceAutomatically(request, binding, devices);

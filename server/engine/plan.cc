@@ -19,11 +19,12 @@ constexpr double kMaxWorkBytes = 0x1p38;
 class PlanKey {
  public:
   PlanKey(const Steps& steps, const Signature& signature) {
-    const auto& [inputs, outputs, strided_outputs] = signature;
-    Add(steps.id(), inputs.size(), outputs.size());
-    for (const auto& [name, type, strides, unreliable, derivation, picture] : inputs) {
+    const auto& [inputs, outputs, strided_outputs, at_network] = signature;
+    Add(steps.id(), inputs.size(), outputs.size(),
+        steps.has_networks() && at_network == AtNetwork::kStop);
+    for (const auto& [name, type, strides, unreliable, derivation, picture, step] : inputs) {
       Add(name, type.dtype, type.shape, strides, unreliable, derivation.has_value(),
-          picture.has_value());
+          picture.has_value(), step);
       if (picture) {
         const auto& [format, orientation, height, width, coefficient_bytes] = *picture;
         Add(format, orientation, height, width, coefficient_bytes);
@@ -91,11 +92,13 @@ absl::StatusOr<std::shared_ptr<const Plan>> MakePlan(const Steps& steps,
                                                      const Signature& signature) {
   auto plan = std::make_shared<Plan>();
   Program& program = plan->program;
-  TM_ASSIGN_OR_RETURN(program, Compile(signature.inputs, steps.list(), signature.outputs));
+  TM_ASSIGN_OR_RETURN(
+      program, Compile(signature.inputs, steps.list(), signature.outputs, signature.at_network));
   if (!IsBriefAfterCommit(program)) {
     auto copied = signature.outputs;
     for (ProgramOutput& output : copied) output.replaces_input = -1;
-    TM_ASSIGN_OR_RETURN(program, Compile(signature.inputs, steps.list(), copied));
+    TM_ASSIGN_OR_RETURN(program,
+                        Compile(signature.inputs, steps.list(), copied, signature.at_network));
   }
   TM_RETURN_IF_ERROR(CheckWork(program));
   if (!program.kernels.empty()) plan->stages.push_back(MakeKernelStage(program));

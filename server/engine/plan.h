@@ -29,6 +29,7 @@ struct Signature {
   absl::InlinedVector<ProgramInput, 2> inputs;
   absl::InlinedVector<ProgramOutput, 2> outputs;
   std::vector<StridedOutput> strided_outputs;
+  AtNetwork at_network = AtNetwork::kStop;
 };
 
 struct Plan {

@@ -26,11 +26,6 @@ inline constexpr int kMaxSteps = 256;
 inline constexpr int kMaxTensors = 256;  // inputs, and outputs
 inline constexpr int kMaxNameBytes = 255;
 
-inline bool Fits(const TensorType& type, const TensorType& expected) {
-  const auto fits = [](int64_t size, int64_t wanted) { return wanted == -1 || size == wanted; };
-  return type.dtype == expected.dtype && std::ranges::equal(type.shape, expected.shape, fits);
-}
-
 // What an element can take in a message's list of numbers.
 inline int MaxValueBytes(DType dtype) {
   if (IsFloat(dtype)) return std::max(ElementBytes(dtype), 4);
@@ -68,6 +63,7 @@ struct InputRule {
   TensorType type;  // a size of -1 fits any
   Dims ascending_axes;
   std::string description;
+  bool any_shape = false;
 
   absl::Status Check(const TensorType& given) const;
 };
@@ -77,6 +73,7 @@ struct Input {
   std::optional<TensorType> type;
   std::shared_ptr<const InputRule> rule;  // of a named pipeline
   std::variant<std::monostate, InlineData, Fill, SharedView, ResidentSource> source;
+  int step = -1;  // see ProgramInput
 };
 
 struct ResidentDestination {
@@ -108,10 +105,12 @@ class Steps {
   std::span<const Step> list() const { return list_ ? *list_ : std::span<const Step>(); }
   // No other list ever has it.
   uint64_t id() const { return id_; }
+  bool has_networks() const { return has_networks_; }
 
  private:
   std::shared_ptr<const std::vector<Step>> list_;
   uint64_t id_ = 0;
+  bool has_networks_ = false;
 };
 
 enum class Placement : uint8_t { kAuto, kCpu, kGpu };
@@ -142,6 +141,14 @@ struct PhaseTimes {
   double copy_out_seconds = 0;
 };
 
+struct NetworkRun {
+  int step = 0;
+  std::string name;
+  std::string device;
+  int batch_size = 0;
+  double seconds = 0;
+};
+
 struct Result {
   struct Output {
     std::string name;
@@ -160,7 +167,8 @@ struct Result {
 
   std::string device;  // empty if none was chosen
   bool on_gpu = false;
-  std::optional<Outcome> fallback;  // what went wrong on the GPU that was tried first
+  std::vector<NetworkRun> networks;  // those that have answered
+  std::optional<Outcome> fallback;   // what went wrong on the GPU that was tried first
   PhaseTimes times;
 };
 

@@ -58,9 +58,7 @@ absl::StatusOr<Block> BufferPool::Take(int64_t bytes) {
       usage_.idle_bytes -= capacity;
       return Block(idle_.extract(std::prev(end)).mapped().data, {this, bytes});
     }
-    while (usage_.used_bytes + usage_.idle_bytes > limit_bytes_) {
-      usage_.idle_bytes -= evicted.insert(idle_.extract(std::prev(idle_.end())))->first;
-    }
+    evicted = EvictToLimit();
   }
   Unmap(evicted);
   if (std::byte* data = Allocate(capacity)) return Block(data, {this, bytes});
@@ -68,6 +66,25 @@ absl::StatusOr<Block> BufferPool::Take(int64_t bytes) {
   usage_.used_bytes -= capacity;
   if (capacity <= kMaxHeapBytes) usage_.heap_bytes -= capacity;
   return absl::ResourceExhaustedError(absl::StrCat("the system has no room for ", bytes, " bytes"));
+}
+
+void BufferPool::Charge(int64_t bytes) {
+  IdleBlocks evicted;
+  {
+    const MutexLock lock(mutex_);
+    usage_.used_bytes += bytes;
+    usage_.charged_bytes += bytes;
+    evicted = EvictToLimit();
+  }
+  Unmap(evicted);
+}
+
+BufferPool::IdleBlocks BufferPool::EvictToLimit() {
+  IdleBlocks evicted;
+  while (!idle_.empty() && usage_.used_bytes + usage_.idle_bytes > limit_bytes_) {
+    usage_.idle_bytes -= evicted.insert(idle_.extract(std::prev(idle_.end())))->first;
+  }
+  return evicted;
 }
 
 void BufferPool::Give(std::byte* data, int64_t bytes) {

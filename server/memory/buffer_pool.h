@@ -43,6 +43,7 @@ class BufferPool {
     int64_t idle_bytes;
     int64_t refusals;    // how often blocks in use have left no room for one that would fit alone
     int64_t heap_bytes;  // of the blocks in use, those that are small enough to come from malloc
+    int64_t charged_bytes;  // the part of `used_bytes` that came by Charge
   };
 
   explicit BufferPool(int64_t limit_bytes) : limit_bytes_(limit_bytes) {}
@@ -51,6 +52,10 @@ class BufferPool {
   // Never waits: RESOURCE_EXHAUSTED if the blocks in use leave no room. Large blocks leave a 64th
   // of the limit, so that they cannot keep out small requests.
   absl::StatusOr<Block> Take(int64_t bytes);
+
+  // Counts memory that is held elsewhere, or with a negative number no longer counts it. It cannot
+  // be refused, so blocks in use may have to end before the limit holds again.
+  void Charge(int64_t bytes);
 
   // Gives the system every block that has been idle since the call before this one.
   void Trim();
@@ -67,6 +72,7 @@ class BufferPool {
   using IdleBlocks = std::multimap<int64_t, Idle>;  // by capacity; the latest comes last
 
   void Give(std::byte* data, int64_t bytes);
+  IdleBlocks EvictToLimit() TM_REQUIRES(mutex_);
   static void Unmap(const IdleBlocks& blocks);
 
   const int64_t limit_bytes_;

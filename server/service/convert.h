@@ -6,6 +6,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "server/engine/network.h"
 #include "server/engine/request.h"
 #include "server/service/wire.h"
 #include "tensormill/v1/ops.pb.h"
@@ -20,6 +21,8 @@ v1::Tensor::DType ToProto(DType dtype);
 
 // An error names step `index` and its op.
 absl::StatusOr<Step> FromProto(const v1::Step& step, int index);
+// If the step is a Model, gives it its network. The error is the same as above.
+absl::Status FindNetwork(const Networks& networks, Step& step, int index);
 
 // Gives the bytes that a tensor's `raw` field stands for.
 using RawResolver = absl::FunctionRef<absl::StatusOr<InlineData>(const std::string& raw)>;

@@ -8,6 +8,7 @@
 #include "kernels/core/status_macros.h"
 #include "server/service/convert.h"
 #include "server/service/known_fields.h"
+#include "server/service/pipeline.h"
 
 namespace tensormill::service {
 namespace {
@@ -121,6 +122,8 @@ class FieldReader {
       into = field.cpp_type() == FieldDescriptor::CPPTYPE_INT32 ? TM_GET(Int32) : TM_GET(Int64);
     } else if constexpr (std::is_same_v<Value, double>) {
       into = TM_GET(Double);
+    } else if constexpr (std::is_same_v<Value, std::string>) {
+      into = TM_GET(String);
     } else if constexpr (std::is_same_v<Value, Scalar>) {
       into = FromProto(dynamic_cast<const v1::Scalar&>(TM_GET(Message)));
     } else if constexpr (std::is_enum_v<Value>) {
@@ -182,6 +185,17 @@ absl::StatusOr<Step> FromProto(const v1::Step& step, int index) {
       break;
   }
   return At(MissingOp(), "step ", index);
+}
+
+absl::Status FindNetwork(const Networks& networks, Step& step, int index) {
+  auto* op = std::get_if<ModelOp>(&step.op);
+  if (op == nullptr) return absl::OkStatus();
+  const auto found = networks.find(op->name);
+  const absl::Status status =
+      found == networks.end() ? UnknownName("network", op->name, networks) : found->second.status();
+  if (!status.ok()) return At(status, "step ", index, " (", op->kName, ")");
+  op->network = *found->second;
+  return absl::OkStatus();
 }
 
 }  // namespace tensormill::service

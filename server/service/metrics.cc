@@ -50,7 +50,8 @@ std::vector<prometheus::MetricFamily> ReadGauges(const Engine& engine) {
       {}, stores.shared_memory.attached());
   set(Gauges(registry, "tensormill_resident_tensors", "Tensors that are kept between requests."),
       {}, stores.residents.count());
-  set(Gauges(registry, "tensormill_memory_limit_bytes", "The bound on host and host_idle memory."),
+  set(Gauges(registry, "tensormill_memory_limit_bytes",
+             "The bound on host, host_idle and networks."),
       {}, stores.pool.limit_bytes());
 
   const Saver* saver = engine.saver();
@@ -75,7 +76,8 @@ std::vector<prometheus::MetricFamily> ReadGauges(const Engine& engine) {
   }
   auto& memory = Gauges(registry, "tensormill_memory_bytes", "Memory for tensors.");
   const BufferPool::Usage host = stores.pool.usage();
-  set(memory, {{"kind", "host"}}, host.used_bytes);
+  set(memory, {{"kind", "host"}}, host.used_bytes - host.charged_bytes);
+  set(memory, {{"kind", "networks"}}, host.charged_bytes);
   set(memory, {{"kind", "host_idle"}}, host.idle_bytes);
   set(Gauges(registry, "tensormill_resident_bytes",
              "The part of that memory that resident tensors hold."),
@@ -111,7 +113,17 @@ class Metrics::State : public prometheus::Collectable {
   std::vector<prometheus::MetricFamily> Collect() const override {
     std::vector<prometheus::MetricFamily> families = ReadGauges(engine_);
     std::ranges::move(registry_.Collect(), std::back_inserter(families));
+    const MutexLock lock(parts_mutex_);
+    for (const auto& part : parts_) {
+      if (const auto held = part.lock())
+        std::ranges::move(held->Collect(), std::back_inserter(families));
+    }
     return families;
+  }
+
+  void Add(std::weak_ptr<const prometheus::Collectable> part) {
+    const MutexLock lock(parts_mutex_);
+    parts_.push_back(std::move(part));
   }
 
   void Record(std::string_view op, const Result& result, double seconds) {
@@ -175,6 +187,8 @@ class Metrics::State : public prometheus::Collectable {
   Mutex mutex_;
   std::map<std::string, std::array<Series, kBackends.size()>, std::less<>> series_
       TM_GUARDED_BY(mutex_);  // by op
+  mutable Mutex parts_mutex_;
+  std::vector<std::weak_ptr<const prometheus::Collectable>> parts_ TM_GUARDED_BY(parts_mutex_);
 };
 
 class Metrics::Endpoint : public prometheus::Exposer {
@@ -196,6 +210,10 @@ absl::StatusOr<int> Metrics::Serve(const std::string& address) {
   }
   endpoint_->RegisterCollectable(state_);
   return endpoint_->GetListeningPorts().front();
+}
+
+void Metrics::Add(std::weak_ptr<const prometheus::Collectable> part) {
+  state_->Add(std::move(part));
 }
 
 void Metrics::Record(std::string_view op, const Result& result, double seconds) {

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "prometheus/collectable.h"
 #include "server/engine/engine.h"
 
 namespace tensormill {
@@ -29,6 +30,9 @@ class Metrics {
 
   // Serves /metrics on HOST:PORT, and gives the port, which the system picks if it is 0.
   absl::StatusOr<int> Serve(const std::string& address);
+
+  // Adds another part's metrics to each scrape, for as long as that lives.
+  void Add(std::weak_ptr<const prometheus::Collectable> part);
 
   // `op` is one of the labels above, or a named pipeline's name.
   void Record(std::string_view op, const Result& result, double seconds);

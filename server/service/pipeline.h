@@ -8,6 +8,10 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "kernels/core/text.h"
+#include "server/engine/network.h"
 #include "server/engine/request.h"
 
 namespace tensormill::service {
@@ -20,6 +24,11 @@ struct Pipeline {
   std::vector<Input> constants;
   Steps steps;
   std::vector<Output> outputs;
+  // Set if it stands for this network alone. Its outputs then have no `expected` type, since the
+  // sizes that a file declares are often wrong.
+  std::shared_ptr<Network> network;
+  // Why a network that it needs could not be loaded. It then has nothing else but its name.
+  absl::Status failure;
 
   // Makes `request`, which has a caller's inputs and outputs, into a call of this pipeline. The
   // outputs that the caller asked for stay first; resident tensors to be written may follow.
@@ -35,9 +44,19 @@ absl::Status ApplyStateKey(const std::string& key, std::vector<Input>& inputs,
 
 using Pipelines = std::map<std::string, Pipeline, std::less<>>;
 
-// Loads each .txtpb, .textproto and .pbtxt file. An error names the file, the line and the cause.
-// `is_taken` tells the names that a pipeline cannot have.
-absl::StatusOr<Pipelines> LoadPipelines(const std::filesystem::path& directory, BufferPool& pool,
+// Loads each .txtpb, .textproto and .pbtxt file, and adds a pipeline for each network. An error
+// names the file, the line and the cause. `is_taken` tells the names that a pipeline cannot have.
+absl::StatusOr<Pipelines> LoadPipelines(const std::filesystem::path& directory,
+                                        const Networks& networks, BufferPool& pool,
                                         const std::function<bool(const std::string&)>& is_taken);
+
+// NOT_FOUND, with the names that `known` has. `kind` is what they name.
+absl::Status UnknownName(const char* kind, const std::string& name, const auto& known) {
+  const auto add_name = [](std::string* out, const auto& entry) { *out += entry.first; };
+  return absl::NotFoundError(
+      absl::StrCat(kind, " ", Quoted(name), " is unknown, ",
+                   known.empty() ? "and the server has none; --models adds them"
+                                 : "expected one of " + absl::StrJoin(known, ", ", add_name)));
+}
 
 }  // namespace tensormill::service

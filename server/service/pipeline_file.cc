@@ -3,15 +3,14 @@
 #include <cstring>
 #include <fstream>
 #include <iterator>
-#include <system_error>
 #include <utility>
 
-#include "absl/strings/ascii.h"
 #include "google/protobuf/io/tokenizer.h"
 #include "google/protobuf/text_format.h"
 #include "kernels/core/status_macros.h"
 #include "kernels/core/text.h"
 #include "kernels/plan/program.h"
+#include "server/engine/model_files.h"
 #include "server/service/convert.h"
 #include "server/service/known_fields.h"
 #include "server/service/pipeline.h"
@@ -25,8 +24,6 @@ namespace {
 using google::protobuf::TextFormat;
 
 constexpr uint32_t kFormatVersion = 2;
-// Divides by the usual block sizes, and fits the smallest index type.
-constexpr int64_t kExampleSize = 120;
 
 class FirstError : public google::protobuf::io::ErrorCollector {
  public:
@@ -40,10 +37,15 @@ class FirstError : public google::protobuf::io::ErrorCollector {
 // Errors start with a line number.
 class Reader {
  public:
-  explicit Reader(BufferPool& pool) : pool_(pool) {}
+  Reader(const Networks& networks, BufferPool& pool) : networks_(networks), pool_(pool) {}
 
   absl::StatusOr<Pipeline> Read(std::string text) && {
     TM_RETURN_IF_ERROR(Parse(std::move(text)));
+    for (const v1::Step& step : file_.steps()) {
+      const auto needed = networks_.find(step.model().name());
+      if (needed == networks_.end() || needed->second.ok()) continue;
+      return Pipeline{.failure = needed->second.status()};
+    }
     TM_RETURN_IF_ERROR(ForEach("inputs", file_.inputs(), &Reader::AddInput));
     TM_RETURN_IF_ERROR(ForEach("constants", file_.constants(), &Reader::AddConstant));
     TM_RETURN_IF_ERROR(ForEach("steps", file_.steps(), &Reader::AddStep));
@@ -185,13 +187,16 @@ class Reader {
     TM_ASSIGN_OR_RETURN(steps_.emplace_back(), FromProto(message, index));
     if (file_.format_version() == 1) MigrateFromVersion1(examples_, steps_);
     Step& step = steps_.back();
+    TM_RETURN_IF_ERROR(FindNetwork(networks_, step, index));
     for (const v1::Output& output : file_.outputs()) {
       if (output.name().empty() || step.outputs.empty() || output.name() != step.outputs[0])
         continue;
       if (CheckKnown(output, Depth::kShallow).ok())
         step.destination_dtype = FromProto(output.dtype());
     }
-    return WithHint(Compile(examples_, steps_, {}).status());
+    const absl::StatusOr<Program> program = Compile(examples_, steps_, {});
+    if (program.ok()) sizes_unknown_ = program->guesses_sizes;
+    return WithHint(program.status());
   }
 
   // The file is otherwise checked as if its resident tensors existed.
@@ -227,72 +232,90 @@ class Reader {
     TM_ASSIGN_OR_RETURN(const Program program, Compile(examples_, steps_, {&wanted, 1}));
     const TensorType& type = program.outputs[0].type;
     if (Fits(type, declared)) return absl::OkStatus();
+    if (sizes_unknown_ && type.dtype == declared.dtype && type.rank() == declared.rank()) {
+      return absl::OkStatus();  // each call checks the sizes
+    }
     return WithHint(Invalid("output ", Quoted(message.name()), " is ", ToString(type),
                             ", expected ", ToString(declared)));
   }
 
   absl::Status WithHint(const absl::Status& status) const {
+    if (!status.ok() && sizes_unknown_) {
+      return Invalid(status.message(), " (sizes that a network leaves open were taken as ",
+                     kExampleSize, "; its step's max_size sets another)");
+    }
     if (status.ok() || !guessed_) return status;
     return Invalid(status.message(), " (free sizes were taken as ", kExampleSize,
                    "; an input's example_shape sets others)");
   }
 
+  const Networks& networks_;
   BufferPool& pool_;
   v1::Pipeline file_;
   TextFormat::ParseInfoTree locations_;
   Pipeline pipeline_;
   std::vector<Step> steps_;
   std::vector<ProgramInput> examples_;
-  bool guessed_ = false;  // whether some example has kExampleSize in it
+  bool guessed_ = false;        // whether some example has kExampleSize in it
+  bool sizes_unknown_ = false;  // or some network's result
 };
 
-absl::StatusOr<Pipeline> LoadFile(const std::filesystem::path& path, BufferPool& pool) {
+absl::StatusOr<Pipeline> LoadFile(const std::filesystem::path& path, const Networks& networks,
+                                  BufferPool& pool) {
   std::ifstream file(path, std::ios::binary);
   if (!file) return Invalid(path.string(), ": cannot be read: ", std::strerror(errno));
   absl::StatusOr<Pipeline> pipeline =
-      Reader(pool).Read({std::istreambuf_iterator<char>(file), std::istreambuf_iterator<char>()});
+      Reader(networks, pool)
+          .Read({std::istreambuf_iterator<char>(file), std::istreambuf_iterator<char>()});
   if (!pipeline.ok()) return Invalid(path.string(), ":", pipeline.status().message());
   pipeline->name = path.stem().string();
   return pipeline;
 }
 
-// A name goes into metric labels and command lines.
-bool IsPlainName(const std::string& name) {
-  return std::ranges::all_of(
-      name, [](char c) { return absl::ascii_isalnum(c) || c == '_' || c == '-' || c == '.'; });
+Pipeline PipelineOf(const std::string& name, const Networks::mapped_type& network) {
+  if (!network.ok()) return {.name = name, .failure = network.status()};
+  Pipeline pipeline{.name = name, .network = *network};
+  Step step{.op = ModelOp{.name = name, .network = *network}};
+  for (const DeclaredTensor& input : (*network)->inputs()) {
+    const InputRule rule{.type = input.type, .any_shape = input.type.rank() == 0};
+    pipeline.inputs.push_back({.name = input.name, .rule = std::make_shared<InputRule>(rule)});
+  }
+  for (const DeclaredTensor& output : (*network)->outputs()) {
+    pipeline.outputs.push_back({.name = output.name});
+    // An output that has an input's name is that input.
+    const bool is_input = std::ranges::count(pipeline.inputs, output.name, &Input::name) > 0;
+    step.outputs.push_back(is_input ? "" : output.name);
+  }
+  pipeline.steps = {std::move(step)};
+  return pipeline;
 }
 
 }  // namespace
 
-absl::StatusOr<Pipelines> LoadPipelines(const std::filesystem::path& directory, BufferPool& pool,
+absl::StatusOr<Pipelines> LoadPipelines(const std::filesystem::path& directory,
+                                        const Networks& networks, BufferPool& pool,
                                         const std::function<bool(const std::string&)>& is_taken) {
-  std::error_code error;
-  std::vector<std::filesystem::path> paths(std::filesystem::directory_iterator(directory, error),
-                                           {});
-  if (error) return Invalid("--models ", directory.string(), ": ", error.message());
-  std::ranges::sort(paths);
-
+  TM_ASSIGN_OR_RETURN(const std::vector<ModelFile> files, ListModelFiles(directory));
   Pipelines pipelines;
-  for (const std::filesystem::path& path : paths) {
-    const std::string name = path.stem().string();
-    // Editors, macOS and Kubernetes all leave hidden files about.
-    if (name.starts_with('.')) continue;
-    const std::string extension = absl::AsciiStrToLower(path.extension().string());
-    if ((extension != ".txtpb" && extension != ".textproto" && extension != ".pbtxt") ||
-        std::filesystem::is_directory(path, error)) {
-      spdlog::warn("{} is not served: a pipeline is a file whose name ends in .txtpb",
-                   Quoted(path.filename().string()));
+  for (const auto& [name, network] : networks) {
+    if (is_taken(name)) return Invalid(name, ".onnx: that name is reserved, expected a new one");
+    pipelines[name] = PipelineOf(name, network);
+  }
+  for (const auto& [path, name, extension] : files) {
+    if (extension != ".txtpb" && extension != ".textproto" && extension != ".pbtxt") {
+      // Beside networks, any other file may be their external data.
+      if (networks.empty() || extension == ".txt") {
+        spdlog::warn("{} is not served: a pipeline is a file whose name ends in .txtpb",
+                     Quoted(path.filename().string()));
+      }
       continue;
     }
-    if (!IsPlainName(name)) {
-      return Invalid(Quoted(path.filename().string()),
-                     ": expected a name of letters, digits, \"_\", \"-\" and \".\"");
-    }
+    TM_RETURN_IF_ERROR(CheckModelName(path));
     if (is_taken(name) || pipelines.contains(name)) {
       return Invalid(path.string(),
                      ": that name is reserved or another file has it, expected a new one");
     }
-    TM_ASSIGN_OR_RETURN(pipelines[name], LoadFile(path, pool));
+    TM_ASSIGN_OR_RETURN(pipelines[name], LoadFile(path, networks, pool));
   }
   return pipelines;
 }

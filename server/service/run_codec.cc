@@ -37,7 +37,7 @@ class RunCodec final : public Codec {
         writer.AppendMessageField(v1::RunResponse::kOutputsFieldNumber,
                                   EncodeOutput(AskedOutput(message_, i), result.outputs[i]));
       }
-      if (!message_.plan_only()) DescribeRun(result, reply);
+      (message_.plan_only() ? DescribeNetworks : DescribeRun)(result, reply);
     }
     writer.AppendFields(reply);
     return writer;

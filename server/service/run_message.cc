@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "absl/strings/str_join.h"
 #include "kernels/core/status_macros.h"
 #include "kernels/core/text.h"
 #include "server/service/known_fields.h"
@@ -13,14 +12,11 @@ namespace {
 
 absl::StatusOr<const Pipeline*> FindPipeline(const Pipelines& pipelines, const std::string& name) {
   if (const auto found = pipelines.find(name); found != pipelines.end()) return &found->second;
-  const auto add_name = [](std::string* out, const auto& entry) { *out += entry.first; };
-  return absl::NotFoundError(absl::StrCat(
-      "pipeline ", Quoted(name), " is unknown, ",
-      pipelines.empty() ? "and the server has none; --models adds them"
-                        : "expected one of " + absl::StrJoin(pipelines, ", ", add_name)));
+  return UnknownName("pipeline", name, pipelines);
 }
 
-absl::StatusOr<Steps> FindSteps(const v1::RunRequest& message, StepsCache& cache) {
+absl::StatusOr<Steps> FindSteps(const v1::RunRequest& message, Service& service) {
+  StepsCache& cache = service.steps_cache();
   std::string key = "R";
   for (const v1::Step& step : message.steps()) {
     absl::StrAppend(&key, step.ByteSizeLong(), ":");
@@ -31,6 +27,7 @@ absl::StatusOr<Steps> FindSteps(const v1::RunRequest& message, StepsCache& cache
   steps.reserve(std::min(message.steps_size(), kMaxSteps));
   for (int i = 0; i < message.steps_size(); ++i) {
     TM_ASSIGN_OR_RETURN(steps.emplace_back(), FromProto(message.steps(i), i));
+    TM_RETURN_IF_ERROR(FindNetwork(service.networks(), steps.back(), i));
   }
   return Remember(cache, key, std::move(steps));
 }
@@ -92,11 +89,12 @@ absl::StatusOr<Request> DecodeRequest(Service& service, v1::RunRequest& message,
   };
   const Pipeline* pipeline = nullptr;
   if (message.pipeline().empty()) {
-    TM_ASSIGN_OR_RETURN(request.steps, FindSteps(message, service.steps_cache()));
+    TM_ASSIGN_OR_RETURN(request.steps, FindSteps(message, service));
     op = OpLabel(request.steps);
   } else {
     TM_ASSIGN_OR_RETURN(pipeline, FindPipeline(service.pipelines(), message.pipeline()));
     op = pipeline->name;
+    TM_RETURN_IF_ERROR(pipeline->failure);
     if (!message.steps().empty()) {
       return Invalid("the request has both a pipeline and steps, expected one or the other");
     }
@@ -139,6 +137,18 @@ void DescribeOutput(const v1::Output& asked, const Result::Output& output, v1::T
   if (asked.has_resident()) tensor.mutable_resident()->set_name(asked.resident().name());
 }
 
+void DescribeNetworks(const Result& result, v1::RunResponse& reply) {
+  if (reply.has_execution()) reply.mutable_execution()->clear_networks();
+  for (const NetworkRun& run : result.networks) {
+    v1::Execution::Network& listed = *reply.mutable_execution()->add_networks();
+    listed.set_step(run.step);
+    listed.set_name(run.name);
+    listed.set_device(run.device);
+    listed.set_batch_size(run.batch_size);
+    listed.set_seconds(run.seconds);
+  }
+}
+
 void DescribeRun(const Result& result, v1::RunResponse& reply) {
   v1::Execution& execution = *reply.mutable_execution();
   execution.set_placement(result.on_gpu ? v1::RunRequest::GPU : v1::RunRequest::CPU);
@@ -154,6 +164,7 @@ void DescribeRun(const Result& result, v1::RunResponse& reply) {
   execution.set_copy_in_seconds(result.times.copy_in_seconds);
   execution.set_compute_seconds(result.times.compute_seconds);
   execution.set_copy_out_seconds(result.times.copy_out_seconds);
+  DescribeNetworks(result, reply);
   reply.clear_residents();
   for (const ResidentInfo& info : result.residents) ToProto(info, *reply.add_residents());
 }

@@ -20,6 +20,8 @@ const v1::Output& AskedOutput(const v1::RunRequest& decoded, int index);
 
 // All but the elements.
 void DescribeOutput(const v1::Output& asked, const Result::Output& output, v1::Tensor& tensor);
+// All that a plan's reply has of `execution`.
+void DescribeNetworks(const Result& result, v1::RunResponse& reply);
 // Its `execution` and `residents`.
 void DescribeRun(const Result& result, v1::RunResponse& reply);
 

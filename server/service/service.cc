@@ -12,6 +12,27 @@
 #include "tensormill/version.h"
 
 namespace tensormill::service {
+namespace {
+
+void DescribeNetwork(const std::string& name, const Networks::mapped_type& network,
+                     v1::GetServerInfoResponse::Network& listed) {
+  listed.set_name(name);
+  if (!network.ok()) return listed.set_failure(std::string(network.status().message()));
+  const auto describe = [](const DeclaredTensor& declared, v1::Tensor& tensor) {
+    tensor.set_name(declared.name);
+    tensor.set_dtype(ToProto(declared.type.dtype));
+    tensor.mutable_shape()->Assign(declared.type.shape.begin(), declared.type.shape.end());
+  };
+  for (const DeclaredTensor& input : (*network)->inputs()) describe(input, *listed.add_inputs());
+  for (const DeclaredTensor& output : (*network)->outputs())
+    describe(output, *listed.add_outputs());
+  const NetworkState state = (*network)->state();
+  listed.set_device(state.device);
+  listed.set_failure(state.failure);
+  listed.set_max_batch(state.max_batch);
+}
+
+}  // namespace
 
 Service::Service(Engine& engine, Options options) : engine_(engine), options_(std::move(options)) {}
 
@@ -96,7 +117,12 @@ absl::Status Service::GetServerInfo(const v1::GetServerInfoRequest& request, con
     store.set_save_seconds(saver->save_seconds());
     store.set_failure(std::string(saver->health().message()));
   }
-  for (const auto& [name, pipeline] : options_.pipelines) reply.add_pipelines(name);
+  for (const auto& [name, pipeline] : options_.pipelines) {
+    if (!options_.networks.contains(name)) reply.add_pipelines(name);
+  }
+  for (const auto& [name, network] : options_.networks) {
+    DescribeNetwork(name, network, *reply.add_networks());
+  }
   reply.set_calibrated(engine_.calibrated());
   return absl::OkStatus();
 }

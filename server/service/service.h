@@ -12,6 +12,7 @@
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
 #include "server/engine/engine.h"
+#include "server/engine/network.h"
 #include "server/service/codec.h"
 #include "server/service/metrics.h"
 #include "server/service/pipeline.h"
@@ -34,7 +35,8 @@ class Service {
  public:
   struct Options {
     std::string token;  // empty admits everyone
-    Pipelines pipelines;
+    Networks networks;
+    Pipelines pipelines;  // with one for each network
     std::vector<UnusedBackend> unused_backends;
     int64_t steps_cache_bytes = 4 << 20;
   };
@@ -65,6 +67,7 @@ class Service {
   Engine& engine() const { return engine_; }
   Metrics& metrics() { return metrics_; }
   const Pipelines& pipelines() const { return options_.pipelines; }
+  const Networks& networks() const { return options_.networks; }
   StepsCache& steps_cache() { return steps_cache_; }
 
   std::atomic<bool> running = true;  // false once new calls are refused

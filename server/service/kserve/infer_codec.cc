@@ -48,6 +48,7 @@ class InferCodec final : public Codec {
     TM_RETURN_IF_ERROR(payloads.Parse(wire, kPath, stores.pool, message_));
     TM_ASSIGN_OR_RETURN(model_, models.Find(message_.model_name(), message_.model_version()));
     if (model_->pipeline != nullptr) op = model_->name;
+    TM_RETURN_IF_ERROR(model_->failure());
 
     Request request{.peer = peer_};
     Parameters parameters(message_.parameters());
@@ -197,6 +198,10 @@ class InferCodec final : public Codec {
 
   void EncodeOutputs(Result& result, ModelInferResponse& reply, WireWriter& writer) const {
     (*reply.mutable_parameters())["device"].set_string_param(result.device);
+    if (!result.networks.empty()) {
+      (*reply.mutable_parameters())["network_device"].set_string_param(
+          result.networks.back().device);
+    }
     const bool named = !message_.outputs().empty();
     const int count = named ? message_.outputs_size() : static_cast<int>(result.outputs.size());
     for (int i = 0; i < count; ++i) {

@@ -42,6 +42,17 @@ Model::Statistics Model::statistics() const {
   return statistics_;
 }
 
+absl::Status Model::CheckReady() const {
+  if (pipeline == nullptr) return absl::OkStatus();
+  for (const Step& step : pipeline->steps.list()) {
+    const auto* op = std::get_if<ModelOp>(&step.op);
+    if (op == nullptr) continue;
+    const NetworkState state = NetworkOf(*op).state();
+    if (state.device.empty()) return absl::UnavailableError(state.failure);
+  }
+  return pipeline->failure;
+}
+
 Models::Models(const Pipelines& pipelines) {
   // Pipelines come first, so that a new op never takes the name of a file that a user has.
   for (const auto& [name, pipeline] : pipelines)

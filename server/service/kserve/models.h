@@ -23,6 +23,11 @@ class Model {
 
   void Record(const Result& result, double seconds) const;
   Statistics statistics() const;
+  absl::Status failure() const {
+    return pipeline != nullptr ? pipeline->failure : absl::OkStatus();
+  }
+  // Whether it was loaded, and every network that it needs has a worker.
+  absl::Status CheckReady() const;
 
   const std::string name;
   // One of these is null.

@@ -1,5 +1,6 @@
 #include "server/service/kserve/service.h"
 
+#include "kernels/core/status_macros.h"
 #include "server/service/kserve/datatypes.h"
 #include "server/service/kserve/infer_codec.h"
 #include "tensormill/version.h"
@@ -9,6 +10,11 @@ namespace {
 
 constexpr const char* kPlatform = "tensormill";
 
+// The specification names the one for ONNX files.
+const char* PlatformOf(const Model& model) {
+  return model.pipeline != nullptr && model.pipeline->network ? "onnx_onnxv1" : kPlatform;
+}
+
 // Calls `add` with the name and type of each input or output of a pipeline's that callers see.
 template <typename Tensors, typename Add>
 void ForEachDeclared(const Model& model, Tensors Pipeline::*tensors, Add add) {
@@ -17,6 +23,8 @@ void ForEachDeclared(const Model& model, Tensors Pipeline::*tensors, Add add) {
     // A client that makes up data from the metadata must not replace a resident tensor with it.
     if constexpr (std::is_same_v<Tensors, std::vector<Input>>) {
       if (!std::holds_alternative<ResidentSource>(tensor.source)) add(tensor, tensor.rule->type);
+    } else if (const auto& network = model.pipeline->network) {
+      add(tensor, network->outputs()[&tensor - model.pipeline->outputs.data()].type);
     } else if (!std::holds_alternative<ResidentDestination>(tensor.destination)) {
       add(tensor, *tensor.expected);
     }
@@ -36,7 +44,8 @@ std::unique_ptr<Codec> KServe::DecodeInfer(Wire wire, const Peer& peer, bool on_
 
 absl::Status KServe::ModelReady(const inference::ModelReadyRequest& request,
                                 inference::ModelReadyResponse& reply) const {
-  reply.set_ready(service_.ready && models_.Find(request.name(), request.version()).ok());
+  const absl::StatusOr<const Model*> model = models_.Find(request.name(), request.version());
+  reply.set_ready(service_.ready && model.ok() && (*model)->CheckReady().ok());
   return absl::OkStatus();
 }
 
@@ -54,9 +63,10 @@ absl::Status KServe::ModelMetadata(const inference::ModelMetadataRequest& reques
                                    inference::ModelMetadataResponse& reply) const {
   const absl::StatusOr<const Model*> model = models_.Find(request.name(), request.version());
   if (!model.ok()) return model.status();
+  TM_RETURN_IF_ERROR((*model)->failure());
   reply.set_name(request.name());
   reply.add_versions(kModelVersion);
-  reply.set_platform(kPlatform);
+  reply.set_platform(PlatformOf(**model));
   const auto add_to = [](auto* list) {
     return [list](const auto& tensor, const TensorType& type) {
       auto& listed = *list->Add();
@@ -74,9 +84,10 @@ absl::Status KServe::ModelConfig(const inference::ModelConfigRequest& request,
                                  inference::ModelConfigResponse& reply) const {
   const absl::StatusOr<const Model*> model = models_.Find(request.name(), request.version());
   if (!model.ok()) return model.status();
+  TM_RETURN_IF_ERROR((*model)->failure());
   auto& config = *reply.mutable_config();
   config.set_name(request.name());
-  config.set_platform(kPlatform);
+  config.set_platform(PlatformOf(**model));
   config.set_backend(kPlatform);
   const auto describe = [](auto* listed, const std::string& name, const TensorType& type) {
     listed->set_name(name);
@@ -108,7 +119,9 @@ absl::Status KServe::RepositoryIndex(inference::RepositoryIndexResponse& reply) 
     auto& listed = *reply.add_models();
     listed.set_name(name);
     listed.set_version(kModelVersion);
-    listed.set_state("READY");
+    const absl::Status ready = model.CheckReady();
+    listed.set_state(ready.ok() ? "READY" : "UNAVAILABLE");
+    listed.set_reason(std::string(ready.message()));
   }
   return absl::OkStatus();
 }

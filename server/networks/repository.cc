@@ -1,0 +1,115 @@
+#include "server/networks/repository.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "kernels/core/status_macros.h"
+#include "kernels/core/text.h"
+#include "prometheus/gauge.h"
+#include "server/engine/model_files.h"
+#include "server/networks/served_network.h"
+#include "spdlog/spdlog.h"
+
+namespace tensormill::networks {
+namespace {
+
+absl::Status NotLoaded(const std::string& name, std::string_view cause) {
+  return absl::FailedPreconditionError(
+      absl::StrCat("network ", Quoted(name), " could not be loaded: ", std::string(cause)));
+}
+
+}  // namespace
+
+Repository::Repository(Options options, BufferPool& pool)
+    : shared_(std::make_unique<Shared>(std::move(options), pool)) {}
+
+Repository::~Repository() {
+  for (const auto& network : Held()) network->Stop();
+}
+
+absl::StatusOr<std::shared_ptr<Network>> Repository::Load(Source source) {
+  const auto network = std::make_shared<ServedNetwork>(*shared_, std::move(source));
+  if (const absl::Status status = network->Start(); !status.ok()) {
+    return NotLoaded(network->name(), std::string(status.message()));
+  }
+  const MutexLock lock(mutex_);
+  return networks_.emplace_back(network);
+}
+
+absl::StatusOr<Networks> Repository::LoadDirectory(
+    const std::filesystem::path& directory, const std::map<std::string, int64_t>& max_batches) {
+  TM_ASSIGN_OR_RETURN(std::vector<ModelFile> files, ListModelFiles(directory));
+  std::erase_if(files, [](const ModelFile& file) { return file.extension != ".onnx"; });
+  for (const auto& [name, rows] : max_batches) {
+    if (std::ranges::count(files, name, &ModelFile::name) > 0) continue;
+    return Invalid("--batch names ", Quoted(name), ", expected a network in ", directory.string());
+  }
+  Networks loaded;
+  for (const auto& [path, name, extension] : files) {
+    TM_RETURN_IF_ERROR(CheckModelName(path));
+    if (loaded.contains(name)) {
+      return Invalid(path.string(), ": another file has that name, expected a new one");
+    }
+    // The file stays open, so a worker that replaces another loads what that one did.
+    File file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+    auto& network = loaded[name] = NotLoaded(name, std::strerror(errno));
+    if (file.is_open()) {
+      network = Load({name, std::move(file), std::filesystem::absolute(path),
+                      max_batches.contains(name) ? max_batches.at(name) : 0});
+    }
+    if (network.ok()) continue;
+    spdlog::error("{}", std::string(network.status().message()));
+    const MutexLock lock(mutex_);
+    broken_.push_back(name);
+  }
+  return loaded;
+}
+
+std::vector<std::shared_ptr<ServedNetwork>> Repository::Held() const {
+  const MutexLock lock(mutex_);
+  return networks_;
+}
+
+// A network cannot end on a thread of its own, where its last call does. So it ends here.
+void Repository::Maintain() {
+  for (const auto& network : Held()) network->scheduler().DropAbandoned();
+  std::vector<std::shared_ptr<ServedNetwork>> unused;
+  const MutexLock lock(mutex_);
+  for (auto& network : networks_) {
+    if (network.use_count() == 1) unused.push_back(std::move(network));
+  }
+  std::erase(networks_, nullptr);
+}
+
+std::vector<prometheus::MetricFamily> Repository::Collect() const {
+  prometheus::Registry registry;
+  const auto gauges = [&](const char* name, const char* help) -> auto& {
+    return prometheus::BuildGauge().Name(name).Help(help).Register(registry);
+  };
+  auto& up = gauges("tensormill_network_up", "1 while a network has a worker that can answer.");
+  auto& devices = gauges("tensormill_network_device", "1 while its worker on this device is up.");
+  auto& memory = gauges("tensormill_network_memory_bytes", "The memory of a network's workers.");
+  for (const auto& network : Held()) {
+    const std::string& name = network->name();
+    up.Add({{"network", name}}).Set(network->state().device.empty() ? 0 : 1);
+    for (const Side side : {Side::kCpu, Side::kGpu}) {
+      const Runner* runner = network->runner(side);
+      if (runner == nullptr) continue;
+      devices.Add({{"network", name}, {"device", runner->device()}})
+          .Set(network->scheduler().is_up(side) ? 1 : 0);
+      memory.Add({{"network", name}}).Increment(static_cast<double>(runner->memory_bytes()));
+    }
+  }
+  {
+    const MutexLock lock(mutex_);
+    for (const std::string& name : broken_) up.Add({{"network", name}});
+  }
+  std::vector<prometheus::MetricFamily> families = registry.Collect();
+  std::ranges::move(shared_->registry.Collect(), std::back_inserter(families));
+  return families;
+}
+
+}  // namespace tensormill::networks

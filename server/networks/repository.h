@@ -1,0 +1,62 @@
+// Loads networks, and keeps each for as long as anything else holds it.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "kernels/core/mutex.h"
+#include "prometheus/collectable.h"
+#include "prometheus/metric_family.h"
+#include "server/engine/network.h"
+#include "server/memory/buffer_pool.h"
+#include "server/memory/file.h"
+#include "server/networks/options.h"
+
+namespace tensormill::networks {
+
+class ServedNetwork;
+struct Shared;
+
+struct Source {
+  std::string name;  // goes into metric labels and the log, so it must be the server's own choice
+  File file{-1};     // the ONNX file, which may be a memfd
+  // Where the file is, beside its external data. If this is empty, external data is refused.
+  std::filesystem::path path;
+  int64_t max_batch = 0;  // the most rows of joined calls; 0 if calls must not be joined
+};
+
+// Thread-safe. It collects the gauges and the restarts of every network that it holds.
+class Repository : public prometheus::Collectable {
+ public:
+  Repository(Options options, BufferPool& pool);
+  // No call may be under way.
+  ~Repository() override;
+
+  // Blocks until the network can answer on the CPU. A GPU goes on loading it afterwards.
+  absl::StatusOr<std::shared_ptr<Network>> Load(Source source);
+  // Loads each NAME.onnx. A network that fails is logged, and has its error in the result.
+  // `max_batches` is by name.
+  absl::StatusOr<Networks> LoadDirectory(const std::filesystem::path& directory,
+                                         const std::map<std::string, int64_t>& max_batches);
+
+  // To be called about ten times a second. Ends abandoned calls, and the workers of networks that
+  // nothing holds any more.
+  void Maintain();
+
+  std::vector<prometheus::MetricFamily> Collect() const override;
+
+ private:
+  std::vector<std::shared_ptr<ServedNetwork>> Held() const;
+
+  const std::unique_ptr<Shared> shared_;
+  mutable Mutex mutex_;
+  std::vector<std::shared_ptr<ServedNetwork>> networks_ TM_GUARDED_BY(mutex_);
+  std::vector<std::string> broken_ TM_GUARDED_BY(mutex_);  // the files that could not be loaded
+};
+
+}  // namespace tensormill::networks

@@ -1,0 +1,87 @@
+#include "server/networks/served_network.h"
+
+#include <algorithm>
+#include <functional>
+#include <thread>
+#include <utility>
+
+#include "kernels/core/status_macros.h"
+#include "kernels/core/text.h"
+
+namespace tensormill::networks {
+namespace {
+
+absl::Status Declare(const google::protobuf::RepeatedPtrField<wire::Tensor>& tensors,
+                     const char* kind, std::vector<DeclaredTensor>& declared) {
+  if (tensors.empty() || tensors.size() > kMaxTensors) {
+    return Invalid("it has ", tensors.size(), " ", kind, ", expected 1 to ", kMaxTensors);
+  }
+  for (const wire::Tensor& tensor : tensors) {
+    // Names go into messages, whose strings must be UTF-8.
+    if (!google::protobuf::internal::IsStructurallyValidUTF8(tensor.name())) {
+      return Invalid("the name ", Quoted(tensor.name()), " is not UTF-8");
+    }
+    TM_ASSIGN_OR_RETURN(TensorType type, TypeOf(tensor));
+    for (int64_t& size : type.shape) size = std::max<int64_t>(size, -1);
+    std::vector<std::string> axis_names(tensor.axis_names().begin(), tensor.axis_names().end());
+    axis_names.resize(type.shape.size());
+    declared.push_back({tensor.name(), std::move(type), std::move(axis_names)});
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+ServedNetwork::ServedNetwork(Shared& shared, Source source)
+    : shared_(shared), source_(std::move(source)), scheduler_(shared.options, source_.name) {}
+
+absl::Status ServedNetwork::Start() {
+  const auto loaded = std::bind_front(&ServedNetwork::Loaded, this);
+  std::future<absl::Status> first_load = first_load_.get_future();
+  cpu_ = std::make_unique<Runner>(shared_, source_, scheduler_, Side::kCpu, loaded);
+  TM_RETURN_IF_ERROR(first_load.get());
+  if (shared_.options.runtime != kCpu) {
+    gpu_ = std::make_unique<Runner>(shared_, source_, scheduler_, Side::kGpu, loaded);
+  }
+  return absl::OkStatus();
+}
+
+void ServedNetwork::Stop() {
+  scheduler_.Close();
+  cpu_.reset();
+  gpu_.reset();
+}
+
+absl::Status ServedNetwork::Loaded(const absl::StatusOr<wire::Reply>& reply) {
+  if (fingerprint_) {
+    if (!reply.ok() || reply->fingerprint() == *fingerprint_) return reply.status();
+    return absl::FailedPreconditionError(
+        "its files have changed since the server read them; restart the server to serve the new "
+        "ones");
+  }
+  const absl::Status status = reply.ok() ? Describe(*reply) : reply.status();
+  status.ok() ? scheduler_.MarkUp(Side::kCpu) : scheduler_.Close();
+  first_load_.set_value(status);
+  return status;
+}
+
+absl::Status ServedNetwork::Describe(const wire::Reply& reply) {
+  fingerprint_ = reply.fingerprint();
+  TM_RETURN_IF_ERROR(Declare(reply.inputs(), "inputs", inputs_));
+  TM_RETURN_IF_ERROR(Declare(reply.outputs(), "outputs", outputs_));
+  if (source_.max_batch > 0) TM_RETURN_IF_ERROR(CheckCanBatch());
+  scheduler_.set_max_batch(source_.max_batch);
+  return absl::OkStatus();
+}
+
+// What the outputs declare is often wrong, so each run checks those.
+absl::Status ServedNetwork::CheckCanBatch() const {
+  for (const DeclaredTensor& input : inputs_) {
+    if (input.type.rank() > 0 && input.type.shape[0] == -1) continue;
+    return Invalid("--batch names it, and its input ", Quoted(input.name), " is ",
+                   ToString(input.type), ", expected a first axis that is free");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace tensormill::networks

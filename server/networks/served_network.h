@@ -1,0 +1,54 @@
+// A network with its scheduler, and a runner for the CPU and one for the GPU.
+#pragma once
+
+#include <future>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "server/networks/runner.h"
+
+namespace tensormill::networks {
+
+class ServedNetwork final : public Network {
+ public:
+  ServedNetwork(Shared& shared, Source source);
+  ~ServedNetwork() override { Stop(); }
+
+  // Once, before anything else. Blocks until the CPU's worker has loaded the network.
+  absl::Status Start();
+  // Ends its workers and its threads, so none of those may call this.
+  void Stop();
+
+  std::span<const DeclaredTensor> inputs() const override { return inputs_; }
+  std::span<const DeclaredTensor> outputs() const override { return outputs_; }
+  void Submit(NetworkCall call, Done done) override {
+    scheduler_.Submit({std::move(call), std::move(done)});
+  }
+  NetworkState state() const override { return scheduler_.state(); }
+
+  const std::string& name() const { return source_.name; }
+  BatchScheduler& scheduler() { return scheduler_; }
+  // Null for the GPU, if the runtime has none.
+  const Runner* runner(Side side) const { return (side == Side::kCpu ? cpu_ : gpu_).get(); }
+
+ private:
+  absl::Status Loaded(const absl::StatusOr<wire::Reply>& reply);
+  absl::Status Describe(const wire::Reply& reply);
+  absl::Status CheckCanBatch() const;
+
+  Shared& shared_;
+  const Source source_;
+  BatchScheduler scheduler_;
+
+  // The first load sets these.
+  std::promise<absl::Status> first_load_;
+  std::optional<uint64_t> fingerprint_;
+  std::vector<DeclaredTensor> inputs_;
+  std::vector<DeclaredTensor> outputs_;
+
+  std::unique_ptr<Runner> cpu_;
+  std::unique_ptr<Runner> gpu_;
+};
+
+}  // namespace tensormill::networks
