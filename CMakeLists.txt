@@ -52,8 +52,7 @@ add_subdirectory(server)
 add_subdirectory(client/cpp)
 
 # What users run, without the tests and benchmarks.
-add_custom_target(product DEPENDS tensormill-server tensormill_cli onnxruntime
-  $<TARGET_NAME_IF_EXISTS:tensormill-worker>
+add_custom_target(product DEPENDS tensormill-server tensormill_cli tensormill-worker onnxruntime
   $<TARGET_NAME_IF_EXISTS:tensormill_hip> $<TARGET_NAME_IF_EXISTS:tensormill_cuda>)
 include(cmake/install.cmake)
 

@@ -1,4 +1,4 @@
-# Targets: cpu (the default), rocm, cuda, and frigate for the companion. See docs/deployment.md.
+# Targets: cpu (the default), vulkan, rocm, cuda, and frigate for the companion. See docs/deployment.md.
 ARG BASE=debian:trixie-slim
 ARG CUDA_TOOLKIT=nvidia/cuda:13.0.0-devel-ubuntu24.04
 
@@ -9,6 +9,9 @@ RUN scripts/install-packages build
 COPY . .
 RUN cmake -B /build -G Ninja -DTENSORMILL_TESTS=OFF -DTENSORMILL_BENCH=OFF -DTENSORMILL_HIP=OFF \
  && scripts/stage-image /build /stage
+
+FROM build AS build-vulkan
+RUN cmake -B /build -DTENSORMILL_NETWORK_RUNTIME=vulkan && scripts/stage-image /build /stage
 
 FROM build AS build-rocm
 ARG HIP_TARGETS="gfx900;gfx90a;gfx90c;gfx1030;gfx1035;gfx1036;gfx1100;gfx1103;gfx1150"
@@ -36,6 +39,16 @@ EXPOSE 50051 9464
 HEALTHCHECK --interval=10s --timeout=3s CMD ["tensormill", "health"]
 ENTRYPOINT ["tensormill-server"]
 COPY scripts/install-packages /usr/local/sbin/
+
+FROM runtime AS vulkan
+COPY --from=build-vulkan /stage /usr/local
+# Mesa's lvp is a driver that runs on the CPU, where it is slow and would pass for a GPU.
+RUN install-packages $(cat /usr/local/packages) networks-vulkan \
+ && apt-get clean && rm -r /var/lib/apt/lists/* \
+ && rm /usr/share/vulkan/icd.d/lvp_icd*.json /usr/lib/*/libvulkan_lvp.so
+# With its compiled shaders kept, a new worker is soon as fast as the last.
+ENV TENSORMILL_NETWORK_RUNTIME=vulkan MESA_SHADER_CACHE_DIR=/var/lib/tensormill
+USER 10001:10001
 
 FROM runtime AS rocm
 COPY --from=build-rocm /stage /usr/local

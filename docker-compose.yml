@@ -1,4 +1,4 @@
-# Tensormill on the CPU, with Prometheus and Grafana. deploy/compose.*.yml add a GPU.
+# Tensormill on the CPU, with Prometheus and Grafana. deploy/compose.*.yml add a GPU or networks.
 name: tensormill
 
 services:

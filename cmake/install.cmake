@@ -1,13 +1,18 @@
 # What `cmake --install` and `cpack` give. The component `runtime` is all that serving needs.
 include(CMakePackageConfigHelpers)
 
-# The server finds modules and pipelines from its own path, so these directories are fixed.
+# The server finds its other parts from its own path, so these directories are fixed.
 install(TARGETS tensormill-server tensormill_cli DESTINATION bin COMPONENT runtime)
 foreach(module tensormill_hip tensormill_cuda)
   if(TARGET ${module})
     set_target_properties(${module} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
     install(TARGETS ${module} DESTINATION lib/tensormill COMPONENT runtime)
   endif()
+endforeach()
+install(TARGETS tensormill-worker DESTINATION lib/tensormill COMPONENT runtime)
+foreach(flavour IN LISTS TENSORMILL_NETWORK_RUNTIMES)
+  install(DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/onnxruntime/${flavour}
+    DESTINATION lib/tensormill/onnxruntime COMPONENT runtime)
 endforeach()
 install(DIRECTORY pipelines DESTINATION share/tensormill COMPONENT runtime)
 install(FILES LICENSE DESTINATION share/doc/tensormill COMPONENT runtime)

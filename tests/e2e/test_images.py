@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import small_network
 import tensormill
-from harness import ROOT, fetch, free_port, running
+from harness import ROOT, fetch, free_port, running, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -61,7 +62,11 @@ def files(directory):
     return {path: path.lstat().st_size for path in directory.rglob("*") if not path.is_dir()}
 
 
-@pytest.mark.parametrize("target", ["cpu", "rocm"])
+def megabytes(directory):
+    return int(subprocess.check_output(["du", "-sb", directory]).split()[0]) / 1e6
+
+
+@pytest.mark.parametrize("target", ["cpu", "vulkan", "rocm"])
 def test_the_server_in_an_image_answers(build, target):
     image = build(target)
     config = json.loads(buildah("inspect", "--type=image", image))["Docker"]["config"]
@@ -69,9 +74,10 @@ def test_the_server_in_an_image_answers(build, target):
     port, metrics_port = free_port(), free_port()
     with container(image) as name:
         root = Path(buildah("mount", name))
-        megabytes = int(subprocess.check_output(["du", "-sb", root]).split()[0]) / 1e6
-        print(f"{image} has {megabytes:.0f} MB")
-        assert target == "rocm" or megabytes < 200
+        print(f"{image} has {megabytes(root):.0f} MB")
+        runtimes = root / "usr/local/lib/tensormill/onnxruntime"
+        assert megabytes(runtimes / "cpu") < 40
+        assert target != "cpu" or megabytes(root) - megabytes(runtimes / "cpu") < 200
         assert not list(root.glob("usr/bin/*cc"))
 
         assert "TENSORMILL_STATE_DIR=/var/lib/tensormill" in config["Env"]
@@ -91,10 +97,34 @@ def test_the_server_in_an_image_answers(build, target):
             assert "detector_input" in info.pipelines
             # With no AMD card here, a module that has loaded says that it found none.
             reason = info.unused_backends["hip"]
-            assert ("libtensormill_hip.so" in reason) == (target == "cpu"), reason
+            assert ("libtensormill_hip.so" in reason) == (target != "rocm"), reason
             assert b"tensormill_requests_total" in fetch(f"http://127.0.0.1:{metrics_port}/metrics")
             subprocess.run([*run, *config["Healthcheck"]["Test"][1:]], check=True)
         assert files(root / "usr") | files(root / "var") | files(root / "tmp") == before
+
+
+@pytest.mark.parametrize("target", ["cpu", "vulkan", "rocm"])
+def test_an_image_runs_the_networks_in_a_mounted_folder(build, target, tmp_path):
+    models, port = small_network.write(tmp_path / "models"), free_port()
+    with container(build(target)) as name:
+        run = ["buildah", "run", "--cap-drop=ALL", f"--volume={models}:/models:ro"]
+        run += ["--env=TENSORMILL_MODELS=/models", name, "tensormill-server", "--metrics=off"]
+        with (
+            running([*run, f"--listen=127.0.0.1:{port}"], port),
+            tensormill.Client(f"127.0.0.1:{port}") as client,
+        ):
+            if target == "vulkan":
+                # The container is given no GPU, and no driver may pretend to be one.
+                failure = wait_until(lambda: client.info().networks["small"].failure, "Vulkan")
+                assert "No supported adapters" in failure
+            assert small_network.call(client) == "cpu"
+
+
+def test_the_vulkan_image_drives_amd_and_intel_graphics(build):
+    with container(build("vulkan")) as name:
+        for driver in ("radeon", "intel", "intel_hasvk"):
+            library = f"/usr/lib/x86_64-linux-gnu/libvulkan_{driver}.so"
+            assert "not found" not in buildah("run", name, "ldd", library)
 
 
 def test_the_companion_in_its_image_starts(build):

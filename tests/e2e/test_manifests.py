@@ -22,7 +22,7 @@ def kustomize(program, overlay):
 
 def compose(program, *files):
     command = [program("docker-compose"), *(f"--file={ROOT / file}" for file in files)]
-    environment = os.environ | {"RENDER_GROUP": "105"}
+    environment = os.environ | {"RENDER_GROUP": "105", "MODELS": "./pipelines"}
     text = subprocess.check_output([*command, "config", "--format=json"], env=environment)
     services = json.loads(text)["services"]
     targets = re.findall(r" AS (\S+)", (ROOT / "Dockerfile").read_text())
@@ -37,7 +37,7 @@ def compose(program, *files):
     return services
 
 
-@pytest.mark.parametrize("overlay", ["base", "amd", "nvidia", "monitored", "sidecar"])
+@pytest.mark.parametrize("overlay", ["base", "amd", "nvidia", "models", "monitored", "sidecar"])
 def test_manifests_fit_their_schemas(program, overlay):
     items = kustomize(program, overlay)
     assert items
@@ -86,9 +86,23 @@ def test_the_server_takes_the_deployment_s_flags(program, start_server):
     server.process.wait()
 
 
+def test_replicas_serve_the_claim_that_they_mount(program):
+    pod = kustomize(program, "models")["Deployment"]["spec"]["template"]["spec"]
+    [container] = pod["containers"]
+    [claim] = [volume for volume in pod["volumes"] if "persistentVolumeClaim" in volume]
+    [mount] = [mount for mount in container["volumeMounts"] if mount["name"] == claim["name"]]
+    assert mount["readOnly"]
+    assert {"name": "TENSORMILL_MODELS", "value": mount["mountPath"]} in container["env"]
+
+
 @pytest.mark.parametrize(
     ("overrides", "target"),
-    [([], "cpu"), (["deploy/compose.amd.yml"], "rocm"), (["deploy/compose.nvidia.yml"], "cuda")],
+    [
+        ([], "cpu"),
+        (["deploy/compose.amd.yml"], "rocm"),
+        (["deploy/compose.nvidia.yml"], "cuda"),
+        (["deploy/compose.vulkan.yml"], "vulkan"),
+    ],
 )
 def test_compose_files(program, overrides, target):
     services = compose(program, "docker-compose.yml", *overrides)
@@ -96,6 +110,17 @@ def test_compose_files(program, overrides, target):
     assert services["tensormill"]["build"]["target"] == target
     [store] = re.findall(r"TENSORMILL_STATE_DIR=(\S+)", (ROOT / "Dockerfile").read_text())
     assert store in [volume["target"] for volume in services["tensormill"]["volumes"]]
+
+
+def test_compose_serves_a_folder_of_networks_on_a_gpu(program):
+    overrides = ["deploy/compose.models.yml", "deploy/compose.vulkan.yml"]
+    service = compose(program, "docker-compose.yml", *overrides)["tensormill"]
+    mounts = {volume["target"]: volume for volume in service["volumes"]}
+    models = mounts.pop(service["environment"]["TENSORMILL_MODELS"])
+    assert (models["source"], models["read_only"]) == (str(ROOT / "pipelines"), True)
+    assert set(mounts) == {"/run/tensormill", "/var/lib/tensormill"}
+    assert [device["source"] for device in service["devices"]] == ["/dev/dri"]
+    assert service["group_add"] == ["105"]
 
 
 def test_the_frigate_page_s_compose_file(program, tmp_path):

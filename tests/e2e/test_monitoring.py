@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import yaml
 
+import small_network
 import tensormill
 from harness import ROOT, fetch, free_port, running, wait_until
 
@@ -26,7 +27,9 @@ def test_configs_are_valid_and_alerts_fire_when_they_should(program, folder):
 
 
 def test_every_query_finds_a_loaded_server_s_samples(program, start_server, gpu_module, tmp_path):
-    server = start_server(gpu_module=gpu_module)
+    server = start_server(
+        "--models", small_network.write(tmp_path / "models"), gpu_module=gpu_module
+    )
     shutil.copy(DEPLOY / "prometheus/alerts.yml", tmp_path)
     config = yaml.safe_load((DEPLOY / "prometheus/prometheus.yml").read_text())
     config["global"]["scrape_interval"] = "200ms"
@@ -41,6 +44,7 @@ def test_every_query_finds_a_loaded_server_s_samples(program, start_server, gpu_
 
     def answered(query):
         client.sum(np.ones(1000, np.float32))
+        small_network.call(client)
         with pytest.raises(tensormill.InvalidArgumentError):
             client.sum([1], axis=3)
         # Prometheus answers 503 while it starts.

@@ -1,13 +1,17 @@
 """Each way to install, tried from outside the checkout with a real request."""
 
+import filecmp
+import os
 import shutil
 import site
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+import small_network
 import tensormill
 from harness import BUILD, ROOT, SANITIZED, clean_environment
 
@@ -30,7 +34,7 @@ def prefix(tmp_path_factory):
 
 def test_the_installed_server_finds_its_pipelines_and_modules(prefix, start_server):
     built = {path.name for path in BUILD.glob("lib/tensormill/*.so")}
-    assert {path.name for path in prefix.rglob("*.so")} == built
+    assert {path.name for path in prefix.rglob("*.so") if "onnxruntime" not in path.parts} == built
     server = start_server(program=prefix / "bin/tensormill-server", gpu_module="")
     with tensormill.Client(server.address) as client:
         assert set(client.info().pipelines) == {path.stem for path in ROOT.glob("pipelines/*")}
@@ -38,6 +42,41 @@ def test_the_installed_server_finds_its_pipelines_and_modules(prefix, start_serv
         assert client.run("top5", [scores])[0].tolist() == [[9, 8, 7, 6, 5]]
     for name in ("libtensormill_hip.so", "libtensormill_cuda.so"):
         assert (f"{prefix}/lib/tensormill/{name}" in server.log) == (name not in built), server.log
+
+
+def test_the_installed_server_runs_a_network_with_its_own_runtime(prefix, start_server, tmp_path):
+    models = small_network.write(tmp_path)
+    server = start_server("--models", models, program=prefix / "bin/tensormill-server")
+    with tensormill.Client(server.address) as client:
+        assert small_network.call(client) == "cpu"
+    worker = Path("/proc", output("pgrep", "--parent", str(server.pid)).strip())
+    assert (worker / "exe").readlink() == prefix / "lib/tensormill/tensormill-worker"
+    runtime = prefix / "lib/tensormill/onnxruntime/cpu"
+    maps = (worker / "maps").read_text()
+    assert str(runtime / "libonnxruntime.so") in maps
+    assert str(BUILD) not in maps
+    assert "onnxruntime" not in Path(f"/proc/{server.pid}/maps").read_text()
+    for name in ("LICENSE", "ThirdPartyNotices.txt"):
+        assert "MIT License" in (runtime / name).read_text()
+
+
+@pytest.mark.parametrize(
+    ("part", "built"),
+    [("headers", "onnxruntime/include"), ("cpu", "lib/tensormill/onnxruntime/cpu")],
+)
+def test_another_build_folder_needs_no_download(part, built, tmp_path):
+    for name in ("apt-get", "python3"):
+        (tmp_path / name).symlink_to(shutil.which("false"))
+    environment = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    fetch = [ROOT / "scripts/fetch-onnxruntime", part, tmp_path / "part"]
+    output(*fetch, env=environment)
+    names = [path.name for path in (BUILD / built).iterdir() if path.is_file()]
+    assert filecmp.cmpfiles(BUILD / built, tmp_path / "part", names)[0] == names != []
+
+    # A download that fails leaves nothing that a later build could take for the real thing.
+    environment["XDG_CACHE_HOME"] = str(tmp_path / "cache")
+    assert subprocess.run(fetch, env=environment, check=False).returncode != 0
+    assert [path.suffix for path in tmp_path.glob("cache/tensormill/onnxruntime/*")] == [".lock"]
 
 
 def test_every_program_has_one_version(prefix):
