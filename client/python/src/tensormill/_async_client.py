@@ -129,10 +129,11 @@ class AsyncClient(
         out: NetworkOut = None,
     ) -> Result:
         call, operands = network_call(name, inputs, outputs, max_size)
+        known = self._dispatcher.networks.get(name)
         try:
             outcome = await self._run(self._bind_network, call, operands, out)
         except InvalidArgumentError:
-            if not await self._do(self._dispatcher.network_has_changed, name):
+            if known is None or not await self._do(self._dispatcher.network_has_changed, known):
                 raise
             outcome = await self._run(self._bind_network, call, operands, out)
         return as_network_result(outcome, outputs)

@@ -389,10 +389,11 @@ class Client(BaseClient[Result, Selection, Detections, Images, Regions]):
         out: where the result goes. For several, a tuple with an entry for each, or a dict by name.
         """
         call, operands = network_call(name, inputs, outputs, max_size)
+        known = self._dispatcher.networks.get(name)
         try:
             outcome = self._run(call, operands, out)
         except InvalidArgumentError:
-            if not self._do(self._dispatcher.network_has_changed, name):
+            if known is None or not self._do(self._dispatcher.network_has_changed, known):
                 raise
             outcome = self._run(call, operands, out)
         return as_network_result(outcome, outputs)

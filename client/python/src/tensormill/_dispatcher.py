@@ -55,10 +55,10 @@ class Dispatcher:
         self.target = target
         self.pool = pool
         self.per_thread = threading.local()
+        self.networks: dict[str, Network] = {}  # As the server last described them.
         self._wait_for_server = wait_for_server
         self._idle: list[Connection] = []
         self._dtypes: dict[bytes, np.dtype[Any]] = {}
-        self._networks: dict[str, Network] = {}
         self._closed = False
         weakref.finalize(self, _release, self._idle, pool)  # Results keep the pool alive.
 
@@ -111,18 +111,17 @@ class Dispatcher:
         return dtype
 
     async def network(self, name: str, deadline: Deadline) -> Network | None:
-        """As the server last described it. None if it has not loaded one of this name."""
-        if (known := self._networks.get(name)) is None:
+        """None if the server has not loaded one of this name."""
+        if (known := self.networks.get(name)) is None:
             listed = (await self.call("GetServerInfo", deadline)).networks
-            self._networks = found = {n.name: _results.network(n) for n in listed if n.outputs}
+            self.networks = found = {n.name: _results.network(n) for n in listed if n.outputs}
             return found.get(name)
         return known
 
-    async def network_has_changed(self, deadline: Deadline, name: str) -> bool:
+    async def network_has_changed(self, deadline: Deadline, old: Network) -> bool:
         """Whether it has other tensors by now, because the server restarted with another file."""
-        if (old := self._networks.pop(name, None)) is None:
-            return False
-        new = await self.network(name, deadline)
+        self.networks.pop(old.name, None)
+        new = await self.network(old.name, deadline)
         return new is None or repr((new.inputs, new.outputs)) != repr((old.inputs, old.outputs))
 
     def run_blocking(self, deadline: Deadline, request: BoundRequest, options: bytes) -> Outcome:
@@ -203,7 +202,7 @@ class Dispatcher:
     async def _connect(self, deadline: Deadline) -> Connection:
         if self._closed:
             raise InvalidArgumentError("the client is closed")
-        self._networks = {}  # It may be another server.
+        self.networks = {}  # It may be another server.
         give_up = min(time.monotonic() + self._wait_for_server, deadline.expiry)
         while True:
             try:

@@ -20,7 +20,7 @@ class DeadlineExceededError(TensormillError, TimeoutError):
 
 
 class NotFoundError(TensormillError, LookupError):
-    """There is no such resident tensor, pipeline or device."""
+    """There is no such resident tensor, pipeline, network or device."""
 
     code = "NOT_FOUND"
 

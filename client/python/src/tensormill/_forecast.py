@@ -120,13 +120,16 @@ class Forecast:
         outputs, _, _, details = await plan(connection, deadline, request)
         headers = [header for header, _ in outputs]
         if _schema.RunResponse.FromString(details).execution.networks:
-            self._outline, self.sizes, self.headers = None, [], headers
-            self.volatile, self.steady = False, True
-            return
+            return self.keep_only_names(headers)
         steady = not self.headers or headers == self.headers
         self.steady, self._outline = False, None
         self.sizes, self.headers = [header.nbytes for header in headers], headers
         self.steady = steady
+
+    def keep_only_names(self, headers: list[Header]) -> None:
+        """For a pipeline with a network, which is then never planned again."""
+        self._outline, self.sizes, self.headers = None, [], headers
+        self.volatile, self.steady = False, True
 
     def may_explain(self, error: BaseException) -> bool:
         """Whether a result may have outgrown its segment or the message."""

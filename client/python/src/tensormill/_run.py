@@ -3,10 +3,11 @@
 from tensormill._connection import Connection
 from tensormill._deadline import Deadline, LoopDeadline
 from tensormill._direct import CannotAttachError, DirectConnection
-from tensormill._errors import may_go_on
+from tensormill._errors import InvalidArgumentError, may_go_on
 from tensormill._forecast import forecast_for, is_misfit
 from tensormill._repeat import remember
 from tensormill._transfer import BoundRequest, Outcome, Transfer
+from tensormill._unplanned import finish_unplanned, may_run_unplanned
 from tensormill._wire import planned_output
 
 
@@ -23,11 +24,18 @@ async def run(
         planned = map(planned_output, outline.outputs, outs)
         key = (outline, *transfer.parts, *planned, *map(type, outs))
         forecast = connection.forecasts.get(key) or forecast_for(connection, request, key)
+        unplanned = False
         if not (forecast.steady or (replanned and forecast.headers)):
-            await forecast.update(connection, deadline, request)
-        if outline.pipeline:
+            try:
+                await forecast.update(connection, deadline, request)
+            except InvalidArgumentError:
+                if not (unplanned := may_run_unplanned(request)):
+                    raise
+        if unplanned:
+            outs = ()
+        elif outline.pipeline:
             outline, outs = forecast.with_all_outputs(outline, outs)
-        sizes = forecast.sizes if use_sizes else ()
+        sizes = forecast.sizes if use_sizes and not unplanned else ()
 
         connection.sent = False
         try:
@@ -35,7 +43,10 @@ async def run(
                 transfer.add_output(outline.outputs[i], out, sizes[i] if sizes else 0)
             transfer.parts.append(options)
             connection.writing = transfer.writes
-            outcome = transfer.finish(await connection.run(transfer, deadline), outline)
+            response = await connection.run(transfer, deadline)
+            if unplanned:
+                return finish_unplanned(transfer, response, forecast, request)
+            outcome = transfer.finish(response, outline)
         except BaseException as error:
             transfer.end_writes(abandoned=connection.sent and may_go_on(error))
             if isinstance(error, CannotAttachError):
