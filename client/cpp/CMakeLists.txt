@@ -12,8 +12,8 @@ target_compile_features(tensormill_client PUBLIC cxx_std_20)
 target_compile_options(tensormill_client PUBLIC $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 
 add_executable(tensormill_cli
-  cli/arguments.cc cli/bench.cc cli/commands.cc cli/files.cc cli/inputs.cc cli/main.cc cli/npy.cc
-  cli/op_commands.cc cli/parse.cc cli/print.cc)
+  cli/arguments.cc cli/bench.cc cli/commands.cc cli/files.cc cli/inputs.cc cli/main.cc
+  cli/network.cc cli/npy.cc cli/op_commands.cc cli/parse.cc cli/print.cc)
 target_link_libraries(tensormill_cli PRIVATE
   tensormill::access tensormill::client tensormill::proto absl::cleanup CLI11::CLI11 Threads::Threads)
 set_target_properties(tensormill_cli PROPERTIES OUTPUT_NAME tensormill)

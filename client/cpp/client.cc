@@ -1,5 +1,6 @@
 #include "client/cpp/client.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "client/cpp/internal/deadline.h"
@@ -63,6 +64,38 @@ Request ImageRequest(const Operand& frames, const ImageOp& op,
 
 std::vector<std::string> Strings(const google::protobuf::RepeatedPtrField<std::string>& wire) {
   return {wire.begin(), wire.end()};
+}
+
+absl::StatusOr<std::vector<ServerInfo::Network::Tensor>> DeclaredTensors(
+    const google::protobuf::RepeatedPtrField<v1::Tensor>& wire) {
+  std::vector<ServerInfo::Network::Tensor> tensors;
+  for (const v1::Tensor& tensor : wire) {
+    TM_ASSIGN_OR_RETURN(TensorType type, internal::DeclaredTypeOf(tensor));
+    tensors.push_back({tensor.name(), std::move(type)});
+  }
+  return tensors;
+}
+
+// None if there is no such network, or it could not be loaded.
+std::vector<std::string> OutputNames(const std::vector<ServerInfo::Network>& networks,
+                                     const std::string& name) {
+  std::vector<std::string> names;
+  const auto found = std::ranges::find(networks, name, &ServerInfo::Network::name);
+  if (found == networks.end()) return names;
+  for (const ServerInfo::Network::Tensor& output : found->outputs) names.push_back(output.name);
+  return names;
+}
+
+// The step names its outputs, so that no result can be given another's name.
+absl::StatusOr<Response> RunNetwork(const Client& client, const std::vector<Operand>& inputs,
+                                    ModelOp op, std::vector<std::string> names) {
+  op.output_names = names;
+  Request request;
+  for (const Operand& input : inputs) request.Input(input);
+  TM_ASSIGN_OR_RETURN(Response response, client.Run(request.Step(op)));
+  if (op.max_size > 0) names.emplace_back("sizes");
+  if (names.size() == response.outputs.size()) response.names = std::move(names);
+  return response;
 }
 
 }  // namespace
@@ -188,6 +221,25 @@ absl::StatusOr<Detections> Client::Nms(const Operand& boxes, const Operand& scor
   return Three<Detections>(Run(request.Step(op)));
 }
 
+absl::StatusOr<Response> Client::Model(const std::vector<Operand>& inputs,
+                                       const ModelOp& op) const {
+  if (!op.output_names.empty()) return RunNetwork(*this, inputs, op, op.output_names);
+  const auto& networks = dispatcher_->OfThisProcess().networks();
+  const auto known = networks.Get();
+  const auto names = known ? OutputNames(*known, op.name) : std::vector<std::string>();
+  absl::StatusOr<Response> response;
+  if (!names.empty()) {
+    response = RunNetwork(*this, inputs, op, names);
+    // The server may have restarted with another file of that name.
+    if (!absl::IsInvalidArgument(response.status())) return response;
+  }
+  TM_ASSIGN_OR_RETURN(ServerInfo info, Info());
+  std::vector<std::string> latest = OutputNames(info.networks, op.name);
+  networks.Set(std::make_shared<const std::vector<ServerInfo::Network>>(std::move(info.networks)));
+  if (!names.empty() && latest == names) return response;
+  return RunNetwork(*this, inputs, op, std::move(latest));
+}
+
 absl::StatusOr<Response> Client::Run(const Request& request) const {
   return dispatcher_->OfThisProcess().Run(*request.state_);
 }
@@ -252,6 +304,12 @@ absl::StatusOr<ServerInfo> Client::Info() const {
   }
   for (const auto& backend : reply.unused_backends()) {
     info.unused_backends.push_back({backend.name(), backend.reason()});
+  }
+  for (const auto& network : reply.networks()) {
+    TM_ASSIGN_OR_RETURN(auto inputs, DeclaredTensors(network.inputs()));
+    TM_ASSIGN_OR_RETURN(auto outputs, DeclaredTensors(network.outputs()));
+    info.networks.push_back({network.name(), std::move(inputs), std::move(outputs),
+                             network.device(), network.failure(), network.max_batch()});
   }
   return info;
 }

@@ -69,6 +69,21 @@ struct ServerInfo {
     std::string failure;  // why saving fails; empty while it works
   };
 
+  // A file NAME.onnx in the server's --models.
+  struct Network {
+    struct Tensor {
+      std::string name;
+      TensorType type;  // a size of -1 is free
+    };
+
+    std::string name;
+    std::vector<Tensor> inputs;
+    std::vector<Tensor> outputs;
+    std::string device;   // where Placement::kAuto would run it now; empty while it cannot run
+    std::string failure;  // why it was not loaded, or a worker is not up; empty while all is well
+    uint32_t max_batch = 0;  // the most rows that concurrent calls are joined to; 0 if they are not
+  };
+
   std::string version;
   std::vector<Device> devices;  // the CPU first
   std::vector<UnusedBackend> unused_backends;
@@ -82,6 +97,7 @@ struct ServerInfo {
   std::vector<std::string> pipelines;
   bool calibrated = false;  // whether Placement::kAuto has measured the host yet
   Store store;
+  std::vector<Network> networks;
 };
 
 // What IndexReduce and TopK find.
@@ -198,9 +214,13 @@ class Client {
   absl::StatusOr<Detections> Nms(const Operand& boxes, const Operand& scores, float score_threshold,
                                  float iou_threshold, const NmsOp& op,
                                  const std::vector<Operand>& more = {}) const;
+  // Runs one of the server's networks. Response::Find takes the names of its outputs, and "sizes"
+  // for the one that `max_size` adds.
+  absl::StatusOr<Response> Model(const std::vector<Operand>& inputs, const ModelOp& op) const;
 
   absl::StatusOr<Response> Run(const Request& request) const;
   // Checks a request and gives the type of each output, but sends no elements and runs nothing.
+  // For a network it goes by what the file declares. Sizes that only a run can tell are -1.
   absl::StatusOr<std::vector<TensorType>> Plan(const Request& request) const;
   Stream OpenStream() const;
 

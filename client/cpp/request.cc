@@ -43,6 +43,7 @@ Request::Request(v1::RunRequest message) : Request() {
   state_->inputs.resize(message.inputs_size());
   state_->outputs.resize(message.outputs_size());
   state_->decodes = std::ranges::any_of(message.steps(), &v1::Step::has_decode);
+  state_->has_network = std::ranges::any_of(message.steps(), &v1::Step::has_model);
   state_->message = std::move(message);
 }
 
@@ -88,6 +89,7 @@ Request& Request::Step(const Op& op, const std::vector<std::string>& inputs,
                        const std::vector<std::string>& outputs) {
   internal::AppendStep(op, inputs, outputs, Edit(*state_).steps);
   state_->decodes |= std::holds_alternative<DecodeOp>(op);
+  state_->has_network |= std::holds_alternative<ModelOp>(op);
   return *this;
 }
 

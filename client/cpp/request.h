@@ -131,7 +131,7 @@ class Request {
   // first output of the one before. `outputs` names the op's outputs; "" skips one.
   Request& Step(const Op& op, const std::vector<std::string>& inputs = {},
                 const std::vector<std::string>& outputs = {});
-  // Runs one of the server's named pipelines in place of steps.
+  // Runs one of the server's named pipelines or networks in place of steps.
   Request& Pipeline(const std::string& name);
   // Gives the request its own copy of the state: each resident tensor NAME becomes NAME@KEY.
   Request& StateKey(const std::string& key);
@@ -160,6 +160,15 @@ class Request {
 
 // How a request ran.
 struct Execution {
+  // How a Model step ran.
+  struct Network {
+    int step = 0;
+    std::string name;
+    std::string device;  // where it really ran: "cpu", "vulkan", "migraphx", "cuda", "openvino"
+    uint32_t batch_size = 0;  // how many calls ran together, this one included
+    absl::Duration compute;
+  };
+
   Placement placement = Placement::kCpu;
   std::string device;
   std::string reason;
@@ -170,6 +179,7 @@ struct Execution {
   absl::Duration copy_out;
   // Each group of steps that ran as one kernel, by their positions in the request.
   std::vector<std::vector<int>> fused;
+  std::vector<Network> networks;
 };
 
 struct ResidentInfo {

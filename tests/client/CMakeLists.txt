@@ -8,6 +8,15 @@ target_compile_definitions(client_test PRIVATE
   TENSORMILL_SOURCE_PATH="${PROJECT_SOURCE_DIR}")
 add_dependencies(client_test tensormill-server)
 
+# tests/e2e/test_clients_networks.py makes its networks, and runs it.
+add_executable(client_networks networks_test.cc)
+target_link_libraries(client_networks PRIVATE
+  tensormill_options tensormill::client tensormill::client_testing GTest::gmock GTest::gtest_main)
+target_compile_definitions(client_networks PRIVATE
+  TENSORMILL_SERVER_PATH="$<TARGET_FILE:tensormill-server>")
+target_compile_options(client_networks PRIVATE -O0)
+set_target_properties(client_networks PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test)
+
 # tests/e2e/test_client_scenarios.py runs it.
 add_executable(client_driver driver.cc)
 target_link_libraries(client_driver PRIVATE tensormill_options tensormill::client)

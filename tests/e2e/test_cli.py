@@ -113,6 +113,7 @@ OPS = {
     "where columns.npy -0.5 nan.npy": np.where(COLUMNS, -0.5, NAN),
     "where 1,0 1 2 --dtype uint8": np.uint8([1, 2]),
     "concat scales.npy -1,2 scales.npy --dtype float16": np.float16([0.5, 4, -1, 2, 0.5, 4]),
+    "concat [[1,2],[3,4]] [[5,6]]": np.int64([[1, 2], [3, 4], [5, 6]]),
     "concat --axis -1 x.npy x.npy": np.concatenate([X, X], -1),
     "softmax float32[1,4]:3": np.full((1, 4), 0.25, np.float32),
     "softmax float32[1,4]:3 --axis 0 --log --dtype float64": np.zeros((1, 4)),

@@ -2,6 +2,7 @@
 
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "client/cpp/cli/declaration.h"
 #include "tensormill/version.h"
@@ -18,7 +19,8 @@ void AddRequest(Command& command, Invocation& invocation) {
   };
   command.Option("REQUEST", "FILE", "A RunRequest in JSON, or - for standard input", set_file)
       ->required(false);
-  command.Field("-p,--pipeline", invocation.request, "pipeline", "A pipeline's name, from `info`");
+  command.Field("-p,--pipeline", invocation.request, "pipeline",
+                "A pipeline or network, from `info`");
   command.Arguments("-i,--input", "[NAME=]TENSOR", "Add an input, or replace the one of this name",
                     invocation.inputs);
 }
@@ -40,7 +42,8 @@ void AddBench(CLI::App& app, Invocation& invocation) {
 }
 
 void AddRun(CLI::App& app, Invocation& invocation) {
-  Command command(app, invocation, "run", "Run a request from a JSON file, or a named pipeline");
+  Command command(app, invocation, "run",
+                  "Run a request from a JSON file, or a pipeline or network by name");
   AddRequest(command, invocation);
   command.Arguments("-o,--output", "[NAME=]TARGET", "Where this output goes, or else the next one",
                     invocation.outputs);
@@ -108,8 +111,8 @@ std::optional<int> ParseArguments(int argc, const char* const* argv, Invocation&
   AddRun(app, invocation);
   AddBench(app, invocation);
   AddResident(app, invocation);
-  const Command info(app, invocation, "info", "Print the server's devices and limits",
-                     Action::kInfo);
+  const Command info(app, invocation, "info",
+                     "Print the server's devices, limits, pipelines and networks", Action::kInfo);
   const Command health(app, invocation, "health", "Exit with 0 if the server is serving",
                        Action::kHealth);
   app.require_subcommand(1);
@@ -120,8 +123,13 @@ std::optional<int> ParseArguments(int argc, const char* const* argv, Invocation&
       "  tensormill reorder batch.npy --from nhwc --to nchw --divisor 255 --dtype float32 -o "
       "x.npy\n"
       "Each command has its own --help.");
+  std::vector<std::string> last_first;
+  for (int i = argc - 1; i > 0; --i) {
+    std::string& word = last_first.emplace_back(argv[i]);
+    if (word.starts_with('[') && word.ends_with(']')) word += kListGuard;
+  }
   try {
-    app.parse(argc, argv);
+    app.parse(std::move(last_first));
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kUsageError;
   }

@@ -9,6 +9,7 @@
 #include "client/cpp/cli/bench.h"
 #include "client/cpp/cli/files.h"
 #include "client/cpp/cli/inputs.h"
+#include "client/cpp/cli/network.h"
 #include "client/cpp/cli/npy.h"
 #include "client/cpp/cli/parse.h"
 #include "client/cpp/cli/print.h"
@@ -110,9 +111,12 @@ std::vector<bool> SavedAfterAWrite(const v1::RunRequest& message,
 absl::Status CheckSavable(const Client& client, const client::Request& request,
                           const std::vector<bool>& saved) {
   if (std::ranges::count(saved, true) == 0) return absl::OkStatus();
-  TM_ASSIGN_OR_RETURN(const std::vector<TensorType> types, client.Plan(request));
-  for (size_t i = 0; i < std::min(types.size(), saved.size()); ++i) {
-    if (saved[i]) TM_RETURN_IF_ERROR(NpyHeader(types[i]).status());
+  const absl::StatusOr<std::vector<TensorType>> types = client.Plan(request);
+  // The run says so too, unless the plan failed only by guessing a size of a network's result.
+  if (absl::IsInvalidArgument(types.status())) return absl::OkStatus();
+  TM_RETURN_IF_ERROR(types.status());
+  for (size_t i = 0; i < std::min(types->size(), saved.size()); ++i) {
+    if (saved[i]) TM_RETURN_IF_ERROR(NpyHeader((*types)[i]).status());
   }
   return absl::OkStatus();
 }
@@ -220,7 +224,11 @@ absl::Status Execute(const Invocation& invocation) {
     case Invocation::Action::kBench:
       break;
   }
-  return Run(client, invocation);
+  const auto& steps = invocation.request.steps();
+  if (steps.empty() || !steps[0].has_model()) return Run(client, invocation);
+  TM_ASSIGN_OR_RETURN(const client::ServerInfo info, client.Info());
+  TM_ASSIGN_OR_RETURN(const Invocation named, NameNetworkTensors(info, invocation));
+  return Run(client, named);
 }
 
 }  // namespace tensormill::cli

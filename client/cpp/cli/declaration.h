@@ -53,6 +53,10 @@ inline Argument SplitName(const std::string& text) {
   return {text.substr(0, end), text.substr(end + 1)};
 }
 
+// CLI11 splits "[1,2]" into two arguments where it takes any number of them. So such a word is
+// given to it with this at its end, which no word of a command line can have.
+inline constexpr char kListGuard = '\0';
+
 // Declares one command. CLI11 runs the handlers in the order of their declaration.
 class Command {
  public:
@@ -92,7 +96,8 @@ class Command {
   CLI::Option* Option(const std::string& name, const char* value_name, const std::string& help,
                       const Handler& handle) {
     const auto callback = [name, handle](const CLI::results_t& texts) {
-      for (const std::string& text : texts) {
+      for (std::string text : texts) {
+        if (text.ends_with(kListGuard)) text.pop_back();
         const absl::Status status = text.empty() ? Invalid("is empty") : handle(text);
         if (status.ok()) continue;
         const std::string long_name = name.substr(name.find(',') + 1);
@@ -159,12 +164,15 @@ class Command {
   }
 
   // An option that may be repeated, each time with or without NAME=.
-  void Arguments(const char* name, const char* value_name, const char* help,
-                 std::vector<Argument>& arguments) {
-    Option(name, value_name, help, [&arguments](const std::string& text) {
-      arguments.push_back(SplitName(text));
-      return arguments.back().text.empty() ? Invalid("has nothing after =") : absl::OkStatus();
-    })->take_all();
+  CLI::Option* Arguments(const char* name, const char* value_name, const char* help,
+                         std::vector<Argument>& arguments) {
+    return Option(name, value_name, help,
+                  [&arguments](const std::string& text) {
+                    arguments.push_back(SplitName(text));
+                    return arguments.back().text.empty() ? Invalid("has nothing after =")
+                                                         : absl::OkStatus();
+                  })
+        ->take_all();
   }
 
  private:

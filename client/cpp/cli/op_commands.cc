@@ -252,6 +252,26 @@ void AddNms(Command& command) {
   command.Output("Where the indices go, then the count, then the rows")->take_all();
 }
 
+void AddModel(Command& command, Invocation& invocation, v1::Step& step) {
+  command.Op("NAME", "name", "The network, from `info`");
+  command
+      .Arguments("INPUT", "[NAME=]TENSOR", "Its inputs, by name or else in its order",
+                 invocation.inputs)
+      ->expected(1, -1)
+      ->allow_extra_args();
+  command.Option("--outputs", "NAMES", "Only these outputs, with commas between them",
+                 [&step](const std::string& text) {
+                   for (const absl::string_view name : absl::StrSplit(text, ',')) {
+                     step.mutable_model()->add_output_names(std::string(name));
+                   }
+                   return absl::OkStatus();
+                 });
+  command.Op("--max-size", "max_size",
+             "Pad each size that only the run can tell to N, and also give the real sizes");
+  command.Arguments("-o,--output", "[NAME=]TARGET", "Where this output goes, or else the next one",
+                    invocation.outputs);
+}
+
 }  // namespace
 
 void AddOps(CLI::App& app, Invocation& invocation, v1::Step& step) {
@@ -284,6 +304,8 @@ void AddOps(CLI::App& app, Invocation& invocation, v1::Step& step) {
   add("morphology", "morphology", "Dilate or erode with a rectangle", AddMorphology);
   add("components", "components", "The boxes and areas of a mask's regions", AddComponents);
   add("nms", "nms", "Pick the best boxes that do not overlap", AddNms);
+  add("model", "model", "Run one of the server's networks",
+      [&](Command& command) { AddModel(command, invocation, step); });
 }
 
 }  // namespace tensormill::cli

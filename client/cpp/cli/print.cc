@@ -70,6 +70,24 @@ std::string FormatFused(const std::vector<std::vector<int>>& fused) {
   return fused.empty() ? "" : absl::StrCat("fused: ", absl::StrJoin(fused, "; ", add), "\n");
 }
 
+std::string FormatTensors(const std::vector<client::ServerInfo::Network::Tensor>& tensors) {
+  return absl::StrJoin(tensors, ", ", [](std::string* out, const auto& tensor) {
+    absl::StrAppend(out, Printable(tensor.name), " ", ToString(tensor.type));
+  });
+}
+
+// A line for each, such as "network detr (step 1): ran on cpu in 20.125 ms, in a batch of 2 calls".
+std::string FormatNetworks(const std::vector<client::Execution::Network>& networks) {
+  std::string text;
+  for (const auto& [step, name, device, batch_size, compute] : networks) {
+    absl::StrAppendFormat(
+        &text, "network %s (step %d): ran on %s in %.3f ms%s\n", Printable(name), step, device,
+        absl::ToDoubleMilliseconds(compute),
+        batch_size > 1 ? absl::StrCat(", in a batch of ", batch_size, " calls") : "");
+  }
+  return text;
+}
+
 }  // namespace
 
 std::string Format(const client::Array& array) {
@@ -105,6 +123,14 @@ std::string Format(const client::ServerInfo& info) {
   line("shared memory, read", FormatNames(info.shared_memory_read));
   line("shared memory, write", FormatNames(info.shared_memory_write));
   line("pipelines", FormatNames(info.pipelines));
+  if (info.networks.empty()) line("networks", "none");
+  for (const auto& [name, inputs, outputs, device, failure, max_batch] : info.networks) {
+    line("network " + Printable(name), device.empty() ? "out of service" : "on " + device,
+         max_batch > 0 ? absl::StrCat(", in batches of up to ", max_batch, " rows") : "");
+    if (!inputs.empty()) line("  inputs", FormatTensors(inputs));
+    if (!outputs.empty()) line("  outputs", FormatTensors(outputs));
+    if (!failure.empty()) line("  failure", failure);
+  }
   return text;
 }
 
@@ -124,11 +150,12 @@ std::string FormatExecution(const client::Response& response) {
   const client::Execution& ran = response.execution;
   const auto ms = absl::ToDoubleMilliseconds;
   return absl::StrFormat(
-      "ran on %s: %s\nkernels: %s\n%sinputs: %s; outputs: %s\n"
+      "ran on %s: %s\nkernels: %s\n%s%sinputs: %s; outputs: %s\n"
       "queue %.3f ms, copy in %.3f ms, compute %.3f ms, copy out %.3f ms\n",
       ran.device, ran.reason, FormatNames(ran.kernels), FormatFused(ran.fused),
-      FormatRoutes(response.input_routes), FormatRoutes(response.output_routes), ms(ran.queue),
-      ms(ran.copy_in), ms(ran.compute), ms(ran.copy_out));
+      FormatNetworks(ran.networks), FormatRoutes(response.input_routes),
+      FormatRoutes(response.output_routes), ms(ran.queue), ms(ran.copy_in), ms(ran.compute),
+      ms(ran.copy_out));
 }
 
 }  // namespace tensormill::cli

@@ -53,6 +53,7 @@ absl::Status Attempt::Start(const RequestState& request, const Settings& setting
 
   const bool fixed = routes_.forecast != nullptr && routes_.forecast->fixed;
   const Forecast* forecast = fixed || routes_.may_guess ? routes_.forecast.get() : nullptr;
+  if (forecast != nullptr && !forecast->has_sizes()) forecast = nullptr;
   const bool listed = !message.outputs().empty();
   if (forecast != nullptr && !listed) routing_.listed_by = routes_.forecast;
   const int count =
@@ -205,6 +206,9 @@ absl::StatusOr<Response> Attempt::Finish(Reply& reply) {
   v1::RunResponse& message = reply.message;
   if (routes_.forecast != nullptr && !routes_.forecast->reads_file && message.residents().empty()) {
     routes_.forecast->fixed = true;
+  }
+  if (routes_.forecast != nullptr && !message.execution().networks().empty()) {
+    routes_.forecast->has_network = true;
   }
   for (const Reference& reference : referenced_) {
     if (!reference.written || !reference.segment->is_private()) continue;

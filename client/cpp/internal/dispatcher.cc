@@ -159,7 +159,9 @@ Outcome Dispatcher::Send(Offer offer, const RequestState& request, const Attempt
 
 absl::StatusOr<std::vector<PlannedOutput>> Dispatcher::Plan(const RequestState& request) {
   TM_ASSIGN_OR_RETURN(const Settings settings, SettingsOf(request));
-  return FetchPlan(PlanRequest(request), DeadlineAfter(settings.timeout));
+  Forecast plan;
+  TM_RETURN_IF_ERROR(FetchPlan(PlanRequest(request), DeadlineAfter(settings.timeout), plan));
+  return std::move(plan.outputs);
 }
 
 absl::Status Dispatcher::Ask(const Method& method, const std::string& request,
@@ -236,6 +238,7 @@ void Dispatcher::CheckSocketFile(bool may_write) {
   if (std::exchange(socket_file_, file) == file) return;
   direct_->Reset();
   grpc_.Reset();
+  networks_.Set(nullptr);
 }
 
 absl::StatusOr<OpenRoutes> Dispatcher::SegmentRoutes(const RequestState& request, bool may_guess,
@@ -248,16 +251,13 @@ absl::StatusOr<OpenRoutes> Dispatcher::SegmentRoutes(const RequestState& request
   // Read first, so that one server's answer is never filed under the next.
   const uint64_t generation = direct_->generation();
   routes.forecast = forecasts_.Find(*question, generation);
-  if (routes.forecast != nullptr) return routes;
+  const Forecast* known = routes.forecast.get();
+  if (known != nullptr && (known->has_sizes() || known->has_network)) return routes;
 
-  absl::StatusOr<std::vector<PlannedOutput>> outputs = FetchPlan(PlanRequest(request), deadline);
-  // The request would only wait for these again. Any other failure it will report itself.
-  if (absl::IsUnavailable(outputs.status()) || absl::IsDeadlineExceeded(outputs.status())) {
-    return outputs.status();
-  }
-  if (!outputs.ok()) return routes;
   routes.forecast = std::make_shared<Forecast>();
-  routes.forecast->outputs = *std::move(outputs);
+  const absl::Status status = FetchPlan(PlanRequest(request), deadline, *routes.forecast);
+  // The request would only wait for these again. Any other failure it will report itself.
+  if (absl::IsUnavailable(status) || absl::IsDeadlineExceeded(status)) return status;
   routes.forecast->fixed = request.message.pipeline().empty() && !varies;
   routes.forecast->reads_file = reads_file;
   routes.forecast->generation = generation;
@@ -265,16 +265,19 @@ absl::StatusOr<OpenRoutes> Dispatcher::SegmentRoutes(const RequestState& request
   return routes;
 }
 
-absl::StatusOr<std::vector<PlannedOutput>> Dispatcher::FetchPlan(const std::string& question,
-                                                                 absl::Time deadline) {
+absl::Status Dispatcher::FetchPlan(const std::string& question, absl::Time deadline,
+                                   Forecast& plan) {
   v1::RunResponse reply;
   TM_RETURN_IF_ERROR(Ask({kRun, direct::Kind::kRun}, question, reply, deadline));
-  std::vector<PlannedOutput> plan;
+  const bool has_network = !reply.execution().networks().empty();
+  std::vector<PlannedOutput> outputs;
   for (const v1::Tensor& output : reply.outputs()) {
-    TM_ASSIGN_OR_RETURN(TensorType type, TypeOf(output));
-    plan.push_back({output.name(), std::move(type)});
+    TM_ASSIGN_OR_RETURN(TensorType type, has_network ? DeclaredTypeOf(output) : TypeOf(output));
+    outputs.push_back({output.name(), std::move(type)});
   }
-  return plan;
+  plan.outputs = std::move(outputs);
+  plan.has_network = has_network;
+  return absl::OkStatus();
 }
 
 }  // namespace tensormill::client::internal

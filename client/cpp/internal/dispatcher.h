@@ -42,6 +42,9 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   absl::Status Ask(const Method& method, const std::string& request,
                    google::protobuf::MessageLite& reply, absl::Time deadline);
 
+  // The networks that the server last listed. Null until it is asked.
+  const Memo<std::vector<ServerInfo::Network>>& networks() const { return networks_; }
+
   // The rest is also for a Stream, which sends its requests itself.
   DirectPool& direct() { return *direct_; }
   GrpcPool& grpc() { return grpc_; }
@@ -62,8 +65,8 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
                   google::protobuf::MessageLite& reply, absl::Time deadline);
   // Takes note of an outcome over gRPC.
   Outcome AfterGrpc(Outcome outcome);
-  absl::StatusOr<std::vector<PlannedOutput>> FetchPlan(const std::string& question,
-                                                       absl::Time deadline);
+  // Sets the outputs of `plan`, and whether it has a network, unless it fails.
+  absl::Status FetchPlan(const std::string& question, absl::Time deadline, Forecast& plan);
 
   const Origin origin_;
   const ClientOptions options_;
@@ -71,6 +74,7 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   const std::shared_ptr<DirectPool> direct_;
   GrpcPool grpc_;
   ForecastCache forecasts_;
+  Memo<std::vector<ServerInfo::Network>> networks_;
 
   std::atomic<int64_t> last_check_nanoseconds_ = 0;
   Mutex socket_file_mutex_;  // held until the connections to an earlier file are dropped

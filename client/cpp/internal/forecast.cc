@@ -68,6 +68,7 @@ bool ReadsFile(const RequestState& request) {
 }
 
 bool MayReturnMuch(const RequestState& request) {
+  if (request.has_network) return false;
   const v1::RunRequest& message = request.message;
   bool returns = message.outputs().empty() && message.pipeline().empty();
   for (int i = 0; i < message.outputs_size(); ++i) {

@@ -2,6 +2,9 @@
 //
 // A forecast only sizes segments. The reply says what each output is, so a forecast that has gone
 // stale can get a request refused for lack of room, but cannot change its result.
+//
+// No plan can tell the sizes of a network's results: its file may leave them open or state them
+// wrongly, and they may differ from call to call. So a request with a network gets them inline.
 #pragma once
 
 #include <atomic>
@@ -24,13 +27,18 @@ struct PlannedOutput {
 };
 
 struct Forecast {
-  std::vector<PlannedOutput> outputs;
+  std::vector<PlannedOutput> outputs;  // none if the server refused the plan
+  // Then `outputs` are only what its file declares. If a guessed size spoilt the plan, a reply
+  // tells.
+  std::atomic<bool> has_network = false;
   // Whether it is known to depend on no resident tensor, whose type may change at any time. For a
   // named pipeline, only a reply tells.
   std::atomic<bool> fixed = false;
   bool reads_file = false;  // then it is never fixed
   // Of the connections when it was learned. A later one may lead to a server with other pipelines.
   uint64_t generation = 0;
+
+  bool has_sizes() const { return !outputs.empty() && !has_network; }
 };
 
 bool ReadsResident(const v1::RunRequest& message);

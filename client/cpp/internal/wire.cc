@@ -81,6 +81,14 @@ absl::StatusOr<TensorType> TypeFromWire(int dtype,
   return absl::UnimplementedError(absl::StrCat("this client does not know dtype ", dtype));
 }
 
+absl::StatusOr<TensorType> DeclaredTypeOf(const v1::Tensor& wire) {
+  google::protobuf::RepeatedField<int64_t> least = wire.shape();
+  std::replace(least.begin(), least.end(), int64_t{-1}, int64_t{0});
+  TM_ASSIGN_OR_RETURN(TensorType type, TypeFromWire(wire.dtype(), least));
+  type.shape = Dims(wire.shape().begin(), wire.shape().end());
+  return type;
+}
+
 absl::StatusOr<Array> TakeArray(v1::Tensor& wire) {
   TM_ASSIGN_OR_RETURN(TensorType type, TypeOf(wire));
   if (wire.has_values()) {
@@ -120,6 +128,11 @@ Execution TakeExecution(v1::Execution& wire) {
   for (const auto& fusion : wire.fused()) {
     fused.emplace_back(fusion.steps().begin(), fusion.steps().end());
   }
+  std::vector<Execution::Network> networks;
+  for (const auto& network : wire.networks()) {
+    networks.push_back({static_cast<int>(network.step()), network.name(), network.device(),
+                        network.batch_size(), absl::Seconds(network.seconds())});
+  }
   return {
       .placement = wire.placement() == v1::RunRequest::GPU ? Placement::kGpu : Placement::kCpu,
       .device = wire.device(),
@@ -129,7 +142,8 @@ Execution TakeExecution(v1::Execution& wire) {
       .copy_in = absl::Seconds(wire.copy_in_seconds()),
       .compute = absl::Seconds(wire.compute_seconds()),
       .copy_out = absl::Seconds(wire.copy_out_seconds()),
-      .fused = std::move(fused)};
+      .fused = std::move(fused),
+      .networks = std::move(networks)};
 }
 
 absl::Status StatusOf(const v1::RunResponse& reply) {

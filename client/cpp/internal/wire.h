@@ -49,7 +49,8 @@ struct RequestState {
   v1::RunRequest message;
   // More of its fields, serialized once: each run copies the message, but never changes a step.
   std::string steps;
-  bool decodes = false;  // whether a step is a Decode
+  bool decodes = false;      // whether a step is a Decode
+  bool has_network = false;  // or a Model
   // Parallel to the message's inputs and outputs.
   std::vector<std::optional<Binding<View>>> inputs;
   std::vector<std::optional<Binding<MutableView>>> outputs;
@@ -80,6 +81,9 @@ template <typename Message>
 absl::StatusOr<TensorType> TypeOf(const Message& wire) {
   return TypeFromWire(wire.dtype(), wire.shape());
 }
+
+// The same for a type that a plan or a network declares, in which a size of -1 is free.
+absl::StatusOr<TensorType> DeclaredTypeOf(const v1::Tensor& wire);
 
 // Takes the tensor's raw bytes without copying them, or converts its values.
 absl::StatusOr<Array> TakeArray(v1::Tensor& wire);
