@@ -2,14 +2,21 @@
 BUILD ?= build
 CMAKE_FLAGS ?=
 SERVER_FLAGS ?= --models pipelines
+# The flavour of ONNX Runtime: cpu, vulkan, migraphx, cuda or openvino.
+NETWORK_RUNTIME ?= cpu
 SCHEMA ?= client/python/src/tensormill/schema.binpb
 
 # With these, another checkout finds this one's objects in the cache.
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_NOHASHDIR := 1
+# Where downloaded weights are kept.
+export HF_HUB_CACHE ?= $(abspath $(BUILD))/huggingface
+# Tests and benchmarks load ONNX Runtime themselves, and it would report their use to its makers.
+export ORT_DISABLE_TELEMETRY := 1
 
 VENV := .venv
 BENCH_VENV := $(BUILD)/bench-venv
+NETWORKS := $(BUILD)/networks
 PYTHON_BENCH := TENSORMILL_BUILD=$(BUILD) $(BENCH_VENV)/bin/python bench/python
 SANITIZED := -DTENSORMILL_HIP=OFF -DTENSORMILL_CUDA=OFF -DTENSORMILL_BENCH=OFF \
   -DTENSORMILL_NATIVE=ON
@@ -19,13 +26,14 @@ WORKERS = $(shell echo $$(($$(nproc) < 8 ? $$(nproc) + 1 : 8)))
 SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.cc' '*.cu' '*.h')
 
 .PHONY: build run demo test test-huge test-crashes test-torch test-asan test-asan-simd test-tsan \
-  test-images soak package lint lint-proto format schema bench bench-gpu configure
+  test-images soak package lint lint-proto format schema bench bench-gpu configure \
+  demo-detect example-networks test-detector test-networks
 
 build: configure
 	cmake --build $(BUILD) --target product
 
 run: build
-	$(BUILD)/bin/tensormill-server $(SERVER_FLAGS)
+	$(BUILD)/bin/tensormill-server --network-runtime $(NETWORK_RUNTIME) $(SERVER_FLAGS)
 
 test: configure $(VENV)/installed
 	scripts/install-packages test
@@ -38,10 +46,24 @@ demo: build $(VENV)/installed
 	$(VENV)/bin/python client/examples/demo.py --server $(BUILD)/bin/tensormill-server \
 	  --picture $(BUILD)/heatmap.png $${VIDEO:+"$$VIDEO"}
 
+demo-detect: build $(BENCH_VENV)/exporters
+	scripts/install-packages video
+	$(BENCH_VENV)/bin/python client/examples/export_networks.py $(NETWORKS) detr
+	$(BENCH_VENV)/bin/python client/examples/demo_detect.py --server $(BUILD)/bin/tensormill-server \
+	  --models $(NETWORKS) --picture $(BUILD)/detections.png $${VIDEO:+"$$VIDEO"}
+
+# The cookbook's trained networks and their pipelines, as a folder for --models.
+example-networks: $(BENCH_VENV)/exporters
+	$(BENCH_VENV)/bin/python client/examples/export_networks.py $(NETWORKS) detr resnet18 minilm
+
 # Adds the tensors past 2^31 elements, which need about 10 GiB.
 test-huge: configure
 	cmake --build $(BUILD) --target conformance_test
 	TENSORMILL_TEST_HUGE=1 $(BUILD)/test/conformance_test --gtest_brief=1
+
+# 100,000 of Frigate's detections with repeated handshakes, which must leave memory flat.
+test-detector: build $(VENV)/installed
+	$(PYTEST) -m slow -s tests/e2e/test_detector_handshake.py
 
 # Kills a server 200 times under writing load.
 test-crashes: build $(VENV)/installed
@@ -51,6 +73,11 @@ test-crashes: build $(VENV)/installed
 test-torch: build $(BENCH_VENV)/installed
 	scripts/install-packages video
 	TENSORMILL_BUILD=$(BUILD) $(BENCH_VENV)/bin/python tests/e2e/torch_jobs.py
+
+# Checks trained networks in the server against PyTorch.
+test-networks: build example-networks
+	scripts/install-packages video
+	TENSORMILL_BUILD=$(BUILD) $(BENCH_VENV)/bin/python tests/e2e/real_networks.py
 
 # The whole suite under ASan and UBSan, and a short, seeded run of each fuzzer.
 test-asan: $(VENV)/installed
@@ -71,10 +98,11 @@ test-asan-simd:
 # gRPC's packaged build makes TSan report falsely, so this leaves it out.
 test-tsan:
 	$(MAKE) configure BUILD=$(BUILD)/tsan CMAKE_FLAGS="$(SANITIZED) -DTENSORMILL_SANITIZE=thread"
-	cmake --build $(BUILD)/tsan --target cpu_test direct_test engine_test gpu_test memory_test
+	cmake --build $(BUILD)/tsan --target cpu_test direct_test engine_test gpu_test memory_test \
+	  networks_test
 	TSAN_OPTIONS="halt_on_error=1 suppressions='$(CURDIR)/tests/tsan.supp'" \
 	  ctest --test-dir $(BUILD)/tsan --output-on-failure \
-	  --parallel $$(nproc) -R '^(cpu|direct|engine|gpu|memory)_test$$'
+	  --parallel $$(nproc) -R '^(cpu|direct|engine|gpu|memory|networks)_test$$'
 
 # Builds the images with buildah, which needs root and no registry, and calls the server in each.
 test-images: $(VENV)/installed
@@ -125,12 +153,14 @@ bench: configure $(BENCH_VENV)/installed $(VENV)/installed
 	$(PYTHON_BENCH)/round_trip.py
 	$(PYTHON_BENCH)/jobs.py
 	$(PYTHON_BENCH)/video.py
+	$(PYTHON_BENCH)/networks.py
 	$(PYTHON_BENCH)/load.py
 	$(PYTHON_BENCH)/store.py
 	TENSORMILL_BUILD=$(BUILD) $(VENV)/bin/python bench/python/serving.py
 	$(PYTHON_BENCH)/chart.py $(BUILD)/bench/kernels.png $(BUILD)/bench/*.json
 
 # Needs an NVIDIA GPU with CUDA 13.
+bench-gpu: NETWORK_RUNTIME = vulkan
 bench-gpu: configure $(BENCH_VENV)/installed
 	cmake --build $(BUILD) --target benchmarks
 	$(BENCH_VENV)/bin/pip install --quiet cupy-cuda13x
@@ -139,11 +169,13 @@ bench-gpu: configure $(BENCH_VENV)/installed
 	$(BUILD)/bin/tensormill-bench-transport --parts auto,rate
 	$(PYTHON_BENCH)/gpu_round_trip.py
 	$(PYTHON_BENCH)/gpu_jobs.py
+	$(PYTHON_BENCH)/gpu_networks.py
 	$(PYTHON_BENCH)/chart.py $(BUILD)/bench/kernels.png $(BUILD)/bench/*.json
 
 configure:
-	scripts/install-packages build
-	cmake -S . -B $(BUILD) -G Ninja -DCMAKE_CXX_COMPILER_LAUNCHER=ccache $(CMAKE_FLAGS)
+	scripts/install-packages build networks-$(NETWORK_RUNTIME)
+	cmake -S . -B $(BUILD) -G Ninja -DCMAKE_CXX_COMPILER_LAUNCHER=ccache \
+	  -DTENSORMILL_NETWORK_RUNTIME=$(NETWORK_RUNTIME) $(CMAKE_FLAGS)
 
 $(VENV)/installed: requirements-dev.txt requirements-perf-analyzer.txt
 	scripts/install-packages python
@@ -153,9 +185,14 @@ $(VENV)/installed: requirements-dev.txt requirements-perf-analyzer.txt
 	  -r requirements-perf-analyzer.txt
 	touch $@
 
-$(BENCH_VENV)/installed: requirements-bench.txt
+# One environment serves the exporters and the benchmarks, so that PyTorch is installed once.
+$(BENCH_VENV)/exporters: requirements-networks.txt
 	scripts/install-packages python
 	python3 -m venv $(BENCH_VENV)
+	$(BENCH_VENV)/bin/pip install -r requirements-networks.txt
+	touch $@
+
+$(BENCH_VENV)/installed: requirements-bench.txt $(BENCH_VENV)/exporters
 	$(BENCH_VENV)/bin/pip install --quiet -r requirements-bench.txt
 	$(BENCH_VENV)/bin/pip install --quiet --no-deps --upgrade --target $(BUILD)/triton \
 	  nvidia-pytriton==0.7.0

@@ -25,11 +25,11 @@ PIPELINES = Path(__file__).resolve().parents[2] / "pipelines"
 
 
 @contextlib.contextmanager
-def own_server(binary: Path) -> Iterator[tuple[tensormill.Client, str]]:
+def own_server(binary: Path, models: Path) -> Iterator[tuple[tensormill.Client, str]]:
     """Gives a client and the URL of the metrics."""
     with tempfile.TemporaryDirectory() as directory:
         address = f"unix:{directory}/tensormill.sock"
-        flags = ["--listen", address, "--metrics", "127.0.0.1:0", "--models", str(PIPELINES)]
+        flags = ["--listen", address, "--metrics", "127.0.0.1:0", "--models", str(models)]
         flags += ["--state-dir", "off"]
         with subprocess.Popen([binary, *flags], stderr=subprocess.PIPE, text=True) as server:
             try:
@@ -57,10 +57,11 @@ def probe(video: str) -> tuple[int, int, int | None]:
     return height, width, int(stream.get("nb_frames", 0)) or None
 
 
-def decode(video: str, frame: NDArray[np.uint8]) -> Iterator[None]:
-    """Puts each I420 frame into `frame` in turn."""
+def decode(video: str, frame: NDArray[np.uint8], most: int | None = None) -> Iterator[None]:
+    """Puts each I420 frame, or each of the first `most`, into `frame` in turn."""
     size = f"scale={frame.shape[1]}:{frame.shape[0] * 2 // 3}:out_range=limited"
     command = ["ffmpeg", "-nostdin", "-v", "error", "-i", video, "-map", "0:v:0", "-vf", size]
+    command += [] if most is None else ["-frames:v", str(most)]
     command += ["-pix_fmt", "yuv420p", "-f", "rawvideo", "-"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as ffmpeg:
         pipe: Any = ffmpeg.stdout
@@ -96,7 +97,7 @@ def main() -> None:
     video = f"file:{flags.video.expanduser()}"
     height, width, length = probe(video)
 
-    with own_server(flags.server) as (client, metrics_url):
+    with own_server(flags.server, PIPELINES) as (client, metrics_url):
         frame = client.empty((height * 3 // 2, width), np.uint8)
         count = 0
         for _ in tqdm(decode(video, frame), total=length, unit=" frames"):
