@@ -12,12 +12,23 @@ import tensormill
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("TENSORMILL_BUILD", ROOT / "build")).resolve()
+SERVER = BUILD / "bin" / "tensormill-server"
 THREADS = len(os.sched_getaffinity(0))
 
 
 def cpu_seconds(pid: int) -> float:
     """All of a process's, to the nanosecond. Linux numbers a process's clock this way."""
     return time.clock_gettime(~pid << 3 | 2)
+
+
+def children(pid: int) -> list[int]:
+    """Those of a server are its networks' workers."""
+    found = []
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            if int(path.read_bytes().rpartition(b")")[2].split()[1]) == pid:
+                found.append(int(path.parent.name))
+    return found
 
 
 @contextlib.contextmanager
@@ -37,11 +48,13 @@ def running(command: Sequence[object], **environment: str) -> Iterator[subproces
 
 
 @contextlib.contextmanager
-def own_server(*flags: object, gpu_module: str = "none") -> Iterator[tuple[tensormill.Client, int]]:
+def own_server(
+    *flags: object, gpu_module: str = "none", program: Path = SERVER
+) -> Iterator[tuple[tensormill.Client, int]]:
     """A client of a new server, and that server's process id. With "" it finds its GPU module."""
     with tempfile.TemporaryDirectory() as directory:
         address = f"unix:{directory}/tensormill.sock"
-        command = [BUILD / "bin" / "tensormill-server", "--listen", address, *flags]
+        command = [program, "--listen", address, *flags]
         command += ["--metrics", "127.0.0.1:0"]
         command += ["--gpu-module", gpu_module] if gpu_module else []
         with (

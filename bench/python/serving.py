@@ -8,25 +8,21 @@ import argparse
 import contextlib
 import itertools
 import re
-import shutil
 import statistics
 import subprocess
-import sys
 import sysconfig
 import tempfile
-import time
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import tritonclient.grpc as triton
 
-from servers import BUILD, ROOT, THREADS, own_server, running
-from timing import heading, row
+from servers import ROOT, THREADS, own_server
+from timing import heading, row, spread
+from triton_rig import TRITON_ADDRESS, triton_server
 
 ANALYZER = ROOT / ".venv" / "perf-analyzer"
-TRITON = BUILD / "triton"
-ADDRESSES = {"Tensormill": "127.0.0.1:50151", "Triton": "127.0.0.1:50152"}
+ADDRESSES = {"Tensormill": "127.0.0.1:50151", "Triton": TRITON_ADDRESS}
 CASES = {
     "tiny": ((1, 8, 2), "none"),
     "2.8 MB inline": ((1, 84, 8400), "none"),
@@ -71,30 +67,6 @@ class TritonPythonModel:
 """
 
 
-@contextlib.contextmanager
-def triton_server(directory: Path) -> Iterator[None]:
-    home, model = TRITON / "pytriton" / "tritonserver", directory / "triton" / "argmax"
-    (model / "1").mkdir(parents=True)
-    (model / "config.pbtxt").write_text(TRITON_CONFIG)
-    (model / "1" / "model.py").write_text(TRITON_MODEL)
-    stub = "triton_python_backend_stub"
-    stubs = home / "python_backend_stubs" / sysconfig.get_python_version()
-    shutil.copy(stubs / stub, home / "backends" / "python")
-    host, port = ADDRESSES["Triton"].split(":")
-    command = [home / "bin" / "tritonserver", "--model-repository", model.parent]
-    command += ["--backend-directory", home / "backends", "--grpc-address", host]
-    command += ["--grpc-port", port, "--allow-http=false", "--allow-metrics=false"]
-    libraries = f"{sysconfig.get_config_var('LIBDIR')}:{TRITON / 'nvidia_pytriton.libs'}"
-    with running(command, LD_LIBRARY_PATH=libraries, PYTHONHOME=sys.base_prefix) as server:
-        client, deadline = triton.InferenceServerClient(ADDRESSES["Triton"]), time.time() + 60
-        while time.time() < deadline and server.poll() is None:
-            time.sleep(0.5)
-            with contextlib.suppress(triton.InferenceServerException):
-                if client.is_model_ready("argmax"):
-                    break
-        yield
-
-
 def check(server: str, shape: tuple[int, ...]) -> None:
     x = np.random.default_rng(0).random(shape, np.float32)
     given = triton.InferInput("logits", shape, "FP32").set_data_from_numpy(x)
@@ -122,7 +94,7 @@ def main() -> None:
     flags = parser.parse_args()
     with contextlib.ExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        stack.enter_context(triton_server(directory))
+        stack.enter_context(triton_server({"argmax": (TRITON_CONFIG, TRITON_MODEL)}))
         (models := directory / "pipelines").mkdir()
         (models / "argmax.txtpb").write_text(PIPELINE)
         access = ["--shm-allow-tcp", "--shm-read", "*logits*", "--shm-write", "*classes*"]
@@ -138,10 +110,7 @@ def main() -> None:
                 check(server, shape)
                 rates[server].append(requests_a_second(server, shape, memory, callers))
             ours, theirs = map(statistics.median, rates.values())
-            cells = [
-                f"{statistics.median(r):.0f} ({min(r):.0f}-{max(r):.0f})" for r in rates.values()
-            ]
-            row(name, callers, *cells, f"{ours / theirs:.2f}")
+            row(name, callers, *map(spread, rates.values()), f"{ours / theirs:.2f}")
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -68,6 +69,26 @@ def take_turns(contenders: Sequence[Contender], rounds: int, turn_seconds: float
         contender.seconds.append(contender.time_one())
         while time.perf_counter() < end:
             contender.seconds.append(contender.time_one())
+
+
+def calls_a_second(callers: Sequence[Call], seconds: float) -> float:
+    """Each caller has a thread, in which it makes one call after another."""
+
+    def keep_calling(call: Call) -> int:
+        count = 0
+        while time.perf_counter() < start + seconds:
+            call()
+            count += 1
+        return count
+
+    with ThreadPoolExecutor(len(callers)) as threads:
+        start = time.perf_counter()
+        return sum(threads.map(keep_calling, callers)) / (time.perf_counter() - start)
+
+
+def spread(rates: Sequence[float]) -> str:
+    """The median, with the least and the most."""
+    return f"{np.median(rates):.0f} ({min(rates):.0f}-{max(rates):.0f})"
 
 
 def row(*cells: object) -> None:
