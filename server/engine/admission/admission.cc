@@ -60,6 +60,7 @@ std::vector<std::shared_ptr<Caller>> Admission::Callers() const {
 }
 
 Clock::duration Admission::ObserveHeap(int64_t unexplained_bytes) {
+  unexplained_heap_bytes_ = unexplained_bytes;
   return shedder_.Look(unexplained_bytes, [this] { return Callers(); });
 }
 

@@ -84,6 +84,7 @@ class Admission {
   // From one thread: the heap now holds this much that nothing else accounts for. Returns when to
   // look again.
   Clock::duration ObserveHeap(int64_t unexplained_bytes);
+  int64_t unexplained_heap_bytes() const { return unexplained_heap_bytes_; }
   // To be called from one thread, about ten times a second.
   void Tick();
 
@@ -100,6 +101,7 @@ class Admission {
   LoadShedder shedder_{options_};
   int64_t memory_refusals_seen_ = 0;
   std::atomic<int64_t> prepared_bytes_ = 0;
+  std::atomic<int64_t> unexplained_heap_bytes_ = 0;
   ReadBudget read_budget_{options_, load_};
 
   mutable Mutex mutex_;

@@ -1,0 +1,195 @@
+#include "server/doors/frigate/uploads.h"
+
+#include <openssl/evp.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <chrono>
+#include <cstring>
+#include <fstream>
+#include <thread>
+#include <utility>
+
+#include "absl/strings/escaping.h"
+#include "kernels/core/status_macros.h"
+#include "server/engine/model_files.h"
+#include "spdlog/spdlog.h"
+
+namespace tensormill::frigate {
+namespace {
+
+class Sha256 {
+ public:
+  Sha256() { EVP_DigestInit_ex(context_.get(), EVP_sha256(), nullptr); }
+
+  Sha256& Add(std::string_view bytes) {
+    EVP_DigestUpdate(context_.get(), bytes.data(), bytes.size());
+    return *this;
+  }
+
+  std::string Hex() {
+    std::string digest(32, '\0');
+    EVP_DigestFinal_ex(context_.get(), reinterpret_cast<unsigned char*>(digest.data()), nullptr);
+    return absl::BytesToHexString(digest);
+  }
+
+ private:
+  std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> context_{EVP_MD_CTX_new(), EVP_MD_CTX_free};
+};
+
+std::string DigestOfFile(const std::filesystem::path& path) {
+  Sha256 hash;
+  std::ifstream file(path, std::ios::binary);
+  for (std::string piece(1 << 16, '\0'); file;) {
+    file.read(piece.data(), std::ssize(piece));
+    hash.Add(std::string_view(piece).substr(0, file.gcount()));
+  }
+  return hash.Hex();
+}
+
+absl::StatusOr<File> ToMemoryFile(std::string_view bytes) {
+  File file(memfd_create("upload", MFD_CLOEXEC));
+  while (file.is_open() && !bytes.empty()) {
+    const ssize_t written = write(file.descriptor(), bytes.data(), bytes.size());
+    if (written < 0) break;
+    bytes.remove_prefix(written);
+  }
+  if (file.is_open() && bytes.empty() && lseek(file.descriptor(), 0, SEEK_SET) == 0) return file;
+  return absl::ResourceExhaustedError(
+      absl::StrCat("the file cannot be kept in memory: ", std::strerror(errno)));
+}
+
+// The repository ends a network soon after its last holder has let go. Until then it has the
+// slot's name in the metrics, and memory that the next one may need.
+void AwaitEnd(const std::weak_ptr<Network>& network) {
+  const Clock::time_point deadline = Clock::now() + std::chrono::seconds(2);
+  while (!network.expired() && Clock::now() < deadline) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+}
+
+// A handle that has the file's bytes count against the server's memory limit while it is held.
+std::shared_ptr<Network> Charged(std::shared_ptr<Network> network, int64_t bytes,
+                                 BufferPool& pool) {
+  pool.Charge(bytes);
+  Network* const held = network.get();
+  return {held, [network = std::move(network), bytes, &pool](Network* /*held*/) mutable {
+            network.reset();
+            pool.Charge(-bytes);
+          }};
+}
+
+}  // namespace
+
+Uploads::Uploads(const Options& options, service::Service& service,
+                 networks::Repository& repository, Mailbox& mailbox)
+    : options_(options),
+      service_(service),
+      repository_(repository),
+      mailbox_(mailbox),
+      max_file_bytes_(options.max_uploads > 0 ? options.max_upload_bytes : 0) {
+  for (int number = 0; std::ssize(slots_) < options.max_uploads; ++number) {
+    std::string name = absl::StrCat("upload-", number);
+    if (!service.networks().contains(name)) slots_.push_back({.name = std::move(name)});
+  }
+  if (!options.models.empty()) AddOwnNetworks();
+}
+
+// The lane keeps its order, so these are known before any upload is matched.
+void Uploads::AddOwnNetworks() {
+  for (const ModelFile& file : ListModelFiles(options_.models).value_or(std::vector<ModelFile>())) {
+    const auto network = service_.networks().find(file.name);
+    std::error_code error;
+    const auto bytes = static_cast<int64_t>(std::filesystem::file_size(file.path, error));
+    if (error || file.extension != ".onnx" || network == service_.networks().end()) continue;
+    max_file_bytes_ = std::max(max_file_bytes_, bytes);
+    const auto model = std::make_shared<Model>(file.name, service_, mailbox_);
+    model->SetLoaded(network->second);
+    const auto hash = [this, model, path = file.path] {
+      mailbox_.Post([this, model, digest = DigestOfFile(path)] { own_.emplace(digest, model); });
+    };
+    hashing_.Submit({.run = hash, .then = [] {}}, false);
+  }
+}
+
+void Uploads::Find(Frame file, const std::atomic<bool>& cancelled, Found found) {
+  auto hash = [this, file = std::move(file), &cancelled, found = std::move(found)]() mutable {
+    std::string digest = cancelled ? "" : Sha256().Add(file.bytes).Hex();
+    mailbox_.Post([this, digest = std::move(digest), file = std::move(file), &cancelled,
+                   found = std::move(found)] {
+      found(cancelled ? absl::CancelledError("the detector has left") : Match(digest, file));
+    });
+  };
+  hashing_.Submit({.run = std::move(hash), .then = [] {}}, false);
+}
+
+absl::StatusOr<std::shared_ptr<Model>> Uploads::Match(const std::string& digest,
+                                                      const Frame& file) {
+  if (const auto own = own_.find(digest); own != own_.end()) return own->second;
+  if (slots_.empty()) {
+    return absl::PermissionDeniedError(absl::StrCat(
+        "no network in --models has its SHA-256, ", digest,
+        ", and this endpoint takes no others; see --frigate-peers and --frigate-max-uploads"));
+  }
+  if (std::ssize(file.bytes) > options_.max_upload_bytes) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("the file has ", file.bytes.size(), " bytes, expected at most ",
+                     options_.max_upload_bytes, "; see --frigate-upload-limit"));
+  }
+  Sweep(Clock::now());
+  Slot* spare = nullptr;
+  for (Slot& slot : slots_) {
+    if (slot.model != nullptr && slot.digest == digest) return slot.model;
+    if (slot.model.use_count() > 1) continue;
+    if (spare == nullptr || slot.last_held < spare->last_held) spare = &slot;
+  }
+  if (spare == nullptr) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "detectors use ", slots_.size(), " other uploads, the most; see --frigate-max-uploads"));
+  }
+  spare->digest = digest;
+  Load(*spare, file);
+  return spare->model;
+}
+
+void Uploads::Load(Slot& slot, const Frame& file) {
+  spdlog::info("Frigate: loading {} bytes with SHA-256 {} as {}", file.bytes.size(), slot.digest,
+               slot.name);
+  slot.model = std::make_shared<Model>(slot.name, service_, mailbox_);
+  slot.last_held = Clock::now();
+  auto load = [this, &slot, model = slot.model, file = file,
+               previous = slot.last_network]() mutable {
+    AwaitEnd(previous);
+    const int64_t bytes = std::ssize(file.bytes);
+    absl::StatusOr<File> copy = ToMemoryFile(std::exchange(file, {}).bytes);
+    absl::StatusOr<std::shared_ptr<Network>> network =
+        copy.ok() ? repository_.Load({.name = model->name(), .file = *std::move(copy)})
+                  : copy.status();
+    mailbox_.Post([this, &slot, model = std::move(model), bytes, network = std::move(network)] {
+      if (!network.ok()) return model->SetLoaded(network);
+      slot.last_network = *network;
+      model->SetLoaded(Charged(*network, bytes, service_.engine().stores().pool));
+    });
+  };
+  loading_.Submit({.run = std::move(load), .then = [] {}}, false);
+}
+
+void Uploads::Sweep(Clock::time_point now) {
+  for (Slot& slot : slots_) {
+    if (slot.model == nullptr) continue;
+    if (slot.model.use_count() > 1) slot.last_held = now;
+    const bool has_failed = !slot.model->loading() && !slot.model->status().ok();
+    if (!has_failed && now - slot.last_held < options_.keep_unused) continue;
+    if (!has_failed) spdlog::info("Frigate: no detector uses {}, so it is unloaded", slot.name);
+    slot.model.reset();
+    slot.last_held = {};
+  }
+}
+
+size_t Uploads::count() const {
+  return std::ranges::count_if(slots_, [](const Slot& slot) { return slot.model != nullptr; });
+}
+
+}  // namespace tensormill::frigate
