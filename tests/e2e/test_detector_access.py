@@ -197,3 +197,11 @@ def test_the_page_s_files_lead_frigate_to_the_door(program, model, tmp_path):
     assert shared in ours["volumes"]
     assert Path(endpoint.removeprefix("ipc://")).parent == Path(shared["target"])
     assert ours["environment"]["TENSORMILL_FRIGATE_DETECTOR"] == endpoint
+
+
+def test_the_page_s_second_file_adds_the_graphics(program, tmp_path):
+    text = re.findall(r"```yaml\n(.*?) *```", PAGE.read_text(), re.DOTALL)[2]
+    (tmp_path / "compose.yml").write_text(text.replace("tensormill/", f"{ROOT}/"))
+    ours = compose(program, tmp_path / "compose.yml")["tensormill-detector"]
+    assert ours["build"]["target"] == "vulkan"
+    assert ours["group_add"] == ["105"]
