@@ -76,6 +76,19 @@ void AddFile(CLI::App& app, const char* name, std::string& path, const char* hel
       ->type_name("FILE");
 }
 
+// Reads NAME[=ROWS].
+void AddBatch(const std::string& text, std::map<std::string, int64_t>& max_batches) {
+  constexpr int64_t kDefaultRows = 16;
+  const size_t equals = text.find('=');
+  int64_t rows = kDefaultRows;
+  if (equals != std::string::npos &&
+      (!absl::SimpleAtoi(text.substr(equals + 1), &rows) || rows < 2)) {
+    throw CLI::ValidationError(
+        absl::StrCat("is ", Quoted(text), ", expected NAME, or NAME=ROWS with 2 or more"));
+  }
+  max_batches[std::string(absl::StripAsciiWhitespace(text.substr(0, equals)))] = rows;
+}
+
 }  // namespace
 
 std::variant<Config, int> ParseConfig(int argc, const char* const* argv) {
@@ -85,6 +98,7 @@ std::variant<Config, int> ParseConfig(int argc, const char* const* argv) {
   engine.memory_limit_bytes = AvailableMemoryBytes() / 2;
   std::vector<std::string> read_globs;
   std::vector<std::string> write_globs;
+  std::vector<std::string> batches;
 
   CLI::App app("Reduces, scatters and reorders tensors for gRPC clients.", "tensormill-server");
   app.set_version_flag("--version", std::string("tensormill-server ") + kVersion);
@@ -97,7 +111,7 @@ std::variant<Config, int> ParseConfig(int argc, const char* const* argv) {
       ->type_name("HOST:PORT")
       ->capture_default_str();
   app.add_option("--models", config.models,
-                 "Serves each .txtpb file as a named pipeline [those installed]")
+                 "Serves its .txtpb pipelines and .onnx networks [the installed pipelines]")
       ->type_name("DIR");
   app.add_option("--state-dir", config.state_dir,
                  "Where resident tensors are saved, or off [under $XDG_STATE_HOME/tensormill]")
@@ -142,6 +156,36 @@ std::variant<Config, int> ParseConfig(int argc, const char* const* argv) {
                  "A GPU that takes longer over one request leaves service")
       ->check(CLI::Range(0.001, 86400.0))
       ->capture_default_str();
+  networks::Options& networks = config.networks;
+  app.add_option("--network-runtime", networks.runtime, "The flavour of ONNX Runtime")
+      ->check(CLI::IsMember({"cpu", "vulkan", "migraphx", "cuda", "openvino"}))
+      ->capture_default_str();
+  const CLI::Option* network_threads =
+      app.add_option("--network-threads", networks.threads,
+                     "CPU threads for one run of a network [--threads, and at most 8]")
+          ->check(CLI::Range(1, 1024));
+  const CLI::Option* network_limit = AddSize(
+      app, "--network-limit", networks.memory_limit_bytes,
+      "For all networks' workers [three quarters of the memory limit]", kMiB, kMaxTensorBytes);
+  app.add_option("--network-hang-seconds", networks.hang_seconds,
+                 "A worker that takes longer over one run is replaced")
+      ->check(CLI::Range(0.1, 86400.0))
+      ->capture_default_str();
+  AddList(app, "--batch", batches, "NAME[=ROWS]",
+          "Networks whose concurrent calls may be joined, up to ROWS [16]")
+      ->each([&](const std::string& text) { AddBatch(text, config.max_batches); });
+  frigate::Options& frigate = config.frigate;
+  app.add_option("--frigate-detector", frigate.endpoint,
+                 "Serves Frigate's zmq detectors on ipc://PATH or tcp://HOST:PORT [off]")
+      ->type_name("ENDPOINT");
+  AddList(app, "--frigate-peers", frigate.peers, "CIDR",
+          "The only hosts that may connect to it [any, which beyond loopback get only --models]");
+  AddSize(app, "--frigate-upload-limit", frigate.max_upload_bytes,
+          "The largest model that Frigate may upload [256MiB]", 1, 2047 * kMiB);
+  app.add_option("--frigate-max-uploads", frigate.max_uploads,
+                 "Uploaded models at one time; with 0, only those in --models are served")
+      ->check(CLI::Range(0, 64))
+      ->capture_default_str();
   app.add_flag("--bdp-probe", config.bdp_probe,
                "Grows HTTP/2 windows for distant callers; waiting calls then take memory");
   app.add_option("--max-connection-seconds", config.max_connection_seconds,
@@ -171,6 +215,13 @@ std::variant<Config, int> ParseConfig(int argc, const char* const* argv) {
   if (max_message->empty()) {
     engine.admission.max_message_bytes = std::min(1024 * kMiB, engine.memory_limit_bytes / 2);
   }
+  networks.threads = std::min(network_threads->empty() ? 8 : networks.threads, config.threads);
+  networks.cpu_slots = config.threads / networks.threads;
+  networks.memory_limit_bytes =
+      network_limit->empty() ? engine.memory_limit_bytes / 4 * 3
+                             : std::min(networks.memory_limit_bytes, engine.memory_limit_bytes);
+  networks.max_queue = engine.admission.max_queue;
+  frigate.models = config.models;
   engine.admission.FitTo(engine.memory_limit_bytes);
   // As in a request, a name may start with a slash.
   const auto add_globs = [](const std::vector<std::string>& more, std::vector<std::string>& globs) {

@@ -2,13 +2,16 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <variant>
 #include <vector>
 
 #include "access/credentials.h"
 #include "kernels/gpu/loader.h"
+#include "server/doors/frigate/options.h"
 #include "server/engine/engine.h"
+#include "server/networks/options.h"
 
 namespace tensormill {
 
@@ -24,6 +27,9 @@ struct Config {
   bool require_gpu = false;
   gpu::Options gpu;
   Engine::Options engine;
+  networks::Options networks;                  // without its paths
+  std::map<std::string, int64_t> max_batches;  // by network
+  frigate::Options frigate;
   bool bdp_probe = false;
   double max_connection_seconds = 0;  // 0 is no limit
   double drain_seconds = 0;

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <csignal>
 #include <filesystem>
 #include <functional>
 #include <optional>
@@ -12,14 +13,17 @@
 #include <utility>
 
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "kernels/core/status_macros.h"
 #include "kernels/cpu/backend.h"
 #include "server/acceptor.h"
 #include "server/doors/direct/door.h"
+#include "server/doors/frigate/door.h"
 #include "server/doors/grpc/door.h"
 #include "server/gpus.h"
 #include "server/host.h"
 #include "server/listeners.h"
+#include "server/networks/repository.h"
 #include "server/service/kserve/onnx_models.h"
 #include "spdlog/spdlog.h"
 
@@ -49,12 +53,31 @@ absl::StatusOr<access::Tls> ReadServerTls(const access::Tls& paths) {
   return Invalid("--tls-client-ca is set, expected --tls-cert and --tls-key beside it");
 }
 
-absl::StatusOr<service::Pipelines> LoadCatalogue(const Config& config, BufferPool& pool) {
+absl::StatusOr<networks::Options> FindNetworkRuntime(const Config& config) {
+  networks::Options options = config.networks;
+  const std::filesystem::path modules = InstallPrefix() / "lib/tensormill";
+  // Nothing takes signals until the networks have loaded, which can be minutes.
+  options.interrupted = [] {
+    sigset_t pending;
+    sigpending(&pending);
+    return sigismember(&pending, SIGINT) == 1 || sigismember(&pending, SIGTERM) == 1;
+  };
+  options.worker_program = modules / "tensormill-worker";
+  options.library = modules / "onnxruntime" / options.runtime / "libonnxruntime.so";
+  if (options.runtime == networks::kCpu || std::filesystem::exists(options.library)) return options;
+  return Invalid("--network-runtime is ", options.runtime, ", and ", options.library.string(),
+                 " is missing; `make build NETWORK_RUNTIME=", options.runtime, "` installs it");
+}
+
+absl::Status LoadCatalogue(const Config& config, networks::Repository& repository, BufferPool& pool,
+                           service::Service::Options& catalogue) {
   const std::filesystem::path installed = InstallPrefix() / "share/tensormill/pipelines";
-  if (config.models.empty() && !std::filesystem::exists(installed)) return service::Pipelines();
+  if (config.models.empty() && !std::filesystem::exists(installed)) return absl::OkStatus();
   const std::string directory = config.models.empty() ? installed.string() : config.models;
-  TM_ASSIGN_OR_RETURN(service::Pipelines pipelines,
-                      service::LoadPipelines(directory, pool, IsReservedLabel));
+  TM_ASSIGN_OR_RETURN(catalogue.networks, repository.LoadDirectory(directory, config.max_batches));
+  TM_ASSIGN_OR_RETURN(catalogue.pipelines,
+                      service::LoadPipelines(directory, catalogue.networks, pool, IsReservedLabel));
+  const service::Pipelines& pipelines = catalogue.pipelines;
   for (const auto& [name, pipeline] : pipelines) {
     if (service::kserve::FindOnnxModel(name) == nullptr) continue;
     spdlog::warn("KServe's model {} is the pipeline of that name, and not ONNX's op", name);
@@ -62,7 +85,17 @@ absl::StatusOr<service::Pipelines> LoadCatalogue(const Config& config, BufferPoo
   const auto add_name = [](std::string* out, const auto& entry) { *out += entry.first; };
   spdlog::info("{} named pipelines: {}", pipelines.size(),
                absl::StrJoin(pipelines, ", ", add_name));
-  return pipelines;
+  return absl::OkStatus();
+}
+
+// None if there is to be no such door.
+absl::StatusOr<std::optional<Listener>> ListenForFrigate(const std::string& endpoint) {
+  if (endpoint.empty() || endpoint == "off") return std::nullopt;
+  TM_ASSIGN_OR_RETURN(const std::string address, frigate::ListenAddressOf(endpoint));
+  absl::StatusOr<std::vector<Listener>> listeners = OpenListeners({address});
+  if (listeners.ok()) return std::move(listeners->front());
+  return Invalid(absl::StrReplaceAll(listeners.status().message(),
+                                     {{"--listen", "--frigate-detector"}, {address, endpoint}}));
 }
 
 class RunningServer final : public Server {
@@ -83,8 +116,15 @@ class RunningServer final : public Server {
     if (Saver* saver = engine_->saver()) saver->Flush([](const absl::Status& /*saved*/) {});
     const auto grace = std::chrono::duration<double>(config_.grace_seconds);
     const auto deadline = Clock::now() + grace;
+    frigate_listener_.reset();  // a detector that connects from now on waits for the next server
+    if (frigate_) frigate_->Drain();
     while (!engine_->admission().Drain(std::chrono::milliseconds(100)) && Clock::now() < deadline)
       Maintain();
+    for (; frigate_ && !frigate_->drained() && Clock::now() < deadline; Maintain()) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    }
+    networks_->Close();
+    if (frigate_) frigate_->Close();
     acceptor_.reset();
     direct_->Close();
     grpc_->Close();
@@ -94,6 +134,7 @@ class RunningServer final : public Server {
 
   absl::Status Start() {
     TM_ASSIGN_OR_RETURN(std::vector<Listener> listeners, OpenListeners(config_.listen));
+    TM_ASSIGN_OR_RETURN(frigate_listener_, ListenForFrigate(config_.frigate.endpoint));
     if (config_.metrics != "off")
       TM_RETURN_IF_ERROR(CheckHostAndPort(config_.metrics, "--metrics"));
     TM_ASSIGN_OR_RETURN(access::Tls tls, ReadServerTls(config_.tls));
@@ -105,9 +146,13 @@ class RunningServer final : public Server {
     if (gpus.devices.empty()) spdlog::info("no usable GPU, so every request runs on the CPU");
     StartEngine(std::move(gpus.devices));
     TM_RETURN_IF_ERROR(engine_->RestoreState());
-    TM_ASSIGN_OR_RETURN(options.pipelines, LoadCatalogue(config_, engine_->stores().pool));
+    TM_ASSIGN_OR_RETURN(networks::Options runtime, FindNetworkRuntime(config_));
+    networks_ = std::make_shared<networks::Repository>(std::move(runtime), engine_->stores());
+    TM_RETURN_IF_ERROR(LoadCatalogue(config_, *networks_, engine_->stores().pool, options));
     options.unused_backends = std::move(gpus.unused);
     service_.emplace(*engine_, std::move(options));
+    service_->metrics().Add(networks_);
+    if (frigate_listener_) TM_RETURN_IF_ERROR(OpenFrigateDoor(*frigate_listener_));
     kserve_.emplace(*service_);
     TM_ASSIGN_OR_RETURN(
         grpc_, grpc_door::Door::Open(*service_, *kserve_,
@@ -118,15 +163,18 @@ class RunningServer final : public Server {
     direct_.emplace(*service_, config_.threads,
                     [this](int descriptor) { grpc_->AdoptUnix(descriptor); });
     Listen(std::move(listeners));
-    if (config_.metrics == "off") return absl::OkStatus();
-    TM_ASSIGN_OR_RETURN(const int port, service_->metrics().Serve(config_.metrics));
-    spdlog::info("metrics on {}", WithPort(config_.metrics, port));
-    return absl::OkStatus();
+    if (config_.metrics != "off") {
+      TM_ASSIGN_OR_RETURN(const int port, service_->metrics().Serve(config_.metrics));
+      spdlog::info("metrics on {}", WithPort(config_.metrics, port));
+    }
+    // Last, since Frigate does not repeat a first handshake that a failed start has taken.
+    return frigate_ ? frigate_->Start() : absl::OkStatus();
   }
 
   void Maintain() override {
     grpc_->Tick();
     engine_->Maintain();
+    networks_->Maintain();
     const Devices& devices = engine_->devices();
     const auto is_working_gpu = [](const auto& device) {
       return device->gpu() != nullptr && device->gpu()->health().ok();
@@ -174,6 +222,16 @@ class RunningServer final : public Server {
     acceptor_.emplace(std::move(listeners), std::bind_front(&RunningServer::Adopt, this));
   }
 
+  absl::Status OpenFrigateDoor(Listener& listener) {
+    frigate::Entrance entrance{std::move(listener.sockets), listener.is_unix(),
+                               listener.is_loopback};
+    TM_ASSIGN_OR_RETURN(
+        frigate_, frigate::Door::Open(config_.frigate, std::move(entrance), *service_, *networks_));
+    spdlog::info("Frigate's detector on {}",
+                 listener.is_unix() ? config_.frigate.endpoint : "tcp://" + listener.address);
+    return absl::OkStatus();
+  }
+
   void Adopt(const Listener& listener, int descriptor) {
     if (listener.is_unix()) return direct_->Adopt(descriptor);
     grpc_->AdoptTcp(descriptor, listener.sockets.front().descriptor());
@@ -187,10 +245,13 @@ class RunningServer final : public Server {
   int64_t quiet_ticks_ = 0;
   // Each of these uses the ones before it.
   std::optional<Engine> engine_;
+  std::shared_ptr<networks::Repository> networks_;
   std::optional<service::Service> service_;
   std::optional<service::kserve::KServe> kserve_;
   std::unique_ptr<grpc_door::Door> grpc_;
   std::optional<direct::Door> direct_;
+  std::optional<Listener> frigate_listener_;  // keeps the socket's file, and the door its sockets
+  std::unique_ptr<frigate::Door> frigate_;
   std::optional<Acceptor> acceptor_;
 };
 

@@ -97,7 +97,7 @@ struct Program {
   int first_step = 0;
   int end_step = 0;
   std::optional<int> network_inputs;
-  bool guesses_sizes = false;  // whether kExampleSize stands for a size of a network's result
+  bool guesses_sizes = false;  // whether a network leaves a result's shape open
 
   // A job over `kernels` and `buffers`, with no workspace or callbacks yet.
   // `kernel_names` needs room for every kernel.

@@ -70,7 +70,8 @@ class Binder {
     TM_RETURN_IF_ERROR(FindPlan());
     binding_.sinks.resize(program().outputs.size());
     // The request's outputs are bound once its last network has run.
-    if (program().network_inputs || program().guesses_sizes) return std::move(binding_);
+    if (program().network_inputs || (request_.plan_only && request_.steps.has_networks()))
+      return std::move(binding_);
     for (size_t i = 0; i < request_.outputs.size(); ++i) {
       if (const absl::Status status = BindOutput(i); !status.ok()) return At(status, "output ", i);
     }

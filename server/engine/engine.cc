@@ -83,6 +83,8 @@ struct Engine::Task {
   NameLocks::Claim claim;
   std::optional<Clock::time_point> waiting_since;
   Binding binding;
+  // While a network runs. A resident tensor that is held does not expire.
+  std::vector<Binding::Source> earlier_sources;
   Choice choice{};
   std::optional<Attempt> attempt;
   Result result;
@@ -174,6 +176,7 @@ void Engine::Start(const TaskPtr& task, Accepted accepted, bool may_borrow) {
     TM_RETURN_IF_ERROR(task->claim.writes() ? request.deadline.CheckAfresh()
                                             : request.deadline.Check());
     TM_ASSIGN_OR_RETURN(task->binding, Bind(request, stores_, plans_));
+    task->earlier_sources.clear();
     if (request.plan_only) return absl::OkStatus();
     TM_ASSIGN_OR_RETURN(task->choice, Place(request, task->binding, devices_));
     if (task->choice.device->gpu() == nullptr) return absl::OkStatus();
@@ -256,7 +259,7 @@ void Engine::Conclude(const TaskPtr& task) {
 void Engine::CallNetwork(const TaskPtr& task) {
   const int step = task->binding.plan->program.end_step;
   NetworkCall call = BeginNetworkStep(task->binding.plan->program, task->request, task->result);
-  task->binding = {};
+  task->earlier_sources = std::exchange(task->binding, {}).sources;
   ++waiting_;
   Network& network = NetworkOf(std::get<ModelOp>(task->request.steps.list()[step].op));
   network.Submit(std::move(call), [this, task, step](NetworkReply reply) {
@@ -275,6 +278,7 @@ void Engine::Finish(Task& task, absl::Status status) {
   result.reason = std::move(task.choice.reason);
   const bool awaits_disk = task.binding.durable && result.status.ok();
   task.binding = {};  // the next holder of a name must find its quota free
+  task.earlier_sources.clear();
   locks_.Release(task.claim);
   task.request.inputs.clear();  // and the caller's next request its memory
   Done done = std::move(task.done);

@@ -35,9 +35,14 @@ void CopyIntoCorner(const std::byte* from, const TensorType& from_type, std::byt
 // Adds the sizes that the padded axes had to `sizes`.
 absl::Status PadUnknownAxes(const ModelOp& op, const DeclaredTensor& declared, BufferPool& pool,
                             HostTensor& tensor, std::vector<int64_t>& sizes) {
+  if (tensor.type.rank() != declared.type.rank()) {
+    return Invalid("output ", Quoted(declared.name), " is ", ToString(tensor.type),
+                   ", and max_size needs it to have the axes that the file declares, ",
+                   ToString(declared.type.shape));
+  }
   TensorType padded = tensor.type;
   for (const int64_t axis : UnknownAxes(*op.network, declared)) {
-    if (axis >= padded.rank() || padded.shape[axis] > op.max_size) {
+    if (padded.shape[axis] > op.max_size) {
       return Invalid("output ", Quoted(declared.name), " is ", ToString(tensor.type),
                      ", expected axis ", axis, " to be no longer than max_size, ", op.max_size);
     }

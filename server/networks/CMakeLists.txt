@@ -4,7 +4,7 @@ tensormill_library(networks
   SOURCES
     batch.cc budgets.cc repository.cc runner.cc scheduler.cc served_network.cc worker_process.cc
   PUBLIC tensormill::engine tensormill::worker_proto prometheus-cpp::core
-  PRIVATE absl::cleanup spdlog::spdlog)
+  PRIVATE spdlog::spdlog)
 
 add_executable(tensormill-worker worker/external_data.cc worker/main.cc worker/session.cc)
 target_compile_definitions(tensormill-worker PRIVATE ORT_API_MANUAL_INIT)

@@ -1,27 +1,67 @@
 #include "server/networks/budgets.h"
 
-#include <utility>
+#include <algorithm>
+#include <csignal>
 
 namespace tensormill::networks {
+namespace {
 
-void CpuSlots::Acquire() {
-  const MutexLock lock(mutex_);
-  const int64_t ticket = next_ticket_++;
-  while (ticket >= admitted_) released_.Wait(mutex_);
+// How far a worker that runs may get ahead of one that waits.
+constexpr double kSliceSeconds = 0.02;
+// How far behind a worker that has rested may start.
+constexpr double kMaxCreditSeconds = 0.1;
+
+}  // namespace
+
+CpuSlots::Turn::Turn(CpuSlots& slots, Usage& usage, pid_t pid)
+    : slots_(slots), pid_(pid), usage_(usage) {
+  const MutexLock lock(slots_.mutex_);
+  slots_.CountTime();
+  usage_.seconds = std::max(usage_.seconds, slots_.least_seconds_ - kMaxCreditSeconds);
+  slots_.turns_.push_back(this);
+  slots_.Choose();
 }
 
-void CpuSlots::Release() {
-  const MutexLock lock(mutex_);
-  ++admitted_;
-  released_.NotifyAll();
+CpuSlots::Turn::~Turn() {
+  const MutexLock lock(slots_.mutex_);
+  slots_.CountTime();
+  std::erase(slots_.turns_, this);
+  if (!running_) kill(pid_, SIGCONT);
+  slots_.Choose();
 }
 
-bool CpuSlots::contended() const {
-  const MutexLock lock(mutex_);
-  return next_ticket_ > admitted_;
+bool CpuSlots::Turn::Poll() {
+  const MutexLock lock(slots_.mutex_);
+  slots_.CountTime();
+  slots_.Choose();
+  return running_;
 }
 
-MemoryBudget::Account::Account(MemoryBudget& budget) : budget_(budget) {
+void CpuSlots::CountTime() {
+  const Clock::time_point now = Clock::now();
+  const double seconds = ToSeconds(now - std::exchange(counted_until_, now));
+  if (turns_.empty()) return;
+  for (Turn* turn : turns_) turn->usage_.seconds += turn->running_ ? seconds : 0;
+  const auto had = [](const Turn* turn) { return turn->usage_.seconds; };
+  least_seconds_ = std::max(least_seconds_, had(std::ranges::min(turns_, {}, had)));
+  // Time on a slot that nobody else wanted is not held against a worker.
+  if (std::ssize(turns_) > slots_) return;
+  for (Turn* turn : turns_)
+    turn->usage_.seconds = std::min(had(turn), least_seconds_ + kSliceSeconds);
+}
+
+void CpuSlots::Choose() {
+  std::ranges::stable_sort(turns_, {}, [](const Turn* turn) {
+    return turn->usage_.seconds - (turn->running_ ? kSliceSeconds : 0);
+  });
+  for (int place = 0; Turn * turn : turns_) {
+    const bool runs = place++ < slots_;
+    if (std::exchange(turn->running_, runs) != runs) kill(turn->pid_, runs ? SIGCONT : SIGSTOP);
+  }
+}
+
+MemoryBudget::Account::Account(MemoryBudget& budget, bool optional_load)
+    : budget_(budget), optional_load_(optional_load) {
   const MutexLock lock(budget_.mutex_);
   budget_.accounts_.push_back(this);
 }
@@ -34,8 +74,9 @@ MemoryBudget::Account::~Account() {
 
 bool MemoryBudget::Account::Update(int64_t bytes) {
   const MutexLock lock(budget_.mutex_);
-  budget_.pool_.Charge(bytes - std::exchange(bytes_, bytes));
-  budget_.EvictIfOver();
+  const int64_t growth = bytes - std::exchange(bytes_, bytes);
+  budget_.pool_.Charge(growth);
+  if (growth > 0) budget_.EvictIfOver();
   return !evicted_;
 }
 
@@ -49,9 +90,15 @@ int64_t MemoryBudget::Account::bytes() const {
   return bytes_;
 }
 
+int64_t MemoryBudget::limit_bytes() const {
+  return std::min(limit_bytes_, pool_.limit_bytes() / 8 * 7 - resident_bytes_());
+}
+
 void MemoryBudget::EvictIfOver() {
   const auto rank = [](const Account* account) {
-    return std::pair(account->loaded_bytes_ < 0, account->bytes_ - account->loaded_bytes_);
+    const bool loading = account->loaded_bytes_ < 0;
+    return std::pair(loading && account->optional_load_,
+                     loading ? 0 : account->bytes_ - account->loaded_bytes_);
   };
   int64_t total_bytes = 0;
   Account* first_to_go = nullptr;
@@ -60,7 +107,7 @@ void MemoryBudget::EvictIfOver() {
     total_bytes += account->bytes_;
     if (first_to_go == nullptr || rank(account) > rank(first_to_go)) first_to_go = account;
   }
-  if (total_bytes > limit_bytes_) first_to_go->evicted_ = true;
+  if (first_to_go != nullptr && total_bytes > limit_bytes()) first_to_go->evicted_ = true;
 }
 
 }  // namespace tensormill::networks

@@ -1,38 +1,71 @@
 // What all workers share of the host: its cores and its memory.
 #pragma once
 
+#include <sys/types.h>
+
 #include <cstdint>
+#include <functional>
 #include <list>
+#include <utility>
+#include <vector>
 
 #include "kernels/core/mutex.h"
+#include "server/engine/deadline.h"
 #include "server/memory/buffer_pool.h"
 
 namespace tensormill::networks {
 
-// Thread-safe. Slots go to those who ask in the order that they ask.
+// Thread-safe. Lets only so many workers run at once, and suspends the others. Those that have had
+// the least time lately run, so a quick network interrupts a slow one, and two busy ones get half
+// each.
 class CpuSlots {
  public:
-  explicit CpuSlots(int slots) : admitted_(slots) {}
+  // What one worker has had.
+  struct Usage {
+    double seconds = 0;
+  };
 
-  void Acquire();
-  void Release();
-  bool contended() const;
+  // For the length of one run or load. The process must not be reaped meanwhile.
+  class Turn {
+   public:
+    Turn(CpuSlots& slots, Usage& usage, pid_t pid);
+    Turn(const Turn&) = delete;
+    ~Turn();
+
+    // To be called often. False while the worker is suspended.
+    bool Poll();
+
+   private:
+    friend class CpuSlots;
+
+    CpuSlots& slots_;
+    const pid_t pid_;
+    // The slots' mutex guards these.
+    Usage& usage_;
+    bool running_ = true;
+  };
+
+  explicit CpuSlots(int slots) : slots_(slots) {}
 
  private:
-  mutable Mutex mutex_;
-  CondVar released_;
-  int64_t next_ticket_ TM_GUARDED_BY(mutex_) = 0;
-  int64_t admitted_ TM_GUARDED_BY(mutex_);  // tickets below this have had a slot
+  void CountTime() TM_REQUIRES(mutex_);
+  void Choose() TM_REQUIRES(mutex_);
+
+  const int slots_;
+  Mutex mutex_;
+  std::vector<Turn*> turns_ TM_GUARDED_BY(mutex_);
+  Clock::time_point counted_until_ TM_GUARDED_BY(mutex_);
+  double least_seconds_ TM_GUARDED_BY(mutex_) = 0;  // of those with a turn; it never falls
 };
 
-// Thread-safe. When the workers together pass the limit, one has to go: one that is still loading,
-// or else the one that has grown most since it loaded.
+// Thread-safe. When the workers together grow past their limit, one has to go: one that is loading
+// and can be done without, or else the one that has grown most since it loaded.
 class MemoryBudget {
  public:
   // One worker's part, which also counts against the pool's limit.
   class Account {
    public:
-    explicit Account(MemoryBudget& budget);
+    Account(MemoryBudget& budget, bool optional_load);
     Account(const Account&) = delete;
     ~Account();
 
@@ -48,16 +81,23 @@ class MemoryBudget {
     // The budget's mutex guards these.
     int64_t bytes_ = 0;
     int64_t loaded_bytes_ = -1;
+    bool optional_load_;
     bool evicted_ = false;
   };
 
-  MemoryBudget(int64_t limit_bytes, BufferPool& pool) : limit_bytes_(limit_bytes), pool_(pool) {}
+  MemoryBudget(int64_t limit_bytes, BufferPool& pool, std::function<int64_t()> resident_bytes)
+      : limit_bytes_(limit_bytes), pool_(pool), resident_bytes_(std::move(resident_bytes)) {}
+
+  // Less than was asked for, if that would leave requests under an eighth of the pool.
+  int64_t limit_bytes() const;
+  int64_t free_bytes() const { return limit_bytes() - pool_.usage().charged_bytes; }
 
  private:
   void EvictIfOver() TM_REQUIRES(mutex_);
 
   const int64_t limit_bytes_;
   BufferPool& pool_;
+  const std::function<int64_t()> resident_bytes_;
   Mutex mutex_;
   std::list<Account*> accounts_ TM_GUARDED_BY(mutex_);
 };

@@ -17,9 +17,11 @@ struct Options {
 
   int threads = 1;                                // of one run on the CPU
   int cpu_slots = 1;                              // how many such runs go on at once
-  double time_slice_seconds = 0.1;                // for which a run keeps a slot that another wants
   int64_t memory_limit_bytes = int64_t{1} << 30;  // of all workers together
   size_t max_queue = 1024;                        // of each network
+
+  double give_way_margin = 2;                    // see Lane
+  bool (*interrupted)() = [] { return false; };  // ends loads
 
   double hang_seconds = 30;
   double load_seconds = 900;  // MIGraphX compiles for minutes
@@ -30,7 +32,7 @@ struct Options {
   double stable_seconds = 10;
   // Calls wait for a replacement that is due within this time, and otherwise fail.
   double max_wait_for_restart_seconds = 2;
-  // While a GPU serves a network, its worker on the CPU ends after this long without a call.
+  // A worker that the network can do without ends after this long without a call.
   double spare_seconds = 30;
 };
 

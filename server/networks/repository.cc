@@ -23,8 +23,8 @@ absl::Status NotLoaded(const std::string& name, std::string_view cause) {
 
 }  // namespace
 
-Repository::Repository(Options options, BufferPool& pool)
-    : shared_(std::make_unique<Shared>(std::move(options), pool)) {}
+Repository::Repository(Options options, const Stores& stores)
+    : shared_(std::make_unique<Shared>(std::move(options), stores)) {}
 
 Repository::~Repository() {
   for (const auto& network : Held()) network->Stop();
@@ -49,9 +49,11 @@ absl::StatusOr<Networks> Repository::LoadDirectory(
   }
   Networks loaded;
   for (const auto& [path, name, extension] : files) {
-    TM_RETURN_IF_ERROR(CheckModelName(path));
-    if (loaded.contains(name)) {
-      return Invalid(path.string(), ": another file has that name, expected a new one");
+    absl::Status named = CheckModelName(path);
+    if (loaded.contains(name)) named = Invalid(path.string(), ": another network has that name");
+    if (!named.ok()) {
+      spdlog::error("{}, so it is not served", std::string(named.message()));
+      continue;
     }
     // The file stays open, so a worker that replaces another loads what that one did.
     File file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
@@ -84,6 +86,11 @@ void Repository::Maintain() {
   std::erase(networks_, nullptr);
 }
 
+void Repository::Close() {
+  shared_->closing = true;
+  for (const auto& network : Held()) network->scheduler().Close();
+}
+
 std::vector<prometheus::MetricFamily> Repository::Collect() const {
   prometheus::Registry registry;
   const auto gauges = [&](const char* name, const char* help) -> auto& {
@@ -95,11 +102,9 @@ std::vector<prometheus::MetricFamily> Repository::Collect() const {
   for (const auto& network : Held()) {
     const std::string& name = network->name();
     up.Add({{"network", name}}).Set(network->state().device.empty() ? 0 : 1);
-    for (const Side side : {Side::kCpu, Side::kGpu}) {
-      const Runner* runner = network->runner(side);
-      if (runner == nullptr) continue;
-      devices.Add({{"network", name}, {"device", runner->device()}})
-          .Set(network->scheduler().is_up(side) ? 1 : 0);
+    for (const auto& runner : network->runners()) {
+      prometheus::Gauge& device = devices.Add({{"network", name}, {"device", runner->device()}});
+      if (runner->is_up()) device.Set(1);
       memory.Add({{"network", name}}).Increment(static_cast<double>(runner->memory_bytes()));
     }
   }

@@ -12,8 +12,8 @@
 #include "kernels/core/mutex.h"
 #include "prometheus/collectable.h"
 #include "prometheus/metric_family.h"
+#include "server/engine/binding.h"
 #include "server/engine/network.h"
-#include "server/memory/buffer_pool.h"
 #include "server/memory/file.h"
 #include "server/networks/options.h"
 
@@ -33,7 +33,7 @@ struct Source {
 // Thread-safe. It collects the gauges and the restarts of every network that it holds.
 class Repository : public prometheus::Collectable {
  public:
-  Repository(Options options, BufferPool& pool);
+  Repository(Options options, const Stores& stores);
   // No call may be under way.
   ~Repository() override;
 
@@ -47,6 +47,8 @@ class Repository : public prometheus::Collectable {
   // To be called about ten times a second. Ends abandoned calls, and the workers of networks that
   // nothing holds any more.
   void Maintain();
+  // Ends every call and every load, and refuses further ones.
+  void Close();
 
   std::vector<prometheus::MetricFamily> Collect() const override;
 

@@ -36,10 +36,13 @@ void BatchScheduler::Submit(WaitingCall call) {
 }
 
 void BatchScheduler::Resubmit(Batch calls) {
-  const MutexLock lock(mutex_);
-  for (WaitingCall& call : calls) {
-    if (call.done != nullptr) Enqueue(std::move(call));
+  {
+    const MutexLock lock(mutex_);
+    for (WaitingCall& call : calls) {
+      if (call.done != nullptr) Enqueue(std::move(call));
+    }
   }
+  DropAbandoned();
 }
 
 void BatchScheduler::Enqueue(WaitingCall call) {
@@ -62,33 +65,41 @@ void BatchScheduler::DropAbandoned() {
 }
 
 void BatchScheduler::Close() {
-  const MutexLock lock(mutex_);
-  closing_ = true;
-  changed_.NotifyAll();
-}
-
-Side BatchScheduler::SideFor(const WaitingCall& waiting) const {
-  if (waiting.call.placement != Placement::kAuto) {
-    return waiting.call.placement == Placement::kGpu ? Side::kGpu : Side::kCpu;
+  {
+    const MutexLock lock(mutex_);
+    closing_ = true;
+    changed_.NotifyAll();
   }
-  const bool gpu_is_up = worker(Side::kGpu).state == Worker::State::kUp;
-  return gpu_is_up && !waiting.avoids_gpu ? Side::kGpu : Side::kCpu;
+  DropAbandoned();
 }
 
-bool BatchScheduler::HasCalls(Side side) const {
+bool BatchScheduler::GoesToGpu(const WaitingCall& waiting) const {
+  if (waiting.call.placement != Placement::kAuto) return waiting.call.placement == Placement::kGpu;
+  return IsUp(kGpuWorker) && !waiting.avoids_gpu;
+}
+
+bool BatchScheduler::HasCalls(int worker) const {
   for (const auto& [rank, waiting] : waiting_) {
-    if (SideFor(waiting) == side) return true;
+    if (GoesToGpu(waiting) == (worker == kGpuWorker)) return true;
   }
   return false;
 }
 
 absl::Status BatchScheduler::Refusal(const WaitingCall& waiting) const {
-  TM_RETURN_IF_ERROR(waiting.call.deadline.Check());
-  const Side side = SideFor(waiting);
-  if (side == Side::kGpu && options_.runtime == kCpu) {
+  const Deadline& deadline = waiting.call.deadline;
+  TM_RETURN_IF_ERROR(deadline.Check());
+  if (closing_) return absl::UnavailableError("the server is stopping");
+  const bool on_gpu = GoesToGpu(waiting);
+  if (on_gpu && options_.runtime == kCpu) {
     return absl::UnavailableError("placement is GPU, and the server's --network-runtime is cpu");
   }
-  const Worker& needed = worker(side);
+  const Worker& needed = workers_[on_gpu ? kGpuWorker : kFirstCpuWorker];
+  if (waiting_.size() > 1 && deadline.time != Deadline::kNever &&
+      -SecondsSince(deadline.time) <
+          std::min(SecondsSince(waiting.arrival), options_.give_way_margin * needed.run_seconds)) {
+    return absl::ResourceExhaustedError(
+        "the server is overloaded: the call's turn would come too near its deadline");
+  }
   if (needed.state != Worker::State::kAbsent) return absl::OkStatus();
   const double wait_seconds = -SecondsSince(needed.start_at);
   if (wait_seconds <= (needed.failed_to_load ? 0 : options_.max_wait_for_restart_seconds)) {
@@ -98,42 +109,52 @@ absl::Status BatchScheduler::Refusal(const WaitingCall& waiting) const {
                                              static_cast<int>(wait_seconds + 1), " s"));
 }
 
-BatchScheduler::Task BatchScheduler::Next(Side side) {
+BatchScheduler::Task BatchScheduler::Next(int worker,
+                                          absl::FunctionRef<bool()> has_memory_for_another) {
   const Clock::time_point check_at = Clock::now() + kCheckInterval;
   const MutexLock lock(mutex_);
-  Worker& own = worker(side);
+  Worker& own = workers_[worker];
+  own.busy = false;
+  const std::span earlier(workers_.begin() + std::min(worker, kFirstCpuWorker),
+                          workers_.begin() + worker);
+  const auto is_free = [](const Worker& other) {
+    return other.state == Worker::State::kUp && !other.busy;
+  };
   while (!closing_) {
     const Clock::time_point now = Clock::now();
-    const bool has_calls = HasCalls(side);
-    const bool needed =
-        has_calls || side == Side::kGpu || worker(Side::kGpu).state != Worker::State::kUp;
+    const bool has_calls = HasCalls(worker) && std::ranges::none_of(earlier, is_free);
+    const bool needed = has_calls || worker == kGpuWorker || (earlier.empty() && !IsUp(kGpuWorker));
     if (needed) own.last_needed = now;
-    if (own.state != Worker::State::kUp) {
-      if (needed && now >= own.start_at) {
-        own.state = Worker::State::kLoading;
-        return Task::kLoad;
+    if (IsUp(worker)) {
+      own.busy = has_calls;
+      if (has_calls) return Task::kRun;
+      if (ToSeconds(now - own.last_needed) > options_.spare_seconds) {
+        own.state = Worker::State::kAbsent;
+        return Task::kRetire;
       }
-      needed ? static_cast<void>(changed_.WaitUntil(mutex_, own.start_at)) : changed_.Wait(mutex_);
-    } else if (has_calls) {
-      return Task::kRun;
-    } else if (ToSeconds(now - own.last_needed) > options_.spare_seconds) {
-      own.state = Worker::State::kAbsent;
-      return Task::kRetire;
-    } else if (!changed_.WaitUntil(mutex_, check_at)) {
-      return Task::kCheck;
+      if (!changed_.WaitUntil(mutex_, check_at)) return Task::kCheck;
+    } else if (!needed || !std::ranges::all_of(earlier, &Worker::busy) ||
+               (!earlier.empty() && !has_memory_for_another())) {
+      changed_.Wait(mutex_);
+    } else if (now < own.start_at) {
+      changed_.WaitUntil(mutex_, own.start_at);
+    } else {
+      own.state = Worker::State::kLoading;
+      return Task::kLoad;
     }
   }
   return Task::kClose;
 }
 
-Batch BatchScheduler::Take(Side side) {
+Batch BatchScheduler::Take(int worker) {
+  DropAbandoned();
   const MutexLock lock(mutex_);
   Batch batch;
   int64_t rows = 0;
   for (auto next = waiting_.begin(); next != waiting_.end();) {
     const auto entry = next++;
     const WaitingCall& waiting = entry->second;
-    if (SideFor(waiting) != side) continue;
+    if (GoesToGpu(waiting) != (worker == kGpuWorker)) continue;
     if (!batch.empty() && (!waiting.CanJoin(batch.front()) || rows + waiting.rows() > max_batch_)) {
       continue;
     }
@@ -141,12 +162,20 @@ Batch BatchScheduler::Take(Side side) {
     batch.push_back(std::move(waiting_.extract(entry).mapped()));
     if (rows == 0 || rows >= max_batch_) break;
   }
+  if (!waiting_.empty()) changed_.NotifyAll();
   return batch;
 }
 
-void BatchScheduler::MarkUp(Side side) {
+void BatchScheduler::NoteRunTime(int worker, double seconds) {
   const MutexLock lock(mutex_);
-  Worker& own = worker(side);
+  workers_[worker].busy = false;  // or a lone caller's next call could start another worker
+  double& recent = workers_[std::min(worker, kFirstCpuWorker)].run_seconds;
+  recent += (seconds - recent) / 4;
+}
+
+void BatchScheduler::MarkUp(int worker) {
+  const MutexLock lock(mutex_);
+  Worker& own = workers_[worker];
   own = {.state = Worker::State::kUp,
          .backoff_seconds = own.backoff_seconds,
          .up_since = Clock::now(),
@@ -154,12 +183,16 @@ void BatchScheduler::MarkUp(Side side) {
   changed_.NotifyAll();
 }
 
-void BatchScheduler::MarkLost(Side side, const absl::Status& cause) {
+void BatchScheduler::MarkLost(int worker, const absl::Status& cause) {
   const MutexLock lock(mutex_);
-  Worker& own = worker(side);
-  const bool was_up = own.state == Worker::State::kUp;
+  Worker& own = workers_[worker];
+  const bool was_up = IsUp(worker);
   if (was_up && SecondsSince(own.up_since) > options_.stable_seconds) own.backoff_seconds = 0;
-  const double seconds = std::max(own.backoff_seconds, was_up ? 0 : options_.first_backoff_seconds);
+  double seconds = std::max(own.backoff_seconds, was_up ? 0 : options_.first_backoff_seconds);
+  // One caller's inputs can be too large again and again, which must not shut out the others.
+  if (was_up && absl::IsResourceExhausted(cause)) {
+    seconds = std::min(seconds, options_.first_backoff_seconds);
+  }
   own = {.failure = cause,
          .failed_to_load = !was_up,
          .backoff_seconds =
@@ -169,14 +202,14 @@ void BatchScheduler::MarkLost(Side side, const absl::Status& cause) {
   changed_.NotifyAll();
 }
 
-bool BatchScheduler::is_up(Side side) const {
+bool BatchScheduler::is_up(int worker) const {
   const MutexLock lock(mutex_);
-  return worker(side).state == Worker::State::kUp;
+  return IsUp(worker);
 }
 
-bool BatchScheduler::has_calls(Side side) const {
+bool BatchScheduler::has_calls(int worker) const {
   const MutexLock lock(mutex_);
-  return HasCalls(side);
+  return HasCalls(worker);
 }
 
 bool BatchScheduler::closing() const {
@@ -187,11 +220,10 @@ bool BatchScheduler::closing() const {
 NetworkState BatchScheduler::state() const {
   const MutexLock lock(mutex_);
   NetworkState state{.max_batch = max_batch_};
-  for (const Side side : {Side::kCpu, Side::kGpu}) {
-    const Worker& own = worker(side);
-    if (own.state == Worker::State::kUp)
-      state.device = side == Side::kGpu ? options_.runtime : kCpu;
-    if (!own.failure.ok()) state.failure = std::string(own.failure.message());
+  for (const int worker : {kFirstCpuWorker, kGpuWorker}) {
+    if (IsUp(worker)) state.device = worker == kGpuWorker ? options_.runtime : kCpu;
+    const absl::Status& failure = workers_[worker].failure;
+    if (!failure.ok()) state.failure = std::string(failure.message());
   }
   return state;
 }

@@ -1,4 +1,4 @@
-// Decides which of a network's two workers runs each call, when, and with which others. It starts
+// Decides which of a network's workers runs each call, when, and with which others. It starts
 // no process and reads no tensor.
 //
 // - A call goes to the GPU's worker while that is up, and otherwise to the CPU's, unless its
@@ -7,49 +7,56 @@
 //   join it. So a lone call never waits for a batch.
 // - A lost worker is replaced at once, and then after waits that double. Calls wait for a
 //   replacement that is due soon, and otherwise fail.
-// - The CPU's worker is only kept while the GPU's is not up, or calls ask for it.
+// - The CPU's first worker is only kept while the GPU's is not up, or calls ask for it. Each
+// further
+//   one is started when calls wait although those before it are busy, and there is memory for it.
+// - Under overload, a call that has waited long and is unlikely to end in time gives way to others.
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <map>
-#include <optional>
 #include <string>
 #include <tuple>
+#include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "kernels/core/mutex.h"
 #include "server/networks/batch.h"
 #include "server/networks/options.h"
 
 namespace tensormill::networks {
 
-enum class Side : uint8_t { kCpu, kGpu };
+// Workers are known by number. The CPU has all from kFirstCpuWorker on, one for each of its slots.
+inline constexpr int kGpuWorker = 0;
+inline constexpr int kFirstCpuWorker = 1;
 
-// Thread-safe. Each side has one thread that asks for its next task.
+// Thread-safe. Each worker has one thread that asks for its next task.
 class BatchScheduler {
  public:
   enum class Task : uint8_t { kLoad, kRun, kCheck, kRetire, kClose };
 
   // `options` outlives this.
   BatchScheduler(const Options& options, std::string name)
-      : options_(options), name_(std::move(name)) {}
+      : options_(options), name_(std::move(name)), workers_(kFirstCpuWorker + options.cpu_slots) {}
 
   void Submit(WaitingCall call);
   // For calls that have been tried. They keep their place, and the queue's limit does not apply.
   void Resubmit(Batch calls);
   void DropAbandoned();
-  // No call may be waiting.
+  // Refuses the calls that wait, and all later ones.
   void Close();
 
   // Blocks. kCheck is given now and then while there is nothing to do.
-  Task Next(Side side);
+  Task Next(int worker, absl::FunctionRef<bool()> has_memory_for_another);
   // After kRun. It is empty if the calls have gone since.
-  Batch Take(Side side);
-  void MarkUp(Side side);
-  void MarkLost(Side side, const absl::Status& cause);
+  Batch Take(int worker);
+  // Before the run's calls are answered.
+  void NoteRunTime(int worker, double seconds);
+  void MarkUp(int worker);
+  void MarkLost(int worker, const absl::Status& cause);
 
-  bool is_up(Side side) const;
-  bool has_calls(Side side) const;
+  bool is_up(int worker) const;
+  bool has_calls(int worker) const;
   bool closing() const;
   NetworkState state() const;
   void set_max_batch(int64_t rows);
@@ -63,19 +70,20 @@ class BatchScheduler {
     State state = State::kAbsent;
     absl::Status failure;  // of the last one, until another is up
     bool failed_to_load = false;
+    bool busy = false;
+    double run_seconds = 0;  // of recent runs
     double backoff_seconds = 0;
     Clock::time_point start_at;
     Clock::time_point up_since;
     Clock::time_point last_needed;
   };
 
-  Worker& worker(Side side) TM_REQUIRES(mutex_) { return workers_[static_cast<int>(side)]; }
-  const Worker& worker(Side side) const TM_REQUIRES(mutex_) {
-    return workers_[static_cast<int>(side)];
-  }
   void Enqueue(WaitingCall call) TM_REQUIRES(mutex_);
-  Side SideFor(const WaitingCall& waiting) const TM_REQUIRES(mutex_);
-  bool HasCalls(Side side) const TM_REQUIRES(mutex_);
+  bool IsUp(int worker) const TM_REQUIRES(mutex_) {
+    return workers_[worker].state == Worker::State::kUp;
+  }
+  bool GoesToGpu(const WaitingCall& waiting) const TM_REQUIRES(mutex_);
+  bool HasCalls(int worker) const TM_REQUIRES(mutex_);
   absl::Status Refusal(const WaitingCall& waiting) const TM_REQUIRES(mutex_);
 
   const Options& options_;
@@ -83,7 +91,7 @@ class BatchScheduler {
   mutable Mutex mutex_;
   CondVar changed_;
   std::multimap<Rank, WaitingCall> waiting_ TM_GUARDED_BY(mutex_);
-  std::array<Worker, 2> workers_ TM_GUARDED_BY(mutex_);
+  std::vector<Worker> workers_ TM_GUARDED_BY(mutex_);
   int64_t max_batch_ TM_GUARDED_BY(mutex_) = 0;
   bool closing_ TM_GUARDED_BY(mutex_) = false;
 };

@@ -36,20 +36,21 @@ ServedNetwork::ServedNetwork(Shared& shared, Source source)
     : shared_(shared), source_(std::move(source)), scheduler_(shared.options, source_.name) {}
 
 absl::Status ServedNetwork::Start() {
-  const auto loaded = std::bind_front(&ServedNetwork::Loaded, this);
+  const auto add = [this](int worker) {
+    runners_.push_back(std::make_unique<Runner>(shared_, source_, scheduler_, worker,
+                                                std::bind_front(&ServedNetwork::Loaded, this)));
+  };
   std::future<absl::Status> first_load = first_load_.get_future();
-  cpu_ = std::make_unique<Runner>(shared_, source_, scheduler_, Side::kCpu, loaded);
+  add(kFirstCpuWorker);
   TM_RETURN_IF_ERROR(first_load.get());
-  if (shared_.options.runtime != kCpu) {
-    gpu_ = std::make_unique<Runner>(shared_, source_, scheduler_, Side::kGpu, loaded);
-  }
+  for (int slot = 1; slot < shared_.options.cpu_slots; ++slot) add(kFirstCpuWorker + slot);
+  if (shared_.options.runtime != kCpu) add(kGpuWorker);
   return absl::OkStatus();
 }
 
 void ServedNetwork::Stop() {
   scheduler_.Close();
-  cpu_.reset();
-  gpu_.reset();
+  runners_.clear();
 }
 
 absl::Status ServedNetwork::Loaded(const absl::StatusOr<wire::Reply>& reply) {
@@ -60,7 +61,7 @@ absl::Status ServedNetwork::Loaded(const absl::StatusOr<wire::Reply>& reply) {
         "ones");
   }
   const absl::Status status = reply.ok() ? Describe(*reply) : reply.status();
-  status.ok() ? scheduler_.MarkUp(Side::kCpu) : scheduler_.Close();
+  status.ok() ? scheduler_.MarkUp(kFirstCpuWorker) : scheduler_.Close();
   first_load_.set_value(status);
   return status;
 }

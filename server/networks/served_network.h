@@ -1,4 +1,4 @@
-// A network with its scheduler, and a runner for the CPU and one for the GPU.
+// A network with its scheduler, and a runner for each worker that it may have.
 #pragma once
 
 #include <future>
@@ -29,8 +29,7 @@ class ServedNetwork final : public Network {
 
   const std::string& name() const { return source_.name; }
   BatchScheduler& scheduler() { return scheduler_; }
-  // Null for the GPU, if the runtime has none.
-  const Runner* runner(Side side) const { return (side == Side::kCpu ? cpu_ : gpu_).get(); }
+  const std::vector<std::unique_ptr<Runner>>& runners() const { return runners_; }
 
  private:
   absl::Status Loaded(const absl::StatusOr<wire::Reply>& reply);
@@ -47,8 +46,7 @@ class ServedNetwork final : public Network {
   std::vector<DeclaredTensor> inputs_;
   std::vector<DeclaredTensor> outputs_;
 
-  std::unique_ptr<Runner> cpu_;
-  std::unique_ptr<Runner> gpu_;
+  std::vector<std::unique_ptr<Runner>> runners_;
 };
 
 }  // namespace tensormill::networks

@@ -1,23 +1,30 @@
 // What the networks of one repository have in common.
 #pragma once
 
+#include <atomic>
 #include <utility>
 
 #include "prometheus/counter.h"
 #include "prometheus/histogram.h"
 #include "prometheus/registry.h"
+#include "server/engine/binding.h"
 #include "server/networks/budgets.h"
 #include "server/networks/options.h"
 
 namespace tensormill::networks {
 
 struct Shared {
-  Shared(Options settings, BufferPool& pool) : options(std::move(settings)), pool(pool) {}
+  Shared(Options settings, const Stores& stores)
+      : options(std::move(settings)),
+        pool(stores.pool),
+        memory(options.memory_limit_bytes, pool,
+               [&residents = stores.residents] { return residents.host_bytes(); }) {}
 
   const Options options;
   BufferPool& pool;
   CpuSlots cpu_slots{options.cpu_slots};
-  MemoryBudget memory{options.memory_limit_bytes, pool};
+  MemoryBudget memory;
+  std::atomic<bool> closing = false;
 
   prometheus::Registry registry;
   prometheus::Family<prometheus::Histogram>& durations =

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <csignal>
 #include <cstring>
+#include <optional>
 #include <sstream>
 #include <thread>
 #include <utility>
@@ -34,24 +35,16 @@ bool IsReadable(const File& socket, int milliseconds) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<WorkerProcess>> WorkerProcess::Start(const Options& options,
-                                                                    MemoryBudget& memory,
-                                                                    const File& model,
-                                                                    const std::string& label) {
-  auto worker = std::make_unique<WorkerProcess>(options, memory);
-  TM_RETURN_IF_ERROR(worker->Spawn(model, label));
-  return worker;
-}
-
-WorkerProcess::WorkerProcess(const Options& options, MemoryBudget& memory)
-    : options_(options), memory_(memory) {}
+WorkerProcess::WorkerProcess(const Options& options, CpuSlots* slots, MemoryBudget& memory,
+                             bool optional_load)
+    : options_(options), slots_(slots), budget_(memory), memory_(memory, optional_load) {}
 
 WorkerProcess::~WorkerProcess() {
   if (pid_ != 0) End().IgnoreError();
   if (!buffer_.empty()) munmap(buffer_.data(), buffer_.size());
 }
 
-absl::Status WorkerProcess::Spawn(const File& model, const std::string& label) {
+absl::Status WorkerProcess::Start(const File& model, const std::string& label) {
   // Only the pages that a run touches take memory.
   const int64_t bytes = AlignInBuffer(options_.memory_limit_bytes);
   const File buffer(memfd_create("tensormill-network", MFD_CLOEXEC | MFD_ALLOW_SEALING));
@@ -103,33 +96,30 @@ absl::Status WorkerProcess::Spawn(const File& model, const std::string& label) {
   return statm_.is_open() ? absl::OkStatus() : CannotStart(statm);
 }
 
-absl::StatusOr<wire::Reply> WorkerProcess::Ask(const google::protobuf::MessageLite& message,
-                                               double seconds, CpuSlots* slots,
-                                               absl::FunctionRef<Interest()> interest) {
-  if (!SendPacket(socket_.descriptor(), message)) return End();
+absl::Status WorkerProcess::AwaitReply(double seconds, absl::FunctionRef<Interest()> interest) {
+  std::optional<CpuSlots::Turn> turn;
+  if (slots_ != nullptr) turn.emplace(*slots_, cpu_usage_, pid_);
   // Rounds are counted, and not the clock, so a host that was suspended does not look like a hang.
   double worked_seconds = 0;
-  Clock::time_point slice_start = Clock::now();
   while (!IsReadable(socket_, kWatchMilliseconds)) {
-    worked_seconds += kWatchMilliseconds * 1e-3;
+    if (!turn || turn->Poll()) worked_seconds += kWatchMilliseconds * 1e-3;
     if (worked_seconds > seconds) {
       return absl::DeadlineExceededError(
           absl::StrCat("its worker gave no answer in ", seconds, " s"));
     }
     TM_RETURN_IF_ERROR(CheckMemory());
     const Interest now = interest();
-    if (now == Interest::kClosing) return absl::CancelledError("it is no longer served");
+    if (now == Interest::kClosing) return absl::UnavailableError("the server is stopping");
     if (now == Interest::kUnwanted) kill(pid_, SIGUSR1);
-    if (slots == nullptr || SecondsSince(slice_start) < options_.time_slice_seconds ||
-        !slots->contended()) {
-      continue;
-    }
-    kill(pid_, SIGSTOP);
-    slots->Release();
-    slots->Acquire();
-    kill(pid_, SIGCONT);
-    slice_start = Clock::now();
   }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<wire::Reply> WorkerProcess::Ask(const google::protobuf::MessageLite& message,
+                                               double seconds,
+                                               absl::FunctionRef<Interest()> interest) {
+  if (!SendPacket(socket_.descriptor(), message)) return End();
+  TM_RETURN_IF_ERROR(AwaitReply(seconds, interest));
   wire::Reply reply;
   if (!ReceivePacket(socket_.descriptor(), reply)) return End();
   TM_RETURN_IF_ERROR(CheckMemory());
@@ -148,9 +138,9 @@ absl::Status WorkerProcess::CheckMemory() {
   }
   const int64_t bytes = (resident_pages - shared_pages) * getpagesize() + used_buffer_bytes_;
   if (memory_.Update(bytes)) return absl::OkStatus();
-  return absl::ResourceExhaustedError(
-      absl::StrCat("its worker took ", bytes >> 20, " MiB, and all workers together may take ",
-                   options_.memory_limit_bytes >> 20, " MiB; --network-limit sets that"));
+  return absl::ResourceExhaustedError(absl::StrCat(
+      "its worker took ", bytes >> 20, " MiB, and all workers together may take ",
+      budget_.limit_bytes() >> 20, " MiB; --network-limit and --memory-limit set that"));
 }
 
 absl::Status WorkerProcess::End() {

@@ -28,22 +28,19 @@ class WorkerProcess {
   enum class Interest : uint8_t {
     kWanted,
     kUnwanted,  // the run is asked to stop, and its reply is still awaited
-    kClosing,   // the wait ends at once, with CANCELLED
+    kClosing,   // the wait ends at once
   };
 
-  // `label` shows in a list of processes.
-  static absl::StatusOr<std::unique_ptr<WorkerProcess>> Start(const Options& options,
-                                                              MemoryBudget& memory,
-                                                              const File& model,
-                                                              const std::string& label);
-  WorkerProcess(const Options& options, MemoryBudget& memory);
+  // `slots` is null for a worker that hardly uses the CPU.
+  WorkerProcess(const Options& options, CpuSlots* slots, MemoryBudget& memory, bool optional_load);
   WorkerProcess(const WorkerProcess&) = delete;
   ~WorkerProcess();
 
-  // `slots` is set if the caller holds one of those. The worker is then suspended now and then, so
-  // that a long or hung run keeps no other network waiting. That time does not count for `seconds`.
+  // Once. `label` shows in a list of processes.
+  absl::Status Start(const File& model, const std::string& label);
+  // The time for which the worker is suspended does not count for `seconds`.
   absl::StatusOr<wire::Reply> Ask(const google::protobuf::MessageLite& message, double seconds,
-                                  CpuSlots* slots, absl::FunctionRef<Interest()> interest);
+                                  absl::FunctionRef<Interest()> interest);
   // For a worker that is idle.
   absl::Status Check();
 
@@ -55,12 +52,15 @@ class WorkerProcess {
   pid_t pid() const { return pid_; }
 
  private:
-  absl::Status Spawn(const File& model, const std::string& label);
+  absl::Status AwaitReply(double seconds, absl::FunctionRef<Interest()> interest);
   absl::Status CheckMemory();
   // Says how it ended.
   absl::Status End();
 
   const Options& options_;
+  CpuSlots* const slots_;
+  CpuSlots::Usage cpu_usage_;
+  MemoryBudget& budget_;
   MemoryBudget::Account memory_;
   pid_t pid_ = 0;
   File socket_{-1};

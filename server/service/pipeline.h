@@ -27,6 +27,7 @@ struct Pipeline {
   // Set if it stands for this network alone. Its outputs then have no `expected` type, since the
   // sizes that a file declares are often wrong.
   std::shared_ptr<Network> network;
+  bool has_file = false;  // as all have but those that stand for a network
   // Why a network that it needs could not be loaded. It then has nothing else but its name.
   absl::Status failure;
 
@@ -44,8 +45,9 @@ absl::Status ApplyStateKey(const std::string& key, std::vector<Input>& inputs,
 
 using Pipelines = std::map<std::string, Pipeline, std::less<>>;
 
-// Loads each .txtpb, .textproto and .pbtxt file, and adds a pipeline for each network. An error
-// names the file, the line and the cause. `is_taken` tells the names that a pipeline cannot have.
+// Loads each .txtpb, .textproto and .pbtxt file, and adds one for each network whose name is free.
+// An error names the file, the line and the cause. `is_taken` tells the names that a pipeline
+// cannot have.
 absl::StatusOr<Pipelines> LoadPipelines(const std::filesystem::path& directory,
                                         const Networks& networks, BufferPool& pool,
                                         const std::function<bool(const std::string&)>& is_taken);

@@ -232,9 +232,12 @@ class Reader {
     TM_ASSIGN_OR_RETURN(const Program program, Compile(examples_, steps_, {&wanted, 1}));
     const TensorType& type = program.outputs[0].type;
     if (Fits(type, declared)) return absl::OkStatus();
-    if (sizes_unknown_ && type.dtype == declared.dtype && type.rank() == declared.rank()) {
-      return absl::OkStatus();  // each call checks the sizes
-    }
+    // What a network's file declares may be wrong, and each call checks the sizes.
+    const auto is_network = [](const Step& step) {
+      return std::holds_alternative<ModelOp>(step.op);
+    };
+    if (type.dtype == declared.dtype && std::ranges::any_of(steps_, is_network))
+      return absl::OkStatus();
     return WithHint(Invalid("output ", Quoted(message.name()), " is ", ToString(type),
                             ", expected ", ToString(declared)));
   }
@@ -269,6 +272,7 @@ absl::StatusOr<Pipeline> LoadFile(const std::filesystem::path& path, const Netwo
           .Read({std::istreambuf_iterator<char>(file), std::istreambuf_iterator<char>()});
   if (!pipeline.ok()) return Invalid(path.string(), ":", pipeline.status().message());
   pipeline->name = path.stem().string();
+  pipeline->has_file = true;
   return pipeline;
 }
 
@@ -282,9 +286,10 @@ Pipeline PipelineOf(const std::string& name, const Networks::mapped_type& networ
   }
   for (const DeclaredTensor& output : (*network)->outputs()) {
     pipeline.outputs.push_back({.name = output.name});
-    // An output that has an input's name is that input.
-    const bool is_input = std::ranges::count(pipeline.inputs, output.name, &Input::name) > 0;
-    step.outputs.push_back(is_input ? "" : output.name);
+    // An output that has an input's name is that input, and one that is listed twice is one tensor.
+    const bool is_named = std::ranges::count(pipeline.inputs, output.name, &Input::name) > 0 ||
+                          std::ranges::count(step.outputs, output.name) > 0;
+    step.outputs.push_back(is_named ? "" : output.name);
   }
   pipeline.steps = {std::move(step)};
   return pipeline;
@@ -297,10 +302,6 @@ absl::StatusOr<Pipelines> LoadPipelines(const std::filesystem::path& directory,
                                         const std::function<bool(const std::string&)>& is_taken) {
   TM_ASSIGN_OR_RETURN(const std::vector<ModelFile> files, ListModelFiles(directory));
   Pipelines pipelines;
-  for (const auto& [name, network] : networks) {
-    if (is_taken(name)) return Invalid(name, ".onnx: that name is reserved, expected a new one");
-    pipelines[name] = PipelineOf(name, network);
-  }
   for (const auto& [path, name, extension] : files) {
     if (extension != ".txtpb" && extension != ".textproto" && extension != ".pbtxt") {
       // Beside networks, any other file may be their external data.
@@ -316,6 +317,13 @@ absl::StatusOr<Pipelines> LoadPipelines(const std::filesystem::path& directory,
                      ": that name is reserved or another file has it, expected a new one");
     }
     TM_ASSIGN_OR_RETURN(pipelines[name], LoadFile(path, networks, pool));
+  }
+  for (const auto& [name, network] : networks) {
+    if (is_taken(name) || pipelines.contains(name)) {
+      spdlog::info("the name {} is taken, so that network is served only as a step", name);
+    } else {
+      pipelines[name] = PipelineOf(name, network);
+    }
   }
   return pipelines;
 }

@@ -118,7 +118,7 @@ absl::Status Service::GetServerInfo(const v1::GetServerInfoRequest& request, con
     store.set_failure(std::string(saver->health().message()));
   }
   for (const auto& [name, pipeline] : options_.pipelines) {
-    if (!options_.networks.contains(name)) reply.add_pipelines(name);
+    if (pipeline.has_file) reply.add_pipelines(name);
   }
   for (const auto& [name, network] : options_.networks) {
     DescribeNetwork(name, network, *reply.add_networks());

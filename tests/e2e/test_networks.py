@@ -228,6 +228,35 @@ def test_each_broken_file_names_its_cause_and_the_others_serve_on(start_server, 
     assert "is not served" not in server.log
 
 
+def test_odd_names_and_shapes_keep_nothing_else_from_being_served(start_server, tmp_path):
+    twice = "(float[N] x) => (float[N] y, float[N] y, float[N] x) { y = Neg(x) }"
+    texts = {"my model": GRAPHS["dense"], "plan": GRAPHS["dense"], "twice": twice}
+    write_networks(tmp_path, "halve", **texts)
+    (tmp_path / "halve.txtpb").write_text("""format_version: 2
+        inputs { name: "x" dtype: FLOAT32 shape: [1, 1, 2, 4] }
+        steps { outputs: "half" model { name: "halve" } }
+        outputs { name: "half" dtype: FLOAT32 shape: [1, 1, 1, 2] }""")
+    server = start_server("--models", tmp_path)
+    with tensormill.Client(server.address) as client:
+        assert client.run("halve", [X[:2, :4][None, None]])["half"].shape == (1, 1, 1, 2)
+        assert_close(client.model("plan", [X]), X @ WEIGHTS)
+        reply = client.run("twice", [X[0]])
+        assert_close(reply["y"], -X[0])
+        assert_close(reply["x"], X[0])
+    assert '"my model.onnx": expected a name of letters' in server.log
+
+
+def test_external_data_that_is_overwritten_is_never_used(start_server, tmp_path):
+    save_apart(tmp_path / "apart.onnx", "weights.bin")
+    (tmp_path / "weights.bin").write_bytes(WEIGHTS.tobytes())
+    with tensormill.Client(start_server("--models", tmp_path).address) as client:
+        assert_close(client.run("apart", [X])[0], X @ WEIGHTS)
+        with (tmp_path / "weights.bin").open("r+b") as file:
+            file.write((2 * WEIGHTS).tobytes())
+        with pytest.raises(tensormill.UnavailableError, match="its files have changed"):
+            client.run("apart", [X])
+
+
 def test_a_model_in_a_download_cache_finds_its_data(start_server, tmp_path):
     blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshot"
     for folder in (blobs, snapshot):
@@ -243,7 +272,6 @@ def test_a_model_in_a_download_cache_finds_its_data(start_server, tmp_path):
 @pytest.mark.parametrize(
     ("pipeline", "flags", "message"),
     [
-        ({"dense": SMOOTHED}, [], "another file has it"),
         ({"p": SMOOTHED.replace('"dense"', '"dens"')}, [], r'p.txtpb:9: .*"dens" is unknown'),
         ({"p": SMOOTHED.replace("300", "200")}, [], r"p.txtpb:9: .*expected float32\[-1, 300\]"),
         ({}, ["--batch", "dens"], '--batch names "dens"'),

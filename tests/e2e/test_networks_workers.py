@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -18,7 +19,9 @@ RESTARTS = "tensormill_network_restarts_total"
 @pytest.fixture
 def serve(start_server, tmp_path):
     def start(names, *flags, **texts):
-        return start_server("--models", write_networks(tmp_path, *names, **texts), *flags)
+        models = write_networks(tmp_path, *names, **texts)
+        # With one slot, a network has one worker.
+        return start_server("--models", models, *flags, env={"TENSORMILL_THREADS": "2"})
 
     return start
 
@@ -83,6 +86,37 @@ def test_a_network_whose_rows_prove_not_to_match_is_no_longer_joined(serve):
     assert "--batch is off for it" in server.log
 
 
+def test_a_second_slot_gets_a_worker_of_its_own_when_calls_wait(serve):
+    server = serve(["lookup"], "--threads", "2", "--network-threads", "1")
+    first = worker_pid(server, "lookup")
+    call(server, "lookup", np.array([1]))
+    assert worker_pid(server, "lookup") == first
+    os.kill(first, signal.SIGSTOP)
+    with ThreadPoolExecutor(1) as pool:
+        held = pool.submit(call, server, "lookup", np.array([1]))
+        wait_until(lambda: server.metric("tensormill_queue_depth") == 1, "the call")
+        np.testing.assert_array_equal(call(server, "lookup", np.array([2]))[0], WEIGHTS[[2]])
+        os.kill(first, signal.SIGCONT)
+    np.testing.assert_array_equal(held.result()[0], WEIGHTS[[1]])
+
+
+def test_state_does_not_expire_while_its_request_waits_for_a_network(serve):
+    server = serve(["lookup"])
+    request = tensormill.Request()
+    rows = request.model("lookup", [request.input("ids")])
+    request.output(request.map(request.input("old"), rows, "add"), "total")
+    state = tensormill.Resident("total", ttl=3)
+    pid = worker_pid(server, "lookup")
+    with tensormill.Client(server.address) as client, ThreadPoolExecutor(1) as pool:
+        client.put_resident(state, np.ones((1, 5), np.float32))
+        os.kill(pid, signal.SIGSTOP)
+        future = pool.submit(client.run, request, [np.array([1]), state], out={"total": state})
+        time.sleep(4.5)
+        os.kill(pid, signal.SIGCONT)
+        future.result()
+        np.testing.assert_array_equal(client.get_resident("total"), WEIGHTS[[1]] + 1)
+
+
 def test_a_worker_that_is_killed_in_a_run_is_replaced_and_the_call_answered(serve):
     server = serve(["lookup"])
     pid = worker_pid(server, "lookup")
@@ -129,15 +163,19 @@ def test_an_endless_run_keeps_nothing_else_waiting_and_ends_with_the_server(serv
     flags = ["--threads", "1", "--network-hang-seconds", "1000", "--grace-seconds", "0"]
     server = serve(["count", "lookup"], *flags)
     pids = [worker_pid(server, network) for network in ("count", "lookup")]
-    with ThreadPoolExecutor(1) as pool:
-        endless = pool.submit(call, server, "count", FOREVER, timeout=20)
+    with ThreadPoolExecutor(2) as pool:
+        endless = pool.submit(call, server, "count", FOREVER, timeout=600)
         wait_until_busy(pids[0])
         np.testing.assert_array_equal(call(server, "lookup", np.array([4]))[0], WEIGHTS[[4]])
         with tensormill.Client(server.address) as client:
             assert client.sum(np.ones(5_000_000, np.int32)) == 5_000_000
         assert not endless.done()
+        queued = pool.submit(call, server, "count", FOREVER, timeout=600)
+        wait_until(lambda: server.metric("tensormill_queue_depth") == 2, "the call")
         assert server.stop() == 0
         wait_until(lambda: not any(map(process_stat, pids)), "the workers to end")
+    for future in (endless, queued):
+        assert isinstance(future.exception(), tensormill.UnavailableError)
 
 
 def test_no_worker_outlives_a_server_that_is_killed(serve):
@@ -163,3 +201,9 @@ def test_a_worker_that_outgrows_the_limit_is_replaced_and_the_others_are_kept(se
     assert call(server, "hog", np.array([10]))[0] == 1
     assert server.metric(RESTARTS) == server.metric(RESTARTS, network="hog", reason="memory") == 1
     assert 0 < server.metric("tensormill_memory_bytes", kind="networks") < 400 << 20
+    for _ in range(7):
+        with pytest.raises(tensormill.ResourceExhaustedError):
+            call(server, "hog", np.array([120_000_000]))
+    # ONNX Runtime keeps what each of these took, so the last fits only in a new worker.
+    for millions in (10, 20, 40, 60):
+        assert call(server, "hog", np.array([millions * 10**6]))[0] == 1

@@ -27,7 +27,7 @@ class NetworkTest : public testing::Test {
   ~NetworkTest() override { engine_.WaitUntilIdle(); }
 
   void Load(const char* contents = "fine") {
-    repository_.emplace(options_, engine_.stores().pool);
+    repository_.emplace(options_, engine_.stores());
     File file(open(directory_.Write("m.onnx", contents).c_str(), O_RDONLY | O_CLOEXEC));
     network_ = repository_->Load({.name = "m", .file = std::move(file), .max_batch = 8}).value();
   }
@@ -94,6 +94,10 @@ TEST_F(NetworkTest, AutoFinishesOnTheCpuWhateverTheGpuDoes) {
 
 TEST_F(NetworkTest, AGpuThatFailsEveryRunGetsANewWorker) {
   Load();
+  // Until such a shape has worked, the shape may be at fault.
+  for (int i = 0; i < 5; ++i)
+    EXPECT_THAT(ErrorOf(kFailsOnGpu, Placement::kGpu), HasSubstr("vulkan: the device"));
+  ASSERT_TRUE(Call(1, Placement::kGpu).ok());
   EXPECT_THAT(ErrorOf(kFailsOnGpu, Placement::kGpu), HasSubstr("the device was lost"));
   EXPECT_THAT(ErrorOf(kFailsOnGpu, Placement::kGpu), HasSubstr("the device was lost"));
   EXPECT_THAT(ErrorOf(kFailsOnGpu, Placement::kGpu), HasSubstr("its runs keep failing"));
@@ -133,6 +137,7 @@ TEST_F(NetworkTest, ACallThatKillsEveryWorkerIsTriedTwice) {
 }
 
 TEST_F(NetworkTest, EveryCallerGetsItsOwnAnswerWhileTheGpuKeepsDying) {
+  options_.cpu_slots = 3;
   Load();
   WaitForGpu();
   std::vector<std::jthread> callers;
@@ -170,9 +175,9 @@ TEST(BatchScheduler, JoinsCallsWithLikeRowsInTheOrderOfTheirPriority) {
     scheduler.Submit(CallOf(shape));
   scheduler.Submit(CallOf({9, 3}, 1));
   std::vector<std::string> batches;
-  while (scheduler.has_calls(Side::kCpu)) {
+  while (scheduler.has_calls(kFirstCpuWorker)) {
     batches.emplace_back();
-    for (const WaitingCall& waiting : scheduler.Take(Side::kCpu)) {
+    for (const WaitingCall& waiting : scheduler.Take(kFirstCpuWorker)) {
       batches.back() += ToString(waiting.call.inputs[0].type.shape);
     }
   }
@@ -194,8 +199,8 @@ TEST(BatchScheduler, RefusesCallsPastItsQueueAndWhileTheBackOffIsLong) {
     return refusal;
   };
   const auto lose = [&] {
-    scheduler.MarkUp(Side::kCpu);
-    scheduler.MarkLost(Side::kCpu, absl::UnavailableError("died"));
+    scheduler.MarkUp(kFirstCpuWorker);
+    scheduler.MarkLost(kFirstCpuWorker, absl::UnavailableError("died"));
     return submit();
   };
   EXPECT_EQ(lose(), "");
@@ -206,20 +211,75 @@ TEST(BatchScheduler, RefusesCallsPastItsQueueAndWhileTheBackOffIsLong) {
   for (const int seconds : {1000, 2000, 3000, 3000}) EXPECT_NEAR(seconds_of(lose()), seconds, 100);
 }
 
-TEST(MemoryBudget, EvictsALoadingWorkerFirstAndThenTheOneThatGrewMost) {
+TEST(BatchScheduler, ACallThatIsUnlikelyToEndInTimeGivesWayToAnother) {
+  const Options options;
+  BatchScheduler scheduler(options, "m");
+  scheduler.NoteRunTime(kFirstCpuWorker, 4000);
+  absl::Status refusal;
+  WaitingCall late = CallOf({1}, 0, [&](const NetworkReply& reply) { refusal = reply.status; });
+  late.arrival -= std::chrono::seconds(900);
+  late.call.deadline.time = Clock::now() + std::chrono::seconds(600);
+  scheduler.Submit(std::move(late));
+  scheduler.DropAbandoned();
+  EXPECT_TRUE(refusal.ok());
+  scheduler.Submit(CallOf({2}));
+  EXPECT_EQ(scheduler.Take(kFirstCpuWorker).at(0).rows(), 2);
+  EXPECT_TRUE(absl::IsResourceExhausted(refusal));
+}
+
+TEST(MemoryBudget, EvictsAnOptionalLoadFirstAndThenTheWorkerThatGrewMost) {
   BufferPool pool(1000);
-  MemoryBudget budget(100, pool);
-  MemoryBudget::Account large(budget);
-  MemoryBudget::Account grown(budget);
+  MemoryBudget budget(100, pool, [] { return 0; });
+  MemoryBudget::Account large(budget, false);
+  MemoryBudget::Account grown(budget, false);
   large.Update(60);
   large.MarkLoaded();
   grown.MarkLoaded();
   EXPECT_TRUE(grown.Update(39));
-  EXPECT_FALSE(MemoryBudget::Account(budget).Update(2));
+  EXPECT_FALSE(MemoryBudget::Account(budget, true).Update(2));
   EXPECT_EQ(pool.usage().used_bytes, 99);
   EXPECT_FALSE(pool.Take(950).ok());
-  EXPECT_TRUE(large.Update(62));
+  EXPECT_TRUE(MemoryBudget::Account(budget, false).Update(2));
   EXPECT_FALSE(grown.Update(39));
+  EXPECT_TRUE(large.Update(62));
+}
+
+TEST(MemoryBudget, LeavesRequestsRoomBesideResidentTensors) {
+  BufferPool pool(800);
+  MemoryBudget budget(600, pool, [] { return 400; });
+  MemoryBudget::Account account(budget, false);
+  EXPECT_TRUE(account.Update(300));
+  EXPECT_FALSE(account.Update(301));
+}
+
+TEST(CpuSlots, AWorkerThatHasRestedInterruptsOneThatHasNot) {
+  const auto idler = [] {
+    const pid_t pid = fork();
+    while (pid == 0) pause();
+    return pid;
+  };
+  const auto state_of = [](pid_t pid) {
+    siginfo_t change{};
+    waitid(P_PID, pid, &change, WSTOPPED | WCONTINUED | WEXITED);
+    return change.si_code;
+  };
+  const pid_t pids[] = {idler(), idler()};
+  CpuSlots slots(1);
+  CpuSlots::Usage slow{.seconds = 1000};
+  CpuSlots::Usage quick;
+  {
+    const CpuSlots::Turn long_run(slots, slow, pids[0]);
+    {
+      const CpuSlots::Turn short_run(slots, quick, pids[1]);
+      EXPECT_EQ(state_of(pids[0]), CLD_STOPPED);
+      EXPECT_GT(quick.seconds, 999);  // so that it cannot keep the slot for long
+    }
+    EXPECT_EQ(state_of(pids[0]), CLD_CONTINUED);
+  }
+  for (const pid_t pid : pids) {
+    kill(pid, SIGKILL);
+    EXPECT_EQ(state_of(pid), CLD_KILLED);
+  }
 }
 
 }  // namespace

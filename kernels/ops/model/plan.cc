@@ -109,6 +109,7 @@ absl::StatusOr<Values> Plan(const ModelOp& op, Inputs inputs, Builder& builder) 
   for (const int position : chosen) {
     const DeclaredTensor& output = op.network->outputs()[position];
     TensorType type = output.type;
+    if (type.rank() == 0) builder.draft().program.guesses_sizes = true;  // or has unknown rank
     for (int axis = 0; axis < type.rank(); ++axis) {
       if (type.shape[axis] >= 0) continue;
       if (const auto same = FindInputAxis(*op.network, output.axis_names[axis])) {

@@ -1,4 +1,5 @@
 // The program that runs one network for the server. network_worker.proto has their protocol.
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
@@ -21,6 +22,7 @@ namespace tensormill::networks {
 namespace {
 
 std::optional<Session> session;
+std::vector<int> data_files;  // open
 
 std::span<std::byte> MapWhole(int descriptor, int protection, int flags) {
   const off_t bytes = lseek(descriptor, 0, SEEK_END);
@@ -30,14 +32,13 @@ std::span<std::byte> MapWhole(int descriptor, int protection, int flags) {
   return {static_cast<std::byte*>(data), static_cast<size_t>(bytes)};
 }
 
-uint64_t Fingerprint(const std::vector<std::filesystem::path>& external_data) {
-  struct stat model {};
-  fstat(wire::MODEL, &model);
-  std::string facts =
-      absl::StrCat(model.st_size, " ", model.st_mtim.tv_sec, " ", model.st_mtim.tv_nsec);
-  for (const std::filesystem::path& path : external_data) {
-    absl::StrAppend(&facts, " ", std::filesystem::file_size(path), " ",
-                    std::filesystem::last_write_time(path).time_since_epoch().count());
+uint64_t Fingerprint(std::span<const int> files) {
+  std::string facts;
+  for (const int file : files) {
+    struct stat status {};
+    fstat(file, &status);
+    absl::StrAppend(&facts, status.st_size, " ", status.st_mtim.tv_sec, " ", status.st_mtim.tv_nsec,
+                    " ");
   }
   return std::hash<std::string>()(facts);
 }
@@ -54,8 +55,12 @@ void Load(const wire::Load& load, wire::Reply& reply) {
       !std::filesystem::equivalent(load.path(), absl::StrCat("/proc/self/fd/", wire::MODEL))) {
     throw std::runtime_error("its file has been replaced since the server read it");
   }
+  for (const std::filesystem::path& path : *external_data) {
+    data_files.push_back(open(path.c_str(), O_PATH | O_CLOEXEC));
+  }
   session.emplace(load, by_path ? "" : model, reply);
-  reply.set_fingerprint(Fingerprint(*external_data));
+  constexpr int kModel[] = {wire::MODEL};
+  reply.set_fingerprint(Fingerprint(kModel) ^ Fingerprint(data_files));
   munmap(mapped.data(), mapped.size());
 }
 
@@ -104,14 +109,21 @@ int Serve() {
     return 2;
   }
   std::span<std::byte> buffer;
+  uint64_t loaded_data = 0;
   const bool loaded = Answer([&](wire::Reply& reply) {
     buffer = MapWhole(wire::BUFFER, PROT_READ | PROT_WRITE, MAP_SHARED);
     Load(load, reply);
+    loaded_data = Fingerprint(data_files);
   });
   if (!loaded) return 1;
   StopRunsOnSignal();
   for (wire::Run run; ReceivePacket(wire::SOCKET, run);) {
-    Answer([&](wire::Reply& reply) { session->Run(run, buffer, reply); });
+    Answer([&](wire::Reply& reply) {
+      session->Run(run, buffer, reply);
+      // ONNX Runtime maps external data, so it may just have used other weights. The worker that
+      // replaces this one will find that out, and say so.
+      if (Fingerprint(data_files) != loaded_data) std::_Exit(1);
+    });
   }
   return 0;
 }
