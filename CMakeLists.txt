@@ -52,8 +52,8 @@ add_subdirectory(server)
 add_subdirectory(client/cpp)
 
 # What users run, without the tests and benchmarks.
-add_custom_target(product DEPENDS tensormill-server tensormill_cli tensormill-worker onnxruntime
-  $<TARGET_NAME_IF_EXISTS:tensormill_hip> $<TARGET_NAME_IF_EXISTS:tensormill_cuda>)
+add_custom_target(product DEPENDS tensormill-server tensormill_cli tensormill-worker tensormill_zmq
+  onnxruntime $<TARGET_NAME_IF_EXISTS:tensormill_hip> $<TARGET_NAME_IF_EXISTS:tensormill_cuda>)
 include(cmake/install.cmake)
 
 if(TENSORMILL_TESTS)

@@ -9,7 +9,7 @@ foreach(module tensormill_hip tensormill_cuda)
     install(TARGETS ${module} DESTINATION lib/tensormill COMPONENT runtime)
   endif()
 endforeach()
-install(TARGETS tensormill-worker DESTINATION lib/tensormill COMPONENT runtime)
+install(TARGETS tensormill-worker tensormill_zmq DESTINATION lib/tensormill COMPONENT runtime)
 foreach(flavour IN LISTS TENSORMILL_NETWORK_RUNTIMES)
   install(DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/onnxruntime/${flavour}
     DESTINATION lib/tensormill/onnxruntime COMPONENT runtime)

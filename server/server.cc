@@ -225,8 +225,10 @@ class RunningServer final : public Server {
   absl::Status OpenFrigateDoor(Listener& listener) {
     frigate::Entrance entrance{std::move(listener.sockets), listener.is_unix(),
                                listener.is_loopback};
+    frigate::Options options = config_.frigate;
+    options.module = InstallPrefix() / "lib/tensormill/libtensormill_zmq.so";
     TM_ASSIGN_OR_RETURN(
-        frigate_, frigate::Door::Open(config_.frigate, std::move(entrance), *service_, *networks_));
+        frigate_, frigate::Door::Open(std::move(options), std::move(entrance), *service_, *networks_));
     spdlog::info("Frigate's detector on {}",
                  listener.is_unix() ? config_.frigate.endpoint : "tcp://" + listener.address);
     return absl::OkStatus();

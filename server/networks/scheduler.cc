@@ -180,6 +180,7 @@ void BatchScheduler::MarkUp(int worker) {
          .backoff_seconds = own.backoff_seconds,
          .up_since = Clock::now(),
          .last_needed = Clock::now()};
+  has_been_up_ = true;
   changed_.NotifyAll();
 }
 
@@ -200,6 +201,12 @@ void BatchScheduler::MarkLost(int worker, const absl::Status& cause) {
          .start_at = Clock::now() + std::chrono::duration_cast<Clock::duration>(
                                         std::chrono::duration<double>(seconds))};
   changed_.NotifyAll();
+}
+
+bool BatchScheduler::AwaitFirstWorker() {
+  const MutexLock lock(mutex_);
+  while (!has_been_up_ && !closing_) changed_.Wait(mutex_);
+  return has_been_up_;
 }
 
 bool BatchScheduler::is_up(int worker) const {

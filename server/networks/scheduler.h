@@ -55,6 +55,9 @@ class BatchScheduler {
   void MarkUp(int worker);
   void MarkLost(int worker, const absl::Status& cause);
 
+  // Blocks until some worker has been up. False if this was closed first.
+  bool AwaitFirstWorker();
+
   bool is_up(int worker) const;
   bool has_calls(int worker) const;
   bool closing() const;
@@ -93,6 +96,7 @@ class BatchScheduler {
   std::multimap<Rank, WaitingCall> waiting_ TM_GUARDED_BY(mutex_);
   std::vector<Worker> workers_ TM_GUARDED_BY(mutex_);
   int64_t max_batch_ TM_GUARDED_BY(mutex_) = 0;
+  bool has_been_up_ TM_GUARDED_BY(mutex_) = false;
   bool closing_ TM_GUARDED_BY(mutex_) = false;
 };
 

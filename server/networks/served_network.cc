@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <functional>
-#include <thread>
 #include <utility>
 
 #include "kernels/core/status_macros.h"
@@ -40,9 +39,8 @@ absl::Status ServedNetwork::Start() {
     runners_.push_back(std::make_unique<Runner>(shared_, source_, scheduler_, worker,
                                                 std::bind_front(&ServedNetwork::Loaded, this)));
   };
-  std::future<absl::Status> first_load = first_load_.get_future();
   add(kFirstCpuWorker);
-  TM_RETURN_IF_ERROR(first_load.get());
+  if (!scheduler_.AwaitFirstWorker()) return first_load_;
   for (int slot = 1; slot < shared_.options.cpu_slots; ++slot) add(kFirstCpuWorker + slot);
   if (shared_.options.runtime != kCpu) add(kGpuWorker);
   return absl::OkStatus();
@@ -60,10 +58,9 @@ absl::Status ServedNetwork::Loaded(const absl::StatusOr<wire::Reply>& reply) {
         "its files have changed since the server read them; restart the server to serve the new "
         "ones");
   }
-  const absl::Status status = reply.ok() ? Describe(*reply) : reply.status();
-  status.ok() ? scheduler_.MarkUp(kFirstCpuWorker) : scheduler_.Close();
-  first_load_.set_value(status);
-  return status;
+  first_load_ = reply.ok() ? Describe(*reply) : reply.status();
+  if (!first_load_.ok()) scheduler_.Close();
+  return first_load_;
 }
 
 absl::Status ServedNetwork::Describe(const wire::Reply& reply) {

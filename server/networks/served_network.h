@@ -1,7 +1,6 @@
 // A network with its scheduler, and a runner for each worker that it may have.
 #pragma once
 
-#include <future>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -41,7 +40,7 @@ class ServedNetwork final : public Network {
   BatchScheduler scheduler_;
 
   // The first load sets these.
-  std::promise<absl::Status> first_load_;
+  absl::Status first_load_;
   std::optional<uint64_t> fingerprint_;
   std::vector<DeclaredTensor> inputs_;
   std::vector<DeclaredTensor> outputs_;

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import resource
 import socket
 import stat
 import subprocess
@@ -49,6 +50,7 @@ def path_of(server):
 def test_the_door_is_shut_by_default(server):
     assert "Frigate" not in server.log
     assert "tensormill_detector" not in server.metrics()
+    assert not re.search("libzmq|onnxruntime", Path(f"/proc/{server.pid}/maps").read_text())
 
 
 @pytest.mark.parametrize(
@@ -205,3 +207,14 @@ def test_the_page_s_second_file_adds_the_graphics(program, tmp_path):
     ours = compose(program, tmp_path / "compose.yml")["tensormill-detector"]
     assert ours["build"]["target"] == "vulkan"
     assert ours["group_add"] == ["105"]
+
+
+def test_a_detector_that_connects_while_descriptors_are_short_is_served_later(model):
+    with detector_server() as server:
+        limits = resource.prlimit(server.pid, resource.RLIMIT_NOFILE)
+        resource.prlimit(server.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
+        with FrigateDetector(server.endpoint, model, greet=False):
+            wait_until(lambda: "open files" in server.log or server.process.poll(), "a try")
+            assert server.process.poll() is None, server.log
+            resource.prlimit(server.pid, resource.RLIMIT_NOFILE, limits)
+            assert is_served(server.endpoint, model)

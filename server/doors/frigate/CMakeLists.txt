@@ -4,6 +4,12 @@ find_library(ZMQ_LIBRARY zmq REQUIRED)
 
 tensormill_library(frigate_door
   SOURCES
-    decoders.cc door.cc model.cc protocol.cc recipe.cc report.cc socket.cc step_writer.cc uploads.cc
+    decoders.cc door.cc model.cc protocol.cc recipe.cc report.cc step_writer.cc uploads.cc
   PUBLIC tensormill::networks tensormill::service
-  PRIVATE nlohmann_json::nlohmann_json OpenSSL::Crypto spdlog::spdlog ${ZMQ_LIBRARY})
+  PRIVATE nlohmann_json::nlohmann_json OpenSSL::Crypto spdlog::spdlog ${CMAKE_DL_LIBS})
+
+# In the program itself, so that it comes before the C library's and a sanitizer's.
+target_sources(tensormill_frigate_door INTERFACE accept.cc)
+
+add_library(tensormill_zmq MODULE zmq_socket.cc)
+target_link_libraries(tensormill_zmq PRIVATE tensormill::core ${ZMQ_LIBRARY})

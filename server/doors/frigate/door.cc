@@ -1,5 +1,7 @@
 #include "server/doors/frigate/door.h"
 
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <atomic>
 #include <map>
@@ -69,7 +71,11 @@ class OpenDoor final : public Door, Socket::Handler {
   ~OpenDoor() override { Close(); }
 
   absl::Status OpenSocket() {
-    TM_ASSIGN_OR_RETURN(socket_, Socket::Open(options_.peers, max_frame_bytes()));
+    void* module = dlopen(options_.module.c_str(), RTLD_NOW);
+    const void* open = module != nullptr ? dlsym(module, kOpenSymbol) : nullptr;
+    if (open == nullptr) return Invalid("--frigate-detector needs libzmq: ", dlerror());
+    TM_ASSIGN_OR_RETURN(
+        socket_, (*static_cast<Socket::Open* const*>(open))(options_.peers, max_frame_bytes()));
     return absl::OkStatus();
   }
 
@@ -192,7 +198,9 @@ class OpenDoor final : public Door, Socket::Handler {
   }
 
   void OnTurnedAway() override {
-    report_.Count(Event::kUnlistedPeer, "a connection was turned away; see --frigate-peers");
+    report_.Count(Event::kUnlistedPeer,
+                  "a connection was turned away: it is not among --frigate-peers, or the server "
+                  "has too many open files");
   }
 
   void OnMessage(int connection, Envelope envelope, std::vector<Frame> body) override {

@@ -19,6 +19,7 @@ struct Options {
   int64_t max_upload_bytes = 256 << 20;
   int max_uploads = 4;  // with 0, a detector's file must be one of those in `models`
   std::filesystem::path models;
+  std::filesystem::path module;  // see socket.h
 
   int64_t max_crop_bytes = 32 << 20;
   size_t max_connections = 64;

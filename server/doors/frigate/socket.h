@@ -1,9 +1,9 @@
-// A ROUTER socket of libzmq's, seen as connections that come, send requests and go.
+// A ROUTER socket of libzmq's, seen as connections that come, send requests and go. It is a
+// module of its own, so that a server with this door shut does not load libzmq.
 #pragma once
 
 #include <chrono>
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -41,32 +41,23 @@ class Socket {
 
   // `peers` are addresses or CIDR blocks, and none admits all. A frame of over `max_frame_bytes`
   // ends its connection.
-  static absl::StatusOr<std::unique_ptr<Socket>> Open(const std::vector<std::string>& peers,
-                                                      int64_t max_frame_bytes);
+  using Open = absl::StatusOr<std::unique_ptr<Socket>>(const std::vector<std::string>& peers,
+                                                       int64_t max_frame_bytes);
   // Waits briefly for the replies that are on their way.
-  ~Socket();
+  virtual ~Socket() = default;
 
   // Takes over sockets that listen already, and do not block.
-  absl::Status Accept(std::vector<File> listeners, bool is_unix);
+  virtual absl::Status Accept(std::vector<File> listeners, bool is_unix) = 0;
 
   // Waits until something has happened or `other` is readable, and tells `handler` what has.
-  void Poll(int other, std::chrono::milliseconds timeout, Handler& handler);
+  virtual void Poll(int other, std::chrono::milliseconds timeout, Handler& handler) = 0;
   // Never waits. The reply is lost if its caller has left, or does not read.
-  void Send(const Envelope& envelope, std::span<const std::string_view> body);
+  virtual void Send(const Envelope& envelope, std::span<const std::string_view> body) = 0;
   // The connection leaves soon.
-  void End(int connection);
-
- private:
-  struct Library;
-
-  Socket();
-  absl::Status Configure(const std::vector<std::string>& peers, int64_t max_frame_bytes);
-  void ReadEvents(Handler& handler);
-  void ReadMessage(Handler& handler);
-
-  const std::unique_ptr<Library> library_;
-  std::map<int, std::string> routing_ids_;  // by descriptor; empty until the first message
-  std::map<int, File> ending_;              // by descriptor, a duplicate of it
+  virtual void End(int connection) = 0;
 };
+
+// The module's one symbol, which is a `Socket::Open* const`.
+inline constexpr const char* kOpenSymbol = "tensormill_open_zmq_socket";
 
 }  // namespace tensormill::frigate

@@ -1,19 +1,19 @@
 // A ROUTER hides its connections. Its monitor tells of them by their descriptors, and each message
 // has the descriptor that it came from. libzmq's thread reports a connection before it reads from
 // it, and reports its end before it closes it.
-#include "server/doors/frigate/socket.h"
-
 #include <arpa/inet.h>
 #include <fcntl.h>
 #include <sys/socket.h>
 
 #include <algorithm>
 #include <cstring>
+#include <map>
 #include <utility>
 
 #include "absl/strings/numbers.h"
 #include "kernels/core/status_macros.h"
 #include "kernels/core/text.h"
+#include "server/doors/frigate/socket.h"
 #include "zmq.hpp"
 
 namespace tensormill::frigate {
@@ -51,23 +51,32 @@ absl::Status AdmitPeer(zmq::socket_t& router, const std::string& block) {
   return absl::OkStatus();
 }
 
-}  // namespace
+class ZmqSocket final : public Socket {
+ public:
+  // libzmq's thread would wait for ever to report an event that has no reader.
+  ~ZmqSocket() override { zmq_socket_monitor(router_.handle(), nullptr, 0); }
 
-struct Socket::Library {
-  zmq::context_t context;
-  zmq::socket_t events{context, zmq::socket_type::pair};
-  zmq::socket_t router{context, zmq::socket_type::router};
+  absl::Status Configure(const std::vector<std::string>& peers, int64_t max_frame_bytes);
+  absl::Status Accept(std::vector<File> listeners, bool is_unix) override;
+  void Poll(int other, std::chrono::milliseconds timeout, Handler& handler) override;
+  void Send(const Envelope& envelope, std::span<const std::string_view> body) override;
+  void End(int connection) override;
+
+ private:
+  void ReadEvents(Handler& handler);
+  void ReadMessage(Handler& handler);
+
+  zmq::context_t context_;
+  zmq::socket_t events_{context_, zmq::socket_type::pair};
+  zmq::socket_t router_{context_, zmq::socket_type::router};
+  std::map<int, std::string> routing_ids_;  // by descriptor; empty until the first message
+  std::map<int, File> ending_;              // by descriptor, a duplicate of it
 };
 
-Socket::Socket() : library_(std::make_unique<Library>()) {}
-
-// libzmq's thread would wait for ever to report an event that has no reader.
-Socket::~Socket() { zmq_socket_monitor(library_->router.handle(), nullptr, 0); }
-
-absl::StatusOr<std::unique_ptr<Socket>> Socket::Open(const std::vector<std::string>& peers,
-                                                     int64_t max_frame_bytes) {
+absl::StatusOr<std::unique_ptr<Socket>> OpenZmqSocket(const std::vector<std::string>& peers,
+                                                      int64_t max_frame_bytes) {
   try {
-    std::unique_ptr<Socket> socket(new Socket());
+    auto socket = std::make_unique<ZmqSocket>();
     TM_RETURN_IF_ERROR(socket->Configure(peers, max_frame_bytes));
     return socket;
   } catch (const zmq::error_t& error) {
@@ -75,33 +84,32 @@ absl::StatusOr<std::unique_ptr<Socket>> Socket::Open(const std::vector<std::stri
   }
 }
 
-absl::Status Socket::Configure(const std::vector<std::string>& peers, int64_t max_frame_bytes) {
-  zmq::socket_t& router = library_->router;
-  router.set(zmq::sockopt::maxmsgsize, max_frame_bytes);
-  router.set(zmq::sockopt::rcvhwm, 1);
+absl::Status ZmqSocket::Configure(const std::vector<std::string>& peers, int64_t max_frame_bytes) {
+  router_.set(zmq::sockopt::maxmsgsize, max_frame_bytes);
+  router_.set(zmq::sockopt::rcvhwm, 1);
   // libzmq learns only now and then how many replies have left, so 1 would lose some.
-  router.set(zmq::sockopt::sndhwm, 64);
-  router.set(zmq::sockopt::linger, 500);
+  router_.set(zmq::sockopt::sndhwm, 64);
+  router_.set(zmq::sockopt::linger, 500);
   // A host that loses power says nothing, and would keep its place and its model.
-  router.set(zmq::sockopt::tcp_keepalive, 1);
-  router.set(zmq::sockopt::tcp_keepalive_idle, 30);
-  router.set(zmq::sockopt::tcp_keepalive_intvl, 10);
-  for (const std::string& block : peers) TM_RETURN_IF_ERROR(AdmitPeer(router, block));
+  router_.set(zmq::sockopt::tcp_keepalive, 1);
+  router_.set(zmq::sockopt::tcp_keepalive_idle, 30);
+  router_.set(zmq::sockopt::tcp_keepalive_intvl, 10);
+  for (const std::string& block : peers) TM_RETURN_IF_ERROR(AdmitPeer(router_, block));
 
   constexpr int kEvents = ZMQ_EVENT_ACCEPTED | ZMQ_EVENT_ACCEPT_FAILED | ZMQ_EVENT_DISCONNECTED;
-  if (zmq_socket_monitor(router.handle(), kMonitorEndpoint, kEvents) != 0) throw zmq::error_t();
-  library_->events.set(zmq::sockopt::rcvhwm, 0);
-  library_->events.connect(kMonitorEndpoint);
+  if (zmq_socket_monitor(router_.handle(), kMonitorEndpoint, kEvents) != 0) throw zmq::error_t();
+  events_.set(zmq::sockopt::rcvhwm, 0);
+  events_.connect(kMonitorEndpoint);
   return absl::OkStatus();
 }
 
 // Left to itself, libzmq would delete whatever has the path, even another server's socket. Given a
 // descriptor, it goes only by the endpoint's scheme.
-absl::Status Socket::Accept(std::vector<File> listeners, bool is_unix) {
+absl::Status ZmqSocket::Accept(std::vector<File> listeners, bool is_unix) {
   try {
     for (File& listener : listeners) {
-      library_->router.set(zmq::sockopt::use_fd, listener.Release());
-      library_->router.bind(is_unix ? "ipc://given" : "tcp://127.0.0.1:0");
+      router_.set(zmq::sockopt::use_fd, listener.Release());
+      router_.bind(is_unix ? "ipc://given" : "tcp://127.0.0.1:0");
     }
     return absl::OkStatus();
   } catch (const zmq::error_t& error) {
@@ -109,21 +117,21 @@ absl::Status Socket::Accept(std::vector<File> listeners, bool is_unix) {
   }
 }
 
-void Socket::Poll(int other, std::chrono::milliseconds timeout, Handler& handler) {
-  zmq_pollitem_t items[] = {{.socket = library_->router.handle(), .events = ZMQ_POLLIN},
-                            {.socket = library_->events.handle(), .events = ZMQ_POLLIN},
+void ZmqSocket::Poll(int other, std::chrono::milliseconds timeout, Handler& handler) {
+  zmq_pollitem_t items[] = {{.socket = router_.handle(), .events = ZMQ_POLLIN},
+                            {.socket = events_.handle(), .events = ZMQ_POLLIN},
                             {.fd = other, .events = ZMQ_POLLIN}};
   zmq_poll(items, std::size(items), ending_.empty() ? timeout.count() : 0);
   if (items[0].revents != 0) ReadMessage(handler);
   if (items[1].revents != 0 || !ending_.empty()) ReadEvents(handler);
 }
 
-void Socket::ReadEvents(Handler& handler) {
+void ZmqSocket::ReadEvents(Handler& handler) {
   // Asking for the socket's state makes it look for events, which a mere read may put off.
-  while ((library_->events.get(zmq::sockopt::events) & ZMQ_POLLIN) != 0) {
+  while ((events_.get(zmq::sockopt::events) & ZMQ_POLLIN) != 0) {
     zmq::message_t event;
     zmq::message_t endpoint;
-    if (!library_->events.recv(event) || !library_->events.recv(endpoint)) break;
+    if (!events_.recv(event) || !events_.recv(endpoint)) break;
     uint16_t kind = 0;
     int descriptor = 0;
     std::memcpy(&kind, event.data(), sizeof(kind));
@@ -143,12 +151,12 @@ void Socket::ReadEvents(Handler& handler) {
   ending_.clear();
 }
 
-void Socket::ReadMessage(Handler& handler) {
+void ZmqSocket::ReadMessage(Handler& handler) {
   std::vector<Frame> frames;
   int connection = -1;
   for (bool more = true; more;) {
     const auto part = std::make_shared<zmq::message_t>();
-    if (!library_->router.recv(*part, zmq::recv_flags::dontwait)) return;
+    if (!router_.recv(*part, zmq::recv_flags::dontwait)) return;
     more = part->more();
     if (!more) connection = zmq_msg_get(part->handle(), ZMQ_SRCFD);
     if (frames.size() < kMaxFrames) frames.push_back({part->to_string_view(), part});
@@ -172,8 +180,8 @@ void Socket::ReadMessage(Handler& handler) {
   handler.OnMessage(connection, {}, {});
 }
 
-void Socket::Send(const Envelope& envelope, std::span<const std::string_view> body) {
-  void* const router = library_->router.handle();
+void ZmqSocket::Send(const Envelope& envelope, std::span<const std::string_view> body) {
+  void* const router = router_.handle();
   for (const std::string& frame : envelope) {
     zmq_send(router, frame.data(), frame.size(), ZMQ_DONTWAIT | ZMQ_SNDMORE);
   }
@@ -183,8 +191,12 @@ void Socket::Send(const Envelope& envelope, std::span<const std::string_view> bo
   }
 }
 
-void Socket::End(int connection) {
+void ZmqSocket::End(int connection) {
   ending_.try_emplace(connection, fcntl(connection, F_DUPFD_CLOEXEC, 0));
 }
+
+}  // namespace
+
+extern "C" Socket::Open* const tensormill_open_zmq_socket = OpenZmqSocket;
 
 }  // namespace tensormill::frigate
