@@ -137,6 +137,7 @@ def against_triton(rig: Rig) -> None:
     detector = rig.detector()
     with (
         rig.server("--models", rig.network.parent) as (client, _),
+        rig.server("--models", rig.network.parent, "--network-threads", "1") as (narrow, _),
         tempfile.NamedTemporaryFile(suffix=".npz") as data,
     ):
         ours, theirs = rig.checked_rows(client, detector), [*map(detector.from_frame, rig.frames)]
@@ -144,6 +145,7 @@ def against_triton(rig: Rig) -> None:
         script = Path(__file__).with_name("serving_networks.py")
         command: list[object] = [ROOT / ".venv" / "bin" / "python", script]
         command += ["--address", client.address, "--network", rig.network, "--data", data.name]
+        command += ["--narrow-address", narrow.address]
         command += ["--packages", sysconfig.get_path("platlib")]
         command += ["--threads", rig.flags.threads, "--rounds", rig.flags.rounds]
         subprocess.run([*map(str, command)], check=True)

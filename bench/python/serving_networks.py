@@ -24,6 +24,7 @@ from timing import Array, Call, calls_a_second, heading, row, spread
 from triton_rig import TRITON_ADDRESS, triton_server
 
 CALLERS = 4
+OURS = ("Tensormill", "Tensormill, --network-threads 1")
 
 CONFIG = """
 backend: "python"
@@ -77,6 +78,7 @@ def tensormill_caller(client: tensormill.Client, frame: Array) -> Call:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--address", required=True, help="of a Tensormill that serves `detect`")
+    parser.add_argument("--narrow-address", required=True, help="of one with --network-threads 1")
     parser.add_argument("--network", required=True, help="the ONNX file")
     parser.add_argument("--packages", required=True, help="the folder that has ONNX Runtime")
     parser.add_argument("--data", required=True, help="frames, and the rows that each should give")
@@ -99,8 +101,10 @@ def main() -> None:
     }
     with contextlib.ExitStack() as stack:
         stack.enter_context(triton_server(models))
-        client = stack.enter_context(tensormill.Client(flags.address))
-        callers = {"Tensormill": [tensormill_caller(client, frame) for frame in frames]}
+        callers = {}
+        for name, address in zip(OURS, (flags.address, flags.narrow_address), strict=True):
+            client = stack.enter_context(tensormill.Client(address))
+            callers[name] = [tensormill_caller(client, frame) for frame in frames]
         inferences = [
             stack.enter_context(triton_caller(frame, f"bench-{os.getpid()}-{number}"))
             for number, frame in enumerate(frames)
@@ -108,7 +112,7 @@ def main() -> None:
         for model in models:
             callers[f"Triton, {model}"] = [functools.partial(f, model) for f in inferences]
         for name, calls in callers.items():
-            expected = data["ours" if name == "Tensormill" else "theirs"][:CALLERS]
+            expected = data["ours" if name in OURS else "theirs"][:CALLERS]
             if not np.allclose([call() for call in calls], expected, atol=1e-3):
                 raise SystemExit(f"the result is wrong for {name}")
         rates: dict[str, list[float]] = {name: [] for name in callers}
@@ -119,10 +123,10 @@ def main() -> None:
 
     print(f"Triton {version}, as instances x threads of each, and {CALLERS} callers. Median frames")
     print("a second, with the least and the most.\n")
-    heading("server", "frames a second", "Tensormill ÷ it")
-    ours = statistics.median(rates["Tensormill"])
+    heading("server", "frames a second", "÷ Triton's best")
+    best = max(statistics.median(each) for name, each in rates.items() if name not in OURS)
     for name, each in rates.items():
-        row(name, spread(each), f"{ours / statistics.median(each):.2f}")
+        row(name, spread(each), f"{statistics.median(each) / best:.2f}")
 
 
 if __name__ == "__main__":
