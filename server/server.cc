@@ -227,8 +227,8 @@ class RunningServer final : public Server {
                                listener.is_loopback};
     frigate::Options options = config_.frigate;
     options.module = InstallPrefix() / "lib/tensormill/libtensormill_zmq.so";
-    TM_ASSIGN_OR_RETURN(
-        frigate_, frigate::Door::Open(std::move(options), std::move(entrance), *service_, *networks_));
+    TM_ASSIGN_OR_RETURN(frigate_, frigate::Door::Open(std::move(options), std::move(entrance),
+                                                      *service_, *networks_));
     spdlog::info("Frigate's detector on {}",
                  listener.is_unix() ? config_.frigate.endpoint : "tcp://" + listener.address);
     return absl::OkStatus();

@@ -6,18 +6,17 @@
 namespace tensormill::networks {
 namespace {
 
-// How far a worker that runs may get ahead of one that waits.
+// How far a network that runs may get ahead of one that waits.
 constexpr double kSliceSeconds = 0.02;
-// How far behind a worker that has rested may start.
+// How far behind a network that has rested may start.
 constexpr double kMaxCreditSeconds = 0.1;
 
 }  // namespace
 
-CpuSlots::Turn::Turn(CpuSlots& slots, Usage& usage, pid_t pid)
-    : slots_(slots), pid_(pid), usage_(usage) {
+CpuSlots::Turn::Turn(Share& share, pid_t pid) : slots_(share.slots), pid_(pid), share_(share) {
   const MutexLock lock(slots_.mutex_);
   slots_.CountTime();
-  usage_.seconds = std::max(usage_.seconds, slots_.least_seconds_ - kMaxCreditSeconds);
+  share_.seconds = std::max(share_.seconds, slots_.least_seconds_ - kMaxCreditSeconds);
   slots_.turns_.push_back(this);
   slots_.Choose();
 }
@@ -41,18 +40,18 @@ void CpuSlots::CountTime() {
   const Clock::time_point now = Clock::now();
   const double seconds = ToSeconds(now - std::exchange(counted_until_, now));
   if (turns_.empty()) return;
-  for (Turn* turn : turns_) turn->usage_.seconds += turn->running_ ? seconds : 0;
-  const auto had = [](const Turn* turn) { return turn->usage_.seconds; };
+  for (Turn* turn : turns_) turn->share_.seconds += turn->running_ ? seconds : 0;
+  const auto had = [](const Turn* turn) { return turn->share_.seconds; };
   least_seconds_ = std::max(least_seconds_, had(std::ranges::min(turns_, {}, had)));
-  // Time on a slot that nobody else wanted is not held against a worker.
+  // Time on a slot that nobody else wanted is not held against a network.
   if (std::ssize(turns_) > slots_) return;
   for (Turn* turn : turns_)
-    turn->usage_.seconds = std::min(had(turn), least_seconds_ + kSliceSeconds);
+    turn->share_.seconds = std::min(had(turn), least_seconds_ + kSliceSeconds);
 }
 
 void CpuSlots::Choose() {
   std::ranges::stable_sort(turns_, {}, [](const Turn* turn) {
-    return turn->usage_.seconds - (turn->running_ ? kSliceSeconds : 0);
+    return turn->share_.seconds - (turn->running_ ? kSliceSeconds : 0);
   });
   for (int place = 0; Turn * turn : turns_) {
     const bool runs = place++ < slots_;
@@ -60,8 +59,7 @@ void CpuSlots::Choose() {
   }
 }
 
-MemoryBudget::Account::Account(MemoryBudget& budget, bool optional_load)
-    : budget_(budget), optional_load_(optional_load) {
+MemoryBudget::Account::Account(MemoryBudget& budget, Need need) : budget_(budget), need_(need) {
   const MutexLock lock(budget_.mutex_);
   budget_.accounts_.push_back(this);
 }
@@ -97,8 +95,9 @@ int64_t MemoryBudget::limit_bytes() const {
 void MemoryBudget::EvictIfOver() {
   const auto rank = [](const Account* account) {
     const bool loading = account->loaded_bytes_ < 0;
-    return std::pair(loading && account->optional_load_,
-                     loading ? 0 : account->bytes_ - account->loaded_bytes_);
+    return std::pair(
+        account->need_ == Need::kNever || (loading && account->need_ == Need::kOnceLoaded),
+        loading ? 0 : account->bytes_ - account->loaded_bytes_);
   };
   int64_t total_bytes = 0;
   Account* first_to_go = nullptr;

@@ -15,20 +15,21 @@
 
 namespace tensormill::networks {
 
-// Thread-safe. Lets only so many workers run at once, and suspends the others. Those that have had
-// the least time lately run, so a quick network interrupts a slow one, and two busy ones get half
-// each.
+// Thread-safe. Lets only so many workers run at once, and suspends the others. Those whose network
+// has had the least time lately run, so a quick network interrupts a slow one, and two busy ones
+// get half each.
 class CpuSlots {
  public:
-  // What one worker has had.
-  struct Usage {
+  // What the workers of one network have had.
+  struct Share {
+    CpuSlots& slots;
     double seconds = 0;
   };
 
   // For the length of one run or load. The process must not be reaped meanwhile.
   class Turn {
    public:
-    Turn(CpuSlots& slots, Usage& usage, pid_t pid);
+    Turn(Share& share, pid_t pid);
     Turn(const Turn&) = delete;
     ~Turn();
 
@@ -41,7 +42,7 @@ class CpuSlots {
     CpuSlots& slots_;
     const pid_t pid_;
     // The slots' mutex guards these.
-    Usage& usage_;
+    Share& share_;
     bool running_ = true;
   };
 
@@ -58,14 +59,20 @@ class CpuSlots {
   double least_seconds_ TM_GUARDED_BY(mutex_) = 0;  // of those with a turn; it never falls
 };
 
-// Thread-safe. When the workers together grow past their limit, one has to go: one that is loading
-// and can be done without, or else the one that has grown most since it loaded.
+// Thread-safe. When the workers together grow past their limit, one has to go: one that is
+// not needed, or else the one that has grown most since it loaded.
 class MemoryBudget {
  public:
+  enum class Need : uint8_t {
+    kAlways,
+    kOnceLoaded,  // as a new network's worker is, or a GPU's
+    kNever,       // as a further copy is
+  };
+
   // One worker's part, which also counts against the pool's limit.
   class Account {
    public:
-    Account(MemoryBudget& budget, bool optional_load);
+    Account(MemoryBudget& budget, Need need);
     Account(const Account&) = delete;
     ~Account();
 
@@ -78,10 +85,10 @@ class MemoryBudget {
     friend class MemoryBudget;
 
     MemoryBudget& budget_;
+    const Need need_;
     // The budget's mutex guards these.
     int64_t bytes_ = 0;
     int64_t loaded_bytes_ = -1;
-    bool optional_load_;
     bool evicted_ = false;
   };
 

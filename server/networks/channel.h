@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <string>
 
-#include "google/protobuf/message_lite.h"
+#include "network_worker.pb.h"
 
 namespace tensormill::networks {
 
@@ -16,6 +16,12 @@ inline int64_t AlignInBuffer(int64_t offset) { return (offset + 63) / 64 * 64; }
 inline bool SendPacket(int socket, const google::protobuf::MessageLite& message) {
   const std::string bytes = message.SerializeAsString();
   return send(socket, bytes.data(), bytes.size(), MSG_NOSIGNAL) == std::ssize(bytes);
+}
+
+inline bool SendGreeting() {
+  wire::Reply greeting;
+  greeting.set_remark("started");
+  return SendPacket(wire::SOCKET, greeting);
 }
 
 // False once the other end has gone. No message is empty, since that reads the same.

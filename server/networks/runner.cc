@@ -41,11 +41,12 @@ bool IsWanted(const Batch& batch) {
 
 }  // namespace
 
-Runner::Runner(Shared& shared, const Source& source, BatchScheduler& scheduler, int number,
-               Loaded loaded)
+Runner::Runner(Shared& shared, const Source& source, BatchScheduler& scheduler,
+               CpuSlots::Share& cpu, int number, Loaded loaded)
     : shared_(shared),
       source_(source),
       scheduler_(scheduler),
+      cpu_(cpu),
       number_(number),
       loaded_(std::move(loaded)),
       device_(on_gpu() ? shared.options.runtime : kCpu),
@@ -89,9 +90,11 @@ void Runner::Serve() {
 
 absl::StatusOr<wire::Reply> Runner::StartWorker() {
   const Options& options = shared_.options;
-  const bool optional = number_ != kFirstCpuWorker || !has_loaded_;
-  worker_ = std::make_unique<WorkerProcess>(options, on_gpu() ? nullptr : &shared_.cpu_slots,
-                                            shared_.memory, optional);
+  using enum MemoryBudget::Need;
+  MemoryBudget::Need need = has_loaded_ && !on_gpu() ? kAlways : kOnceLoaded;
+  if (number_ > kFirstCpuWorker) need = kNever;
+  worker_ =
+      std::make_unique<WorkerProcess>(options, on_gpu() ? nullptr : &cpu_, shared_.memory, need);
   TM_RETURN_IF_ERROR(worker_->Start(source_.file, absl::StrCat(source_.name, "@", device_)));
   wire::Load load;
   load.set_library(options.library);
@@ -219,9 +222,9 @@ void Runner::Lose(const absl::Status& cause, const char* reason, Batch batch) {
     restarts_.at(reason)->Increment();
   }
   scheduler_.MarkLost(number_, named);
-  FailOrRetry(
-      std::move(batch), named,
-      absl::IsUnavailable(cause) || (absl::IsResourceExhausted(cause) && !good_forms_.empty()));
+  FailOrRetry(std::move(batch), named,
+              absl::IsUnavailable(cause) || (absl::IsResourceExhausted(cause) &&
+                                             (number_ > kFirstCpuWorker || !good_forms_.empty())));
   worker_.reset();  // last, since one that is stuck in a driver takes a while
 }
 

@@ -2,7 +2,7 @@
 //
 // When a run fails, calls that were joined are tried again alone, and an AUTO call that was on the
 // GPU is tried on the CPU. A call whose worker died on the CPU gets one more try, and so does one
-// that ran out of memory in a worker that earlier calls had grown.
+// that ran out of memory in a further copy, or in a worker that earlier calls had grown.
 #pragma once
 
 #include <atomic>
@@ -27,8 +27,8 @@ class Runner {
   using Loaded = std::function<absl::Status(const absl::StatusOr<wire::Reply>&)>;
 
   // All of these outlive it. The scheduler must be closed before it is destroyed.
-  Runner(Shared& shared, const Source& source, BatchScheduler& scheduler, int number,
-         Loaded loaded);
+  Runner(Shared& shared, const Source& source, BatchScheduler& scheduler, CpuSlots::Share& cpu,
+         int number, Loaded loaded);
 
   const std::string& device() const { return device_; }
   bool is_up() const { return scheduler_.is_up(number_); }
@@ -52,6 +52,7 @@ class Runner {
   Shared& shared_;
   const Source& source_;
   BatchScheduler& scheduler_;
+  CpuSlots::Share& cpu_;
   const int number_;
   const Loaded loaded_;
   const std::string device_;

@@ -73,6 +73,11 @@ void BatchScheduler::Close() {
   DropAbandoned();
 }
 
+bool BatchScheduler::IsAnyCpuWorkerUp() const {
+  return std::ranges::count(std::span(workers_).subspan(kFirstCpuWorker), Worker::State::kUp,
+                            &Worker::state) > 0;
+}
+
 bool BatchScheduler::GoesToGpu(const WaitingCall& waiting) const {
   if (waiting.call.placement != Placement::kAuto) return waiting.call.placement == Placement::kGpu;
   return IsUp(kGpuWorker) && !waiting.avoids_gpu;
@@ -100,7 +105,8 @@ absl::Status BatchScheduler::Refusal(const WaitingCall& waiting) const {
     return absl::ResourceExhaustedError(
         "the server is overloaded: the call's turn would come too near its deadline");
   }
-  if (needed.state != Worker::State::kAbsent) return absl::OkStatus();
+  if (needed.state != Worker::State::kAbsent || (!on_gpu && IsAnyCpuWorkerUp()))
+    return absl::OkStatus();
   const double wait_seconds = -SecondsSince(needed.start_at);
   if (wait_seconds <= (needed.failed_to_load ? 0 : options_.max_wait_for_restart_seconds)) {
     return absl::OkStatus();
@@ -194,6 +200,9 @@ void BatchScheduler::MarkLost(int worker, const absl::Status& cause) {
   if (was_up && absl::IsResourceExhausted(cause)) {
     seconds = std::min(seconds, options_.first_backoff_seconds);
   }
+  if (worker > kFirstCpuWorker && absl::IsResourceExhausted(cause)) {
+    seconds = options_.max_backoff_seconds;  // there is no room for a further copy
+  }
   own = {.failure = cause,
          .failed_to_load = !was_up,
          .backoff_seconds =
@@ -228,10 +237,11 @@ NetworkState BatchScheduler::state() const {
   const MutexLock lock(mutex_);
   NetworkState state{.max_batch = max_batch_};
   for (const int worker : {kFirstCpuWorker, kGpuWorker}) {
-    if (IsUp(worker)) state.device = worker == kGpuWorker ? options_.runtime : kCpu;
     const absl::Status& failure = workers_[worker].failure;
     if (!failure.ok()) state.failure = std::string(failure.message());
   }
+  if (IsAnyCpuWorkerUp()) state.device = kCpu;
+  if (IsUp(kGpuWorker)) state.device = options_.runtime;
   return state;
 }
 

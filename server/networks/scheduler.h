@@ -85,6 +85,7 @@ class BatchScheduler {
   bool IsUp(int worker) const TM_REQUIRES(mutex_) {
     return workers_[worker].state == Worker::State::kUp;
   }
+  bool IsAnyCpuWorkerUp() const TM_REQUIRES(mutex_);
   bool GoesToGpu(const WaitingCall& waiting) const TM_REQUIRES(mutex_);
   bool HasCalls(int worker) const TM_REQUIRES(mutex_);
   absl::Status Refusal(const WaitingCall& waiting) const TM_REQUIRES(mutex_);

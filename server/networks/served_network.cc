@@ -36,7 +36,7 @@ ServedNetwork::ServedNetwork(Shared& shared, Source source)
 
 absl::Status ServedNetwork::Start() {
   const auto add = [this](int worker) {
-    runners_.push_back(std::make_unique<Runner>(shared_, source_, scheduler_, worker,
+    runners_.push_back(std::make_unique<Runner>(shared_, source_, scheduler_, cpu_, worker,
                                                 std::bind_front(&ServedNetwork::Loaded, this)));
   };
   add(kFirstCpuWorker);

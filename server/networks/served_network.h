@@ -38,6 +38,7 @@ class ServedNetwork final : public Network {
   Shared& shared_;
   const Source source_;
   BatchScheduler scheduler_;
+  CpuSlots::Share cpu_{shared_.cpu_slots};
 
   // The first load sets these.
   absl::Status first_load_;

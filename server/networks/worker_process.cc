@@ -22,6 +22,7 @@ namespace tensormill::networks {
 namespace {
 
 constexpr int kWatchMilliseconds = 20;
+constexpr int kStartMilliseconds = 60'000;
 
 absl::Status CannotStart(const std::string& what, int error = errno) {
   return absl::UnavailableError(
@@ -35,9 +36,9 @@ bool IsReadable(const File& socket, int milliseconds) {
 
 }  // namespace
 
-WorkerProcess::WorkerProcess(const Options& options, CpuSlots* slots, MemoryBudget& memory,
-                             bool optional_load)
-    : options_(options), slots_(slots), budget_(memory), memory_(memory, optional_load) {}
+WorkerProcess::WorkerProcess(const Options& options, CpuSlots::Share* cpu, MemoryBudget& memory,
+                             MemoryBudget::Need need)
+    : options_(options), cpu_(cpu), budget_(memory), memory_(memory, need) {}
 
 WorkerProcess::~WorkerProcess() {
   if (pid_ != 0) End().IgnoreError();
@@ -93,12 +94,17 @@ absl::Status WorkerProcess::Start(const File& model, const std::string& label) {
 
   const std::string statm = absl::StrCat("/proc/", pid_, "/statm");
   statm_ = File(open(statm.c_str(), O_RDONLY | O_CLOEXEC));
-  return statm_.is_open() ? absl::OkStatus() : CannotStart(statm);
+  if (!statm_.is_open()) return CannotStart(statm);
+  // One that was suspended before its greeting could outlive the server.
+  wire::Reply greeting;
+  const bool greets =
+      IsReadable(socket_, kStartMilliseconds) && ReceivePacket(socket_.descriptor(), greeting);
+  return greets ? absl::OkStatus() : End();
 }
 
 absl::Status WorkerProcess::AwaitReply(double seconds, absl::FunctionRef<Interest()> interest) {
   std::optional<CpuSlots::Turn> turn;
-  if (slots_ != nullptr) turn.emplace(*slots_, cpu_usage_, pid_);
+  if (cpu_ != nullptr) turn.emplace(*cpu_, pid_);
   // Rounds are counted, and not the clock, so a host that was suspended does not look like a hang.
   double worked_seconds = 0;
   while (!IsReadable(socket_, kWatchMilliseconds)) {

@@ -31,8 +31,9 @@ class WorkerProcess {
     kClosing,   // the wait ends at once
   };
 
-  // `slots` is null for a worker that hardly uses the CPU.
-  WorkerProcess(const Options& options, CpuSlots* slots, MemoryBudget& memory, bool optional_load);
+  // `cpu` is null for a worker that hardly uses the CPU.
+  WorkerProcess(const Options& options, CpuSlots::Share* cpu, MemoryBudget& memory,
+                MemoryBudget::Need need);
   WorkerProcess(const WorkerProcess&) = delete;
   ~WorkerProcess();
 
@@ -58,8 +59,7 @@ class WorkerProcess {
   absl::Status End();
 
   const Options& options_;
-  CpuSlots* const slots_;
-  CpuSlots::Usage cpu_usage_;
+  CpuSlots::Share* const cpu_;
   MemoryBudget& budget_;
   MemoryBudget::Account memory_;
   pid_t pid_ = 0;

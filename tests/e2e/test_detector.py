@@ -272,3 +272,11 @@ def test_ever_new_failures_do_not_flood_the_log(path):
                 frigate.model_type = f"type {number}"
                 assert not frigate.detect(BLACK).any()
         assert 1 <= server.log.count("detects nothing") <= 16
+
+
+def test_a_head_that_has_its_own_nms_is_refused(door, path):
+    head = np.zeros((1, 300, 6), np.float32)
+    head[0, 0] = [10, 10, 40, 50, 0.01, 2]
+    with FrigateDetector(door.endpoint, graphs.fixed(path, [head]), "yologeneric") as frigate:
+        assert not frigate.detect(BLACK).any()
+    assert "exported without NMS" in door.log

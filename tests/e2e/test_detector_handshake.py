@@ -292,3 +292,12 @@ def test_100_000_detections_with_repeated_handshakes_leave_memory_flat(door, con
     assert loads(door) == 1
     await_connections(door, 2)
     assert SANITIZED or (np.max(samples, 0) - samples[0] < (3, 1)).all()
+
+
+def test_a_new_model_gets_the_memory_of_one_that_no_detector_uses(tmp_path):
+    with detector_server() as server:
+        for label in (1, 2):
+            with FrigateDetector(server.endpoint, one_box(tmp_path / "m.onnx", label)) as frigate:
+                assert frigate.ready
+                assert server.metric("tensormill_network_up") == 1
+            wait_until(lambda: server.metric("tensormill_detector_connections") == 0, "it to leave")

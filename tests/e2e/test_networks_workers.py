@@ -4,13 +4,14 @@ import os
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import tensormill
 from graphs import GRAPHS, WEIGHTS, process_stat, worker_pid, write_networks
-from harness import wait_until
+from harness import SANITIZED, wait_until
 
 FOREVER = np.array([2**60])
 RESTARTS = "tensormill_network_restarts_total"
@@ -186,6 +187,32 @@ def test_no_worker_outlives_a_server_that_is_killed(serve):
     wait_until(lambda: process_stat(pid) is None, "the worker to end")
 
 
+def test_no_worker_that_is_suspended_as_it_starts_outlives_the_server(serve):
+    server = serve(["count", "lookup"], "--threads", "1", twin=GRAPHS["lookup"])
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(call, server, "count", FOREVER, timeout=5)
+        wait_until_busy(worker_pid(server, "count"))
+        old = {worker_pid(server, network) for network in ("lookup", "twin")}
+        for pid in old:
+            os.kill(pid, signal.SIGKILL)
+
+        def workers():
+            lists = Path(f"/proc/{server.pid}/task").glob("*/children")
+            found = {int(pid) for path in lists for pid in path.read_text().split()} - old
+            return len(found) == 3 and found
+
+        pids = wait_until(workers, "the replacements")
+        server.stop(signal.SIGKILL)
+    wait_until(lambda: not any(map(process_stat, pids)), "the workers to end")
+
+
+@pytest.mark.skipif(SANITIZED, reason="ASan keeps freed memory aside")
+def test_a_call_that_fits_alone_succeeds_whatever_earlier_ones_left_in_the_arena(serve):
+    server = serve(["hog"], "--network-limit", "400MiB")
+    for millions in (10, 20, 40, 60, 60, 60):
+        assert call(server, "hog", np.array([millions * 10**6]))[0] == 1
+
+
 def test_a_worker_finishes_its_calls_when_the_whole_group_is_told_to_stop(serve):
     server = serve(["lookup"])
     for how in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -197,13 +224,11 @@ def test_a_worker_finishes_its_calls_when_the_whole_group_is_told_to_stop(serve)
 def test_a_worker_that_outgrows_the_limit_is_replaced_and_the_others_are_kept(serve):
     server = serve(["hog", "lookup"], "--network-limit", "400MiB")
     with pytest.raises(tensormill.ResourceExhaustedError, match="400 MiB; --network-limit"):
-        call(server, "hog", np.array([120_000_000]))
+        call(server, "hog", np.array([250_000_000]))
     assert call(server, "hog", np.array([10]))[0] == 1
     assert server.metric(RESTARTS) == server.metric(RESTARTS, network="hog", reason="memory") == 1
     assert 0 < server.metric("tensormill_memory_bytes", kind="networks") < 400 << 20
     for _ in range(7):
         with pytest.raises(tensormill.ResourceExhaustedError):
-            call(server, "hog", np.array([120_000_000]))
-    # ONNX Runtime keeps what each of these took, so the last fits only in a new worker.
-    for millions in (10, 20, 40, 60):
-        assert call(server, "hog", np.array([millions * 10**6]))[0] == 1
+            call(server, "hog", np.array([250_000_000]))
+    assert call(server, "hog", np.array([10]))[0] == 1

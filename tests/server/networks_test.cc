@@ -21,6 +21,7 @@ namespace tensormill::networks {
 namespace {
 
 using testing::HasSubstr;
+using enum MemoryBudget::Need;
 
 class NetworkTest : public testing::Test {
  protected:
@@ -230,24 +231,46 @@ TEST(BatchScheduler, ACallThatIsUnlikelyToEndInTimeGivesWayToAnother) {
 TEST(MemoryBudget, EvictsAnOptionalLoadFirstAndThenTheWorkerThatGrewMost) {
   BufferPool pool(1000);
   MemoryBudget budget(100, pool, [] { return 0; });
-  MemoryBudget::Account large(budget, false);
-  MemoryBudget::Account grown(budget, false);
+  MemoryBudget::Account large(budget, kAlways);
+  MemoryBudget::Account grown(budget, kAlways);
   large.Update(60);
   large.MarkLoaded();
   grown.MarkLoaded();
   EXPECT_TRUE(grown.Update(39));
-  EXPECT_FALSE(MemoryBudget::Account(budget, true).Update(2));
+  EXPECT_FALSE(MemoryBudget::Account(budget, kOnceLoaded).Update(2));
   EXPECT_EQ(pool.usage().used_bytes, 99);
   EXPECT_FALSE(pool.Take(950).ok());
-  EXPECT_TRUE(MemoryBudget::Account(budget, false).Update(2));
+  EXPECT_TRUE(MemoryBudget::Account(budget, kAlways).Update(2));
   EXPECT_FALSE(grown.Update(39));
   EXPECT_TRUE(large.Update(62));
+}
+
+TEST(BatchScheduler, ServesWhileAnyWorkerOnTheCpuIsUp) {
+  const Options options{.cpu_slots = 2, .first_backoff_seconds = 1000, .max_backoff_seconds = 1000};
+  BatchScheduler scheduler(options, "m");
+  scheduler.MarkLost(kFirstCpuWorker, absl::UnavailableError("died"));
+  scheduler.MarkUp(kFirstCpuWorker + 1);
+  scheduler.Submit(CallOf({1}));
+  EXPECT_EQ(scheduler.Take(kFirstCpuWorker + 1).size(), 1);
+  EXPECT_EQ(scheduler.state().device, "cpu");
+}
+
+TEST(MemoryBudget, EvictsAFurtherCopyBeforeAWorkerThatHasGrown) {
+  BufferPool pool(1000);
+  MemoryBudget budget(100, pool, [] { return 0; });
+  MemoryBudget::Account first(budget, kAlways);
+  MemoryBudget::Account copy(budget, kNever);
+  copy.Update(20);
+  first.MarkLoaded();
+  copy.MarkLoaded();
+  EXPECT_TRUE(first.Update(90));
+  EXPECT_FALSE(copy.Update(20));
 }
 
 TEST(MemoryBudget, LeavesRequestsRoomBesideResidentTensors) {
   BufferPool pool(800);
   MemoryBudget budget(600, pool, [] { return 400; });
-  MemoryBudget::Account account(budget, false);
+  MemoryBudget::Account account(budget, kAlways);
   EXPECT_TRUE(account.Update(300));
   EXPECT_FALSE(account.Update(301));
 }
@@ -265,12 +288,12 @@ TEST(CpuSlots, AWorkerThatHasRestedInterruptsOneThatHasNot) {
   };
   const pid_t pids[] = {idler(), idler()};
   CpuSlots slots(1);
-  CpuSlots::Usage slow{.seconds = 1000};
-  CpuSlots::Usage quick;
+  CpuSlots::Share slow{slots, 1000};
+  CpuSlots::Share quick{slots};
   {
-    const CpuSlots::Turn long_run(slots, slow, pids[0]);
+    const CpuSlots::Turn long_run(slow, pids[0]);
     {
-      const CpuSlots::Turn short_run(slots, quick, pids[1]);
+      const CpuSlots::Turn short_run(quick, pids[1]);
       EXPECT_EQ(state_of(pids[0]), CLD_STOPPED);
       EXPECT_GT(quick.seconds, 999);  // so that it cannot keep the slot for long
     }

@@ -46,7 +46,7 @@ wire::Reply Run(const wire::Run& run, int64_t* buffer, bool on_gpu) {
 
 void Serve() {
   wire::Load load;
-  if (!ReceivePacket(wire::SOCKET, load)) return;
+  if (!SendGreeting() || !ReceivePacket(wire::SOCKET, load)) return;
   const bool on_gpu = load.device() != kCpu;
   void* buffer = mmap(nullptr, 1 << 20, PROT_READ | PROT_WRITE, MAP_SHARED, wire::BUFFER, 0);
   SendPacket(wire::SOCKET, Load(on_gpu));

@@ -125,6 +125,8 @@ class DecoderWriter {
     const bool boxes_first = Size(0, 1) >= Size(0, 2);
     const auto [fields, boxes] = std::minmax({Size(0, 1), Size(0, 2)});
     if (fields < 5) return Unexpected(form);
+    // Its corners, score and class would be read as a centre, a size and two scores.
+    if (Has(0, {1, 300, 6})) return Unexpected("a head that was exported without NMS");
     const Name table = boxes_first ? Transposed(0) : Matrix(0);
     // YOLOv5 and its kin have an objectness before the classes. Their heads are told by COCO's 80
     // classes, or else by their three boxes for each cell.

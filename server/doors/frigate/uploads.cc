@@ -139,29 +139,34 @@ absl::StatusOr<std::shared_ptr<Model>> Uploads::Match(const std::string& digest,
                      options_.max_upload_bytes, "; see --frigate-upload-limit"));
   }
   Sweep(Clock::now());
-  Slot* spare = nullptr;
-  for (Slot& slot : slots_) {
+  for (const Slot& slot : slots_) {
     if (slot.model != nullptr && slot.digest == digest) return slot.model;
+  }
+  // The new file may need the memory of those that no detector uses.
+  Slot* spare = nullptr;
+  std::vector<std::weak_ptr<Network>> ending;
+  for (Slot& slot : slots_) {
     if (slot.model.use_count() > 1) continue;
-    if (spare == nullptr || slot.last_held < spare->last_held) spare = &slot;
+    slot.model.reset();
+    ending.push_back(slot.last_network);
+    if (spare == nullptr) spare = &slot;
   }
   if (spare == nullptr) {
     return absl::ResourceExhaustedError(absl::StrCat(
         "detectors use ", slots_.size(), " other uploads, the most; see --frigate-max-uploads"));
   }
   spare->digest = digest;
-  Load(*spare, file);
+  Load(*spare, file, std::move(ending));
   return spare->model;
 }
 
-void Uploads::Load(Slot& slot, const Frame& file) {
+void Uploads::Load(Slot& slot, const Frame& file, std::vector<std::weak_ptr<Network>> ending) {
   spdlog::info("Frigate: loading {} bytes with SHA-256 {} as {}", file.bytes.size(), slot.digest,
                slot.name);
   slot.model = std::make_shared<Model>(slot.name, service_, mailbox_);
   slot.last_held = Clock::now();
-  auto load = [this, &slot, model = slot.model, file = file,
-               previous = slot.last_network]() mutable {
-    AwaitEnd(previous);
+  auto load = [this, &slot, model = slot.model, file = file, ending = std::move(ending)]() mutable {
+    std::ranges::for_each(ending, AwaitEnd);
     const int64_t bytes = std::ssize(file.bytes);
     absl::StatusOr<File> copy = ToMemoryFile(std::exchange(file, {}).bytes);
     absl::StatusOr<std::shared_ptr<Network>> network =
@@ -184,7 +189,6 @@ void Uploads::Sweep(Clock::time_point now) {
     if (!has_failed && now - slot.last_held < options_.keep_unused) continue;
     if (!has_failed) spdlog::info("Frigate: no detector uses {}, so it is unloaded", slot.name);
     slot.model.reset();
-    slot.last_held = {};
   }
 }
 

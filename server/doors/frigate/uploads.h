@@ -51,7 +51,7 @@ class Uploads {
 
   void AddOwnNetworks();
   absl::StatusOr<std::shared_ptr<Model>> Match(const std::string& digest, const Frame& file);
-  void Load(Slot& slot, const Frame& file);
+  void Load(Slot& slot, const Frame& file, std::vector<std::weak_ptr<Network>> ending);
 
   const Options& options_;
   service::Service& service_;

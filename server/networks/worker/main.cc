@@ -1,5 +1,6 @@
 // The program that runs one network for the server. network_worker.proto has their protocol.
 #include <fcntl.h>
+#include <malloc.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
@@ -62,6 +63,7 @@ void Load(const wire::Load& load, wire::Reply& reply) {
   constexpr int kModel[] = {wire::MODEL};
   reply.set_fingerprint(Fingerprint(kModel) ^ Fingerprint(data_files));
   munmap(mapped.data(), mapped.size());
+  malloc_trim(0);  // of what only the load needed
 }
 
 // False if the work has failed, or the server has gone.
@@ -104,7 +106,7 @@ void StopRunsOnSignal() {
 int Serve() {
   PrepareProcess();
   wire::Load load;
-  if (!ReceivePacket(wire::SOCKET, load)) {
+  if (!SendGreeting() || !ReceivePacket(wire::SOCKET, load)) {
     std::fputs("tensormill-worker is started by tensormill-server\n", stderr);
     return 2;
   }

@@ -14,7 +14,7 @@ from tensormill._results import Network
 NetworkInputs: TypeAlias = Operand | Sequence[Operand] | Mapping[str, Operand]
 NetworkOut: TypeAlias = Destination | tuple[Destination, ...] | Mapping[str, Destination]
 
-SIZES = "sizes"  # What the output that `max_size` adds is called.
+SIZES = "sizes"  # What the output that `max_size` adds is called, if that name is free.
 
 
 class NetworkCall(NamedTuple):
@@ -30,7 +30,10 @@ class NetworkCall(NamedTuple):
 
     def labels(self) -> tuple[str, ...]:
         """What its results are called, once it has `output_names`."""
-        return (*self.output_names, SIZES) if self.max_size else self.output_names
+        sizes = SIZES
+        while sizes in self.output_names:
+            sizes += "_"
+        return (*self.output_names, sizes) if self.max_size else self.output_names
 
 
 def network_call(
