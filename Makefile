@@ -69,10 +69,11 @@ test-detector: build $(VENV)/installed
 test-crashes: build $(VENV)/installed
 	$(PYTEST) -m slow -s tests/e2e/test_crashes.py
 
-# Checks the pipelines and the cookbook against PyTorch, which takes gigabytes to install.
+# Checks pipelines, the cookbook and tensors with PyTorch, which takes gigabytes to install.
 test-torch: build $(BENCH_VENV)/installed
 	scripts/install-packages video
 	TENSORMILL_BUILD=$(BUILD) $(BENCH_VENV)/bin/python tests/e2e/torch_jobs.py
+	TENSORMILL_BUILD=$(BUILD) $(BENCH_VENV)/bin/python tests/e2e/torch_tensors.py
 
 # Checks trained networks in the server against PyTorch.
 test-networks: build example-networks
@@ -138,8 +139,8 @@ format: $(VENV)/installed
 # The Python client's copy of proto/. A test fails if it differs from what this writes.
 schema:
 	command -v protoc >/dev/null || scripts/install-packages build
-	protoc -Iproto --include_imports tensormill/v1/service.proto grpc/health/v1/health.proto \
-	  -o $(SCHEMA)
+	protoc -Iproto --include_imports tensormill/v1/service.proto tensormill/v1/pipeline.proto \
+	  grpc/health/v1/health.proto -o $(SCHEMA)
 
 bench: configure $(BENCH_VENV)/installed $(VENV)/installed
 	scripts/install-packages test

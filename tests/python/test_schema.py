@@ -26,8 +26,7 @@ def test_the_packaged_schema_has_every_file_of_the_native_api():
     packaged = resources.files("tensormill").joinpath("schema.binpb").read_bytes()
     names = {file.name for file in descriptor_pb2.FileDescriptorSet.FromString(packaged).file}
     files = (ROOT / "proto").glob("tensormill/**/*.proto")
-    left_out = {str(path.relative_to(ROOT / "proto")) for path in files} - names
-    assert left_out == {"tensormill/v1/pipeline.proto"}  # Only the server reads pipeline files.
+    assert {str(path.relative_to(ROOT / "proto")) for path in files} - names == set()
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from tensormill._errors import (
     UnavailableError,
     UnimplementedError,
 )
-from tensormill._operands import Fill, Resident, SharedView, Value
+from tensormill._operands import Fill, Resident, SharedView
 from tensormill._request import Request
 from tensormill._results import (
     Detections,
@@ -36,6 +36,7 @@ from tensormill._results import (
     TensorType,
 )
 from tensormill._segments import is_shared
+from tensormill._value import Value
 
 __version__ = "0.1.0"
 

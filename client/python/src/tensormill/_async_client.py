@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import os
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
@@ -17,7 +18,8 @@ from tensormill._client import (
 from tensormill._deadline import Deadline, LoopDeadline, no_reply
 from tensormill._errors import InvalidArgumentError
 from tensormill._networks import NetworkInputs, NetworkOut, network_call
-from tensormill._operands import Array, Destination, Operand, Resident
+from tensormill._operands import Array, Destination, Operand, Resident, SupportsDLPack
+from tensormill._pipeline_file import FreeAxes
 from tensormill._request import Inputs, Outputs, Request
 from tensormill._results import (
     Detections,
@@ -143,10 +145,23 @@ class AsyncClient(
     ) -> list[TensorType]:
         return await self._do(self._plan, request, inputs, state_key)
 
+    async def save_pipeline(
+        self,
+        path: str | os.PathLike[str],
+        request: Request,
+        inputs: Inputs = (),
+        *,
+        free_axes: FreeAxes | None = None,
+        description: str = "",
+    ) -> None:
+        await self._do(self._save_pipeline, path, request, inputs, free_axes, description)
+
     async def put_resident(self, resident: Resident | str, value: Operand) -> ResidentInfo:
         return cast(ResidentInfo, await self._one(b"", (value,), as_resident(resident)))
 
-    async def get_resident(self, resident: Resident | str, *, out: Array | None = None) -> Array:
+    async def get_resident(
+        self, resident: Resident | str, *, out: Array | SupportsDLPack | None = None
+    ) -> Result:
         return await self._one(b"", (as_resident(resident),), out)
 
     async def list_residents(self, prefix: str = "") -> list[ResidentInfo]:

@@ -4,19 +4,21 @@ import contextlib
 import contextvars
 import copy
 import dataclasses
+import functools
 import math
 import mmap
 import os
 from collections.abc import Callable, Coroutine, Sequence
+from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from tensormill import _results, _schema, _steps
 from tensormill._access import Target, Tls, choose_address
 from tensormill._deadline import NO_DEADLINE, Deadline, complete
 from tensormill._dispatcher import Dispatcher
+from tensormill._dlpack import as_dtype
 from tensormill._errors import DeadlineExceededError, InvalidArgumentError, UnavailableError
 from tensormill._memfd import unless_refused
 from tensormill._networks import (
@@ -30,15 +32,19 @@ from tensormill._networks import (
 from tensormill._numbers import Deferred, NetworkInput
 from tensormill._op_base import One
 from tensormill._operands import (
+    AnyDType,
     Array,
     Destination,
     Operand,
     Resident,
     Sizes,
+    SupportsDLPack,
+    as_destination,
     as_source,
     integers,
 )
 from tensormill._ops import Ops, Two
+from tensormill._pipeline_file import FreeAxes, save_pipeline
 from tensormill._pool import Pool
 from tensormill._request import Inputs, Outputs, Request, bind
 from tensormill._results import (
@@ -211,13 +217,13 @@ class BaseClient(Ops[One, Two, Three, Framed, Found]):
         other._encoded_options = other._options.encode()
         return other
 
-    def empty(self, shape: Sizes, dtype: DTypeLike = np.float64) -> Array:
+    def empty(self, shape: Sizes, dtype: AnyDType = np.float64) -> Array:
         """An array in shared memory: it and its views pass by reference, as inputs and as `out`.
 
         If there is no room, it travels as an ordinary array does, and `is_shared` is false for it.
         Either way a forked child shares it with its parent.
         """
-        shape, dtype = integers("shape", shape), np.dtype(dtype)
+        shape, dtype = integers("shape", shape), as_dtype(dtype)
         _schema.dtype_code(dtype)
         size = math.prod(shape) * dtype.itemsize
         if self._dispatcher.pool is not None and size > 0:
@@ -232,7 +238,8 @@ class BaseClient(Ops[One, Two, Three, Framed, Found]):
     ) -> BoundRequest:
         if any(map(_refers_to_another, operands)):
             return await self._bind(deadline, _as_request(op, operands, outs), (), None, "")
-        return _one_step(op, len(operands), len(outs)), list(map(as_source, operands)), outs
+        outline = _one_step(op, len(operands), len(outs))
+        return outline, list(map(as_source, operands)), list(map(as_destination, outs))
 
     async def _bind_network(
         self, deadline: Deadline, call: NetworkCall, operands: Sequence[Any], out: NetworkOut
@@ -244,7 +251,7 @@ class BaseClient(Ops[One, Two, Three, Framed, Found]):
             names = tuple(network.outputs) if network else ("",)
             call = NetworkCall(call.name, call.input_names, names, call.max_size)
         op, labels = call.step(), call.labels()
-        outs = network_destinations(out, labels)
+        outs = list(map(as_destination, network_destinations(out, labels)))
         sources = [
             x.rule(x.numbers, await self._input_dtype(deadline, x.tensor))
             if type(x) is Deferred
@@ -268,14 +275,28 @@ class BaseClient(Ops[One, Two, Three, Framed, Found]):
         key: str,
         may_run: bool = True,
     ) -> Pending[BoundRequest]:
-        def dtype(asked: BoundRequest | NetworkInput) -> Pending[np.dtype[Any]]:
-            if isinstance(asked, NetworkInput):
-                return self._input_dtype(deadline, asked)
-            return self._dispatcher.dtype(
-                asked, deadline, self._encoded_options if may_run else None
-            )
-
+        dtype = functools.partial(self._planned_dtype, deadline, may_run)
         return bind(request, inputs, {} if out is None else out, key, dtype)
+
+    def _planned_dtype(
+        self, deadline: Deadline, may_run: bool, asked: BoundRequest | NetworkInput
+    ) -> Pending[np.dtype[Any]]:
+        if isinstance(asked, NetworkInput):
+            return self._input_dtype(deadline, asked)
+        return self._dispatcher.dtype(asked, deadline, self._encoded_options if may_run else None)
+
+    def _save_pipeline(
+        self,
+        deadline: Deadline,
+        path: str | os.PathLike[str],
+        request: Request,
+        inputs: Inputs,
+        free_axes: FreeAxes | None,
+        description: str,
+    ) -> Pending[None]:
+        dtype = functools.partial(self._planned_dtype, deadline, False)
+        plan = functools.partial(self._dispatcher.plan, deadline=deadline)
+        return save_pipeline(Path(path), request, inputs, free_axes or {}, description, dtype, plan)
 
     async def _plan(
         self, deadline: Deadline, request: Request | str, inputs: Inputs, key: str
@@ -329,8 +350,8 @@ class Client(BaseClient[Result, Selection, Detections, Images, Regions]):
         try:
             if type(what) is bytes:
                 request: BoundRequest = (_one_step(what, len(inputs), len(outs)), inputs, outs)
-                for operand in inputs:
-                    if type(operand) is not np.ndarray and not _is_plain_resident(operand):
+                for x in (*inputs, *outs):
+                    if x is not None and type(x) is not np.ndarray and not _is_plain_resident(x):
                         request = complete(self._bind_op(deadline, what, inputs, outs))
                         break
             elif type(what) is NetworkCall:
@@ -407,11 +428,30 @@ class Client(BaseClient[Result, Selection, Detections, Images, Regions]):
         """
         return self._do(self._plan, request, inputs, state_key)
 
+    def save_pipeline(
+        self,
+        path: str | os.PathLike[str],
+        request: Request,
+        inputs: Inputs = (),
+        *,
+        free_axes: FreeAxes | None = None,
+        description: str = "",
+    ) -> None:
+        """Writes `request` as a pipeline file, NAME.txtpb. The server plans it, and runs nothing.
+
+        inputs: examples, as for `run`. Each gives its input a dtype and a shape. Python numbers and
+            lists, numpy's scalars and a `Resident` also become the input's default.
+        free_axes: by an input's name, the axes that may have any size.
+        """
+        self._do(self._save_pipeline, path, request, inputs, free_axes, description)
+
     def put_resident(self, resident: Resident | str, value: Operand) -> ResidentInfo:
         """Creates or replaces a resident tensor."""
         return cast(ResidentInfo, self._one(b"", (value,), as_resident(resident)))
 
-    def get_resident(self, resident: Resident | str, *, out: Array | None = None) -> Array:
+    def get_resident(
+        self, resident: Resident | str, *, out: Array | SupportsDLPack | None = None
+    ) -> Result:
         """A copy of a resident tensor."""
         return self._one(b"", (as_resident(resident),), out)
 

@@ -8,8 +8,9 @@ import numpy as np
 from tensormill import _steps
 from tensormill._errors import InvalidArgumentError
 from tensormill._numbers import Deferred, NetworkInput, as_elements, for_pipeline, is_plain
-from tensormill._operands import Destination, Numbers, Operand, Value
+from tensormill._operands import Destination, Numbers, Operand
 from tensormill._results import Network
+from tensormill._value import Value
 
 NetworkInputs: TypeAlias = Operand | Sequence[Operand] | Mapping[str, Operand]
 NetworkOut: TypeAlias = Destination | tuple[Destination, ...] | Mapping[str, Destination]

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tensormill._operands import Array, Numbers, Source, Value, as_source, dtype_of
+from tensormill._operands import Array, Numbers, Source, as_source, dtype_of
+from tensormill._value import Value
 
 # Makes an array of numbers, given the dtype of the tensor beside them. It must survive pickling.
 Rule: TypeAlias = Callable[[Any, np.dtype[Any]], Array]

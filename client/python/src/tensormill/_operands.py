@@ -4,16 +4,31 @@ import operator
 import os
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any, Literal, SupportsIndex, TypeAlias
+from typing import Any, Literal, Protocol, SupportsIndex, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from tensormill._dlpack import as_dtype, for_reading, for_writing, is_foreign
 from tensormill._errors import InvalidArgumentError
+from tensormill._value import Value
+
+
+class SupportsDLPack(Protocol):
+    """Another library's tensor."""
+
+    def __dlpack__(self) -> Any: ...
+
+
+class TorchDType(Protocol):
+    @property
+    def is_floating_point(self) -> bool: ...
+
 
 Array: TypeAlias = NDArray[Any]
 Number: TypeAlias = int | float | np.number[Any] | np.bool_
-DType: TypeAlias = DTypeLike | None
+AnyDType: TypeAlias = DTypeLike | TorchDType
+DType: TypeAlias = AnyDType | None
 Sizes: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 
 
@@ -36,8 +51,8 @@ class Fill:
     dtype: np.dtype[Any]
     value: Number
 
-    def __init__(self, shape: Sizes, dtype: DTypeLike, value: Number = 0) -> None:
-        vars(self).update(shape=integers("shape", shape), dtype=np.dtype(dtype), value=value)
+    def __init__(self, shape: Sizes, dtype: AnyDType, value: Number = 0) -> None:
+        vars(self).update(shape=integers("shape", shape), dtype=as_dtype(dtype), value=value)
 
 
 @dataclass(frozen=True, init=False)
@@ -57,11 +72,11 @@ class SharedView:
         self,
         name: str,
         shape: Sizes,
-        dtype: DTypeLike,
+        dtype: AnyDType,
         offset: int = 0,
         strides: Sizes | None = None,
     ) -> None:
-        vars(self).update(name=name, shape=integers("shape", shape), dtype=np.dtype(dtype))
+        vars(self).update(name=name, shape=integers("shape", shape), dtype=as_dtype(dtype))
         steps = None if strides is None else integers("strides", strides)
         vars(self).update(offset=operator.index(offset), strides=steps)
         if not self.dtype.isnative:
@@ -115,7 +130,7 @@ class Resident:
         """None if only the server knows."""
         if isinstance(self.initial, Fill):
             return self.initial.dtype
-        return None if self.dtype is None else np.dtype(self.dtype)
+        return None if self.dtype is None else as_dtype(self.dtype)
 
     @property
     def origin(self) -> "Operand | None":
@@ -124,24 +139,11 @@ class Resident:
             return self.like
         return None if isinstance(self.initial, Fill) and not self.append else self.initial
 
-    def starting_from(self, origin: "Value") -> "Resident":
+    def starting_from(self, origin: Value) -> "Resident":
         """The same, with its origin replaced by the name that this has within a request."""
         if self.like is not None:
             return replace(self, like=origin, initial=0 if self.initial is None else self.initial)
         return replace(self, initial=origin, dtype=self.declared_dtype)
-
-
-class Value:
-    """A tensor within a `Request`: one of its inputs, or a result of one of its steps."""
-
-    __slots__ = ("_name", "_owner")
-
-    def __init__(self, owner: object, name: str) -> None:
-        self._owner = owner
-        self._name = name
-
-    def __repr__(self) -> str:
-        return f"<tensormill.Value {self._name}>"
 
 
 @dataclass(frozen=True)
@@ -151,10 +153,12 @@ class Numbers:
     array: Array
 
 
-Operand: TypeAlias = ArrayLike | os.PathLike[str] | Fill | SharedView | Resident | Value
+Operand: TypeAlias = (
+    ArrayLike | SupportsDLPack | os.PathLike[str] | Fill | SharedView | Resident | Value
+)
 Typed: TypeAlias = Array | Fill | SharedView | Resident
 Source: TypeAlias = Typed | Numbers
-Destination: TypeAlias = Array | Resident | None
+Destination: TypeAlias = Array | SupportsDLPack | Resident | None
 
 _DESCRIBED = (Resident, Fill, SharedView)
 
@@ -171,7 +175,12 @@ def as_source(operand: Any) -> Typed:
     if isinstance(operand, os.PathLike):
         with open(operand, "rb") as file:
             return np.frombuffer(file.read(), np.uint8)
-    return np.asarray(operand)
+    return for_reading(operand) if is_foreign(operand) else np.asarray(operand)
+
+
+def as_destination(out: Destination) -> Destination:
+    """Another library's tensor becomes an array with the same memory."""
+    return for_writing(out) if out is not None and is_foreign(out) else out
 
 
 def dtype_of(operand: Any) -> np.dtype[Any] | None:
@@ -185,5 +194,9 @@ def dtype_of(operand: Any) -> np.dtype[Any] | None:
 def result_dtype(dtype: DType, out: Any) -> np.dtype[Any] | None:
     """The one asked for, else that of an array as `out`, or one that a `Resident` spells out."""
     if dtype is not None:
-        return np.dtype(dtype)
-    return out.declared_dtype if isinstance(out, Resident) else getattr(out, "dtype", None)
+        return as_dtype(dtype)
+    if out is None:
+        return None
+    if isinstance(out, Resident):
+        return out.declared_dtype
+    return getattr(as_destination(out), "dtype", None)

@@ -1,14 +1,17 @@
 """The builder of requests with several steps, and their binding to tensors."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias, overload
 
 import numpy as np
 
-from tensormill import _schema, _steps
+from tensormill import _schema
+from tensormill._binding import Binding, Planner, encode_state_key
+from tensormill._dlpack import for_reading, is_foreign
 from tensormill._errors import InvalidArgumentError
 from tensormill._networks import NetworkInputs, NetworkOut, network_call, network_destinations
-from tensormill._numbers import Deferred, NetworkInput, for_pipeline, is_plain, sendable
+from tensormill._numbers import Deferred, NetworkInput, for_pipeline, is_plain
 from tensormill._operands import (
     Destination,
     Fill,
@@ -17,18 +20,17 @@ from tensormill._operands import (
     SharedView,
     Source,
     Typed,
-    Value,
+    as_destination,
     as_source,
     dtype_of,
 )
 from tensormill._ops import Ops
-from tensormill._transfer import BoundRequest, Outline, outline
+from tensormill._transfer import BoundRequest, Outline
+from tensormill._value import Owner, Value
 from tensormill._wire import remembered
 
 Inputs: TypeAlias = Mapping[str, Operand] | Sequence[Operand]
 Outputs: TypeAlias = Mapping[str, Destination]
-# Asks the server for the dtype of a network's input, or of a request's first output.
-Planner: TypeAlias = Callable[[BoundRequest | NetworkInput], Awaitable[np.dtype[Any]]]
 _Pair: TypeAlias = tuple[Value, Value]
 _Triple: TypeAlias = tuple[Value, Value, Value]
 
@@ -42,7 +44,7 @@ class _Step(NamedTuple):
     outputs: tuple[str, ...]
 
 
-def _identity(source: Typed) -> object:
+def _identity(source: Operand) -> object:
     """Equal for operands that can be one input."""
     if not isinstance(source, Resident):
         return id(source)
@@ -61,7 +63,8 @@ def _fixed_dtype(out: Destination) -> np.dtype[Any] | None:
 class Request(Ops[Value, _Pair, _Triple, _Pair, _Triple]):
     """Several steps that run in one call, with nothing moved between them.
 
-    It has the client's ops. They take what the client's take, and each other's results:
+    It has the client's ops. They take what the client's take, and each other's results, which
+    also have operators:
 
         request = tensormill.Request()
         planes = request.reorder(request.input("frame"), permute=(2, 0, 1), dtype="float32")
@@ -74,12 +77,14 @@ class Request(Ops[Value, _Pair, _Triple, _Pair, _Triple]):
     """
 
     def __init__(self) -> None:
-        self._identity = object()  # Not `self`, so that arrays are not held by a cycle.
+        self._identity = Owner()
+        self._identity.request = weakref.ref(self)
         self._parameters: list[str] = []
-        self._bound: dict[str, Typed] = {}
+        self._bound: dict[str, Operand] = {}
         self._names: dict[object, str] = {}  # Of those, by `_identity`.
         self._steps: list[_Step] = []
         self._outputs: dict[str, tuple[str, Destination]] = {}
+        self._expected_bools: list[tuple[str, str]] = []  # Names, each with its operator.
         self._count = 0
         # For arguments of given dtypes: the outline, and the inputs that follow the arguments.
         self._bindings: dict[object, tuple[Outline, list[Typed]]] = {}
@@ -87,6 +92,7 @@ class Request(Ops[Value, _Pair, _Triple, _Pair, _Triple]):
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A copy's operands have other addresses."""
         vars(self).update(state, _bindings={})
+        self._identity.request = self._identity.request or weakref.ref(self)
         self._names = {_identity(source): name for name, source in self._bound.items()}
 
     def input(self, name: str) -> Value:
@@ -162,11 +168,19 @@ class Request(Ops[Value, _Pair, _Triple, _Pair, _Triple]):
             if operand._owner is not self._identity:
                 raise InvalidArgumentError(f"{operand!r} is of use only within its own Request")
             return operand._name
-        source = as_source(operand)
+        source = operand if is_foreign(operand) else as_source(operand)
         if (identity := _identity(source)) not in self._names:
             self._names[identity] = name = self._new_name()
             self._bound[name] = source
         return self._names[identity]
+
+    def _expect_bool(self, operand: Operand, symbol: str) -> Operand:
+        """On integers, numpy's operator of this symbol is bitwise, where ours would be logical."""
+        if is_plain(operand):
+            operand = as_source(operand)
+        if not (isinstance(operand, Value) and operand._is_bool):
+            self._expected_bools.append((self._name_of(operand), symbol))
+        return operand
 
     def _step_input(self, operand: Any) -> str | Deferred:
         if not isinstance(operand, Deferred):
@@ -213,11 +227,14 @@ class Request(Ops[Value, _Pair, _Triple, _Pair, _Triple]):
         outputs = self._outputs or {f"%{i}": (name, None) for i, name in enumerate(last)}
         if not outputs:
             raise InvalidArgumentError("the request is empty, expected a step or an output")
-        if not out:
-            return outputs
-        if unknown := out.keys() - outputs.keys():
-            raise InvalidArgumentError(f"out names {sorted(unknown)}, expected {list(outputs)}")
-        return outputs | {name: (outputs[name][0], target) for name, target in out.items()}
+        if out:
+            if unknown := out.keys() - outputs.keys():
+                raise InvalidArgumentError(f"out names {sorted(unknown)}, expected {list(outputs)}")
+            outputs = outputs | {name: (outputs[name][0], target) for name, target in out.items()}
+        for _, target in outputs.values():
+            if target is not None and is_foreign(target):
+                return {label: (name, as_destination(x)) for label, (name, x) in outputs.items()}
+        return outputs
 
     async def _bind(
         self, inputs: Inputs, out: Outputs, state_key: str, plan: Planner
@@ -226,112 +243,28 @@ class Request(Ops[Value, _Pair, _Triple, _Pair, _Triple]):
         given: list[Any] = list(arguments.values())
         outs = [target for _, target in outputs.values()]
         dtypes = [x.dtype for x in given if type(x) in _PLAIN_TENSORS]
+        if len(dtypes) < len(given) and any(map(is_foreign, given)):
+            viewed = {k: for_reading(x) if is_foreign(x) else x for k, x in arguments.items()}
+            return await self._bind(viewed, out, state_key, plan)
         key: tuple[object, ...]
-        key = (self._count, len(self._outputs), _state_key(state_key), (*arguments,), (*dtypes,))
+        key = (
+            self._count,
+            len(self._outputs),
+            encode_state_key(state_key),
+            (*arguments,),
+            (*dtypes,),
+        )
         if out:  # An out's dtype can change that of a step, and so that of numbers beside it.
             key += tuple(map(_fixed_dtype, outs))
         if known := self._bindings.get(key):
             return known[0], given + known[1], outs
-        binding = _Binding(self, arguments, outputs, state_key, plan)
+        binding = Binding(self, arguments, outputs, state_key, plan)
         made, sources = await binding.encode()
         if binding.repeatable and len(dtypes) == len(given):
             if len(self._bindings) >= _MAX_BINDINGS:
                 self._bindings.clear()
             self._bindings[key] = made, sources[len(given) :]
         return made, sources, outs
-
-
-class _Binding:
-    """One run of a request: its inputs, and its steps as far as they have been encoded.
-
-    repeatable: whether the outcome depends on nothing but the dtypes of arguments and outs.
-    """
-
-    def __init__(
-        self,
-        request: Request,
-        arguments: dict[str, Operand],
-        outputs: dict[str, tuple[str, Destination]],
-        state_key: str,
-        plan: Planner,
-    ) -> None:
-        self.repeatable = True
-        self._request, self._state_key, self._plan = request, state_key, plan
-        self._arguments, self._outputs = arguments, outputs
-        self._sources = {name: as_source(sendable(x)) for name, x in arguments.items()}
-        self._sources |= request._bound
-        self._body, self._results = [_state_key(state_key)], set[str]()
-        self._count, self._decodes, self._has_network = request._count, False, False
-
-    async def encode(self) -> tuple[Outline, list[Typed]]:
-        outputs = self._outputs
-        for name in list(self._sources):
-            self._link(name)
-        for step in self._request._steps:
-            inputs = [x if isinstance(x, str) else await self._settle(x) for x in step.inputs]
-            self._body.append(_steps.connect(step.op, tuple(inputs), step.outputs))
-            self._results.update(step.outputs)
-            self._decodes |= _steps.is_decode(step.op)
-            self._has_network |= _steps.is_model(step.op)
-        names = (tuple(self._sources), tuple(name for name, _ in outputs.values()), tuple(outputs))
-        return self._outline(*names), list(self._sources.values())
-
-    def _outline(self, *names: tuple[str, ...]) -> Outline:
-        return outline(
-            b"".join(self._body),
-            *names,
-            state_key=self._state_key,
-            decodes=self._decodes,
-            has_network=self._has_network,
-        )
-
-    def _add(self, source: Typed) -> str:
-        self._count += 1
-        self._sources[name := f"%{self._count}"] = source
-        return name
-
-    def _link(self, name: str) -> None:
-        """Gives a resident tensor the name of the operand that it starts from."""
-        source = self._sources[name]
-        if not isinstance(source, Resident) or (origin := source.origin) is None:
-            return
-        given = self._request._bound | self._arguments
-        self.repeatable &= isinstance(origin, Value)
-        if isinstance(origin, Value):
-            found = self._request._name_of(origin)
-        elif not (found := next((key for key in given if given[key] is origin), "")):
-            self._link(found := self._add(as_source(origin)))
-        self._sources[name] = source.starting_from(Value(None, found))
-
-    async def _settle(self, operand: Deferred) -> str:
-        numbers, tensor, rule = operand
-        if isinstance(numbers, Value):
-            if not is_plain(self._arguments[numbers._name]):
-                return numbers._name
-            numbers = self._arguments[numbers._name]
-        self.repeatable &= not isinstance(numbers, list | tuple)  # Their elements may change.
-        dtype = await self._dtype(tensor) if isinstance(tensor, str | NetworkInput) else tensor
-        return self._add(rule(numbers, dtype))
-
-    async def _dtype(self, name: str | NetworkInput) -> np.dtype[Any]:
-        if isinstance(name, NetworkInput):
-            self.repeatable = False  # The next server may have another file of that name.
-            return await self._plan(name)
-        if name in self._sources and (dtype := dtype_of(self._sources[name])) is not None:
-            return dtype
-        ready = {key: source for key, source in self._sources.items() if self._is_ready(key)}
-        sources = list(ready.values())
-        self.repeatable &= all(dtype_of(source) is not None for source in sources)
-        outs = [pair for pair in self._outputs.values() if pair[0] in self._results]
-        names, targets = zip((name, None), *outs, strict=True)
-        return await self._plan((self._outline(tuple(ready), names), sources, targets))
-
-    def _is_ready(self, name: str) -> bool:
-        """False for what depends on a step that is yet to be encoded."""
-        source = self._sources.get(name)
-        if isinstance(source, Resident) and isinstance(source.origin, Value):
-            return self._is_ready(source.origin._name)
-        return source is not None or name in self._results
 
 
 def _named(inputs: Inputs) -> list[tuple[str, Operand]]:
@@ -362,15 +295,8 @@ def _pipeline_input(operand: Operand, given: Sequence[tuple[str, Operand]]) -> S
 def _pipeline(name: str, inputs: tuple[str, ...], outputs: tuple[str, ...], key: str) -> Outline:
     if not name:
         raise InvalidArgumentError("the pipeline's name is empty")
-    body = _schema.encode(_schema.RunRequest, pipeline=name) + _state_key(key)
+    body = _schema.encode(_schema.RunRequest, pipeline=name) + encode_state_key(key)
     return Outline(body, inputs, outputs, pipeline=True, state_key=key)
-
-
-@remembered
-def _state_key(key: str) -> bytes:
-    if not isinstance(key, str):
-        raise InvalidArgumentError(f"state_key is {key!r}, expected a string")
-    return _schema.encode(_schema.RunRequest, state_key=key)
 
 
 async def bind(
@@ -384,4 +310,5 @@ async def bind(
     given = _named(inputs)
     sources = [_pipeline_input(operand, given) for _, operand in given]
     names = tuple([name for name, _ in given])
-    return _pipeline(request, names, tuple(out), state_key), sources, list(out.values())
+    outs = list(map(as_destination, out.values()))
+    return _pipeline(request, names, tuple(out), state_key), sources, outs

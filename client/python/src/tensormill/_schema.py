@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from google.protobuf import descriptor_pb2, message_factory
 
+from tensormill._dlpack import as_dtype
 from tensormill._errors import InvalidArgumentError
 
 _FILES = descriptor_pb2.FileDescriptorSet.FromString(
@@ -60,10 +61,7 @@ def dtype_code(dtype: np.dtype[Any] | None) -> int | None:
 
 @functools.cache
 def numpy_dtype(code: int) -> np.dtype[Any]:
-    name: str = Tensor.DType.Name(code).lower()
-    if name == "bfloat16":
-        import ml_dtypes  # noqa: F401  # The `bfloat16` extra, which teaches numpy the name.
-    return np.dtype(name)
+    return as_dtype(Tensor.DType.Name(code).lower())
 
 
 def scalar(value: Any) -> dict[str, int | float] | None:

@@ -19,6 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tensormill import _memfd
+from tensormill._dlpack import for_reading, is_foreign
 from tensormill._memfd import Memfd, unless_refused
 
 MAX_SEGMENTS = 4096  # As many as a connection can attach.
@@ -142,8 +143,10 @@ def locate(array: NDArray[Any]) -> tuple[Segment, int] | None:
     return segment, address - segment.start
 
 
-def is_shared(array: NDArray[Any]) -> bool:
+def is_shared(array: Any) -> bool:
     """Whether an array lies in this client's shared memory, as one from `Client.empty` does."""
+    if is_foreign(array):
+        array = for_reading(array)
     return (place := locate(array)) is not None and place[0].memfd is not None
 
 

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 
 from tensormill import _results, _wire
+from tensormill._dlpack import as_given
 from tensormill._errors import InternalError, InvalidArgumentError
 from tensormill._memfd import Memfd
 from tensormill._operands import Array, Destination, Resident, SharedView, Source
@@ -255,5 +256,5 @@ def collect(
                 result = pool.lend(segment, header.shape, header.dtype)
             else:
                 result[...] = np.ndarray(result.shape, _wire_dtype(result), segment.buffer)
-        results.append(result)
+        results.append(result if out is None else as_given(result))
     return results

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from tensormill import _schema, _wire
+from tensormill._dlpack import as_given
 from tensormill._errors import InvalidArgumentError
 from tensormill._forecast import Forecast
 from tensormill._transfer import BoundRequest, Outcome, Transfer
@@ -57,5 +58,5 @@ def finish_unplanned(
                     f"the pipeline has run, but {outline.labels[i]!r} is {got}, expected {wanted}"
                 )
             out[...] = results[i]
-            results[i] = out
+            results[i] = as_given(out)
     return outcome

@@ -21,9 +21,9 @@ from tensormill._operands import (
     Resident,
     SharedView,
     Source,
-    Value,
 )
 from tensormill._schema import RunRequest, RunResponse, Tensor, dtype_code, encode, scalar
+from tensormill._value import Value
 
 Shape = tuple[int, ...]
 Buffer = bytes | memoryview

@@ -1,0 +1,139 @@
+"""Encodes a request's steps for given inputs, asking the server for the dtypes that they need."""
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from tensormill import _schema, _steps
+from tensormill._dlpack import is_foreign
+from tensormill._errors import InvalidArgumentError
+from tensormill._numbers import Deferred, NetworkInput, is_plain, sendable
+from tensormill._operands import Array, Destination, Operand, Resident, Typed, as_source, dtype_of
+from tensormill._transfer import BoundRequest, Outline, outline
+from tensormill._value import Value
+from tensormill._wire import remembered
+
+if TYPE_CHECKING:
+    from tensormill._request import Request
+
+# Asks the server for the dtype of a network's input, or of a request's first output.
+Planner: TypeAlias = Callable[[BoundRequest | NetworkInput], Awaitable[np.dtype[Any]]]
+
+
+@remembered
+def encode_state_key(key: str) -> bytes:
+    if not isinstance(key, str):
+        raise InvalidArgumentError(f"state_key is {key!r}, expected a string")
+    return _schema.encode(_schema.RunRequest, state_key=key)
+
+
+class Binding:
+    """One run of a request: its inputs, and its steps as far as they have been encoded.
+
+    repeatable: whether the outcome depends on nothing but the dtypes of arguments and outs.
+    """
+
+    def __init__(
+        self,
+        request: "Request",
+        arguments: dict[str, Operand],
+        outputs: dict[str, tuple[str, Destination]],
+        state_key: str,
+        plan: Planner,
+    ) -> None:
+        # Another library's tensor may move, and one on a GPU is copied.
+        self.repeatable = not any(map(is_foreign, request._bound.values()))
+        self._request, self._state_key, self._plan = request, state_key, plan
+        self._arguments, self._outputs = arguments, outputs
+        self._sources = {name: as_source(sendable(x)) for name, x in arguments.items()}
+        self._sources |= {name: as_source(x) for name, x in request._bound.items()}
+        self._settled: list[tuple[str, Array]] = []  # Inputs for which numbers were given.
+        self._body, self._results = [encode_state_key(state_key)], set[str]()
+        self._count, self._decodes, self._has_network = request._count, False, False
+
+    async def encode(self) -> tuple[Outline, list[Typed]]:
+        outputs = self._outputs
+        for name in list(self._sources):
+            self._link(name)
+        for step in self._request._steps:
+            inputs = [x if isinstance(x, str) else await self._settle(x) for x in step.inputs]
+            self._body.append(_steps.connect(step.op, tuple(inputs), step.outputs))
+            self._results.update(step.outputs)
+            self._decodes |= _steps.is_decode(step.op)
+            self._has_network |= _steps.is_model(step.op)
+        for name, symbol in self._request._expected_bools:
+            if (dtype := await self._dtype(name)) != np.bool_:
+                raise InvalidArgumentError(
+                    f"an operand of {symbol} is {dtype}, expected bool: there is no bitwise logic"
+                )
+        names = (tuple(self._sources), tuple(name for name, _ in outputs.values()), tuple(outputs))
+        return self._outline(*names), list(self._sources.values())
+
+    def forms_of(self, name: str) -> list[Array]:
+        """After `encode`: what each use of an input has made of the numbers that were given."""
+        forms = [form for settled, form in self._settled if settled == name]
+        uses = [x for step in self._request._steps for x in step.inputs]
+        if name in uses or name in (value for value, _ in self._outputs.values()):
+            forms.append(np.asarray(self._sources[name]))
+        return forms
+
+    def _outline(self, *names: tuple[str, ...]) -> Outline:
+        return outline(
+            b"".join(self._body),
+            *names,
+            state_key=self._state_key,
+            decodes=self._decodes,
+            has_network=self._has_network,
+        )
+
+    def _add(self, source: Typed) -> str:
+        self._count += 1
+        self._sources[name := f"%{self._count}"] = source
+        return name
+
+    def _link(self, name: str) -> None:
+        """Gives a resident tensor the name of the operand that it starts from."""
+        source = self._sources[name]
+        if not isinstance(source, Resident) or (origin := source.origin) is None:
+            return
+        given = self._request._bound | self._arguments
+        self.repeatable &= isinstance(origin, Value)
+        if isinstance(origin, Value):
+            found = self._request._name_of(origin)
+        elif not (found := next((key for key in given if given[key] is origin), "")):
+            self._link(found := self._add(as_source(origin)))
+        self._sources[name] = source.starting_from(Value(None, found))
+
+    async def _settle(self, operand: Deferred) -> str:
+        numbers, tensor, rule = operand
+        if isinstance(numbers, Value):
+            if not is_plain(self._arguments[numbers._name]):
+                return numbers._name
+            numbers = self._arguments[numbers._name]
+        self.repeatable &= not isinstance(numbers, list | tuple)  # Their elements may change.
+        dtype = await self._dtype(tensor) if isinstance(tensor, str | NetworkInput) else tensor
+        array = rule(numbers, dtype)
+        if isinstance(operand.numbers, Value):
+            self._settled.append((operand.numbers._name, array))
+        return self._add(array)
+
+    async def _dtype(self, name: str | NetworkInput) -> np.dtype[Any]:
+        if isinstance(name, NetworkInput):
+            self.repeatable = False  # The next server may have another file of that name.
+            return await self._plan(name)
+        if name in self._sources and (dtype := dtype_of(self._sources[name])) is not None:
+            return dtype
+        ready = {key: source for key, source in self._sources.items() if self._is_ready(key)}
+        sources = list(ready.values())
+        self.repeatable &= all(dtype_of(source) is not None for source in sources)
+        outs = [pair for pair in self._outputs.values() if pair[0] in self._results]
+        names, targets = zip((name, None), *outs, strict=True)
+        return await self._plan((self._outline(tuple(ready), names), sources, targets))
+
+    def _is_ready(self, name: str) -> bool:
+        """False for what depends on a step that is yet to be encoded."""
+        source = self._sources.get(name)
+        if isinstance(source, Resident) and isinstance(source.origin, Value):
+            return self._is_ready(source.origin._name)
+        return source is not None or name in self._results
