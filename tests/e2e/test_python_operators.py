@@ -69,6 +69,24 @@ def test_random_indices_give_what_numpy_gives(client):
         assert_array_equal(result, X[tuple(key)], strict=True, err_msg=str(key))
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, t: (x > t) | (x < -t),
+        lambda x, t: x >= 1 - t * 3,
+        lambda x, t: x * t + abs(t - 1) / 2**t * x,
+    ],
+)
+def test_arithmetic_among_numbers_gives_a_number(client, function):
+    x = np.float32([0.1, -0.1, 0.7])
+    for t in (0.1, 2, np.float32(1)):
+        assert_array_equal(run(client, function, x, t), function(x, t), strict=True)
+
+
+def test_a_number_divided_by_zero_is_infinite(client):
+    assert run(client, lambda x, t: x * (1 / t), np.float32(2), 0) == np.inf
+
+
 def test_a_value_can_be_an_index(client):
     assert_array_equal(run(client, lambda x, i: x[:, i], X, [3, 1]), X[:, [3, 1]], strict=True)
 
@@ -88,6 +106,9 @@ def test_an_expression_is_fused(client):
         (lambda x: (x > 1) | 2, r"an operand of \| is int64, expected bool"),
         (lambda x: ~(x + x), "an operand of ~ is uint8, expected bool"),
         (lambda x: 0 < x < 2, "neither true nor false"),
+        (lambda x: x - np.mean(x), "has no elements until it has run"),
+        (lambda x: np.dot(x, x), "has no elements until it has run"),
+        (lambda x: x[:x], "a slice has <tensormill.Value x0>"),
         (lambda x: x[:, None], "index 1 is None"),
         (lambda x: x[True], "index 0 is True"),
         (lambda x: x[0.5], "index 0 is 0.5"),

@@ -66,7 +66,14 @@ def test_names_never_clash(client, served, tmp_path):
     request = Request()
     x, y = request.input("value1"), request.input('"größe"')
     total = -x + y
-    for value, name in [(total, None), (total, "output0"), (total, "again"), (x, "value1")]:
+    for value, name in [
+        (total, None),
+        (total, "output0"),
+        (total, "again"),
+        (x, "value1"),
+        (x, "1"),
+        (-y, ""),
+    ]:
         request.output(value, name)
     request.output(request.sum(y > 0), "positive", out=np.zeros((), np.uint8))
     client.save_pipeline(tmp_path / "names.txtpb", request, [ROWS, ROWS[0]])
@@ -103,24 +110,45 @@ def test_state_is_kept_as_the_request_keeps_it(start_server, served, tmp_path):
 
 
 def test_a_resident_example_is_the_default(client, served, tmp_path, name):
-    client.put_resident(name, ROWS)
+    client.put_resident(f"{name}@key", ROWS)
     request = Request()
     request.output(request.input("gallery") @ request.input("query"), "scores")
-    client.save_pipeline(tmp_path / "search.txtpb", request, [Resident(name), ROWS[0]])
+    client.save_pipeline(
+        tmp_path / "search.txtpb", request, [Resident(name), ROWS[0]], state_key="key"
+    )
     other = served()
     other.put_resident(name, ROWS[:3])
     same_replies(other.run("search", {"query": ROWS[1]}), client.run(request, [ROWS[:3], ROWS[1]]))
 
 
-def test_a_file_may_have_any_size(client, served, tmp_path):
+def test_a_file_may_have_any_size(client, served, tmp_path, name):
     def png(height):
         Image.new("RGB", (4, height), (height, 2, 3)).save(file := io.BytesIO(), "png")
         return file.getvalue()
 
     request = Request()
-    request.decode(request.input("file"))
-    client.save_pipeline(tmp_path / "pixels.txtpb", request, [png(3)])
-    same_replies(served().run("pixels", [png(200)]), client.run(request, [png(200)]))
+    pixels = request.decode(request.input("file"))
+    previous = Resident(name, initial=pixels)
+    request.output(pixels - previous)
+    request.output(request.reorder(request.input("raw"), reshape=(2, 2)))
+    request.output(pixels, out=previous)
+    client.run(request, [png(3), b"abcd"])
+    client.save_pipeline(tmp_path / "pixels.txtpb", request, [png(3), b"abcd"])
+    change, raw, _ = served().run("pixels", [png(200), b"abcd"])
+    assert_array_equal(change, np.zeros((200, 4, 3), np.uint8), strict=True)
+    assert raw.tolist() == [[97, 98], [99, 100]]
+
+    request.output(pixels + np.ones((3, 4, 3)))
+    with pytest.raises(InvalidArgumentError, match="checked with pictures of 120 by 120"):
+        client.save_pipeline(tmp_path / "pixels.txtpb", request, [png(3), b"abcd"])
+
+
+def test_arithmetic_among_numbers_stays_in_the_file(client, served, tmp_path):
+    request = Request()
+    x, share = request.input("x"), request.input("share")
+    request.output(x * share + (1 - share) * x[::-1])
+    client.save_pipeline(tmp_path / "blend.txtpb", request, [ROWS, 0.1])
+    same_replies(served().run("blend", [ROWS, 0.25]), client.run(request, [ROWS, 0.25]))
 
 
 def test_a_network_is_a_step(served, tmp_path):
@@ -143,7 +171,14 @@ def test_a_network_is_a_step(served, tmp_path):
         (lambda r, x, t: x + t, {"path": "p.txt"}, "expected NAME.txtpb"),
         (lambda r, x, t: x + t, {"path": "plan.txtpb"}, "expected NAME.txtpb"),
         (lambda r, x, t: x + t, {"path": "my file.txtpb"}, "expected NAME.txtpb"),
-        (lambda r, x, t: x + t, {"free_axes": {"y": 0}}, r"free_axes names \['y'\]"),
+        (lambda r, x, t: x + t, {"free_axes": {"y": 0}}, "by names among"),
+        (lambda r, x, t: x + t, {"path": "missing/p.txtpb"}, "missing is not a directory"),
+        (lambda r, x, t: r.reorder(x, dtype="u1") > t * 2, {}, "in arithmetic for uint8"),
+        (
+            lambda r, x, t: r.map(x, state := Resident("s", np.uint8([1])), "add", out=state),
+            {},
+            "'s' is read as uint8 and written as float32",
+        ),
         (lambda r, x, t: x + t, {"free_axes": {"x": 2}}, "whose example has 2 axes"),
         (lambda r, x, t: r.output(x + t, "x"), {}, "both called 'x'"),
         (lambda r, x, t: (x > t) + t, {}, "'t' is used as float32 and as int64"),

@@ -52,6 +52,23 @@ class Tensors(unittest.TestCase):
             with self.assertRaisesRegex(InvalidArgumentError, "^out is"):  # noqa: PT027
                 self.client.unary(torch.ones(2), "neg", out=out)
 
+    def test_a_tensor_with_no_memory_is_refused(self):
+        weights = torch.ones(6, requires_grad=True)
+        (lazy_zeros,) = torch.autograd.grad(weights.sgn().sum(), weights)
+        for tensor in (lazy_zeros, torch.empty(6, device="meta")):
+            for x, out in ((tensor, None), (weights, tensor)):
+                with self.assertRaisesRegex(InvalidArgumentError, "cannot be used"):  # noqa: PT027
+                    self.client.unary(x, "neg", out=out)
+
+    def test_options_are_read_anew_or_refused(self):
+        x, scale = torch.ones(2), torch.nn.Parameter(torch.ones(1, dtype=torch.bfloat16))
+        for _ in range(2):
+            scale.data += 1
+            assert self.client.reorder(x, scale=scale)[0] == scale.item()
+            assert self.client.gather(x, [5], fill=scale) == scale.item()
+        with self.assertRaisesRegex(InvalidArgumentError, "an option is a Tensor"):  # noqa: PT027
+            self.client.top_k(x, torch.tensor(1))
+
     def test_operators_take_them_on_either_side(self):
         x, w = torch.randint(0, 9, (2, 3)).float(), torch.tensor([1.0, 2, 3])
         request = Request()

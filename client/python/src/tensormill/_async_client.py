@@ -19,7 +19,7 @@ from tensormill._deadline import Deadline, LoopDeadline, no_reply
 from tensormill._errors import InvalidArgumentError
 from tensormill._networks import NetworkInputs, NetworkOut, network_call
 from tensormill._operands import Array, Destination, Operand, Resident, SupportsDLPack
-from tensormill._pipeline_file import FreeAxes
+from tensormill._pipeline_file import FileOptions, FreeAxes
 from tensormill._request import Inputs, Outputs, Request
 from tensormill._results import (
     Detections,
@@ -153,8 +153,10 @@ class AsyncClient(
         *,
         free_axes: FreeAxes | None = None,
         description: str = "",
+        state_key: str = "",
     ) -> None:
-        await self._do(self._save_pipeline, path, request, inputs, free_axes, description)
+        options = FileOptions(free_axes or {}, description, state_key)
+        await self._do(self._save_pipeline, path, request, inputs, options)
 
     async def put_resident(self, resident: Resident | str, value: Operand) -> ResidentInfo:
         return cast(ResidentInfo, await self._one(b"", (value,), as_resident(resident)))

@@ -1,6 +1,7 @@
 """Encodes a request's steps for given inputs, asking the server for the dtypes that they need."""
 
-from collections.abc import Awaitable, Callable
+import contextlib
+from collections.abc import Awaitable, Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 
 # Asks the server for the dtype of a network's input, or of a request's first output.
 Planner: TypeAlias = Callable[[BoundRequest | NetworkInput], Awaitable[np.dtype[Any]]]
+# An operator of Python's, and its operands, which are numbers and the names of values.
+Formula: TypeAlias = tuple[Callable[..., Any], tuple[Any, ...]]
 
 
 @remembered
@@ -48,7 +51,9 @@ class Binding:
         self._arguments, self._outputs = arguments, outputs
         self._sources = {name: as_source(sendable(x)) for name, x in arguments.items()}
         self._sources |= {name: as_source(x) for name, x in request._bound.items()}
-        self._settled: list[tuple[str, Array]] = []  # Inputs for which numbers were given.
+        # The values that are plain numbers in this run, and the form that each use gave them.
+        self.numbers = {name: x for name, x in arguments.items() if is_plain(x)}
+        self.forms: list[tuple[str, Array]] = []
         self._body, self._results = [encode_state_key(state_key)], set[str]()
         self._count, self._decodes, self._has_network = request._count, False, False
 
@@ -57,11 +62,17 @@ class Binding:
         for name in list(self._sources):
             self._link(name)
         for step in self._request._steps:
+            earlier = len(self.forms)
             inputs = [x if isinstance(x, str) else await self._settle(x) for x in step.inputs]
+            if self.numbers and self._compute_in_python(step.outputs[0]):
+                del self.forms[earlier:]
+            else:
+                self._note_natural_forms(inputs)
             self._body.append(_steps.connect(step.op, tuple(inputs), step.outputs))
             self._results.update(step.outputs)
             self._decodes |= _steps.is_decode(step.op)
             self._has_network |= _steps.is_model(step.op)
+        self._note_natural_forms(name for name, _ in outputs.values())
         for name, symbol in self._request._expected_bools:
             if (dtype := await self._dtype(name)) != np.bool_:
                 raise InvalidArgumentError(
@@ -70,13 +81,22 @@ class Binding:
         names = (tuple(self._sources), tuple(name for name, _ in outputs.values()), tuple(outputs))
         return self._outline(*names), list(self._sources.values())
 
-    def forms_of(self, name: str) -> list[Array]:
-        """After `encode`: what each use of an input has made of the numbers that were given."""
-        forms = [form for settled, form in self._settled if settled == name]
-        uses = [x for step in self._request._steps for x in step.inputs]
-        if name in uses or name in (value for value, _ in self._outputs.values()):
-            forms.append(np.asarray(self._sources[name]))
-        return forms
+    def _compute_in_python(self, name: str) -> bool:
+        """So that `1 - t` takes the dtype of the tensor beside it, as `t` would."""
+        if name not in self._request._formulas:
+            return False
+        function, operands = self._request._formulas[name]
+        numbers = [self.numbers.get(x) if isinstance(x, str) else x for x in operands]
+        if all(type(number) in (bool, int, float) for number in numbers):
+            with contextlib.suppress(ArithmeticError):  # The server gives infinities and NaN.
+                if is_plain(result := function(*numbers)):
+                    self.numbers[name] = result
+        return name in self.numbers
+
+    def _note_natural_forms(self, names: Iterable[str]) -> None:
+        self.forms += [
+            (n, np.asarray(sendable(self.numbers[n]))) for n in names if n in self.numbers
+        ]
 
     def _outline(self, *names: tuple[str, ...]) -> Outline:
         return outline(
@@ -108,14 +128,14 @@ class Binding:
     async def _settle(self, operand: Deferred) -> str:
         numbers, tensor, rule = operand
         if isinstance(numbers, Value):
-            if not is_plain(self._arguments[numbers._name]):
+            if numbers._name not in self.numbers:
                 return numbers._name
-            numbers = self._arguments[numbers._name]
+            numbers = self.numbers[numbers._name]
         self.repeatable &= not isinstance(numbers, list | tuple)  # Their elements may change.
         dtype = await self._dtype(tensor) if isinstance(tensor, str | NetworkInput) else tensor
         array = rule(numbers, dtype)
         if isinstance(operand.numbers, Value):
-            self._settled.append((operand.numbers._name, array))
+            self.forms.append((operand.numbers._name, array))
         return self._add(array)
 
     async def _dtype(self, name: str | NetworkInput) -> np.dtype[Any]:

@@ -44,7 +44,7 @@ from tensormill._operands import (
     integers,
 )
 from tensormill._ops import Ops, Two
-from tensormill._pipeline_file import FreeAxes, save_pipeline
+from tensormill._pipeline_file import FileOptions, FreeAxes, save_pipeline
 from tensormill._pool import Pool
 from tensormill._request import Inputs, Outputs, Request, bind
 from tensormill._results import (
@@ -291,12 +291,11 @@ class BaseClient(Ops[One, Two, Three, Framed, Found]):
         path: str | os.PathLike[str],
         request: Request,
         inputs: Inputs,
-        free_axes: FreeAxes | None,
-        description: str,
+        options: FileOptions,
     ) -> Pending[None]:
         dtype = functools.partial(self._planned_dtype, deadline, False)
         plan = functools.partial(self._dispatcher.plan, deadline=deadline)
-        return save_pipeline(Path(path), request, inputs, free_axes or {}, description, dtype, plan)
+        return save_pipeline(Path(path), request, inputs, options, dtype, plan)
 
     async def _plan(
         self, deadline: Deadline, request: Request | str, inputs: Inputs, key: str
@@ -436,14 +435,17 @@ class Client(BaseClient[Result, Selection, Detections, Images, Regions]):
         *,
         free_axes: FreeAxes | None = None,
         description: str = "",
+        state_key: str = "",
     ) -> None:
         """Writes `request` as a pipeline file, NAME.txtpb. The server plans it, and runs nothing.
 
         inputs: examples, as for `run`. Each gives its input a dtype and a shape. Python numbers and
             lists, numpy's scalars and a `Resident` also become the input's default.
         free_axes: by an input's name, the axes that may have any size.
+        state_key: whose resident tensors serve as examples. It is not saved.
         """
-        self._do(self._save_pipeline, path, request, inputs, free_axes, description)
+        options = FileOptions(free_axes or {}, description, state_key)
+        self._do(self._save_pipeline, path, request, inputs, options)
 
     def put_resident(self, resident: Resident | str, value: Operand) -> ResidentInfo:
         """Creates or replaces a resident tensor."""

@@ -106,6 +106,8 @@ def _view(owner: Any) -> NDArray[Any]:
     if tensor.device_type not in _HOST_DEVICES:
         raise BufferError("it is not in the host's memory")
     dtype, shape = _dtype_of(tensor), tuple(tensor.shape[: tensor.ndim])
+    if not tensor.data and 0 not in shape:  # As PyTorch's lazy zeros and fake tensors have it.
+        raise BufferError("it has elements and no memory")
     strides = tensor.strides[: tensor.ndim] if tensor.strides else None
     interface = {
         "version": 3,
@@ -131,17 +133,18 @@ def for_reading(tensor: Any) -> NDArray[Any]:
     try:
         return _view(tensor)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        if hasattr(tensor, "__array__"):  # Arrow's bools, for one, are bits until numpy asks.
+        # Arrow's bools, for one, are bits until numpy asks. PyTorch has no more to give that way.
+        if hasattr(tensor, "__array__") and not hasattr(tensor, "requires_grad"):
             return np.asarray(tensor)
         raise _refusal("an input", tensor, error) from error
 
 
 def for_writing(tensor: Any) -> NDArray[Any]:
-    if tensor.__dlpack_device__()[0] not in _HOST_DEVICES:
-        raise _refusal("out", tensor, "it is not in the host's memory")
-    if hasattr(tensor, "is_neg") and tensor.is_neg():
-        raise _refusal("out", tensor, "it is a negated view")
     try:
+        if tensor.__dlpack_device__()[0] not in _HOST_DEVICES:
+            raise BufferError("it is not in the host's memory")
+        if hasattr(tensor, "is_neg") and tensor.is_neg():
+            raise BufferError("it is a negated view")
         array = _view(tensor)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise _refusal("out", tensor, error) from error

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias, overload
 import numpy as np
 
 from tensormill import _schema
-from tensormill._binding import Binding, Planner, encode_state_key
+from tensormill._binding import Binding, Formula, Planner, encode_state_key
 from tensormill._dlpack import for_reading, is_foreign
 from tensormill._errors import InvalidArgumentError
 from tensormill._networks import NetworkInputs, NetworkOut, network_call, network_destinations
@@ -85,6 +85,8 @@ class Request(Ops[Value, _Pair, _Triple, _Pair, _Triple]):
         self._steps: list[_Step] = []
         self._outputs: dict[str, tuple[str, Destination]] = {}
         self._expected_bools: list[tuple[str, str]] = []  # Names, each with its operator.
+        # Results of arithmetic that are Python numbers in a run in which their inputs are.
+        self._formulas: dict[str, Formula] = {}
         self._count = 0
         # For arguments of given dtypes: the outline, and the inputs that follow the arguments.
         self._bindings: dict[object, tuple[Outline, list[Typed]]] = {}
@@ -182,11 +184,22 @@ class Request(Ops[Value, _Pair, _Triple, _Pair, _Triple]):
             self._expected_bools.append((self._name_of(operand), symbol))
         return operand
 
+    def _may_be_number(self, operand: Any) -> bool:
+        if not isinstance(operand, Value):
+            return type(operand) in (bool, int, float)
+        return self._name_of(operand) in self._formulas or operand._name in self._parameters
+
+    def _note_formula(self, result: Value, in_python: Callable[..., Any], *operands: Any) -> Value:
+        if all(map(self._may_be_number, operands)):
+            names = tuple(x._name if isinstance(x, Value) else x for x in operands)
+            self._formulas[result._name] = in_python, names
+        return result
+
     def _step_input(self, operand: Any) -> str | Deferred:
         if not isinstance(operand, Deferred):
             return self._name_of(operand)
         numbers, tensor, rule = operand
-        if isinstance(numbers, Value) and self._name_of(numbers) not in self._parameters:
+        if isinstance(numbers, Value) and not self._may_be_number(numbers):
             return numbers._name
         if isinstance(tensor, NetworkInput):
             return operand

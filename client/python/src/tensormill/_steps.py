@@ -1,14 +1,17 @@
 """Each op's options, as a piece of a request. Arguments are hashable, and results remembered."""
 
+import functools
 import operator
 import struct
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
+from tensormill._dlpack import for_reading, is_foreign
 from tensormill._errors import InvalidArgumentError
 from tensormill._schema import choice, dtype_code, encode, message, scalar
-from tensormill._wire import remembered
+from tensormill._wire import remembered as remembered_by_hash
 
 Axes = tuple[int, ...]
 DType = np.dtype[Any] | None
@@ -16,6 +19,22 @@ Slice = tuple[int, int | None, int | None, int | None]  # Axis, start, stop, ste
 
 _Step = message("Step")
 _COEFFICIENTS = ("scale", "divisor", "shift")
+
+T = TypeVar("T")
+
+
+def remembered(make: Callable[..., T]) -> Callable[..., T]:
+    """PyTorch's tensors hash by identity, so the cache would keep the first value that one had."""
+
+    @functools.wraps(make)
+    def checked(*options: Any, **named: Any) -> T:
+        for option in filter(is_foreign, (*options, *named.values())):
+            raise InvalidArgumentError(
+                f"an option is a {type(option).__name__}, expected a number, such as its item()"
+            )
+        return make(*options, **named)
+
+    return remembered_by_hash(checked)
 
 
 @remembered
@@ -107,6 +126,8 @@ def gather(mode: str, axis: int, batch_dims: int, fill: Any, _tells_zeros_apart:
 
 def number(name: str, given: Any) -> int | float | None:
     """As a Python number, which unlike numpy's is equal to another only if it is exactly so."""
+    if is_foreign(given):
+        given = for_reading(given)
     value = given if given is None or np.size(given) != 1 else np.asarray(given).item()
     if not isinstance(value, int | float | None):
         raise InvalidArgumentError(f"{name} is {given!r}, expected a number")
@@ -274,7 +295,10 @@ def slices(key: Any) -> bytes:
 
 
 def _clamp(bound: Any) -> int | None:
-    return None if bound is None else max(1 - 2**63, min(operator.index(bound), 2**63 - 1))
+    try:
+        return None if bound is None else max(1 - 2**63, min(operator.index(bound), 2**63 - 1))
+    except TypeError:
+        raise InvalidArgumentError(f"a slice has {bound!r}, expected integers") from None
 
 
 @remembered
@@ -318,7 +342,7 @@ def per_channel(name: str, given: Any) -> bytes:
         return b""
     if type(given) in (int, float):
         return struct.pack("d", given)
-    values = np.asarray(given, np.float64)
+    values = np.asarray(for_reading(given) if is_foreign(given) else given, np.float64)
     if values.ndim > 1 or values.size == 0:
         raise InvalidArgumentError(
             f"{name} has shape {values.shape}, expected one number or one for each channel"

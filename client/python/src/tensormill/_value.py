@@ -27,12 +27,13 @@ class Owner:
         return Owner, ()
 
 
-def _arithmetic(op: "MapOp", *, reflected: bool = False) -> _Operator:
-    def apply(value: "Value", other: "Operand") -> "Value":
-        a, b = (other, value) if reflected else (value, other)
-        return value._request().map(a, b, op)
+def _arithmetic(op: "MapOp", in_python: Callable[..., Any]) -> tuple[_Operator, _Operator]:
+    """The operator, and its reflection."""
 
-    return apply
+    def apply(request: "Request", a: "Operand", b: "Operand") -> "Value":
+        return request._note_formula(request.map(a, b, op), in_python, a, b)
+
+    return lambda a, b: apply(a._request(), a, b), lambda b, a: apply(b._request(), a, b)
 
 
 def _comparison(op: "MapOp") -> _Operator:
@@ -98,17 +99,23 @@ class Value:
         self._is_bool = True
         return self
 
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        """numpy would take it as one object, and apply its operators as if it were a number."""
+        raise InvalidArgumentError(
+            f"{self!r} has no elements until it has run, expected one of the request's ops"
+        )
+
     def __bool__(self) -> NoReturn:
         raise InvalidArgumentError(
             f"{self!r} is neither true nor false until it has run; "
             "use &, | and ~ for and, or and not, and `is` to compare the objects"
         )
 
-    __add__, __radd__ = _arithmetic("add"), _arithmetic("add", reflected=True)
-    __sub__, __rsub__ = _arithmetic("subtract"), _arithmetic("subtract", reflected=True)
-    __mul__, __rmul__ = _arithmetic("multiply"), _arithmetic("multiply", reflected=True)
-    __truediv__, __rtruediv__ = _arithmetic("divide"), _arithmetic("divide", reflected=True)
-    __pow__, __rpow__ = _arithmetic("pow"), _arithmetic("pow", reflected=True)
+    __add__, __radd__ = _arithmetic("add", operator.add)
+    __sub__, __rsub__ = _arithmetic("subtract", operator.sub)
+    __mul__, __rmul__ = _arithmetic("multiply", operator.mul)
+    __truediv__, __rtruediv__ = _arithmetic("divide", operator.truediv)
+    __pow__, __rpow__ = _arithmetic("pow", operator.pow)
     __lt__, __le__ = _comparison("less"), _comparison("less_equal")
     __gt__, __ge__ = _comparison("greater"), _comparison("greater_equal")
     __eq__, __ne__ = _comparison("equal"), _comparison("not_equal")  # type: ignore[assignment]
@@ -122,10 +129,12 @@ class Value:
         return request.unary(request._expect_bool(self, "~"), "not")._known_bool()
 
     def __neg__(self) -> "Value":
-        return self._request().unary(self, "neg")
+        request = self._request()
+        return request._note_formula(request.unary(self, "neg"), operator.neg, self)
 
     def __abs__(self) -> "Value":
-        return self._request().unary(self, "abs")
+        request = self._request()
+        return request._note_formula(request.unary(self, "abs"), abs, self)
 
     def __matmul__(self, other: "Operand") -> "Value":
         return self._request().matmul(self, other)
