@@ -11,11 +11,25 @@ target_compile_features(tensormill_client PUBLIC cxx_std_20)
 # GCC takes the spare room of an empty Dims for a value that was never set, in callers' code too.
 target_compile_options(tensormill_client PUBLIC $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 
+# The command's file formats, apart so that they can be fuzzed.
+find_package(nlohmann_json CONFIG REQUIRED)
+find_package(PNG REQUIRED)
+# libzip's own CMake package needs its command-line tools too.
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(libzip REQUIRED IMPORTED_TARGET libzip)
+tensormill_library(cli_formats
+  SOURCES
+    cli/file_tensor.cc cli/files.cc cli/formats.cc cli/npy.cc cli/npz.cc cli/png_writer.cc
+    cli/safetensors.cc cli/targets.cc
+  PUBLIC tensormill::client
+  PRIVATE absl::cleanup nlohmann_json::nlohmann_json PkgConfig::libzip PNG::PNG)
+
 add_executable(tensormill_cli
-  cli/arguments.cc cli/bench.cc cli/commands.cc cli/files.cc cli/inputs.cc cli/main.cc
-  cli/network.cc cli/npy.cc cli/op_commands.cc cli/parse.cc cli/print.cc)
+  cli/arguments.cc cli/bench.cc cli/commands.cc cli/inputs.cc cli/json.cc cli/main.cc
+  cli/network.cc cli/op_commands.cc cli/parse.cc cli/pictures.cc cli/print.cc)
 target_link_libraries(tensormill_cli PRIVATE
-  tensormill::access tensormill::client tensormill::proto absl::cleanup CLI11::CLI11 Threads::Threads)
+  tensormill::access tensormill::cli_formats tensormill::proto CLI11::CLI11
+  nlohmann_json::nlohmann_json Threads::Threads)
 set_target_properties(tensormill_cli PROPERTIES OUTPUT_NAME tensormill)
 # Optimizing CLI11 doubles these files' build time and gains nothing.
 set_source_files_properties(cli/arguments.cc cli/op_commands.cc PROPERTIES COMPILE_OPTIONS -O0)

@@ -1,11 +1,16 @@
 """Runs the `tensormill` command for a test."""
 
+import json
 import shlex
 import subprocess
 
 import numpy as np
 
 from harness import CLI, clean_environment
+
+
+def refuse_constant(word):
+    raise ValueError(f"{word} is not JSON")
 
 
 class Command:
@@ -44,6 +49,12 @@ class Command:
         assert (done.returncode, done.stdout or b"") == (status, b""), done.stderr
         assert self._files() == before
         return done.stderr.decode()
+
+    def json(self, line, **options):
+        """What it prints with --json, which must be one line of strict JSON."""
+        words = shlex.split(line) if isinstance(line, str) else line
+        (printed,) = self([*words, "--json"], **options).removesuffix("\n").split("\n")
+        return json.loads(printed, parse_constant=refuse_constant)
 
     def load(self, name):
         return np.load(self.directory / name)

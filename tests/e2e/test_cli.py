@@ -146,7 +146,7 @@ def test_windows_areas_and_counts_have_names(cli):
     assert printed == "boxes:\n[[0, 0, 2, 1]]\nareas:\n[2]\ncount:\n1\n"
 
 
-def test_a_picture_file_goes_to_decode_and_to_pipelines_alone(start_server, cli):
+def test_a_picture_file_goes_to_decode_and_to_pipelines(start_server, cli):
     cli = Command(start_server("--models", ROOT / "pipelines").address, cli.directory)
     picture = RANDOM.integers(0, 256, (300, 200, 3), np.uint8)
     for name in ("a.png", "a.jpg", "a.gif"):
@@ -160,7 +160,7 @@ def test_a_picture_file_goes_to_decode_and_to_pipelines_alone(start_server, cli)
         assert cli.result(f"run -p photo_input -i {name}").shape == (1, 3, 224, 224)
     assert "59999" in cli.error("decode a.jpg --max-pixels 59999")
     assert "JPEG or PNG" in cli.error("decode a.gif")
-    assert "is not a .npy file" in cli.error("reduce sum a.png")
+    assert cli("reduce sum a.png") == f"{picture.sum()}\n"
 
 
 def test_verbose_says_which_steps_were_fused(cli):
@@ -419,6 +419,7 @@ BAD_REQUESTS = {
     "is not a valid request": (REQUEST_TEXT * 2).encode(),
     "not a valid request": REQUEST_TEXT[:-1].encode(),
     "need quotes": json.dumps({"inputs": [{"values": {"floats": [np.nan]}}]}).encode(),
+    "is a picture, expected a request": b"\xff\xd8\xff\xe0\x00",
     "give tensors with --input": b"\x93NUMPY\x01\x00",
 }
 

@@ -91,12 +91,6 @@ def test_every_spelling_of_a_dtype_that_numpy_reads(cli):
         assert_read_as(cli, with_header(header, array), array)
 
 
-def npz():
-    file = io.BytesIO()
-    np.savez(file, x=X)
-    return file.getvalue()
-
-
 def with_shape(shape):
     return with_header(f"{{'descr': '<f4', 'fortran_order': False, 'shape': {shape}}}")
 
@@ -117,9 +111,10 @@ REFUSED = {
     "holds dates": saved(np.zeros(1, "M8[s]")),
     "holds long doubles": saved(np.zeros(1, np.longdouble)),
     "holds raw bytes": saved(np.zeros(1, "V2")),
-    "is a .npz": npz(),
+    "is a Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\n",
+    "has a header of 4294967295 bytes": b"\x93NUMPY\x02\x00\xff\xff\xff\xff{",
     "is empty": b"",
-    "is not a .npy file": b"1,2,3\n4,5,6\n",
+    "is not a .npy, .npz, .safetensors, JPEG or PNG file": b"1,2,3\n4,5,6\n",
     "is truncated: it ends within its header": saved(X)[:50],
     "is truncated: it has 95 of the 96 bytes": saved(X)[:-1],
     "is truncated: it has 96 of the 4000000000 bytes": with_shape("(1000000000,)"),
@@ -172,7 +167,7 @@ def test_no_file_is_harmed(cli, line, message):
 
 
 @pytest.mark.parametrize(
-    "name", ["out.png", "out.CSV", "out.safetensors", "out.npz", "out.npy.gz", "out.bin", "out.7z"]
+    "name", ["out.jpg", "out.CSV", "out.pt", "out.npz", "out.npy.gz", "out.bin", "out.7z"]
 )
 def test_a_name_that_promises_another_format_is_refused_before_the_call(cli, name):
     message = cli.error(f"reorder x.npy -o {name} -a unix:absent.sock")

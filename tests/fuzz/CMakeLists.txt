@@ -14,8 +14,6 @@ endfunction()
 tensormill_fuzzer(wire_fuzzer LIBRARIES tensormill::cpu tensormill::service)
 tensormill_fuzzer(direct_fuzzer LIBRARIES tensormill::cpu tensormill::direct_door)
 tensormill_fuzzer(kserve_fuzzer LIBRARIES tensormill::cpu tensormill::service)
-tensormill_fuzzer(npy_fuzzer
-  SOURCES ${PROJECT_SOURCE_DIR}/client/cpp/cli/files.cc ${PROJECT_SOURCE_DIR}/client/cpp/cli/npy.cc
-  LIBRARIES tensormill::client absl::cleanup)
+tensormill_fuzzer(npy_fuzzer LIBRARIES tensormill::cli_formats)
 tensormill_fuzzer(picture_fuzzer LIBRARIES tensormill::plan tensormill::cpu)
 tensormill_fuzzer(request_fuzzer LIBRARIES tensormill::conformance tensormill::cpu)

@@ -8,10 +8,12 @@ import struct
 import subprocess
 import sys
 import tempfile
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import safetensors.numpy
 from google.protobuf import text_format
 from PIL import Image
 from tritonclient.grpc import service_pb2
@@ -97,6 +99,18 @@ def npy_seeds():
     for x in arrays:
         for version in ((1, 0), (2, 0), (3, 0)):
             np.lib.format.write_array(file := io.BytesIO(), x, version)
+            yield file.getvalue()
+    for tensors in ({"x": X}, {"b": np.array(True), "x": X.astype("u1"), "e": np.zeros((0, 2))}):
+        yield safetensors.numpy.save(tensors)
+        yield safetensors.numpy.save(tensors, {"format": "np"})
+        for method in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            # As numpy writes them, but with no time in them, so that each run has the same seeds.
+            with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+                for name, x in tensors.items():
+                    entry = zipfile.ZipInfo(f"{name}.npy")
+                    entry.compress_type = method
+                    with archive.open(entry, "w", force_zip64=True) as member:
+                        np.lib.format.write_array(member, x)
             yield file.getvalue()
 
 

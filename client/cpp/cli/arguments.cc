@@ -21,8 +21,7 @@ void AddRequest(Command& command, Invocation& invocation) {
       ->required(false);
   command.Field("-p,--pipeline", invocation.request, "pipeline",
                 "A pipeline or network, from `info`");
-  command.Arguments("-i,--input", "[NAME=]TENSOR", "Add an input, or replace the one of this name",
-                    invocation.inputs);
+  command.NamedInputs("-i,--input", "Add an input, or replace the one of this name");
 }
 
 void AddBench(CLI::App& app, Invocation& invocation) {
@@ -45,8 +44,7 @@ void AddRun(CLI::App& app, Invocation& invocation) {
   Command command(app, invocation, "run",
                   "Run a request from a JSON file, or a pipeline or network by name");
   AddRequest(command, invocation);
-  command.Arguments("-o,--output", "[NAME=]TARGET", "Where this output goes, or else the next one",
-                    invocation.outputs);
+  command.NamedOutputs();
   command.app().callback([&invocation] {
     if (invocation.request_file.empty() && invocation.request.pipeline().empty()) {
       throw CLI::RequiredError("REQUEST or --pipeline");
@@ -100,11 +98,13 @@ std::string UsageError(const CLI::App* app, const CLI::Error& error) {
 }  // namespace
 
 std::optional<int> ParseArguments(int argc, const char* const* argv, Invocation& invocation) {
-  CLI::App app("Runs tensor ops on a Tensormill server, on .npy files.", "tensormill");
+  CLI::App app("Runs tensor ops on a Tensormill server, on tensor files and pictures.",
+               "tensormill");
   app.set_version_flag("--version", absl::StrCat("tensormill ", kVersion));
   app.add_option("-a,--address", invocation.options.address, "The server. May follow the command")
       ->type_name("ADDRESS")
       ->check([](const std::string& text) { return text.empty() ? "is empty" : ""; });
+  app.add_flag("--json", invocation.json, kJsonHelp);
   app.failure_message(UsageError);
   v1::Step step;
   AddOps(app, invocation, step);
@@ -122,11 +122,14 @@ std::optional<int> ParseArguments(int argc, const char* const* argv, Invocation&
       "  tensormill argmax scores.npy --axis 1 -o classes.npy\n"
       "  tensormill reorder batch.npy --from nhwc --to nchw --divisor 255 --dtype float32 -o "
       "x.npy\n"
+      "  tensormill image photo.jpg --height 224 --width 224 -o small.png\n"
+      "  tensormill topk model.safetensors:bias -k 5 --json\n"
       "Each command has its own --help.");
   std::vector<std::string> last_first;
   for (int i = argc - 1; i > 0; --i) {
     std::string& word = last_first.emplace_back(argv[i]);
-    if (word.starts_with('[') && word.ends_with(']')) word += kListGuard;
+    const bool is_list = word.starts_with('[') && word.ends_with(']');
+    if (is_list || word.starts_with("-:")) word.insert(0, 1, kWordGuard);
   }
   try {
     app.parse(std::move(last_first));

@@ -7,7 +7,6 @@
 #include <thread>
 #include <vector>
 
-#include "absl/strings/str_format.h"
 #include "kernels/core/mutex.h"
 #include "kernels/core/status_macros.h"
 
@@ -33,13 +32,12 @@ absl::StatusOr<client::Array> RandomLogits(const client::Client* shared) {
   return logits;
 }
 
-absl::StatusOr<std::string> Bench(const client::Client& client, const client::Request& request,
+absl::StatusOr<BenchReport> Bench(const client::Client& client, const client::Request& request,
                                   int callers, double seconds) {
   using Clock = std::chrono::steady_clock;
   const auto since = [](Clock::time_point then) {
     return std::chrono::duration<double>(Clock::now() - then).count();
   };
-  TM_RETURN_IF_ERROR(client.Run(request).status());  // connects, and maps the segments
 
   Tally tally;
   const Clock::time_point start = Clock::now();
@@ -65,17 +63,16 @@ absl::StatusOr<std::string> Bench(const client::Client& client, const client::Re
 
   std::vector<double> latencies = std::move(tally.latencies);
   std::ranges::sort(latencies);
-  const auto microseconds = [&](size_t percent) {
-    return latencies[(latencies.size() - 1) * percent / 100] * 1e6;
+  const auto percentile = [&](size_t percent) {
+    return latencies[(latencies.size() - 1) * percent / 100];
   };
-  std::string report = absl::StrFormat(
-      "%d requests in %.2f s: %.1f a second\nround trip in us: p50 %.0f, p90 %.0f, p99 %.0f, max "
-      "%.0f\n",
-      latencies.size(), elapsed, static_cast<double>(latencies.size()) / elapsed, microseconds(50),
-      microseconds(90), microseconds(99), microseconds(100));
-  for (const auto& [device, count] : tally.devices)
-    absl::StrAppend(&report, count, " ran on ", device, "\n");
-  return report;
+  return BenchReport{.requests = std::ssize(latencies),
+                     .seconds = elapsed,
+                     .p50_seconds = percentile(50),
+                     .p90_seconds = percentile(90),
+                     .p99_seconds = percentile(99),
+                     .max_seconds = percentile(100),
+                     .requests_by_device = tally.devices};
 }
 
 }  // namespace tensormill::cli

@@ -9,8 +9,8 @@
 #include "client/cpp/cli/bench.h"
 #include "client/cpp/cli/files.h"
 #include "client/cpp/cli/inputs.h"
+#include "client/cpp/cli/json.h"
 #include "client/cpp/cli/network.h"
-#include "client/cpp/cli/npy.h"
 #include "client/cpp/cli/parse.h"
 #include "client/cpp/cli/print.h"
 #include "kernels/core/status_macros.h"
@@ -25,24 +25,33 @@ absl::Status Print(const std::string& text) {
   return absl::ErrnoToStatus(errno, "cannot write to standard output");
 }
 
+template <typename T>
+absl::Status PrintResult(const Invocation& invocation, const absl::StatusOr<T>& result) {
+  TM_RETURN_IF_ERROR(result.status());
+  return Print(invocation.json ? ToJson(*result) : Format(*result));
+}
+
 bool GoesToReply(const v1::Output& output) {
   return output.destination_case() == v1::Output::DESTINATION_NOT_SET;
 }
 
 // Gives each output argument to the first free output of the request that has its name, or any name
-// if it has none, or else to a new one. Returns a path, or "" to print it, for each output that
-// then comes in the reply.
-std::vector<std::string> BindOutputs(const Invocation& invocation, v1::RunRequest& message) {
-  std::vector<std::string> paths(message.outputs_size());
+// if it has none, or else to a new one. `files` are the targets of those that are not resident.
+// Returns a target for each output that then comes in the reply.
+std::vector<Target> BindOutputs(const Invocation& invocation, const std::vector<Target>& files,
+                                v1::RunRequest& message) {
+  std::vector<Target> targets(message.outputs_size());
+  auto file = files.begin();
   for (const auto& [name, text] : invocation.outputs) {
     int i = 0;
-    while (i < message.outputs_size() && !(GoesToReply(message.outputs(i)) && paths[i].empty() &&
-                                           (name.empty() || name == message.outputs(i).name()))) {
+    while (i < message.outputs_size() &&
+           !(GoesToReply(message.outputs(i)) && targets[i].path.empty() &&
+             (name.empty() || name == message.outputs(i).name()))) {
       ++i;
     }
     if (i == message.outputs_size()) {
       message.add_outputs()->set_name(name);
-      paths.emplace_back();
+      targets.emplace_back();
     }
     v1::Output& output = *message.mutable_outputs(i);
     if (const std::optional<std::string> resident = ResidentName(text)) {
@@ -51,17 +60,23 @@ std::vector<std::string> BindOutputs(const Invocation& invocation, v1::RunReques
       output.clear_encoding();
     } else {
       output.set_encoding(v1::Output::RAW);
-      paths[i] = text;
+      targets[i] = *file++;
     }
   }
   for (int i = message.outputs_size() - 1; i >= 0; --i) {
-    if (!GoesToReply(message.outputs(i))) paths.erase(paths.begin() + i);
+    if (!GoesToReply(message.outputs(i))) targets.erase(targets.begin() + i);
   }
-  return paths;
+  return targets;
 }
 
-// Everything that can be refused without reading a tensor.
-absl::Status CheckFiles(const Invocation& invocation, const std::vector<std::string>& paths) {
+// Whether the only -o is a .safetensors file, with no name before it or after it.
+bool OneFileTakesAll(const Invocation& invocation, const std::vector<Target>& files) {
+  return invocation.outputs.size() == 1 && invocation.outputs[0].name.empty() && !files.empty() &&
+         files[0].format == FileFormat::kSafetensors && files[0].tensor.empty();
+}
+
+// The targets of the outputs that are files. Refuses all that can be without reading a tensor.
+absl::StatusOr<std::vector<Target>> CheckFiles(const Invocation& invocation) {
   std::vector<std::string> inputs = {invocation.request_file};
   for (const Argument& input : invocation.inputs) {
     const auto same_name = [&](const Argument& other) { return other.name == input.name; };
@@ -69,14 +84,23 @@ absl::Status CheckFiles(const Invocation& invocation, const std::vector<std::str
         std::count_if(invocation.inputs.begin(), invocation.inputs.end(), same_name) > 1) {
       return Invalid("input ", Printable(input.name), " is given more than once");
     }
-    inputs.push_back(input.text);
+    if (std::optional<std::string> path = InputPath(input.text)) inputs.push_back(*std::move(path));
   }
   if (const auto count = std::count(inputs.begin(), inputs.end(), "-"); count > 1) {
     return Invalid("standard input can give one input, not ", count);
   }
-  std::vector<std::string> outputs = paths;
-  std::erase(outputs, "");
-  return CheckOutputs(outputs, inputs);
+  std::vector<std::string> outputs;
+  for (const Argument& output : invocation.outputs) {
+    if (!ResidentName(output.text)) outputs.push_back(output.text);
+  }
+  if (invocation.output_format && outputs.empty()) {
+    return Invalid("--output-format is given, but no -o FILE");
+  }
+  TM_ASSIGN_OR_RETURN(auto files, ParseTargets(outputs, invocation.output_format, inputs));
+  if (invocation.json && std::ranges::any_of(files, &Target::IsStandardOutput)) {
+    return Invalid("standard output can take --json or a file, not both");
+  }
+  return files;
 }
 
 // An option that did nothing would leave its user believing that a write was durable, or guarded.
@@ -92,51 +116,34 @@ absl::Status CheckResidentOptions(const Invocation& invocation) {
   return absl::OkStatus();
 }
 
-// For each output, whether it is saved in a file, if the request may change a resident tensor.
-std::vector<bool> SavedAfterAWrite(const v1::RunRequest& message,
-                                   const std::vector<std::string>& paths) {
-  if (message.pipeline().empty() &&
-      std::ranges::none_of(message.outputs(), &v1::Output::has_resident)) {
-    return {};
-  }
-  std::vector<bool> saved;
-  auto path = paths.begin();
-  for (const v1::Output& output : message.outputs()) {
-    saved.push_back(GoesToReply(output) && !(path++)->empty());
-  }
-  return saved;
-}
-
-// Such a request cannot be run again, so a result that no file can hold is refused beforehand.
+// A request that changes a resident tensor cannot be run again, so a result that its file cannot
+// hold is refused beforehand.
 absl::Status CheckSavable(const Client& client, const client::Request& request,
-                          const std::vector<bool>& saved) {
-  if (std::ranges::count(saved, true) == 0) return absl::OkStatus();
+                          const v1::RunRequest& message, const std::vector<Target>& targets) {
+  const bool may_write = !message.pipeline().empty() ||
+                         std::ranges::any_of(message.outputs(), &v1::Output::has_resident);
+  const auto is_file = [](const Target& target) { return !target.path.empty(); };
+  if (!may_write || std::ranges::none_of(targets, is_file)) return absl::OkStatus();
   const absl::StatusOr<std::vector<TensorType>> types = client.Plan(request);
   // The run says so too, unless the plan failed only by guessing a size of a network's result.
   if (absl::IsInvalidArgument(types.status())) return absl::OkStatus();
   TM_RETURN_IF_ERROR(types.status());
-  for (size_t i = 0; i < std::min(types->size(), saved.size()); ++i) {
-    if (saved[i]) TM_RETURN_IF_ERROR(NpyHeader((*types)[i]).status());
+  auto target = targets.begin();
+  for (int i = 0; i < message.outputs_size() && i < std::ssize(*types); ++i) {
+    if (GoesToReply(message.outputs(i))) TM_RETURN_IF_ERROR(CheckHolds(*target++, (*types)[i]));
   }
   return absl::OkStatus();
 }
 
-absl::Status Deliver(const client::Response& response, std::vector<std::string> paths) {
-  paths.resize(response.outputs.size());
-  const bool stdout_is_taken = std::find(paths.begin(), paths.end(), "-") != paths.end();
-  std::vector<OutputFile> files;
+// Prints the results that were not saved.
+absl::Status PrintRest(const client::Response& response, const std::vector<Target>& targets) {
+  const bool stdout_is_taken = std::ranges::count(targets, "-", &Target::path) > 0;
   std::string printed;
   std::string notes;
-  for (size_t i = 0; i < paths.size(); ++i) {
+  for (size_t i = 0; i < targets.size(); ++i) {
+    if (!targets[i].path.empty()) continue;
     const client::Array& array = response.outputs[i];
-    if (!paths[i].empty()) {
-      TM_ASSIGN_OR_RETURN(std::string header, NpyHeader(array.type()));
-      const size_t bytes = array.type().bytes();
-      files.push_back(
-          {paths[i], std::move(header), {static_cast<const char*>(array.data()), bytes}});
-      continue;
-    }
-    if (paths.size() > 1) {
+    if (targets.size() > 1) {
       const std::string& name = response.names[i];
       absl::StrAppend(&printed, name.empty() ? absl::StrCat("output ", i) : Printable(name), ":\n");
     }
@@ -146,7 +153,6 @@ absl::Status Deliver(const client::Response& response, std::vector<std::string> 
                       " is shown in part; -o FILE saves all of it\n");
     }
   }
-  TM_RETURN_IF_ERROR(WriteFiles(files));
   if (!stdout_is_taken) TM_RETURN_IF_ERROR(Print(printed));
   std::fputs((stdout_is_taken ? printed + notes : notes).c_str(), stderr);
   return absl::OkStatus();
@@ -158,68 +164,72 @@ absl::Status Run(const Client& client, const Invocation& invocation) {
     TM_ASSIGN_OR_RETURN(message, Named(path, ReadRequest(path)));
   }
   message.MergeFrom(invocation.request);
-  const std::vector<std::string> paths = BindOutputs(invocation, message);
-  TM_RETURN_IF_ERROR(CheckFiles(invocation, paths));
+  TM_ASSIGN_OR_RETURN(const std::vector<Target> files, CheckFiles(invocation));
   TM_RETURN_IF_ERROR(CheckResidentOptions(invocation));
-  const std::vector<bool> saved = SavedAfterAWrite(message, paths);
+  const bool one_takes_all = OneFileTakesAll(invocation, files);
+  std::vector<Target> targets;
+  if (!one_takes_all) targets = BindOutputs(invocation, files, message);
 
-  client::Request request(message);
+  TM_ASSIGN_OR_RETURN(BoundRequest bound, BindInputs(client, invocation, message));
+  client::Request& request = bound.request;
   if (invocation.placement) request.Place(*invocation.placement, message.device());
   if (invocation.options.timeout != absl::InfiniteDuration()) {
     request.Timeout(invocation.options.timeout);
   }
-  TM_ASSIGN_OR_RETURN(std::vector<client::Array> arrays,
-                      BindInputs(client, invocation, message, request));
-  const Client* shared = invocation.options.use_shared_memory ? &client : nullptr;
 
   const bool benches = invocation.action == Invocation::Action::kBench;
   if (benches && invocation.request_file.empty() && invocation.request.pipeline().empty()) {
     if (invocation.inputs.empty()) {
-      TM_ASSIGN_OR_RETURN(arrays.emplace_back(), RandomLogits(shared));
-      request.Input(arrays.back());
+      const Client* shared = invocation.options.use_shared_memory ? &client : nullptr;
+      TM_ASSIGN_OR_RETURN(const client::Array logits, RandomLogits(shared));
+      request.Input(logits);
     }
     request.Step(IndexReduceOp{.axes = {0}, .index_dtype = DType::kInt32}).Output();
   }
 
-  if (message.plan_only()) {
-    TM_ASSIGN_OR_RETURN(const std::vector<TensorType> types, client.Plan(request));
-    for (const TensorType& type : types) TM_RETURN_IF_ERROR(Print(ToString(type) + "\n"));
-    return absl::OkStatus();
-  }
-  if (benches) {
-    TM_ASSIGN_OR_RETURN(const std::string report,
-                        Bench(client, request, invocation.callers, invocation.seconds));
-    return Print(report);
-  }
-  TM_RETURN_IF_ERROR(CheckSavable(client, request, saved));
-  TM_ASSIGN_OR_RETURN(const client::Response response, client.Run(request));
+  if (message.plan_only()) return PrintResult(invocation, client.Plan(request));
+  TM_RETURN_IF_ERROR(CheckSavable(client, request, message, targets));
+  TM_ASSIGN_OR_RETURN(client::Response response, client.Run(request));
   if (invocation.verbose) {
     std::fputs((FormatExecution(response) + Format(response.residents)).c_str(), stderr);
   }
-  return Deliver(response, paths);
+  if (benches) {
+    response = {};  // The callers can use its shared memory.
+    return PrintResult(invocation, Bench(client, request, invocation.callers, invocation.seconds));
+  }
+
+  if (one_takes_all && response.outputs.empty()) {
+    return Invalid("the request ran, but has no result for ", Printable(files[0].path));
+  }
+  targets.resize(response.outputs.size(), one_takes_all ? files[0] : Target());
+  const bool channels_first = !message.steps().empty() && GivesPlanes(*message.steps().rbegin());
+  TM_RETURN_IF_ERROR(Save(response, channels_first, targets));
+  return invocation.json ? Print(ToJson(response, targets)) : PrintRest(response, targets);
 }
 
-template <typename T>
-absl::Status PrintResult(const absl::StatusOr<T>& result) {
-  return result.ok() ? Print(Format(*result)) : result.status();
+absl::Status DeleteResident(const Client& client, const Invocation& invocation) {
+  const v1::ResidentDestination& resident = invocation.resident;
+  std::optional<uint64_t> if_version;
+  if (resident.has_if_version()) if_version = resident.if_version();
+  TM_RETURN_IF_ERROR(client.DeleteResident(resident.name(), if_version));
+  return invocation.json ? Print(DeletedJson(resident.name())) : absl::OkStatus();
 }
 
 }  // namespace
 
 absl::Status Execute(const Invocation& invocation) {
   const Client client(invocation.options);
-  const v1::ResidentDestination& resident = invocation.resident;
   switch (invocation.action) {
     case Invocation::Action::kInfo:
-      return PrintResult(client.Info());
+      return PrintResult(invocation, client.Info());
     case Invocation::Action::kHealth:
       TM_RETURN_IF_ERROR(client.Health());
+      if (invocation.json) return Print(ServingJson(client.address()));
       return Print("serving at " + client.address() + "\n");
     case Invocation::Action::kListResidents:
-      return PrintResult(client.ListResidents(resident.name()));
+      return PrintResult(invocation, client.ListResidents(invocation.resident.name()));
     case Invocation::Action::kDeleteResident:
-      if (!resident.has_if_version()) return client.DeleteResident(resident.name());
-      return client.DeleteResident(resident.name(), resident.if_version());
+      return DeleteResident(client, invocation);
     case Invocation::Action::kRun:
     case Invocation::Action::kBench:
       break;

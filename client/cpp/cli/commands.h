@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "client/cpp/cli/targets.h"
 #include "client/cpp/client.h"
 #include "tensormill/v1/service.pb.h"
 
@@ -25,6 +26,7 @@ struct Invocation {
   Action action = Action::kRun;
   client::ClientOptions options;
   bool verbose = false;
+  bool json = false;
 
   // The file's request, if there is a file, with the fields of `request` laid over it.
   std::string request_file;
@@ -32,6 +34,7 @@ struct Invocation {
   std::optional<client::Placement> placement;
   std::vector<Argument> inputs;
   std::vector<Argument> outputs;
+  std::optional<FileFormat> output_format;
   // How resident inputs that do not exist start. Its `initial_from` is an input's name or text.
   v1::Tensor initial;
 

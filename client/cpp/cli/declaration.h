@@ -7,8 +7,10 @@
 #include <CLI/CLI.hpp>
 #include <functional>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
@@ -24,9 +26,13 @@ namespace tensormill::cli {
 using Action = Invocation::Action;
 
 inline constexpr const char* kTensorHelp =
-    "A TENSOR is a .npy file, - for one on standard input, resident:NAME, a number, a LIST, or a\n"
-    "constant such as float32:0.5 or 'int32[4,4]:0'. A TARGET is a .npy file, - for standard\n"
-    "output, or resident:NAME. A result with no target is printed. A LIST has commas: 0,2,-1.";
+    "A TENSOR is a .npy, JPEG or PNG file, a .npz or .safetensors file with :NAME after it to\n"
+    "pick one of several tensors, - for a file on standard input, resident:NAME, a number, a\n"
+    "LIST, or a constant such as float32:0.5 or 'int32[4,4]:0'. A LIST has commas: 0,2,-1.\n";
+inline constexpr const char* kTargetHelp =
+    "A TARGET is a .npy, .png or .safetensors[:NAME] file, - for standard output, or\n"
+    "resident:NAME. A result with no target is printed.\n";
+inline constexpr const char* kJsonHelp = "Print one JSON object, for programs";
 
 // Wraps help at a terminal's width, which CLI11 leaves to the terminal.
 inline std::string Wrap(const std::string& text) {
@@ -53,9 +59,9 @@ inline Argument SplitName(const std::string& text) {
   return {text.substr(0, end), text.substr(end + 1)};
 }
 
-// CLI11 splits "[1,2]" into two arguments where it takes any number of them. So such a word is
-// given to it with this at its end, which no word of a command line can have.
-inline constexpr char kListGuard = '\0';
+// CLI11 splits "[1,2]" into two arguments where it takes any number of them, and takes "-:NAME" for
+// an option. So such a word is given to it after this, which no word of a command line can have.
+inline constexpr char kWordGuard = '\0';
 
 // Declares one command. CLI11 runs the handlers in the order of their declaration.
 class Command {
@@ -84,10 +90,12 @@ class Command {
       return absl::OkStatus();
     })->group(kServerGroup);
     AddAccessOptions();
+    app_.add_flag("--json", invocation.json, kJsonHelp);
     if (action == Action::kRun || action == Action::kBench) {
       AddRunOptions();
-      AddStateOptions();
+      AddResidentInputOptions();
     }
+    if (action == Action::kRun) AddResidentOutputOptions();
   }
 
   CLI::App& app() { return app_; }
@@ -97,7 +105,7 @@ class Command {
                       const Handler& handle) {
     const auto callback = [name, handle](const CLI::results_t& texts) {
       for (std::string text : texts) {
-        if (text.ends_with(kListGuard)) text.pop_back();
+        if (text.starts_with(kWordGuard)) text.erase(0, 1);
         const absl::Status status = text.empty() ? Invalid("is empty") : handle(text);
         if (status.ok()) continue;
         const std::string long_name = name.substr(name.find(',') + 1);
@@ -111,19 +119,24 @@ class Command {
     return option->type_name(value_name);
   }
 
-  // Sets the field at `path` in `message`.
+  // Sets the field at `path` in `message`. Of an enum that the op takes only in part, `choices` are
+  // the values to offer.
   CLI::Option* Field(const std::string& name, google::protobuf::Message& message,
-                     const std::string& path, std::string help) {
+                     const std::string& path, std::string help, std::string choices = "") {
     const FieldDescriptor& field = FindField(*message.GetDescriptor(), path);
     const char* value_name = field.is_repeated() ? "LIST" : "N";
     if (field.type() == FieldDescriptor::TYPE_STRING) value_name = "NAME";
     if (field.type() == FieldDescriptor::TYPE_BOOL) value_name = "";
     if (const auto* type = field.enum_type()) {
       value_name = "NAME";
-      absl::StrAppend(&help, ": ", EnumChoices(*type));
+      absl::StrAppend(&help, ": ", choices.empty() ? EnumChoices(*type) : choices);
     }
     return Option(name, value_name, help,
-                  [&message, path](const auto& text) { return SetField(message, path, text); });
+                  [&message, path, choices = std::move(choices)](const std::string& text) {
+                    absl::Status status = SetField(message, path, text);
+                    if (status.ok() || choices.empty()) return status;
+                    return Invalid("got ", Quoted(text), ", expected one of ", choices);
+                  });
   }
 
   // Makes this a command for one op, whose fields `Op` then sets.
@@ -132,8 +145,9 @@ class Command {
     step_ = &step;
     app_.preparse_callback([&step, op](size_t) { SetField(step, op, "").IgnoreError(); });
   }
-  CLI::Option* Op(const std::string& name, const std::string& path, const std::string& help) {
-    return Field(name, *step_, op_ + "." + path, help);
+  CLI::Option* Op(const std::string& name, const std::string& path, const std::string& help,
+                  const std::string& choices = "") {
+    return Field(name, *step_, op_ + "." + path, help, choices);
   }
   // Sets several of its fields to one number.
   CLI::Option* Ops(const std::string& name, const std::vector<std::string>& paths,
@@ -149,6 +163,7 @@ class Command {
   // Adds an input, and if there is a `path` makes that field of the op present.
   CLI::Option* Input(const std::string& name, const std::string& help,
                      const std::string& path = "") {
+    TakeTensors(takes_tensors_);
     return Option(name, "TENSOR", help,
                   [&invocation = invocation_, step = step_, op = op_, path](const auto& text) {
                     invocation.inputs.push_back({"", text});
@@ -156,12 +171,36 @@ class Command {
                   });
   }
 
-  CLI::Option* Output(const char* help = "Where the result goes") {
-    return Option("-o,--output", "TARGET", help, [&invocation = invocation_](const auto& text) {
-      invocation.outputs.push_back({"", text});
-      return absl::OkStatus();
-    });
+  // An argument that gives any number of inputs, each with or without NAME=.
+  CLI::Option* NamedInputs(const char* name, const char* help) {
+    TakeTensors(/*several=*/true);
+    return Arguments(name, "[NAME=]TENSOR", help, invocation_.inputs);
   }
+
+  // Adds to the help what concerns inputs. A resident one can start as a copy of another only where
+  // there are `several`.
+  void TakeTensors(bool several) {
+    if (!std::exchange(takes_tensors_, true)) AddFooter(kTensorHelp);
+    if (!several) return;
+    for (CLI::Option* option : initial_options_) option->group(kResidentGroup);
+  }
+
+  CLI::Option* Output(const char* help = "Where the result goes") {
+    return WithFormat(
+        Option("-o,--output", "TARGET", help, [&invocation = invocation_](const auto& text) {
+          invocation.outputs.push_back({"", text});
+          return absl::OkStatus();
+        }));
+  }
+
+  void NamedOutputs() {
+    WithFormat(Arguments("-o,--output", "[NAME=]TARGET",
+                         "Where this output goes, or else the next one", invocation_.outputs));
+  }
+
+ private:
+  static constexpr const char* kServerGroup = "Server options";
+  static constexpr const char* kResidentGroup = "Resident tensors";
 
   // An option that may be repeated, each time with or without NAME=.
   CLI::Option* Arguments(const char* name, const char* value_name, const char* help,
@@ -175,8 +214,22 @@ class Command {
         ->take_all();
   }
 
- private:
-  static constexpr const char* kServerGroup = "Server options";
+  CLI::Option* WithFormat(CLI::Option* output) {
+    Option("--output-format", "NAME",
+           "For - and other targets whose names tell none, by default npy: npy, png, safetensors",
+           [&invocation = invocation_](const std::string& text) {
+             invocation.output_format = ParseFileFormat(absl::AsciiStrToLower(text));
+             if (invocation.output_format) return absl::OkStatus();
+             return Invalid("got ", Quoted(text), ", expected one of npy, png, safetensors");
+           });
+    AddFooter(kTargetHelp);
+    return output;
+  }
+
+  void AddFooter(const char* lines) {
+    footer_ += lines;
+    app_.footer(footer_.substr(0, footer_.size() - 1));
+  }
 
   void AddAccessOptions() {
     client::ClientOptions& options = invocation_.options;
@@ -224,28 +277,33 @@ class Command {
          }) {
       option->group(kServerGroup);
     }
-    app_.footer(kTensorHelp);
   }
 
-  void AddStateOptions() {
-    v1::ResidentDestination& resident = invocation_.resident;
+  void AddResidentInputOptions() {
     v1::Tensor& initial = invocation_.initial;
-    const auto save = [&resident](const std::string&) {
-      resident.set_transient(false);
-      return absl::OkStatus();
-    };
+    Field("--state-key", invocation_.request, "state_key",
+          "Use this key's own copy of each resident tensor, NAME@KEY")
+        ->group(kResidentGroup);
     CLI::Option* from = Field("--initial-from", initial, "resident.initial_from",
                               "A resident input that does not exist is a copy of this input");
     CLI::Option* dtype =
         Field("--initial-dtype", initial, "dtype", "Cast to this type")->needs(from);
+    CLI::Option* value =
+        Field("--initial", initial, "resident.initial", "With this value in every element")
+            ->needs(dtype);
+    // Every command accepts them, but no help lists them until TakeTensors says so.
+    initial_options_ = {from, dtype, value};
+    for (CLI::Option* option : initial_options_) option->group("");
+  }
+
+  void AddResidentOutputOptions() {
+    v1::ResidentDestination& resident = invocation_.resident;
+    const auto save = [&resident](const std::string&) {
+      resident.set_transient(false);
+      return absl::OkStatus();
+    };
     CLI::Option* transient = Field("--transient", resident, "transient", "Never save it");
     for (CLI::Option* option : {
-             Field("--state-key", invocation_.request, "state_key",
-                   "Use this key's own copy of each resident tensor, NAME@KEY"),
-             from,
-             dtype,
-             Field("--initial", initial, "resident.initial", "With this value in every element")
-                 ->needs(dtype),
              Field("--if-version", resident, "if_version",
                    "Write a resident output only at this version. 0: only if it is new"),
              Field("--append", resident, "append", "Add to the end of its first axis"),
@@ -257,7 +315,7 @@ class Command {
              Field("--ttl", resident, "ttl_seconds",
                    "Delete it when unused for N seconds. 0: never"),
          }) {
-      option->group("Resident tensors");
+      option->group(kResidentGroup);
     }
   }
 
@@ -265,6 +323,9 @@ class Command {
   Invocation& invocation_;
   std::string op_;
   v1::Step* step_ = nullptr;
+  bool takes_tensors_ = false;
+  std::vector<CLI::Option*> initial_options_;
+  std::string footer_;
 };
 
 // Declares a command for each op. The one that is chosen fills in `step`.

@@ -11,7 +11,6 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
-#include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "kernels/core/mutex.h"
 #include "kernels/core/status_macros.h"
@@ -21,39 +20,20 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr int64_t kChunkBytes = 1 << 16;
+
 Mutex temporary_files_mutex;  // held while one exists
 
 absl::Status WriteError(int error, const std::string& path) {
   return absl::ErrnoToStatus(error, absl::StrCat("cannot write ", Printable(path)));
 }
 
-// Standard output, a pipe or a device, none of which can be replaced.
-bool IsStream(const std::string& path) {
-  std::error_code ignored;
-  return path == "-" || fs::is_other(path, ignored);
-}
-
 // The file to replace, so that a symbolic link stays one.
-absl::StatusOr<fs::path> Target(const std::string& path) {
+absl::StatusOr<fs::path> RealPath(const std::string& path) {
   std::error_code error;
   fs::path target = fs::weakly_canonical(fs::path(".") / path, error);
   if (error) return WriteError(error.value(), path);
   return target;
-}
-
-// There is no list of all formats, so every extension counts as one but those known to mean none.
-absl::Status CheckFormat(const fs::path& path) {
-  const std::string extension = absl::AsciiStrToLower(path.extension().string());
-  constexpr std::string_view kNoPromise[] = {".npy", ".tmp", ".temp", ".part",
-                                             ".new", ".bak", ".out"};
-  const bool is_number = extension.find_first_not_of(".0123456789") == std::string::npos;
-  const bool is_from_mktemp = path.stem() == "tmp" && extension.size() == sizeof(".XXXXXXXXXX") - 1;
-  if (is_number || is_from_mktemp || std::ranges::count(kNoPromise, extension) > 0) {
-    return absl::OkStatus();
-  }
-  return Invalid("output ", Printable(path.filename().string()), " is named as a ",
-                 Printable(extension),
-                 " file, expected .npy, the only format that the command writes");
 }
 
 absl::Status CheckWritable(const std::string& path, const fs::path& target) {
@@ -65,7 +45,9 @@ absl::Status CheckWritable(const std::string& path, const fs::path& target) {
 }
 
 absl::Status WriteAll(int descriptor, const OutputFile& file) {
-  for (std::string_view rest : {std::string_view{file.header}, file.body}) {
+  std::vector<std::string_view> parts = file.rest;
+  parts.insert(parts.begin(), file.start);
+  for (std::string_view rest : parts) {
     while (!rest.empty()) {
       const ssize_t written = write(descriptor, rest.data(), rest.size());
       if (written < 0) return WriteError(errno, file.path);
@@ -90,7 +72,7 @@ struct Replacement {
 
 // Adds the temporary file to `made` as soon as it exists.
 absl::Status WriteBeside(const OutputFile& file, std::vector<Replacement>& made) {
-  TM_ASSIGN_OR_RETURN(const fs::path target, Target(file.path));
+  TM_ASSIGN_OR_RETURN(const fs::path target, RealPath(file.path));
   const fs::path temporary =
       target.parent_path() / absl::StrCat(".tensormill-", getpid(), "-", std::random_device()());
   struct stat old = {};
@@ -111,6 +93,19 @@ absl::Status WriteBeside(const OutputFile& file, std::vector<Replacement>& made)
 
 }  // namespace
 
+absl::StatusOr<std::string> Reader::ReadString(int64_t bytes) {
+  std::string text;
+  for (bool more = true; more && std::ssize(text) < bytes;) {
+    const int64_t before = std::ssize(text);
+    const int64_t wanted = std::min(bytes - before, kChunkBytes);
+    text.resize(before + wanted);
+    TM_ASSIGN_OR_RETURN(const int64_t got, Read(&text[before], wanted));
+    text.resize(before + got);
+    more = got == wanted;
+  }
+  return text;
+}
+
 void InputFile::Closer::operator()(std::FILE* file) const {
   if (file != stdin) std::fclose(file);
 }
@@ -122,29 +117,46 @@ absl::StatusOr<InputFile> InputFile::Open(const std::string& path) {
 }
 
 absl::StatusOr<int64_t> InputFile::Read(void* buffer, int64_t bytes) {
-  const size_t got = std::fread(buffer, 1, bytes, file_.get());
+  const size_t early = peeked_.copy(static_cast<char*>(buffer), bytes);
+  peeked_.erase(0, early);
+  const size_t got = std::fread(static_cast<char*>(buffer) + early, 1, bytes - early, file_.get());
   if (std::ferror(file_.get()) != 0) return absl::ErrnoToStatus(errno, "cannot read it");
-  return got;
+  return early + got;
 }
-
-absl::StatusOr<std::string> InputFile::ReadString(int64_t bytes) {
-  constexpr int64_t kChunkBytes = 1 << 16;
-  std::string text;
-  while (std::ssize(text) < bytes && std::feof(file_.get()) == 0) {
-    const int64_t before = std::ssize(text);
-    text.resize(std::min(bytes, before + kChunkBytes));
-    TM_ASSIGN_OR_RETURN(const int64_t got, Read(&text[before], std::ssize(text) - before));
-    text.resize(before + got);
-  }
-  return text;
-}
-
-int InputFile::Peek() { return std::ungetc(std::fgetc(file_.get()), file_.get()); }
 
 std::optional<int64_t> InputFile::BytesLeft() const {
   struct stat found = {};
-  if (fstat(fileno(file_.get()), &found) != 0 || !S_ISREG(found.st_mode)) return std::nullopt;
-  return found.st_size - ftello(file_.get());
+  if (fstat(descriptor(), &found) != 0 || !S_ISREG(found.st_mode)) return std::nullopt;
+  return found.st_size - ftello(file_.get()) + std::ssize(peeked_);
+}
+
+absl::StatusOr<std::string> InputFile::Peek(int64_t bytes) {
+  TM_ASSIGN_OR_RETURN(std::string next, ReadString(bytes));
+  peeked_.insert(0, next);
+  return next;
+}
+
+absl::StatusOr<int64_t> InputFile::Skip(int64_t bytes) {
+  if (const std::optional<int64_t> left = BytesLeft()) {
+    bytes = std::min(bytes, *left);
+    if (fseeko(file_.get(), bytes - std::ssize(peeked_), SEEK_CUR) != 0) {
+      return absl::ErrnoToStatus(errno, "cannot read it");
+    }
+    peeked_.clear();
+    return bytes;
+  }
+  int64_t skipped = 0;
+  while (skipped < bytes) {
+    TM_ASSIGN_OR_RETURN(const std::string part, ReadString(std::min(bytes - skipped, kChunkBytes)));
+    if (part.empty()) break;
+    skipped += std::ssize(part);
+  }
+  return skipped;
+}
+
+bool IsStream(const std::string& path) {
+  std::error_code ignored;
+  return path == "-" || fs::is_other(path, ignored);
 }
 
 absl::Status CheckOutputs(const std::vector<std::string>& outputs,
@@ -152,15 +164,12 @@ absl::Status CheckOutputs(const std::vector<std::string>& outputs,
   const auto to_stdout = std::count(outputs.begin(), outputs.end(), "-");
   if (to_stdout > 1) return Invalid("standard output can take one output, not ", to_stdout);
   if (to_stdout > 0 && isatty(STDOUT_FILENO) != 0) {
-    return Invalid("-o - writes a .npy file, but standard output is a terminal");
+    return Invalid("-o - writes a binary file, but standard output is a terminal");
   }
   std::vector<fs::path> targets;
   for (const std::string& output : outputs) {
-    if (IsStream(output)) {
-      TM_RETURN_IF_ERROR(CheckFormat(output));
-      continue;
-    }
-    TM_ASSIGN_OR_RETURN(fs::path target, Target(output));
+    if (IsStream(output)) continue;
+    TM_ASSIGN_OR_RETURN(fs::path target, RealPath(output));
     TM_RETURN_IF_ERROR(CheckWritable(output, target));
     for (const std::string& input : inputs) {
       std::error_code ignored;
@@ -171,8 +180,6 @@ absl::Status CheckOutputs(const std::vector<std::string>& outputs,
     if (std::find(targets.begin(), targets.end(), target) != targets.end()) {
       return Invalid("two outputs would be written to ", Printable(output));
     }
-    TM_RETURN_IF_ERROR(CheckFormat(output));
-    TM_RETURN_IF_ERROR(CheckFormat(target));
     targets.push_back(std::move(target));
   }
   return absl::OkStatus();

@@ -6,7 +6,8 @@
 #include <utility>
 #include <variant>
 
-#include "client/cpp/cli/npy.h"
+#include "absl/strings/match.h"
+#include "client/cpp/cli/formats.h"
 #include "client/cpp/cli/parse.h"
 #include "client/cpp/internal/wire.h"
 
@@ -21,45 +22,6 @@ struct Input {
   std::string text;
   Source source;
 };
-
-// Whether a file is sent as its bytes, for Decode. Other ops would take those for elements. A
-// pipeline may decode, and refuses an input of another type than it declares.
-bool IsPicture(InputFile& file, const v1::RunRequest& message) {
-  constexpr int kJpegStart = 0xFF;
-  constexpr int kPngStart = 0x89;
-  constexpr int kNpyStart = 0x93;
-  if (std::ranges::any_of(message.steps(), &v1::Step::has_decode)) return file.Peek() != kNpyStart;
-  return !message.pipeline().empty() && (file.Peek() == kJpegStart || file.Peek() == kPngStart);
-}
-
-absl::StatusOr<client::Array> ReadBytes(InputFile& file) {
-  constexpr int64_t kMaxBytes = int64_t{1} << 30;
-  TM_ASSIGN_OR_RETURN(const std::string bytes, file.ReadString(kMaxBytes + 1));
-  if (std::ssize(bytes) > kMaxBytes) return Invalid("has over 1 GiB, expected a JPEG or PNG file");
-  return client::Array::CopyOf({DType::kUInt8, bytes.data(), {std::ssize(bytes)}});
-}
-
-// A file's elements are kept in `arrays`.
-absl::StatusOr<Source> Load(const std::string& text, const v1::RunRequest& message,
-                            const client::Client* shared, std::vector<client::Array>& arrays) {
-  if (std::optional<std::string> name = ResidentName(text))
-    return client::Resident{*std::move(name)};
-  TM_ASSIGN_OR_RETURN(std::optional<client::Fill> fill, ParseFill(text));
-  if (fill) return *std::move(fill);
-  // After `-o 1`, the input `1` must be that result.
-  if (std::error_code ignored; !std::filesystem::is_regular_file(text, ignored)) {
-    TM_ASSIGN_OR_RETURN(std::optional<Numbers> numbers, ParseNumbers(text));
-    if (numbers) return *std::move(numbers);
-  }
-  TM_ASSIGN_OR_RETURN(InputFile file, InputFile::Open(text));
-  if (IsPicture(file, message)) {
-    TM_ASSIGN_OR_RETURN(arrays.emplace_back(), ReadBytes(file));
-    return client::View(arrays.back().view());
-  }
-  TM_ASSIGN_OR_RETURN(NpyArray npy, ReadNpy(file, shared));
-  arrays.push_back(std::move(npy.stored));
-  return npy.view;
-}
 
 absl::StatusOr<client::Array> ToArray(const Numbers& numbers, DType dtype) {
   TM_ASSIGN_OR_RETURN(client::Array array, client::Array::Zeros(dtype, numbers.shape));
@@ -83,24 +45,112 @@ DType OwnDType(const Numbers& numbers) {
 
 class Binder {
  public:
-  Binder(const client::Client& client, const Invocation& invocation, const v1::RunRequest& message)
-      : client_(client), invocation_(invocation), message_(message) {}
+  Binder(const client::Client& client, const Invocation& invocation, v1::RunRequest message)
+      : client_(client), invocation_(invocation), message_(std::move(message)) {}
 
-  absl::StatusOr<std::vector<client::Array>> Bind(client::Request& request) && {
-    const client::Client* shared = invocation_.options.use_shared_memory ? &client_ : nullptr;
+  absl::StatusOr<BoundRequest> Bind() && {
     for (const auto& [name, text] : invocation_.inputs) {
-      TM_ASSIGN_OR_RETURN(Source source, Named(text, Load(text, message_, shared, arrays_)));
+      TM_ASSIGN_OR_RETURN(Source source, Load(name, text));
       inputs_.push_back({name, text, std::move(source)});
+    }
+    if (LacksImageSource()) {
+      return Invalid("FORMAT is left out, expected one such as rgb or nv12 before frames that are ",
+                     "not a JPEG or PNG file");
     }
     if (message_.pipeline().empty()) TM_RETURN_IF_ERROR(TypeNumbers());
     if (invocation_.initial.has_resident()) StartResidents();
-    for (const Input& input : inputs_) {
-      std::visit([&](const auto& source) { request.Input(input.name, source); }, input.source);
-    }
-    return std::move(arrays_);
+    TM_RETURN_IF_ERROR(FitPictures());
+    return BoundRequest{MakeRequest(), std::move(arrays_), std::move(pictures_)};
   }
 
  private:
+  // Of the input that is to be the next of `inputs_`.
+  absl::StatusOr<Source> Load(const std::string& name, const std::string& text) {
+    if (std::optional<std::string> resident = ResidentName(text)) {
+      return client::Resident{*std::move(resident)};
+    }
+    TM_ASSIGN_OR_RETURN(std::optional<client::Fill> fill, Named(text, ParseFill(text)));
+    if (fill) return *std::move(fill);
+    const FileAndName given = SplitInput(text);
+    // After `-o 1`, the input `1` must be that result.
+    if (std::error_code ignored; !std::filesystem::is_regular_file(given.path, ignored)) {
+      TM_ASSIGN_OR_RETURN(std::optional<Numbers> numbers, Named(text, ParseNumbers(text)));
+      if (numbers) return *std::move(numbers);
+    }
+    return Named(given.path, LoadFile(given, FirstStepThatTakes(name)));
+  }
+
+  absl::StatusOr<Source> LoadFile(const FileAndName& given, v1::Step* first_step) {
+    TM_ASSIGN_OR_RETURN(InputFile file, InputFile::Open(given.path));
+    TM_ASSIGN_OR_RETURN(const Content content, Identify(file));
+    // Where only a picture will do, Decode says what else the file is.
+    const bool needs_picture = std::ranges::any_of(message_.steps(), &v1::Step::has_decode) ||
+                               (first_step != nullptr && LacksImageSource());
+    if (content == Content::kPicture || (content == Content::kUnknown && needs_picture)) {
+      TM_ASSIGN_OR_RETURN(Picture picture, Picture::Read(file, given.name, message_, first_step));
+      // `resize` would give floats, where a picture is expected to stay one.
+      if (first_step != nullptr && !invocation_.request.steps().empty() &&
+          first_step->has_resize() && first_step->resize().dtype() == v1::Tensor::UNSPECIFIED) {
+        first_step->mutable_resize()->set_dtype(v1::Tensor::UINT8);
+      }
+      return pictures_.emplace(inputs_.size(), std::move(picture)).first->second.NextForm(client_);
+    }
+    const client::Client* shared = invocation_.options.use_shared_memory ? &client_ : nullptr;
+    TM_ASSIGN_OR_RETURN(FileTensor tensor, ReadTensor(file, given.name, shared));
+    arrays_.push_back(std::move(tensor.stored));
+    return tensor.view;
+  }
+
+  // The first step, if the next of `inputs_` is its first input.
+  v1::Step* FirstStepThatTakes(const std::string& name) {
+    if (message_.steps().empty()) return nullptr;
+    v1::Step* step = message_.mutable_steps(0);
+    if (step->inputs().empty() && message_.inputs().empty()) {
+      return inputs_.empty() ? step : nullptr;
+    }
+    const std::string& first = step->inputs().empty() ? message_.inputs(0).name() : step->inputs(0);
+    return !name.empty() && name == first ? step : nullptr;
+  }
+
+  // Of the `image` command. The server judges a request file.
+  bool LacksImageSource() const {
+    return !invocation_.request.steps().empty() && message_.steps(0).has_image() &&
+           message_.steps(0).image().source() == v1::Image::UNSPECIFIED;
+  }
+
+  client::Request MakeRequest() const {
+    client::Request request(message_);
+    for (const Input& input : inputs_) {
+      std::visit([&](const auto& source) { request.Input(input.name, source); }, input.source);
+    }
+    return request;
+  }
+
+  // The protocol does not tell what a pipeline takes, but its refusal names the type that it got.
+  // So a picture whose type is refused takes its next form. Other failures are left to the run.
+  absl::Status FitPictures() {
+    const auto can_change = [](const auto& entry) { return entry.second.HasNextForm(); };
+    if (std::ranges::none_of(pictures_, can_change)) return absl::OkStatus();
+    while (true) {
+      absl::Status plan = client_.Plan(MakeRequest()).status();
+      if (absl::IsUnavailable(plan) || absl::IsDeadlineExceeded(plan)) return plan;
+      const auto is_refused = [&](const auto& entry) {
+        const auto& view = std::get<client::View>(inputs_[entry.first].source);
+        return absl::StrContains(plan.message(), "is " + ToString(view.type()));
+      };
+      if (std::ranges::none_of(pictures_, is_refused)) return absl::OkStatus();
+      const auto next = std::ranges::find_if(
+          pictures_, [&](const auto& entry) { return is_refused(entry) && can_change(entry); });
+      if (next == pictures_.end()) {
+        return Invalid(plan.message(),
+                       "\nA picture gives its bytes or its uint8 pixels. FILE:gray ",
+                       "gives grey ones, and `tensormill image` makes other tensors of it.");
+      }
+      Input& input = inputs_[next->first];
+      TM_ASSIGN_OR_RETURN(input.source, Named(input.text, next->second.NextForm(client_)));
+    }
+  }
+
   absl::Status TypeNumbers() {
     for (size_t i = 0; i < inputs_.size(); ++i) {
       const auto* numbers = std::get_if<Numbers>(&inputs_[i].source);
@@ -183,9 +233,10 @@ class Binder {
 
   const client::Client& client_;
   const Invocation& invocation_;
-  const v1::RunRequest& message_;
+  v1::RunRequest message_;
   std::vector<Input> inputs_;
   std::vector<client::Array> arrays_;
+  std::map<size_t, Picture> pictures_;
 };
 
 }  // namespace
@@ -195,11 +246,14 @@ std::optional<std::string> ResidentName(const std::string& text) {
   return text.substr(kResidentPrefix.size());
 }
 
-absl::StatusOr<std::vector<client::Array>> BindInputs(const client::Client& client,
-                                                      const Invocation& invocation,
-                                                      const v1::RunRequest& message,
-                                                      client::Request& request) {
-  return Binder(client, invocation, message).Bind(request);
+std::optional<std::string> InputPath(const std::string& text) {
+  if (ResidentName(text) || ParseFill(text).value_or(std::nullopt)) return std::nullopt;
+  return SplitInput(text).path;
+}
+
+absl::StatusOr<BoundRequest> BindInputs(const client::Client& client, const Invocation& invocation,
+                                        v1::RunRequest message) {
+  return Binder(client, invocation, std::move(message)).Bind();
 }
 
 }  // namespace tensormill::cli

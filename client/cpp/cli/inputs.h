@@ -1,6 +1,7 @@
 // Turns the command's input arguments into a request's inputs.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -8,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "client/cpp/cli/commands.h"
 #include "client/cpp/cli/files.h"
+#include "client/cpp/cli/pictures.h"
 #include "kernels/core/status_macros.h"
 
 namespace tensormill::cli {
@@ -22,11 +24,18 @@ absl::StatusOr<T> Named(const std::string& path, absl::StatusOr<T> result) {
   return At(result.status(), path == "-" ? "standard input" : Printable(path));
 }
 
-// Gives the invocation's inputs to `request`, which was made from `message`. The request points
-// into the arrays that are returned.
-absl::StatusOr<std::vector<client::Array>> BindInputs(const client::Client& client,
-                                                      const Invocation& invocation,
-                                                      const v1::RunRequest& message,
-                                                      client::Request& request);
+// The file that an input would be read from, if it is not a resident tensor or a constant.
+std::optional<std::string> InputPath(const std::string& text);
+
+// A request, with the memory that its inputs point into.
+struct BoundRequest {
+  client::Request request;
+  std::vector<client::Array> arrays;
+  std::map<size_t, Picture> pictures;  // by their position among the invocation's inputs
+};
+
+// Makes a request of `message` and the invocation's inputs.
+absl::StatusOr<BoundRequest> BindInputs(const client::Client& client, const Invocation& invocation,
+                                        v1::RunRequest message);
 
 }  // namespace tensormill::cli

@@ -23,8 +23,8 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little);
 
-constexpr std::string_view kMagic = "\x93NUMPY";
-constexpr int64_t kMinSharedBytes = 1 << 20;
+// numpy itself refuses a header of over 10,000 bytes.
+constexpr uint32_t kMaxNpyHeaderBytes = 1 << 20;
 
 struct Header {
   TensorType type;
@@ -157,19 +157,17 @@ absl::StatusOr<Header> ParseHeader(const std::string& text) {
   return header;
 }
 
-absl::StatusOr<std::string> ReadHeaderPart(InputFile& file, int64_t bytes) {
+absl::StatusOr<std::string> ReadHeaderPart(Reader& file, int64_t bytes) {
   TM_ASSIGN_OR_RETURN(std::string part, file.ReadString(bytes));
   if (std::ssize(part) < bytes) return Invalid("is truncated: it ends within its header");
   return part;
 }
 
-absl::StatusOr<Header> ReadHeader(InputFile& file) {
-  TM_ASSIGN_OR_RETURN(const std::string magic, file.ReadString(kMagic.size()));
+absl::StatusOr<Header> ReadHeader(Reader& file) {
+  TM_ASSIGN_OR_RETURN(const std::string magic, file.ReadString(kNpyMagic.size()));
   if (magic.empty()) return Invalid("is empty, expected a .npy file");
-  if (magic.find("PK") == 0) {
-    return Invalid("is a .npz or other zip archive, expected a .npy file: unzip it first");
-  }
-  if (!kMagic.starts_with(magic)) return Invalid("is not a .npy file: it starts ", Quoted(magic));
+  if (!kNpyMagic.starts_with(magic))
+    return Invalid("is not a .npy file: it starts ", Quoted(magic));
 
   TM_ASSIGN_OR_RETURN(const std::string version, ReadHeaderPart(file, 2));
   if (version[0] < 1 || version[0] > 3 || version[1] != 0) {
@@ -178,6 +176,9 @@ absl::StatusOr<Header> ReadHeader(InputFile& file) {
   TM_ASSIGN_OR_RETURN(const std::string length, ReadHeaderPart(file, version[0] == 1 ? 2 : 4));
   uint32_t header_bytes = 0;
   length.copy(reinterpret_cast<char*>(&header_bytes), sizeof(header_bytes));
+  if (header_bytes > kMaxNpyHeaderBytes) {
+    return Invalid("has a header of ", header_bytes, " bytes, expected at most 1 MiB");
+  }
   TM_ASSIGN_OR_RETURN(const std::string text, ReadHeaderPart(file, header_bytes));
   return ParseHeader(text);
 }
@@ -203,7 +204,7 @@ void SwapBytes(client::Array& array) {
 
 }  // namespace
 
-absl::StatusOr<NpyArray> ReadNpy(InputFile& file, const client::Client* shared) {
+absl::StatusOr<FileTensor> ReadNpy(Reader& file, const client::Client* shared) {
   TM_ASSIGN_OR_RETURN(const Header header, ReadHeader(file));
   const TensorType& type = header.type;
   const std::optional<int64_t> left = file.BytesLeft();
@@ -216,41 +217,32 @@ absl::StatusOr<NpyArray> ReadNpy(InputFile& file, const client::Client* shared) 
     std::reverse(shape.begin(), shape.end());
     std::reverse(axes.begin(), axes.end());
   }
-  // Shared memory is reserved at once, which a pipe's unchecked header must not cause.
-  absl::StatusOr<client::Array> stored;
-  if (shared != nullptr && left >= kMinSharedBytes) {
-    stored = shared->SharedArray(type.dtype, shape);
-  }
-  if (!stored.ok()) stored = client::Array::Zeros(type.dtype, shape);
-  TM_RETURN_IF_ERROR(stored.status());
+  TM_ASSIGN_OR_RETURN(client::Array stored, ArrayToFill({type.dtype, shape}, file, shared));
 
-  TM_ASSIGN_OR_RETURN(const int64_t bytes, file.Read(stored->data(), type.bytes()));
+  TM_ASSIGN_OR_RETURN(const int64_t bytes, file.Read(stored.data(), type.bytes()));
   TM_ASSIGN_OR_RETURN(const std::string extra, file.ReadString(1));
   TM_RETURN_IF_ERROR(CheckSize(type, bytes + std::ssize(extra)));
-  if (header.big_endian) SwapBytes(*stored);
-  client::View view = stored->view().Permute(axes);
-  return NpyArray{*std::move(stored), std::move(view)};
-}
-
-absl::StatusOr<NpyArray> ReadNpy(const std::string& path, const client::Client* shared) {
-  TM_ASSIGN_OR_RETURN(InputFile file, InputFile::Open(path));
-  return ReadNpy(file, shared);
+  if (header.big_endian) SwapBytes(stored);
+  client::View view = stored.view().Permute(axes);
+  return FileTensor{std::move(stored), std::move(view)};
 }
 
 absl::StatusOr<std::string> NpyHeader(const TensorType& type) {
   if (type.dtype == DType::kBFloat16) {
-    return Invalid(".npy has no bfloat16: ask for float32, which holds every such value");
+    return Invalid(
+        ".npy has no bfloat16: write .safetensors, or ask for float32, which holds every such "
+        "value");
   }
   std::string text =
       absl::StrCat("{'descr': '", ElementBytes(type.dtype) == 1 ? "|" : "<", TypeCode(type.dtype),
                    "', 'fortran_order': False, 'shape': (", absl::StrJoin(type.shape, ", "),
                    type.rank() == 1 ? ",), }" : "), }");
   // The elements start at a multiple of 64 bytes.
-  const size_t before_text = kMagic.size() + 4;
+  const size_t before_text = kNpyMagic.size() + 4;
   text.append(63 - (before_text + text.size()) % 64, ' ').push_back('\n');
   const std::string version_and_length = {1, 0, static_cast<char>(text.size() & 0xFF),
                                           static_cast<char>(text.size() >> 8)};
-  return std::string(kMagic) + version_and_length + text;
+  return std::string(kNpyMagic) + version_and_length + text;
 }
 
 }  // namespace tensormill::cli

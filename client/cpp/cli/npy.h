@@ -4,21 +4,15 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "client/cpp/cli/file_tensor.h"
 #include "client/cpp/cli/files.h"
-#include "client/cpp/client.h"
 
 namespace tensormill::cli {
 
-struct NpyArray {
-  // As the file has it, so with the axes reversed if it is in Fortran order, but little-endian.
-  client::Array stored;
-  // The array that numpy would load.
-  client::View view;
-};
+inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
 
-// With `shared`, a large array is read straight into that client's shared memory, if it has room.
-absl::StatusOr<NpyArray> ReadNpy(InputFile& file, const client::Client* shared);
-absl::StatusOr<NpyArray> ReadNpy(const std::string& path, const client::Client* shared);
+// The array that numpy would load. `shared` is as for ArrayToFill.
+absl::StatusOr<FileTensor> ReadNpy(Reader& file, const client::Client* shared);
 
 // What goes before the row-major elements.
 absl::StatusOr<std::string> NpyHeader(const TensorType& type);

@@ -4,6 +4,12 @@
 namespace tensormill::cli {
 namespace {
 
+constexpr const char* kIntegerTypes = "int8, int16, int32, int64, uint8, uint16, uint32, uint64";
+constexpr const char* kFloatTypes = "float16, bfloat16, float32, float64";
+constexpr const char* kColors = "rgb, bgr, gray";
+
+std::string NumberTypes() { return absl::StrCat(kIntegerTypes, ", ", kFloatTypes); }
+
 void AddReduce(Command& command) {
   command.Op("OP", "op", "How to combine elements");
   command.Input("X", "The input");
@@ -29,7 +35,7 @@ void AddIndexReduce(Command& command, v1::Step& step, v1::IndexReduce::Op usual)
   command.Op("--keep-dims", "keep_dims", "Keep reduced axes, with size 1");
   command.Op("--last-tie", "last_tie", "Of equal elements, take the last");
   command.Op("--skip-nan", "skip_nan", "Pass over NaN, which otherwise wins");
-  command.Op("--index-dtype", "index_dtype", "An integer type, by default int64");
+  command.Op("--index-dtype", "index_dtype", "An integer type, by default int64", kIntegerTypes);
   command.Op("--index-form", "index_form", "How indices count, by default within-axes");
   command.Op("--coordinate-axis", "coordinate_axis", "The axis for --index-form coordinate");
   command.Output(kTwoOutputsHelp)->take_all();
@@ -41,7 +47,7 @@ void AddTopK(Command& command) {
   command.Op("--axis", "axis", "By default the last");
   command.Op("--smallest", "smallest", "Take the smallest instead of the largest");
   command.Op("--last-tie", "last_tie", "Of equal elements, take the last first");
-  command.Op("--index-dtype", "index_dtype", "An integer type, by default int64");
+  command.Op("--index-dtype", "index_dtype", "An integer type, by default int64", kIntegerTypes);
   command.Output(kTwoOutputsHelp)->take_all();
 }
 
@@ -93,6 +99,7 @@ void AddWhere(Command& command) {
 
 void AddConcat(Command& command) {
   command.Input("X", "One or more inputs")->expected(1, -1)->allow_extra_args();
+  command.TakeTensors(/*several=*/true);
   command.Op("--axis", "axis", "The axis to join along, by default 0");
   command.Op("--dtype", "dtype", "The result's type, by default one that holds every input");
   command.Output();
@@ -102,7 +109,7 @@ void AddSoftmax(Command& command) {
   command.Input("X", "The input, of a float type");
   command.Op("--axis", "axis", "By default the last");
   command.Op("--log", "log", "Give the logarithm");
-  command.Op("--dtype", "dtype", "The result's type");
+  command.Op("--dtype", "dtype", "The result's type", kFloatTypes);
   command.Output();
 }
 
@@ -111,7 +118,8 @@ void AddMatmul(Command& command) {
   command.Input("B", "The right operand");
   command.Op("--transpose-a", "transpose_a", "Swap A's last two axes first");
   command.Op("--transpose-b", "transpose_b", "Likewise for B");
-  command.Op("--dtype", "dtype", "The result's type. By default integers give 64 bits");
+  command.Op("--dtype", "dtype", "The result's type. By default integers give 64 bits",
+             NumberTypes());
   command.Output();
 }
 
@@ -162,9 +170,30 @@ void AddReorder(Command& command, v1::Step& step) {
   });
 }
 
-void AddImage(Command& command) {
-  command.Op("FORMAT", "source", "The frames' format");
-  command.Input("FRAMES", "uint8, one or a batch");
+// A picture needs no FORMAT. CLI11 fills positionals in order, so FRAMES then arrives as FORMAT.
+void AddFrames(Command& command, Invocation& invocation, v1::Step& step) {
+  const auto set_format = [&app = command.app(), &invocation, &step](const std::string& text) {
+    if (app.count("FRAMES") > 0) return SetField(step, "image.source", text);
+    invocation.inputs.push_back({"", text});
+    return absl::OkStatus();
+  };
+  const std::string formats = EnumChoices(*v1::Image::Format_descriptor());
+  CLI::Option* format = command.Option(
+      "FORMAT", "NAME", "The frames' format, which a JPEG or PNG file does not need: " + formats,
+      set_format);
+  format->required(false);
+  command.Input("FRAMES", "A JPEG or PNG file, or uint8 frames, one or a batch")->required(false);
+  command.app().callback([&app = command.app(), format] {
+    if (app.count("FRAMES") > 0) return;
+    v1::Image parsed;
+    if (format->empty() || SetField(parsed, "source", format->results().front()).ok()) {
+      throw CLI::RequiredError("FRAMES");
+    }
+  });
+}
+
+void AddImage(Command& command, Invocation& invocation, v1::Step& step) {
+  AddFrames(command, invocation, step);
   command.Input("--crops", "Rows of x0, y0, x1, y1");
   command.Op("--height", "height", "The result's, by default the frame's");
   command.Op("--width", "width", "Likewise");
@@ -173,14 +202,14 @@ void AddImage(Command& command) {
   command.Op("--letterbox", "letterbox", "Keep proportions instead of stretching");
   command.Op("--shorter-side", "shorter_side", "Scale the shorter side to N, and keep the middle");
   command.Op("--padding", "padding", "The level of bars, and of what is outside the frame");
-  command.Op("--to", "target", "The result's colours");
+  command.Op("--to", "target", "The result's colours", kColors);
   command.Op("--matrix", "matrix", "By default bt601");
   command.Op("--full-range", "full_range", "YUV levels span 0 to 255");
   command.Op("--scale", "affine.scale", "Multiply by one value, or one per channel");
   command.Op("--divisor", "affine.divisor", "Or divide");
   command.Op("--shift", "affine.shift", "Then add");
   command.Op("--channels-last", "channels_last", "Give nhwc instead of nchw");
-  command.Op("--dtype", "dtype", "The result's type");
+  command.Op("--dtype", "dtype", "The result's type", NumberTypes());
   command.Op("--frame-height", "frame_height", "The picture's, in a padded frame");
   command.Op("--frame-width", "frame_width", "Likewise");
   command.Op("--batch", "batch", "The first axis is a batch, whatever the shape suggests");
@@ -188,10 +217,9 @@ void AddImage(Command& command) {
   command.Output("Where the images go. A second one takes the windows")->take_all();
 }
 
-void AddDecode(Command& command, v1::Step& step) {
+void AddDecode(Command& command) {
   command.Input("FILE", "A JPEG or PNG file, or its bytes as a uint8 tensor");
-  command.Option("--to", "NAME", "The result's colours: rgb (the default), bgr or gray",
-                 [&step](const auto& text) { return SetField(step, "decode.target", text); });
+  command.Op("--to", "target", "The result's colours, by default rgb", kColors);
   command.Op("--max-pixels", "max_pixels", "Refuse a picture with more");
   command.Output();
 }
@@ -218,7 +246,7 @@ void AddBlur(Command& command) {
   command.Op("OP", "op", "The filter");
   AddWindow(command);
   command.Op("--sigma", "sigma", "For gaussian. It or the window's size can be left out");
-  command.Op("--dtype", "dtype", "The result's type");
+  command.Op("--dtype", "dtype", "The result's type", NumberTypes());
   command.Output();
 }
 
@@ -252,11 +280,9 @@ void AddNms(Command& command) {
   command.Output("Where the indices go, then the count, then the rows")->take_all();
 }
 
-void AddModel(Command& command, Invocation& invocation, v1::Step& step) {
+void AddModel(Command& command, v1::Step& step) {
   command.Op("NAME", "name", "The network, from `info`");
-  command
-      .Arguments("INPUT", "[NAME=]TENSOR", "Its inputs, by name or else in its order",
-                 invocation.inputs)
+  command.NamedInputs("INPUT", "Its inputs, by name or else in its order")
       ->expected(1, -1)
       ->allow_extra_args();
   command.Option("--outputs", "NAMES", "Only these outputs, with commas between them",
@@ -268,8 +294,7 @@ void AddModel(Command& command, Invocation& invocation, v1::Step& step) {
                  });
   command.Op("--max-size", "max_size",
              "Pad each size that only the run can tell to N, and also give the real sizes");
-  command.Arguments("-o,--output", "[NAME=]TARGET", "Where this output goes, or else the next one",
-                    invocation.outputs);
+  command.NamedOutputs();
 }
 
 }  // namespace
@@ -296,16 +321,16 @@ void AddOps(CLI::App& app, Invocation& invocation, v1::Step& step) {
   add("concat", "concat", "Join tensors along an axis", AddConcat);
   add("softmax", "softmax", "Turn logits into probabilities along an axis", AddSoftmax);
   add("matmul", "matmul", "The matrix product, with batches", AddMatmul);
-  add("decode", "decode", "Decode a JPEG or PNG file",
-      [&](Command& command) { AddDecode(command, step); });
-  add("image", "image", "Crop, resize, convert and normalize video frames", AddImage);
+  add("decode", "decode", "Decode a JPEG or PNG file", AddDecode);
+  add("image", "image", "Crop, resize, convert and normalize pictures and video frames",
+      [&](Command& command) { AddImage(command, invocation, step); });
   add("resize", "resize", "Resize the last two axes of any tensor", AddResize);
   add("blur", "blur", "Blur with a box or a Gaussian", AddBlur);
   add("morphology", "morphology", "Dilate or erode with a rectangle", AddMorphology);
   add("components", "components", "The boxes and areas of a mask's regions", AddComponents);
   add("nms", "nms", "Pick the best boxes that do not overlap", AddNms);
   add("model", "model", "Run one of the server's networks",
-      [&](Command& command) { AddModel(command, invocation, step); });
+      [&](Command& command) { AddModel(command, step); });
 }
 
 }  // namespace tensormill::cli

@@ -13,7 +13,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "client/cpp/cli/files.h"
+#include "client/cpp/cli/formats.h"
 #include "kernels/core/status_macros.h"
 #include "kernels/core/text.h"
 
@@ -258,10 +258,12 @@ absl::StatusOr<std::optional<client::Numbers>> ParseNumbers(const std::string& t
 absl::StatusOr<v1::RunRequest> ReadRequest(const std::string& path) {
   namespace json = google::protobuf::util;
   TM_ASSIGN_OR_RETURN(InputFile file, InputFile::Open(path));
-  TM_ASSIGN_OR_RETURN(std::string text, file.ReadString(std::numeric_limits<int32_t>::max()));
-  if (text.starts_with("\x93NUMPY")) {
-    return Invalid("is a .npy file, expected a request in JSON: give tensors with --input");
+  TM_ASSIGN_OR_RETURN(const Content content, Identify(file));
+  if (content != Content::kUnknown) {
+    return Invalid("is a ", content == Content::kPicture ? "picture" : "tensor file",
+                   ", expected a request in JSON: give tensors with --input");
   }
+  TM_ASSIGN_OR_RETURN(std::string text, file.ReadString(std::numeric_limits<int32_t>::max()));
   if (text.find('\0') != std::string::npos) {
     return Invalid("has zero bytes in it, as UTF-16 does, expected JSON saved as UTF-8");
   }

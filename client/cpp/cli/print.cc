@@ -20,18 +20,9 @@ std::string Shortest(Float value) {
   return {digits, std::to_chars(std::begin(digits), std::end(digits), value).ptr};
 }
 
-std::string FormatElement(const client::View& scalar) {
-  const DType dtype = scalar.dtype();
-  if (dtype == DType::kBool) return LoadAs<uint64_t>(dtype, scalar.data(), 0) ? "true" : "false";
-  if (IsSigned(dtype)) return absl::StrCat(LoadAs<int64_t>(dtype, scalar.data(), 0));
-  if (IsUnsigned(dtype)) return absl::StrCat(LoadAs<uint64_t>(dtype, scalar.data(), 0));
-  if (dtype == DType::kFloat64) return Shortest(LoadAs<double>(dtype, scalar.data(), 0));
-  return Shortest(LoadAs<float>(dtype, scalar.data(), 0));
-}
-
 // Shows at most `edge` positions at each end of an axis.
 std::string FormatView(const client::View& view, int depth, int64_t edge) {
-  if (view.shape().empty()) return FormatElement(view);
+  if (view.shape().empty()) return FormatElement(view.dtype(), view.data(), 0);
   const int64_t size = view.shape()[0];
   std::vector<std::string> items;
   for (int64_t i = 0; i < size; ++i) {
@@ -56,10 +47,8 @@ std::string FormatNames(const std::vector<std::string>& names) {
 }
 
 std::string FormatRoutes(const std::vector<client::Route>& routes) {
-  constexpr const char* kNames[] = {"inline", "staged", "shared", "resident"};
-  return absl::StrJoin(routes, ", ", [&](std::string* out, client::Route route) {
-    *out += kNames[static_cast<int>(route)];
-  });
+  return absl::StrJoin(routes, ", ",
+                       [](std::string* out, client::Route route) { *out += RouteName(route); });
 }
 
 // A line such as "fused: steps 0, 1; steps 3, 4, 5", or nothing.
@@ -89,6 +78,14 @@ std::string FormatNetworks(const std::vector<client::Execution::Network>& networ
 }
 
 }  // namespace
+
+std::string FormatElement(DType dtype, const void* elements, int64_t index) {
+  if (dtype == DType::kBool) return LoadAs<uint64_t>(dtype, elements, index) ? "true" : "false";
+  if (IsSigned(dtype)) return absl::StrCat(LoadAs<int64_t>(dtype, elements, index));
+  if (IsUnsigned(dtype)) return absl::StrCat(LoadAs<uint64_t>(dtype, elements, index));
+  if (dtype == DType::kFloat64) return Shortest(LoadAs<double>(dtype, elements, index));
+  return Shortest(LoadAs<float>(dtype, elements, index));
+}
 
 std::string Format(const client::Array& array) {
   const int64_t count = array.type().count();
@@ -144,6 +141,29 @@ std::string Format(const std::vector<client::ResidentInfo>& residents) {
                     resident.transient ? "\ttransient" : "", resident.lost ? "\tlost" : "", "\n");
   }
   return text;
+}
+
+std::string Format(const std::vector<TensorType>& plan) {
+  std::string text;
+  for (const TensorType& type : plan) absl::StrAppend(&text, ToString(type), "\n");
+  return text;
+}
+
+std::string Format(const BenchReport& report) {
+  std::string text = absl::StrFormat(
+      "%d requests in %.2f s: %.1f a second\n"
+      "round trip in us: p50 %.0f, p90 %.0f, p99 %.0f, max %.0f\n",
+      report.requests, report.seconds, report.RequestsPerSecond(), report.p50_seconds * 1e6,
+      report.p90_seconds * 1e6, report.p99_seconds * 1e6, report.max_seconds * 1e6);
+  for (const auto& [device, count] : report.requests_by_device) {
+    absl::StrAppend(&text, count, " ran on ", device, "\n");
+  }
+  return text;
+}
+
+const char* RouteName(client::Route route) {
+  constexpr const char* kNames[] = {"inline", "staged", "shared", "resident"};
+  return kNames[static_cast<int>(route)];
 }
 
 std::string FormatExecution(const client::Response& response) {
