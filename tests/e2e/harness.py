@@ -32,6 +32,16 @@ def wait_until(condition, what, seconds=30):
     return value
 
 
+def code_blocks(page, language, section=""):
+    """Those of a whole Markdown file, or from the heading `section` to the next one."""
+    text = page.read_text()
+    if section:
+        text = re.search(rf"^#+ {section}\n(.*?)(^##|\Z)", text, re.DOTALL | re.MULTILINE)[1]
+    blocks = re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+    assert blocks, f"{page} has no {language} example"
+    return blocks
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]

@@ -1,13 +1,12 @@
 """The cookbook's functions, and stand-ins for the networks that they call."""
 
-import re
 import types
 from pathlib import Path
 
 import cv2
 import numpy as np
 
-from harness import ROOT
+from harness import ROOT, code_blocks
 
 PICTURES = Path("/usr/share/doc/opencv-doc/examples/data")
 # Wide, tall and grey ones, and one that is smaller than a classifier's input.
@@ -17,8 +16,7 @@ MEAN, STD = np.float32([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]).reshape(2
 
 def cookbook(address):
     """What the page's examples define. Its `client` must be closed."""
-    page = (ROOT / "docs/cookbook.md").read_text()
-    code = "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
+    code = "\n".join(code_blocks(ROOT / "docs/cookbook.md", "python"))
     names = {}
     exec(code.replace("tensormill.Client()", f"tensormill.Client({address!r})"), names)
     return types.SimpleNamespace(**names)

@@ -11,7 +11,7 @@ import numpy as np
 
 import tensormill
 from command import Command
-from harness import clean_environment
+from harness import clean_environment, code_blocks
 from raw import Stub, array, request
 
 DEFAULT_ADDRESS = "127.0.0.1:50051"
@@ -40,10 +40,8 @@ class Manual:
 
     root: Path
 
-    def examples(self, page, language):
-        blocks = re.findall(rf"```{language}\n(.*?)```", (self.root / page).read_text(), re.DOTALL)
-        assert blocks, f"{page} has no {language} example"
-        return blocks
+    def examples(self, page, language, section=""):
+        return code_blocks(self.root / page, language, section)
 
     def example(self, page, language, server=None, containing=""):
         """The first that has `containing` in it, with `server` in place of the default one."""

@@ -451,7 +451,7 @@ def test_the_manual_s_examples_that_need_networks(start_server, tmp_path):
     images = np.ones((1, 3, 2, 2), np.float32)
     with tensormill.Client(address) as client:
         names = {"tensormill": tensormill, "client": client, "images": images}
-        exec("".join(manual.examples("docs/python.md", "py")), names)
+        exec("".join(manual.examples("docs/python.md", "py", "Networks")), names)
         reply = client.run(names["request"], [np.zeros((6, 4), np.uint8)])
     assert reply["scores"].shape == reply["boxes"].shape == (1, 3, 480, 640)
 

@@ -11,6 +11,8 @@ from PIL import Image
 
 import small_network
 import tensormill
+from harness import ROOT
+from manual import Manual
 from tensormill import Fill, InvalidArgumentError, Request, Resident, SharedView
 
 ROWS = np.random.default_rng(0).normal(size=(7, 6)).astype(np.float32)
@@ -44,6 +46,15 @@ def test_the_pipeline_takes_what_the_examples_allow(client, served, tmp_path):
         same_replies(other.run("count", [rows, -0.25]), client.run(request, [rows, -0.25]))
     with pytest.raises(InvalidArgumentError, match=r"expected float32\[-1, 6\]"):
         other.run("count", [ROWS[:, :5]])
+
+
+def test_the_manual_s_example(client, served, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "models").symlink_to(".")
+    code = Manual(ROOT).examples("docs/python.md", "python", "Operators")
+    code += Manual(ROOT).examples("docs/python.md", "py", "Saving a request as a pipeline")
+    exec("".join(code), {"np": np, "tensormill": tensormill, "client": client})
+    assert served().run("count", [ROWS * 0 + 3])["count"].tolist() == [2] * 7
 
 
 def test_constants_keep_their_bits(client, served, tmp_path):

@@ -5,7 +5,7 @@ import unittest
 import torch
 
 import tensormill
-from harness import Server
+from harness import ROOT, Server, code_blocks
 from tensormill import Fill, InvalidArgumentError, Request, Resident
 
 DTYPES = [torch.bool, torch.float16, torch.bfloat16, torch.float32, torch.float64]
@@ -34,6 +34,13 @@ class Tensors(unittest.TestCase):
         torch.testing.assert_close(probabilities, x.float().softmax(-1))
         average = Resident("average", initial=x, dtype=torch.float64)
         assert self.client.get_resident(average).tolist() == x.tolist()
+
+    def test_the_manual_s_example(self):
+        [code] = code_blocks(ROOT / "docs/python.md", "py", "PyTorch and other libraries")
+        exec(code, names := {"torch": torch, "client": self.client})
+        torch.testing.assert_close(names["probabilities"], names["logits"].float().softmax(-1))
+        assert tensormill.is_shared(names["batch"])
+        assert tensormill.is_shared(names["halves"])
 
     def test_shared_memory_is_not_copied(self):
         x = torch.from_numpy(self.client.empty((2, 5000), torch.float32)).fill_(2)

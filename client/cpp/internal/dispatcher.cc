@@ -255,7 +255,7 @@ absl::StatusOr<OpenRoutes> Dispatcher::SegmentRoutes(const RequestState& request
   if (known != nullptr && (known->has_sizes() || known->has_network)) return routes;
 
   routes.forecast = std::make_shared<Forecast>();
-  const absl::Status status = FetchPlan(PlanRequest(request), deadline, *routes.forecast);
+  absl::Status status = FetchPlan(PlanRequest(request), deadline, *routes.forecast);
   // The request would only wait for these again. Any other failure it will report itself.
   if (absl::IsUnavailable(status) || absl::IsDeadlineExceeded(status)) return status;
   routes.forecast->fixed = request.message.pipeline().empty() && !varies;
