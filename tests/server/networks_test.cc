@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <sys/wait.h>
 
+#include <cstdlib>
 #include <cstring>
 #include <future>
 #include <thread>
@@ -278,8 +279,9 @@ TEST(MemoryBudget, LeavesRequestsRoomBesideResidentTensors) {
 TEST(CpuSlots, AWorkerThatHasRestedInterruptsOneThatHasNot) {
   const auto idler = [] {
     const pid_t pid = fork();
-    while (pid == 0) pause();
-    return pid;
+    if (pid < 0) std::abort();  // to kill(), -1 is every process
+    if (pid > 0) return pid;
+    while (true) pause();
   };
   const auto state_of = [](pid_t pid) {
     siginfo_t change{};

@@ -85,7 +85,7 @@ absl::StatusOr<std::filesystem::path> Resolve(const std::string& location,
   if (model.empty()) return refuse(" cannot come with an upload, expected a model of one file");
   // A download cache links each of a model's files into one other folder.
   std::error_code error;
-  const auto file = std::filesystem::weakly_canonical(model.parent_path() / location, error);
+  auto file = std::filesystem::weakly_canonical(model.parent_path() / location, error);
   if (!IsWithin(file, std::filesystem::canonical(model.parent_path())) &&
       !IsWithin(file, std::filesystem::canonical(model).parent_path())) {
     return refuse(" lies outside the model's folder, expected a file within it");
