@@ -47,6 +47,11 @@ class Retyped(Unversioned):
         return capsule
 
 
+class Immutable(Unversioned):
+    def __array__(self, dtype=None, copy=None):
+        return np.broadcast_to(self.array, self.array.shape)
+
+
 class OnGpu(Foreign):
     def __dlpack__(self, *, dl_device=None, **options):
         assert dl_device == (1, 0)
@@ -151,6 +156,7 @@ def test_no_tensor_is_held_after_its_call(client):
     [
         (Foreign(np.frombuffer(bytes(24))), "out is read-only"),
         (Foreign(np.lib.stride_tricks.as_strided(np.zeros(1), (3,), (0,))), "out is read-only"),
+        (Immutable(np.zeros(3)), "it is immutable"),
         (OnGpu(np.zeros(3)), "not in the host's memory"),
         (Retyped(np.zeros(3, np.uint8), 10), "type 10 of 8 bits"),
         (Foreign(np.zeros(3, np.complex64)), "a dtype is 'complex64'"),

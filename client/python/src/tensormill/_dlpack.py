@@ -124,6 +124,11 @@ def _refusal(role: str, tensor: Any, cause: object) -> InvalidArgumentError:
     return InvalidArgumentError(f"{role} is a {type(tensor).__name__} that cannot be used: {cause}")
 
 
+def _numpy_can_read(tensor: Any) -> bool:
+    """PyTorch has nothing to add that way, and refuses some tensors that DLPack can give."""
+    return hasattr(tensor, "__array__") and not hasattr(tensor, "requires_grad")
+
+
 def for_reading(tensor: Any) -> NDArray[Any]:
     """A view, or a copy of a tensor that is on another device."""
     if getattr(tensor, "requires_grad", False):
@@ -133,8 +138,7 @@ def for_reading(tensor: Any) -> NDArray[Any]:
     try:
         return _view(tensor)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        # Arrow's bools, for one, are bits until numpy asks. PyTorch has no more to give that way.
-        if hasattr(tensor, "__array__") and not hasattr(tensor, "requires_grad"):
+        if _numpy_can_read(tensor):  # Arrow's bools, for one, are bits until numpy asks.
             return np.asarray(tensor)
         raise _refusal("an input", tensor, error) from error
 
@@ -145,6 +149,8 @@ def for_writing(tensor: Any) -> NDArray[Any]:
             raise BufferError("it is not in the host's memory")
         if hasattr(tensor, "is_neg") and tensor.is_neg():
             raise BufferError("it is a negated view")
+        if _numpy_can_read(tensor) and not np.asarray(tensor).flags.writeable:
+            raise BufferError("it is immutable")  # JAX says so only to numpy.
         array = _view(tensor)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise _refusal("out", tensor, error) from error
