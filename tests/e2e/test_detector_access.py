@@ -149,6 +149,9 @@ def test_a_message_that_never_ends_loses_its_connection(model):
         with socket.socket(socket.AF_UNIX) as connection:
             connection.connect(path_of(server))
             connection.sendall(greeting + bytes([4, len(ready)]) + ready)
+            # libzmq ends a connection whose first frame comes before its own READY has gone out.
+            heard = len(greeting) + 2 + len(b"\x05READY")
+            assert connection.recv(heard, socket.MSG_WAITALL).endswith(b"READY")
             with pytest.raises(ConnectionError):
                 flood(connection)
         assert dropped(server, "memory") >= 1
