@@ -28,6 +28,7 @@ enum class Kind : uint16_t {
   kListResidents = 8,
   kDeleteResident = 9,
   kCheckHealth = 10,
+  kReload = 11,
 };
 
 struct RequestHeader {

@@ -200,7 +200,7 @@ std::variant<Config, int> ParseConfig(int argc, const char* const* argv) {
   app.add_option("--grace-seconds", config.grace_seconds, "For accepted work, after SIGTERM")
       ->check(CLI::Range(0.0, 86400.0))
       ->capture_default_str();
-  app.add_option("--log-level", config.log_level, "At debug, each failed request is logged")
+  app.add_option("--log-level", config.log_level, "At debug, each call is logged with its times")
       ->check(CLI::IsMember({"debug", "info", "warn", "error"}))
       ->capture_default_str();
   try {

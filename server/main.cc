@@ -66,7 +66,10 @@ int main(int argc, char** argv) {
   const timespec tick{.tv_nsec = 100'000'000};
   for (int signal = 0; signal != SIGINT && signal != SIGTERM;
        signal = sigtimedwait(&signals, nullptr, &tick)) {
-    if (signal == SIGHUP) spdlog::info("SIGHUP changes nothing; SIGTERM stops the server");
+    if (signal == SIGHUP) {
+      spdlog::info("SIGHUP: reading the models again");
+      (*server)->Reload();
+    }
     (*server)->Maintain();
   }
   spdlog::info("stopping");

@@ -12,7 +12,6 @@
 #include <thread>
 #include <utility>
 
-#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "kernels/core/status_macros.h"
 #include "kernels/cpu/backend.h"
@@ -24,7 +23,6 @@
 #include "server/host.h"
 #include "server/listeners.h"
 #include "server/networks/repository.h"
-#include "server/service/kserve/onnx_models.h"
 #include "spdlog/spdlog.h"
 
 namespace tensormill {
@@ -69,23 +67,11 @@ absl::StatusOr<networks::Options> FindNetworkRuntime(const Config& config) {
                  " is missing; `make build NETWORK_RUNTIME=", options.runtime, "` installs it");
 }
 
-absl::Status LoadCatalogue(const Config& config, networks::Repository& repository, BufferPool& pool,
-                           service::Service::Options& catalogue) {
+// Empty if there is none.
+std::filesystem::path ModelsDirectory(const Config& config) {
+  if (!config.models.empty()) return config.models;
   const std::filesystem::path installed = InstallPrefix() / "share/tensormill/pipelines";
-  if (config.models.empty() && !std::filesystem::exists(installed)) return absl::OkStatus();
-  const std::string directory = config.models.empty() ? installed.string() : config.models;
-  TM_ASSIGN_OR_RETURN(catalogue.networks, repository.LoadDirectory(directory, config.max_batches));
-  TM_ASSIGN_OR_RETURN(catalogue.pipelines,
-                      service::LoadPipelines(directory, catalogue.networks, pool, IsReservedLabel));
-  const service::Pipelines& pipelines = catalogue.pipelines;
-  for (const auto& [name, pipeline] : pipelines) {
-    if (service::kserve::FindOnnxModel(name) == nullptr) continue;
-    spdlog::warn("KServe's model {} is the pipeline of that name, and not ONNX's op", name);
-  }
-  const auto add_name = [](std::string* out, const auto& entry) { *out += entry.first; };
-  spdlog::info("{} named pipelines: {}", pipelines.size(),
-               absl::StrJoin(pipelines, ", ", add_name));
-  return absl::OkStatus();
+  return std::filesystem::exists(installed) ? installed : std::filesystem::path();
 }
 
 // None if there is to be no such door.
@@ -148,9 +134,12 @@ class RunningServer final : public Server {
     TM_RETURN_IF_ERROR(engine_->RestoreState());
     TM_ASSIGN_OR_RETURN(networks::Options runtime, FindNetworkRuntime(config_));
     networks_ = std::make_shared<networks::Repository>(std::move(runtime), engine_->stores());
-    TM_RETURN_IF_ERROR(LoadCatalogue(config_, *networks_, engine_->stores().pool, options));
+    options.models = {ModelsDirectory(config_), [this](auto files, auto& previous, auto& report) {
+                        return networks_->LoadFiles(files, previous, config_.max_batches, report);
+                      }};
     options.unused_backends = std::move(gpus.unused);
     service_.emplace(*engine_, std::move(options));
+    TM_RETURN_IF_ERROR(LoadModels());
     service_->metrics().Add(networks_);
     if (frigate_listener_) TM_RETURN_IF_ERROR(OpenFrigateDoor(*frigate_listener_));
     kserve_.emplace(*service_);
@@ -169,6 +158,10 @@ class RunningServer final : public Server {
     }
     // Last, since Frigate does not repeat a first handshake that a failed start has taken.
     return frigate_ ? frigate_->Start() : absl::OkStatus();
+  }
+
+  void Reload() override {
+    service_->reloader().Submit({}, [](const service::Reloader::Outcome& /*logged*/) {});
   }
 
   void Maintain() override {
@@ -190,6 +183,19 @@ class RunningServer final : public Server {
   }
 
  private:
+  absl::Status LoadModels() {
+    TM_ASSIGN_OR_RETURN(const std::vector<ModelFile> files, service_->reloader().ListFiles());
+    for (const auto& batch : config_.max_batches) {
+      const auto is_it = [&](const ModelFile& file) {
+        return file.is_network() && file.name == batch.first;
+      };
+      if (std::ranges::any_of(files, is_it)) continue;
+      return Invalid("--batch names ", Quoted(batch.first), ", expected a network in ",
+                     ModelsDirectory(config_).string());
+    }
+    return service_->reloader().Start();
+  }
+
   void StartEngine(std::vector<std::unique_ptr<GpuDevice>> gpus) {
     Engine::Options options = config_.engine;
     options.borrowed_threads = borrowed_threads();

@@ -15,6 +15,8 @@ class Server {
 
   virtual ~Server() = default;
 
+  // Has --models read again, and returns at once.
+  virtual void Reload() = 0;
   // To be called about ten times a second.
   virtual void Maintain() = 0;
   // Stops taking work, finishes what it has within the grace period, and cancels the rest.

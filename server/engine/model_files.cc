@@ -25,6 +25,11 @@ absl::StatusOr<std::vector<ModelFile>> ListModelFiles(const std::filesystem::pat
   return files;
 }
 
+absl::Status IsUnloaded(const std::string& name) {
+  return absl::FailedPreconditionError(absl::StrCat(
+      "model ", Quoted(name), " has been unloaded; KServe's load call brings it back"));
+}
+
 absl::Status CheckModelName(const std::filesystem::path& path) {
   const auto is_plain = [](char c) {
     return absl::ascii_isalnum(c) || c == '_' || c == '-' || c == '.';

@@ -9,9 +9,7 @@
 #include "kernels/core/status_macros.h"
 #include "kernels/core/text.h"
 #include "prometheus/gauge.h"
-#include "server/engine/model_files.h"
 #include "server/networks/served_network.h"
-#include "spdlog/spdlog.h"
 
 namespace tensormill::networks {
 namespace {
@@ -39,34 +37,40 @@ absl::StatusOr<std::shared_ptr<Network>> Repository::Load(Source source) {
   return networks_.emplace_back(network);
 }
 
-absl::StatusOr<Networks> Repository::LoadDirectory(
-    const std::filesystem::path& directory, const std::map<std::string, int64_t>& max_batches) {
-  TM_ASSIGN_OR_RETURN(std::vector<ModelFile> files, ListModelFiles(directory));
-  std::erase_if(files, [](const ModelFile& file) { return file.extension != ".onnx"; });
-  for (const auto& [name, rows] : max_batches) {
-    if (std::ranges::count(files, name, &ModelFile::name) > 0) continue;
-    return Invalid("--batch names ", Quoted(name), ", expected a network in ", directory.string());
-  }
+Networks Repository::LoadFiles(std::span<const ModelFile> files, const Networks& previous,
+                               const std::map<std::string, int64_t>& max_batches,
+                               ModelReport& report) {
+  const auto load = [&](const ModelFile& model) -> Networks::mapped_type {
+    // The file stays open, so a worker that replaces another loads what that one did.
+    File file(open(model.path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+    if (!file.is_open()) return NotLoaded(model.name, std::strerror(errno));
+    return Load({model.name, std::move(file), std::filesystem::absolute(model.path),
+                 max_batches.contains(model.name) ? max_batches.at(model.name) : 0});
+  };
   Networks loaded;
-  for (const auto& [path, name, extension] : files) {
-    absl::Status named = CheckModelName(path);
-    if (loaded.contains(name)) named = Invalid(path.string(), ": another network has that name");
+  std::vector<std::string> broken;
+  for (const ModelFile& file : files) {
+    if (!file.is_network()) continue;
+    absl::Status named = CheckModelName(file.path);
+    if (loaded.contains(file.name))
+      named = Invalid(file.path.string(), ": another network has that name");
     if (!named.ok()) {
-      spdlog::error("{}, so it is not served", std::string(named.message()));
+      report.errors.push_back({file.name, absl::StrCat(named.message(), ", so it is not served")});
       continue;
     }
-    // The file stays open, so a worker that replaces another loads what that one did.
-    File file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-    auto& network = loaded[name] = NotLoaded(name, std::strerror(errno));
-    if (file.is_open()) {
-      network = Load({name, std::move(file), std::filesystem::absolute(path),
-                      max_batches.contains(name) ? max_batches.at(name) : 0});
-    }
+    auto& network = loaded[file.name] = IsUnloaded(file.name);
+    if (report.unloaded.contains(file.name)) continue;
+    const auto found = previous.find(file.name);
+    const std::shared_ptr<Network> old =
+        found != previous.end() ? found->second.value_or(nullptr) : nullptr;
+    network = old && static_cast<ServedNetwork&>(*old).IsUpToDate(file.path) ? old : load(file);
     if (network.ok()) continue;
-    spdlog::error("{}", std::string(network.status().message()));
-    const MutexLock lock(mutex_);
-    broken_.push_back(name);
+    report.errors.push_back({file.name, std::string(network.status().message()), old != nullptr});
+    if (old) network = old;
+    if (!old) broken.push_back(file.name);
   }
+  const MutexLock lock(mutex_);
+  broken_ = std::move(broken);
   return loaded;
 }
 
@@ -101,7 +105,9 @@ std::vector<prometheus::MetricFamily> Repository::Collect() const {
   auto& memory = gauges("tensormill_network_memory_bytes", "The memory of a network's workers.");
   for (const auto& network : Held()) {
     const std::string& name = network->name();
-    up.Add({{"network", name}}).Set(network->state().device.empty() ? 0 : 1);
+    // Two versions share a name while the old one's last calls end.
+    prometheus::Gauge& is_up = up.Add({{"network", name}});
+    if (!network->state().device.empty()) is_up.Set(1);
     for (const auto& runner : network->runners()) {
       prometheus::Gauge& device = devices.Add({{"network", name}, {"device", runner->device()}});
       if (runner->is_up()) device.Set(1);

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -13,6 +14,7 @@
 #include "prometheus/collectable.h"
 #include "prometheus/metric_family.h"
 #include "server/engine/binding.h"
+#include "server/engine/model_files.h"
 #include "server/engine/network.h"
 #include "server/memory/file.h"
 #include "server/networks/options.h"
@@ -39,10 +41,10 @@ class Repository : public prometheus::Collectable {
 
   // Blocks until the network can answer on the CPU. A GPU goes on loading it afterwards.
   absl::StatusOr<std::shared_ptr<Network>> Load(Source source);
-  // Loads each NAME.onnx. A network that fails is logged, and has its error in the result.
-  // `max_batches` is by name.
-  absl::StatusOr<Networks> LoadDirectory(const std::filesystem::path& directory,
-                                         const std::map<std::string, int64_t>& max_batches);
+  // Loads each NAME.onnx, unless `previous`, an earlier result, has it as it is now. One that fails
+  // is reported, and the result has its previous version or else its error.
+  Networks LoadFiles(std::span<const ModelFile> files, const Networks& previous,
+                     const std::map<std::string, int64_t>& max_batches, ModelReport& report);
 
   // To be called about ten times a second. Ends abandoned calls, and the workers of networks that
   // nothing holds any more.

@@ -6,6 +6,7 @@
 
 #include "kernels/core/status_macros.h"
 #include "kernels/core/text.h"
+#include "server/networks/file_stamp.h"
 
 namespace tensormill::networks {
 namespace {
@@ -51,12 +52,15 @@ void ServedNetwork::Stop() {
   runners_.clear();
 }
 
+bool ServedNetwork::IsUpToDate(const std::filesystem::path& path) const {
+  return StampOfFiles(path, data_files_) == stamp_;
+}
+
 absl::Status ServedNetwork::Loaded(const absl::StatusOr<wire::Reply>& reply) {
   if (fingerprint_) {
     if (!reply.ok() || reply->fingerprint() == *fingerprint_) return reply.status();
     return absl::FailedPreconditionError(
-        "its files have changed since the server read them; restart the server to serve the new "
-        "ones");
+        "its files have changed since the server read them; a reload serves the new ones");
   }
   first_load_ = reply.ok() ? Describe(*reply) : reply.status();
   if (!first_load_.ok()) scheduler_.Close();
@@ -65,6 +69,8 @@ absl::Status ServedNetwork::Loaded(const absl::StatusOr<wire::Reply>& reply) {
 
 absl::Status ServedNetwork::Describe(const wire::Reply& reply) {
   fingerprint_ = reply.fingerprint();
+  stamp_ = reply.stamp();
+  data_files_.assign(reply.data_files().begin(), reply.data_files().end());
   TM_RETURN_IF_ERROR(Declare(reply.inputs(), "inputs", inputs_));
   TM_RETURN_IF_ERROR(Declare(reply.outputs(), "outputs", outputs_));
   if (source_.max_batch > 0) TM_RETURN_IF_ERROR(CheckCanBatch());

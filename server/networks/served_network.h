@@ -27,6 +27,8 @@ class ServedNetwork final : public Network {
   NetworkState state() const override { return scheduler_.state(); }
 
   const std::string& name() const { return source_.name; }
+  // Whether `path` leads to the files that it was loaded from, as they were then.
+  bool IsUpToDate(const std::filesystem::path& path) const;
   BatchScheduler& scheduler() { return scheduler_; }
   const std::vector<std::unique_ptr<Runner>>& runners() const { return runners_; }
 
@@ -43,6 +45,8 @@ class ServedNetwork final : public Network {
   // The first load sets these.
   absl::Status first_load_;
   std::optional<uint64_t> fingerprint_;
+  uint64_t stamp_ = 0;
+  std::vector<std::string> data_files_;
   std::vector<DeclaredTensor> inputs_;
   std::vector<DeclaredTensor> outputs_;
 

@@ -171,6 +171,14 @@ absl::StatusOr<const Input*> Pipeline::FindInput(const std::string& input, size_
   return &inputs[*place];
 }
 
+bool Pipeline::TakesPictureFile(const Input& input) const {
+  return std::ranges::any_of(steps.list(), [&](const Step& step) {
+    if (!std::holds_alternative<DecodeOp>(step.op)) return false;
+    if (!step.inputs.empty()) return step.inputs.front() == input.name;
+    return &step == steps.list().data() && &input == inputs.data();
+  });
+}
+
 absl::Status ApplyStateKey(const std::string& key, std::vector<Input>& inputs,
                            std::vector<Output>& outputs) {
   if (key.empty()) return absl::OkStatus();

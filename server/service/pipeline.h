@@ -1,9 +1,9 @@
 // A named pipeline: steps from a file, to which each call binds its own tensors.
 #pragma once
 
-#include <filesystem>
 #include <functional>
 #include <map>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "kernels/core/text.h"
+#include "server/engine/model_files.h"
 #include "server/engine/network.h"
 #include "server/engine/request.h"
 
@@ -28,7 +29,11 @@ struct Pipeline {
   // sizes that a file declares are often wrong.
   std::shared_ptr<Network> network;
   bool has_file = false;  // as all have but those that stand for a network
-  // Why a network that it needs could not be loaded. It then has nothing else but its name.
+  // These three are a file's.
+  std::string description;
+  std::vector<Dims> example_shapes;  // of the inputs
+  size_t text_hash = 0;
+  // Why it, or a network that it needs, is not loaded. It then has nothing else but its name.
   absl::Status failure;
 
   // Makes `request`, which has a caller's inputs and outputs, into a call of this pipeline. The
@@ -37,6 +42,8 @@ struct Pipeline {
   absl::Status Bind(Request& request, const std::string& state_key) const;
   // The input that a caller's tensor with this name and position binds to.
   absl::StatusOr<const Input*> FindInput(const std::string& input, size_t position) const;
+  // Whether a Decode step reads it. `input` is one of `inputs`.
+  bool TakesPictureFile(const Input& input) const;
 };
 
 // Makes each resident tensor NAME into NAME@KEY, unless the key is empty.
@@ -45,12 +52,15 @@ absl::Status ApplyStateKey(const std::string& key, std::vector<Input>& inputs,
 
 using Pipelines = std::map<std::string, Pipeline, std::less<>>;
 
-// Loads each .txtpb, .textproto and .pbtxt file, and adds one for each network whose name is free.
-// An error names the file, the line and the cause. `is_taken` tells the names that a pipeline
-// cannot have.
-absl::StatusOr<Pipelines> LoadPipelines(const std::filesystem::path& directory,
-                                        const Networks& networks, BufferPool& pool,
-                                        const std::function<bool(const std::string&)>& is_taken);
+// Of a file's text. An error starts with the line.
+absl::StatusOr<Pipeline> ParsePipeline(std::string text, const Networks& networks,
+                                       BufferPool& pool);
+
+// Loads each pipeline file, unless `previous`, an earlier result, has it as it is now, and adds one
+// for each network whose name is free. A file that fails is reported with its line, and the result
+// has its previous version or else its error.
+Pipelines LoadPipelines(std::span<const ModelFile> files, const Networks& networks,
+                        const Pipelines& previous, BufferPool& pool, ModelReport& report);
 
 // NOT_FOUND, with the names that `known` has. `kind` is what they name.
 absl::Status UnknownName(const char* kind, const std::string& name, const auto& known) {

@@ -1,8 +1,6 @@
-// Reads pipeline files. Each is planned once here, so that a mistake stops start-up and not a call.
+// Reads pipeline files. Each is planned once here, so that a mistake shows before any call.
 #include <algorithm>
 #include <cstring>
-#include <fstream>
-#include <iterator>
 #include <utility>
 
 #include "google/protobuf/io/tokenizer.h"
@@ -10,12 +8,10 @@
 #include "kernels/core/status_macros.h"
 #include "kernels/core/text.h"
 #include "kernels/plan/program.h"
-#include "server/engine/model_files.h"
 #include "server/service/convert.h"
 #include "server/service/known_fields.h"
 #include "server/service/pipeline.h"
 #include "server/service/pipeline_migration.h"
-#include "spdlog/spdlog.h"
 #include "tensormill/v1/pipeline.pb.h"
 
 namespace tensormill::service {
@@ -54,6 +50,7 @@ class Reader {
     if (file_.outputs().empty()) return Invalid("1: there are no outputs, expected at least one");
     TM_RETURN_IF_ERROR(CheckFirstCall());
     pipeline_.steps = Steps(std::move(steps_));
+    pipeline_.description = file_.description();
     return std::move(pipeline_);
   }
 
@@ -169,6 +166,7 @@ class Reader {
                      ToString(declared.shape));
     }
     pipeline_.inputs.push_back(*std::move(input));
+    pipeline_.example_shapes.push_back(example.shape);
     examples_.push_back({message.name(), example});
     return Compile(examples_, {}, {}).status();
   }
@@ -263,69 +261,11 @@ class Reader {
   bool sizes_unknown_ = false;  // or some network's result
 };
 
-absl::StatusOr<Pipeline> LoadFile(const std::filesystem::path& path, const Networks& networks,
-                                  BufferPool& pool) {
-  std::ifstream file(path, std::ios::binary);
-  if (!file) return Invalid(path.string(), ": cannot be read: ", std::strerror(errno));
-  absl::StatusOr<Pipeline> pipeline =
-      Reader(networks, pool)
-          .Read({std::istreambuf_iterator<char>(file), std::istreambuf_iterator<char>()});
-  if (!pipeline.ok()) return Invalid(path.string(), ":", pipeline.status().message());
-  pipeline->name = path.stem().string();
-  pipeline->has_file = true;
-  return pipeline;
-}
-
-Pipeline PipelineOf(const std::string& name, const Networks::mapped_type& network) {
-  if (!network.ok()) return {.name = name, .failure = network.status()};
-  Pipeline pipeline{.name = name, .network = *network};
-  Step step{.op = ModelOp{.name = name, .network = *network}};
-  for (const DeclaredTensor& input : (*network)->inputs()) {
-    const InputRule rule{.type = input.type, .any_shape = input.type.rank() == 0};
-    pipeline.inputs.push_back({.name = input.name, .rule = std::make_shared<InputRule>(rule)});
-  }
-  for (const DeclaredTensor& output : (*network)->outputs()) {
-    pipeline.outputs.push_back({.name = output.name});
-    // An output that has an input's name is that input, and one that is listed twice is one tensor.
-    const bool is_named = std::ranges::count(pipeline.inputs, output.name, &Input::name) > 0 ||
-                          std::ranges::count(step.outputs, output.name) > 0;
-    step.outputs.push_back(is_named ? "" : output.name);
-  }
-  pipeline.steps = {std::move(step)};
-  return pipeline;
-}
-
 }  // namespace
 
-absl::StatusOr<Pipelines> LoadPipelines(const std::filesystem::path& directory,
-                                        const Networks& networks, BufferPool& pool,
-                                        const std::function<bool(const std::string&)>& is_taken) {
-  TM_ASSIGN_OR_RETURN(const std::vector<ModelFile> files, ListModelFiles(directory));
-  Pipelines pipelines;
-  for (const auto& [path, name, extension] : files) {
-    if (extension != ".txtpb" && extension != ".textproto" && extension != ".pbtxt") {
-      // Beside networks, any other file may be their external data.
-      if (networks.empty() || extension == ".txt") {
-        spdlog::warn("{} is not served: a pipeline is a file whose name ends in .txtpb",
-                     Quoted(path.filename().string()));
-      }
-      continue;
-    }
-    TM_RETURN_IF_ERROR(CheckModelName(path));
-    if (is_taken(name) || pipelines.contains(name)) {
-      return Invalid(path.string(),
-                     ": that name is reserved or another file has it, expected a new one");
-    }
-    TM_ASSIGN_OR_RETURN(pipelines[name], LoadFile(path, networks, pool));
-  }
-  for (const auto& [name, network] : networks) {
-    if (is_taken(name) || pipelines.contains(name)) {
-      spdlog::info("the name {} is taken, so that network is served only as a step", name);
-    } else {
-      pipelines[name] = PipelineOf(name, network);
-    }
-  }
-  return pipelines;
+absl::StatusOr<Pipeline> ParsePipeline(std::string text, const Networks& networks,
+                                       BufferPool& pool) {
+  return Reader(networks, pool).Read(std::move(text));
 }
 
 }  // namespace tensormill::service

@@ -16,9 +16,10 @@ class RunCodec final : public Codec {
     const auto resolve = [&](const std::string& token) -> absl::StatusOr<InlineData> {
       return payloads.Get(token);
     };
-    const absl::Status parsed =
-        payloads.Parse(wire, kPath, service.engine().stores().pool, message_);
-    request = parsed.ok() ? DecodeRequest(service, message_, resolve, op) : parsed;
+    BufferPool& pool = service.engine().stores().pool;
+    const absl::Status parsed = payloads.Parse(wire, kPath, pool, message_);
+    catalogue = service.catalogue();
+    request = parsed.ok() ? DecodeRequest(*catalogue, pool, message_, resolve, op) : parsed;
     timeout_seconds = message_.timeout_seconds();
     reply_out_of_order = message_.reply_out_of_order();
     malformed = payloads.malformed();

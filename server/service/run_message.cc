@@ -15,8 +15,8 @@ absl::StatusOr<const Pipeline*> FindPipeline(const Pipelines& pipelines, const s
   return UnknownName("pipeline", name, pipelines);
 }
 
-absl::StatusOr<Steps> FindSteps(const v1::RunRequest& message, Service& service) {
-  StepsCache& cache = service.steps_cache();
+absl::StatusOr<Steps> FindSteps(const v1::RunRequest& message, const Catalogue& catalogue) {
+  StepsCache& cache = catalogue.steps_cache;
   std::string key = "R";
   for (const v1::Step& step : message.steps()) {
     absl::StrAppend(&key, step.ByteSizeLong(), ":");
@@ -27,7 +27,7 @@ absl::StatusOr<Steps> FindSteps(const v1::RunRequest& message, Service& service)
   steps.reserve(std::min(message.steps_size(), kMaxSteps));
   for (int i = 0; i < message.steps_size(); ++i) {
     TM_ASSIGN_OR_RETURN(steps.emplace_back(), FromProto(message.steps(i), i));
-    TM_RETURN_IF_ERROR(FindNetwork(service.networks(), steps.back(), i));
+    TM_RETURN_IF_ERROR(FindNetwork(catalogue.networks, steps.back(), i));
   }
   return Remember(cache, key, std::move(steps));
 }
@@ -78,8 +78,9 @@ absl::Status DecodeOutputs(v1::RunRequest& message, Request& request) {
 
 }  // namespace
 
-absl::StatusOr<Request> DecodeRequest(Service& service, v1::RunRequest& message,
-                                      RawResolver resolve, std::string_view& op) {
+absl::StatusOr<Request> DecodeRequest(const Catalogue& catalogue, BufferPool& pool,
+                                      v1::RunRequest& message, RawResolver resolve,
+                                      std::string_view& op) {
   TM_RETURN_IF_ERROR(CheckKnown(message, Depth::kShallow));
   Request request{
       .placement = *EnumFromProto<Placement>(message.placement()),
@@ -89,10 +90,10 @@ absl::StatusOr<Request> DecodeRequest(Service& service, v1::RunRequest& message,
   };
   const Pipeline* pipeline = nullptr;
   if (message.pipeline().empty()) {
-    TM_ASSIGN_OR_RETURN(request.steps, FindSteps(message, service));
+    TM_ASSIGN_OR_RETURN(request.steps, FindSteps(message, catalogue));
     op = OpLabel(request.steps);
   } else {
-    TM_ASSIGN_OR_RETURN(pipeline, FindPipeline(service.pipelines(), message.pipeline()));
+    TM_ASSIGN_OR_RETURN(pipeline, FindPipeline(catalogue.pipelines, message.pipeline()));
     op = pipeline->name;
     TM_RETURN_IF_ERROR(pipeline->failure);
     if (!message.steps().empty()) {
@@ -102,8 +103,7 @@ absl::StatusOr<Request> DecodeRequest(Service& service, v1::RunRequest& message,
   if (!(message.timeout_seconds() >= 0)) {
     return Invalid("timeout_seconds is ", message.timeout_seconds(), ", expected 0 or more");
   }
-  TM_RETURN_IF_ERROR(
-      DecodeInputs(message, resolve, pipeline, service.engine().stores().pool, request.inputs));
+  TM_RETURN_IF_ERROR(DecodeInputs(message, resolve, pipeline, pool, request.inputs));
   TM_RETURN_IF_ERROR(DecodeOutputs(message, request));
   message.mutable_inputs()->DeleteSubrange(0, message.inputs_size());  // `values` may be large
   if (pipeline == nullptr) {

@@ -11,8 +11,9 @@ namespace tensormill::service {
 
 // Takes the inputs out of `message`, and leaves in its `outputs` what the reply is to echo. Sets
 // `op` as soon as that is known.
-absl::StatusOr<Request> DecodeRequest(Service& service, v1::RunRequest& message,
-                                      RawResolver resolve, std::string_view& op);
+absl::StatusOr<Request> DecodeRequest(const Catalogue& catalogue, BufferPool& pool,
+                                      v1::RunRequest& message, RawResolver resolve,
+                                      std::string_view& op);
 
 // How many of the result's outputs the reply has, and what was asked of one.
 int ReplyOutputCount(const v1::RunRequest& decoded, const Result& result);

@@ -8,28 +8,30 @@
 #include "kernels/core/status_macros.h"
 #include "server/service/convert.h"
 #include "server/service/known_fields.h"
+#include "server/service/server_info.h"
 #include "spdlog/spdlog.h"
 #include "tensormill/version.h"
 
 namespace tensormill::service {
 namespace {
 
-void DescribeNetwork(const std::string& name, const Networks::mapped_type& network,
-                     v1::GetServerInfoResponse::Network& listed) {
-  listed.set_name(name);
-  if (!network.ok()) return listed.set_failure(std::string(network.status().message()));
-  const auto describe = [](const DeclaredTensor& declared, v1::Tensor& tensor) {
-    tensor.set_name(declared.name);
-    tensor.set_dtype(ToProto(declared.type.dtype));
-    tensor.mutable_shape()->Assign(declared.type.shape.begin(), declared.type.shape.end());
-  };
-  for (const DeclaredTensor& input : (*network)->inputs()) describe(input, *listed.add_inputs());
-  for (const DeclaredTensor& output : (*network)->outputs())
-    describe(output, *listed.add_outputs());
-  const NetworkState state = (*network)->state();
-  listed.set_device(state.device);
-  listed.set_failure(state.failure);
-  listed.set_max_batch(state.max_batch);
+// Empty unless calls are logged.
+std::string DescribeOrigin(const Origin& origin) {
+  if (!spdlog::should_log(spdlog::level::debug)) return "";
+  std::string text = absl::StrCat("door=", origin.door);
+  if (!origin.traceparent.empty())
+    absl::StrAppend(&text, " traceparent=", Quoted(origin.traceparent));
+  return text;
+}
+
+void LogCall(std::string_view op, const std::string& origin, const Result& result, double seconds) {
+  if (origin.empty()) return;
+  const auto& [queue, copy_in, compute, copy_out] = result.times;
+  spdlog::debug(
+      "{}: {}; {} device={} total_ms={:.3f} queue_ms={:.3f} copy_in_ms={:.3f} compute_ms={:.3f} "
+      "copy_out_ms={:.3f}",
+      op, result.status.ToString(), origin, result.device.empty() ? "none" : result.device,
+      seconds * 1e3, queue * 1e3, copy_in * 1e3, compute * 1e3, copy_out * 1e3);
 }
 
 }  // namespace
@@ -52,14 +54,16 @@ void Service::Submit(std::unique_ptr<Codec> codec, const Origin& origin, Engine:
   auto done = [this, arrival = origin.arrival, read_seconds = SecondsSince(origin.read_start),
                gate_seconds = ToSeconds(origin.read_start - origin.arrival),
                plan_only = request.ok() && request->plan_only, codec = std::move(codec),
-               respond = std::move(respond)](Result result) mutable {
+               respond = std::move(respond),
+               logged = DescribeOrigin(origin)](Result result) mutable {
     // The clients plan before they run, so a plan that fails is a call that fails.
     const std::string_view op = plan_only && result.status.ok() ? kPlanOp : codec->op;
     result.times.queue_seconds += gate_seconds;
     result.times.copy_in_seconds += read_seconds;
     WireWriter message = codec->Encode(result, SecondsSince(arrival));
-    metrics_.Record(op, result, SecondsSince(arrival));
-    if (!result.status.ok()) spdlog::debug("{}: {}", op, result.status.ToString());
+    const double seconds = SecondsSince(arrival);
+    metrics_.Record(op, result, seconds);
+    LogCall(op, logged, result, seconds);
     result.outputs.clear();  // the caller's next request must find their memory free
     respond(result.status, std::move(message));
   };
@@ -76,8 +80,11 @@ void Service::Submit(std::unique_ptr<Codec> codec, const Origin& origin, Engine:
   engine_.Submit(*std::move(request), accepted, std::move(done));
 }
 
-void Service::RecordRefusal(const absl::Status& status, Clock::time_point arrival) {
-  metrics_.Record(kUnknownOp, {.status = status}, SecondsSince(arrival));
+void Service::RecordRefusal(const absl::Status& status, const Origin& origin) {
+  const Result result{.status = status};
+  const double seconds = SecondsSince(origin.arrival);
+  metrics_.Record(kUnknownOp, result, seconds);
+  LogCall(kUnknownOp, DescribeOrigin(origin), result, seconds);
 }
 
 absl::Status Service::GetServerInfo(const v1::GetServerInfoRequest& request, const Peer& peer,
@@ -117,12 +124,7 @@ absl::Status Service::GetServerInfo(const v1::GetServerInfoRequest& request, con
     store.set_save_seconds(saver->save_seconds());
     store.set_failure(std::string(saver->health().message()));
   }
-  for (const auto& [name, pipeline] : options_.pipelines) {
-    if (pipeline.has_file) reply.add_pipelines(name);
-  }
-  for (const auto& [name, network] : options_.networks) {
-    DescribeNetwork(name, network, *reply.add_networks());
-  }
+  DescribeCatalogue(*catalogue(), request.describe_pipelines(), reply);
   reply.set_calibrated(engine_.calibrated());
   return absl::OkStatus();
 }
@@ -142,6 +144,13 @@ absl::Status Service::DeleteResident(const v1::DeleteResidentRequest& request,
   return engine_.DeleteResident(
       request.name(), request.has_if_version() ? std::optional(request.if_version()) : std::nullopt,
       still_wanted);
+}
+
+absl::Status Service::Reload(const v1::ReloadRequest& request, Engine::StillWanted still_wanted,
+                             v1::ReloadResponse& reply) {
+  TM_RETURN_IF_ERROR(CheckKnown(request, Depth::kDeep));
+  TM_ASSIGN_OR_RETURN(reply, reloader_.Await({}, still_wanted));
+  return absl::OkStatus();
 }
 
 }  // namespace tensormill::service

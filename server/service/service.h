@@ -12,10 +12,9 @@
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
 #include "server/engine/engine.h"
-#include "server/engine/network.h"
 #include "server/service/codec.h"
 #include "server/service/metrics.h"
-#include "server/service/pipeline.h"
+#include "server/service/reloader.h"
 #include "server/service/unused_backend.h"
 #include "tensormill/v1/service.pb.h"
 
@@ -28,6 +27,8 @@ struct Origin {
   Clock::time_point arrival = Clock::now();
   Clock::time_point read_start = arrival;  // later, if it had to wait to be read
   bool has_own_thread = false;             // see Request
+  const char* door = "";                   // these two are for the log
+  std::string_view traceparent;
 };
 
 // Thread-safe.
@@ -35,10 +36,8 @@ class Service {
  public:
   struct Options {
     std::string token;  // empty admits everyone
-    Networks networks;
-    Pipelines pipelines;  // with one for each network
+    Reloader::Options models;
     std::vector<UnusedBackend> unused_backends;
-    int64_t steps_cache_bytes = 4 << 20;
   };
 
   // A door that has no status of its own to fail with sends `message` for a failure too.
@@ -54,7 +53,7 @@ class Service {
   void Submit(std::unique_ptr<Codec> codec, const Origin& origin, Engine::Accepted accepted,
               Respond respond);
   // Counts a call that ended before it had a request.
-  void RecordRefusal(const absl::Status& status, Clock::time_point arrival);
+  void RecordRefusal(const absl::Status& status, const Origin& origin);
 
   absl::Status GetServerInfo(const v1::GetServerInfoRequest& request, const Peer& peer,
                              v1::GetServerInfoResponse& reply) const;
@@ -63,12 +62,14 @@ class Service {
                              Engine::StillWanted still_wanted, v1::ListResidentsResponse& reply);
   absl::Status DeleteResident(const v1::DeleteResidentRequest& request,
                               Engine::StillWanted still_wanted);
+  // Blocks until the models have been read.
+  absl::Status Reload(const v1::ReloadRequest& request, Engine::StillWanted still_wanted,
+                      v1::ReloadResponse& reply);
 
   Engine& engine() const { return engine_; }
   Metrics& metrics() { return metrics_; }
-  const Pipelines& pipelines() const { return options_.pipelines; }
-  const Networks& networks() const { return options_.networks; }
-  StepsCache& steps_cache() { return steps_cache_; }
+  Reloader& reloader() { return reloader_; }
+  std::shared_ptr<const Catalogue> catalogue() const { return reloader_.catalogue(); }
 
   std::atomic<bool> running = true;  // false once new calls are refused
   std::atomic<bool> ready = true;    // false before that, and if a required GPU has gone
@@ -77,7 +78,7 @@ class Service {
   Engine& engine_;
   const Options options_;
   Metrics metrics_{engine_};
-  StepsCache steps_cache_{options_.steps_cache_bytes};
+  Reloader reloader_{options_.models, engine_.stores().pool};
 };
 
 }  // namespace tensormill::service

@@ -7,7 +7,6 @@
 
 #include "kernels/core/status_macros.h"
 #include "server/service/run_codec.h"
-#include "spdlog/spdlog.h"
 
 namespace tensormill::direct {
 namespace {
@@ -36,7 +35,8 @@ Connection::Connection(File socket, service::Service& service, Spinner& spinner)
       }),
       origin_{.peer = ReadPeer(descriptor()),
               .deadline = {.cancelled = &cancelled_, .refresh = &notice_hangup_},
-              .has_own_thread = true} {}
+              .has_own_thread = true,
+              .door = "direct"} {}
 
 void Connection::Serve() {
   for (bool open = Send(Greet()); open;) {
@@ -75,8 +75,7 @@ void Connection::Abort() {
 bool Connection::Send(Handled handled) {
   if (!handled.ok()) {
     const absl::Status cause = draining_ ? Stopping() : handled.status();
-    service_.RecordRefusal(cause, socket_.arrival());
-    spdlog::debug("a direct connection ends: {}", cause.ToString());
+    service_.RecordRefusal(cause, {.arrival = socket_.arrival(), .door = origin_.door});
     handled = Reply{cause, {}, ReplyHeader::kClosing};
   }
   Reply& reply = *handled;
@@ -142,6 +141,7 @@ absl::Status Connection::CheckHeader(const RequestHeader& header) const {
     case Kind::kListResidents:
     case Kind::kDeleteResident:
     case Kind::kCheckHealth:
+    case Kind::kReload:
       TM_RETURN_IF_ERROR(CheckNumber(header, 0));
       return CheckBodyBytes(header, header.kind == Kind::kCheckHealth ? 0 : kMaxQueryBytes);
     case Kind::kNone:
@@ -149,7 +149,7 @@ absl::Status Connection::CheckHeader(const RequestHeader& header) const {
       break;
   }
   return Invalid("the frame's kind is ", static_cast<int>(header.kind), ", expected ",
-                 static_cast<int>(Kind::kRun), " to ", static_cast<int>(Kind::kCheckHealth));
+                 static_cast<int>(Kind::kRun), " to ", static_cast<int>(Kind::kReload));
 }
 
 Connection::Handled Connection::Handle(const RequestHeader& header) {
@@ -179,6 +179,10 @@ Connection::Handled Connection::Handle(const RequestHeader& header) {
           [&](const auto& request, auto& /*reply*/) {
             return service_.DeleteResident(request, still_wanted);
           });
+    case Kind::kReload:
+      return Call<v1::ReloadRequest, v1::ReloadResponse>([&](const auto& request, auto& reply) {
+        return service_.Reload(request, still_wanted, reply);
+      });
     default:
       return Run(header);
   }
@@ -200,7 +204,7 @@ absl::Status Connection::Parse(google::protobuf::MessageLite& message) {
 // Fails a request, and leaves the connection open.
 Connection::Handled Connection::Decline(absl::Status cause) {
   TM_RETURN_IF_ERROR(EndFrame());
-  service_.RecordRefusal(cause, socket_.arrival());
+  service_.RecordRefusal(cause, {.arrival = socket_.arrival(), .door = origin_.door});
   return Reply{std::move(cause)};
 }
 
@@ -227,7 +231,7 @@ Connection::Handled Connection::Prepare(uint16_t number) {
   prepared_.erase(number);
   v1::RunRequest message;
   TM_RETURN_IF_ERROR(Parse(message));
-  auto prepared = PreparedRequest::Make(service_, std::move(message));
+  auto prepared = PreparedRequest::Make(service_, message);
   if (!prepared.ok()) return Decline(prepared.status());
   prepared_[number] = *std::move(prepared);
   return Reply();
@@ -269,7 +273,7 @@ Connection::Handled Connection::Run(const RequestHeader& header) {
   std::unique_ptr<service::Codec> codec =
       header.kind == Kind::kRun
           ? service::DecodeRun(service_, {socket_, static_cast<int>(header.body_bytes)})
-          : prepared->second->Fill(socket_, service_.engine().stores().pool);
+          : prepared->second->Fill(socket_);
   TM_RETURN_IF_ERROR(socket_.status());
   if (codec->malformed) return codec->request.status();
   TM_RETURN_IF_ERROR(EndFrame());

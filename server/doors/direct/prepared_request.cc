@@ -46,13 +46,21 @@ class PreparedRequest::FilledCodec final : public service::Codec {
   PreparedRequest& prepared_;
 };
 
-absl::StatusOr<std::unique_ptr<PreparedRequest>> PreparedRequest::Make(service::Service& service,
-                                                                       v1::RunRequest message) {
+absl::StatusOr<std::unique_ptr<PreparedRequest>> PreparedRequest::Make(
+    service::Service& service, const v1::RunRequest& message) {
   if (message.plan_only()) return Invalid("plan_only is set, expected a request that runs");
-  Admission& admission = service.engine().admission();
-  BufferPool& pool = service.engine().stores().pool;
-  auto prepared = std::make_unique<PreparedRequest>();
-  size_t bytes = sizeof(PreparedRequest) + 2 * message.SpaceUsedLong();
+  auto prepared = std::make_unique<PreparedRequest>(service, message.SerializeAsString());
+  std::string_view op;
+  TM_RETURN_IF_ERROR(prepared->Decode(service.catalogue(), op));
+  return prepared;
+}
+
+absl::Status PreparedRequest::Decode(const std::shared_ptr<const service::Catalogue>& catalogue,
+                                     std::string_view& op) {
+  BufferPool& pool = service_.engine().stores().pool;
+  v1::RunRequest message;
+  message.ParseFromString(original_);
+  size_t bytes = sizeof(PreparedRequest) + original_.size() + 2 * message.SpaceUsedLong();
   TM_ASSIGN_OR_RETURN(const size_t view_count, MarkBlankViews(message));
   std::vector<InlineData> placeholders;
   const auto resolve = [&](const std::string& raw) -> absl::StatusOr<InlineData> {
@@ -61,26 +69,31 @@ absl::StatusOr<std::unique_ptr<PreparedRequest>> PreparedRequest::Make(service::
     std::memcpy(block.data(), raw.data(), raw.size());
     return std::make_shared<const Block>(std::move(block));
   };
-  Request& request = prepared->request_;
-  TM_ASSIGN_OR_RETURN(request, service::DecodeRequest(service, message, resolve, prepared->op_));
+  TM_ASSIGN_OR_RETURN(Request request,
+                      service::DecodeRequest(*catalogue, pool, message, resolve, op));
   request.replies_with_values = false;
-  TM_RETURN_IF_ERROR(
-      prepared->FindBlanks(view_count, placeholders, admission.options().max_message_bytes));
+  TM_RETURN_IF_ERROR(FindBlanks(request, view_count, placeholders));
   const size_t key_bytes = message.state_key().size();  // which each resident tensor's name gains
   bytes += request.inputs.size() * (sizeof(Input) + key_bytes) +
            request.outputs.size() * (sizeof(Output) + 2 * key_bytes) +
            message.steps_size() * sizeof(Step);
-  TM_ASSIGN_OR_RETURN(prepared->reservation_,
-                      admission.ReservePrepared(static_cast<int64_t>(bytes)));
+  reservation_.reset();
+  TM_ASSIGN_OR_RETURN(reservation_,
+                      service_.engine().admission().ReservePrepared(static_cast<int64_t>(bytes)));
   message.mutable_steps()->DeleteSubrange(0, message.steps_size());
-  prepared->details_.set_id(message.id());
-  prepared->message_ = std::move(message);
-  return prepared;
+  details_.set_id(message.id());
+  message_ = std::move(message);
+  request_ = catalogue->Keep(std::move(request));
+  op_ = op;
+  catalogue_ = catalogue;
+  output_types_.clear();
+  encoded_outputs_.clear();
+  return absl::OkStatus();
 }
 
-absl::Status PreparedRequest::FindBlanks(size_t view_count,
-                                         const std::vector<InlineData>& placeholders,
-                                         int64_t max_body_bytes) {
+absl::Status PreparedRequest::FindBlanks(const Request& request, size_t view_count,
+                                         const std::vector<InlineData>& placeholders) {
+  const int64_t max_body_bytes = service_.engine().admission().options().max_message_bytes;
   blank_views_.resize(view_count);
   blank_inputs_.resize(placeholders.size());
   body_bytes_ = static_cast<int64_t>(view_count * sizeof(Place));
@@ -90,10 +103,10 @@ absl::Status PreparedRequest::FindBlanks(size_t view_count,
       blank_views_[view->attached - kFirstBlankMark] = where;
     }
   };
-  for (size_t i = 0; i < request_.outputs.size(); ++i)
-    note_view(request_.outputs[i].destination, {true, i});
-  for (size_t i = 0; i < request_.inputs.size(); ++i) {
-    const Input& input = request_.inputs[i];
+  for (size_t i = 0; i < request.outputs.size(); ++i)
+    note_view(request.outputs[i].destination, {true, i});
+  for (size_t i = 0; i < request.inputs.size(); ++i) {
+    const Input& input = request.inputs[i];
     note_view(input.source, {false, i});
     const auto* data = std::get_if<InlineData>(&input.source);
     const auto blank =
@@ -111,20 +124,28 @@ absl::Status PreparedRequest::FindBlanks(size_t view_count,
   return absl::OkStatus();
 }
 
-std::unique_ptr<service::Codec> PreparedRequest::Fill(Socket& body, BufferPool& pool) {
+std::unique_ptr<service::Codec> PreparedRequest::Fill(Socket& body) {
   auto codec = std::make_unique<FilledCodec>(*this);
+  codec->catalogue = service_.catalogue();
+  if (catalogue_.lock() != codec->catalogue) {
+    if (absl::Status status = Decode(codec->catalogue, codec->op); !status.ok()) {
+      codec->request = std::move(status);
+      return codec;
+    }
+  }
   codec->op = op_;
   codec->timeout_seconds = message_.timeout_seconds();
   codec->malformed = body.unread_body_bytes() != body_bytes_;
   absl::Status status =
       codec->malformed ? Invalid("the body has ", body.unread_body_bytes(), " bytes, expected ",
                                  body_bytes_, " for the prepared request's blanks")
-                       : FillBlanks(body, pool, codec->request.emplace(request_));
+                       : FillBlanks(body, codec->request.emplace(*request_));
   if (!status.ok()) codec->request = std::move(status);
   return codec;
 }
 
-absl::Status PreparedRequest::FillBlanks(Socket& body, BufferPool& pool, Request& request) const {
+absl::Status PreparedRequest::FillBlanks(Socket& body, Request& request) const {
+  BufferPool& pool = service_.engine().stores().pool;
   for (const auto [is_output, index] : blank_views_) {
     Place place{};
     if (!body.ReadBody(&place, sizeof(place))) return body.status();

@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -12,14 +13,17 @@
 
 namespace tensormill::direct {
 
-// For one call at a time.
+// For one call at a time. After a reload it is decoded anew.
 class PreparedRequest {
  public:
+  PreparedRequest(service::Service& service, std::string original)
+      : service_(service), original_(std::move(original)) {}
+
   static absl::StatusOr<std::unique_ptr<PreparedRequest>> Make(service::Service& service,
-                                                               v1::RunRequest message);
+                                                               const v1::RunRequest& message);
 
   // Fills the blanks from the body of a RUN_PREPARED. This must outlive the codec's reply.
-  std::unique_ptr<service::Codec> Fill(Socket& body, BufferPool& pool);
+  std::unique_ptr<service::Codec> Fill(Socket& body);
 
  private:
   class FilledCodec;
@@ -28,13 +32,20 @@ class PreparedRequest {
     size_t index;
   };
 
-  absl::Status FindBlanks(size_t view_count, const std::vector<InlineData>& placeholders,
-                          int64_t max_body_bytes);
-  absl::Status FillBlanks(Socket& body, BufferPool& pool, Request& request) const;
+  absl::Status Decode(const std::shared_ptr<const service::Catalogue>& catalogue,
+                      std::string_view& op);
+  absl::Status FindBlanks(const Request& request, size_t view_count,
+                          const std::vector<InlineData>& placeholders);
+  absl::Status FillBlanks(Socket& body, Request& request) const;
   service::WireWriter Encode(Result& result);
 
+  service::Service& service_;
+  const std::string original_;  // the RunRequest
+
+  // What Decode made of it. The request and the label last only as long as the catalogue.
+  std::weak_ptr<const service::Catalogue> catalogue_;
   v1::RunRequest message_;
-  Request request_;
+  std::shared_ptr<const Request> request_;
   std::string_view op_;
   std::vector<BlankView> blank_views_;  // these two in the order of the body
   std::vector<size_t> blank_inputs_;

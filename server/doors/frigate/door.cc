@@ -333,7 +333,7 @@ absl::StatusOr<std::unique_ptr<Door>> Door::Open(Options options, Entrance entra
     return Invalid("--frigate-peers is set, expected a tcp:// endpoint beside it");
   }
   if (!entrance.is_loopback && options.peers.empty()) {
-    if (service.networks().empty()) {
+    if (service.catalogue()->networks.empty()) {
       return Invalid("other hosts can reach ", options.endpoint,
                      ", expected --frigate-peers with those that may upload a model, or --models "
                      "with the networks that any may use");
@@ -343,7 +343,7 @@ absl::StatusOr<std::unique_ptr<Door>> Door::Open(Options options, Entrance entra
         "anyone who can reach {} can use the networks in --models, and no others; see "
         "--frigate-peers",
         options.endpoint);
-  } else if (options.max_uploads == 0 && service.networks().empty()) {
+  } else if (options.max_uploads == 0 && service.catalogue()->networks.empty()) {
     return Invalid("--frigate-max-uploads is 0, expected --models with a network beside it");
   }
   auto door =

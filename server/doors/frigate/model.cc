@@ -60,8 +60,8 @@ class Detection : public std::enable_shared_from_this<Detection> {
       });
     };
     const auto accepted = [](int64_t /*reply_bytes*/) {};
-    service_.Submit(std::move(codec), {.deadline = {.cancelled = &cancelled_}}, accepted,
-                    std::move(respond));
+    service_.Submit(std::move(codec), {.deadline = {.cancelled = &cancelled_}, .door = "frigate"},
+                    accepted, std::move(respond));
   }
 
   void AfterWhole(const absl::Status& status, Outputs& outputs) {

@@ -92,18 +92,19 @@ Uploads::Uploads(const Options& options, service::Service& service,
       max_file_bytes_(options.max_uploads > 0 ? options.max_upload_bytes : 0) {
   for (int number = 0; std::ssize(slots_) < options.max_uploads; ++number) {
     std::string name = absl::StrCat("upload-", number);
-    if (!service.networks().contains(name)) slots_.push_back({.name = std::move(name)});
+    if (!service.catalogue()->networks.contains(name)) slots_.push_back({.name = std::move(name)});
   }
   if (!options.models.empty()) AddOwnNetworks();
 }
 
 // The lane keeps its order, so these are known before any upload is matched.
 void Uploads::AddOwnNetworks() {
+  const auto catalogue = service_.catalogue();
   for (const ModelFile& file : ListModelFiles(options_.models).value_or(std::vector<ModelFile>())) {
-    const auto network = service_.networks().find(file.name);
+    const auto network = catalogue->networks.find(file.name);
     std::error_code error;
     const auto bytes = static_cast<int64_t>(std::filesystem::file_size(file.path, error));
-    if (error || file.extension != ".onnx" || network == service_.networks().end()) continue;
+    if (error || file.extension != ".onnx" || network == catalogue->networks.end()) continue;
     max_file_bytes_ = std::max(max_file_bytes_, bytes);
     const auto model = std::make_shared<Model>(file.name, service_, mailbox_);
     model->SetLoaded(network->second);

@@ -45,13 +45,16 @@ void Call::Start() {
   connection_ = Connection(context_);
   peer_ = connection_.ReadPeer();
   deadline_.time = DeadlineOf(context_);
+  const auto& metadata = context_.client_metadata();
+  if (const auto found = metadata.find("traceparent"); found != metadata.end())
+    traceparent_ = {found->second.data(), found->second.size()};
   const absl::Status status = [&] {
     TM_RETURN_IF_ERROR(Authenticate(service(), context_));
     TM_ASSIGN_OR_RETURN(registration_, admission().Register(shared_from_this(), method_.streaming));
     return absl::OkStatus();
   }();
   if (status.ok()) return OnStarted();
-  service().RecordRefusal(status, Clock::now());
+  RecordRefusal(status, Clock::now());
   Finish(status);
 }
 
@@ -93,6 +96,10 @@ std::unique_ptr<service::Codec> Call::Decode() {
   return method_.decode({reader, static_cast<int>(message.Length())}, peer_);
 }
 
+service::Origin Call::OriginAt(Clock::time_point arrival, Clock::time_point read_start) const {
+  return {peer_, deadline_, arrival, read_start, /*has_own_thread=*/false, "grpc", traceparent_};
+}
+
 void Call::Submit(std::unique_ptr<service::Codec> codec, Clock::time_point arrival,
                   Clock::time_point read_start, Engine::Accepted accepted,
                   service::Service::Respond respond) {
@@ -101,7 +108,7 @@ void Call::Submit(std::unique_ptr<service::Codec> codec, Clock::time_point arriv
     Pollers::HandOver();
   };
   // The request holds the call, and so its deadline's flag.
-  service().Submit(std::move(codec), {peer_, deadline_, arrival, read_start}, hand_over,
+  service().Submit(std::move(codec), OriginAt(arrival, read_start), hand_over,
                    [call = shared_from_this(), respond = std::move(respond)](
                        const absl::Status& status, service::WireWriter message) mutable {
                      respond(status, std::move(message));

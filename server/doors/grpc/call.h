@@ -49,6 +49,11 @@ class Call : public Caller, public std::enable_shared_from_this<Call> {
               Clock::time_point read_start, Engine::Accepted accepted,
               service::Service::Respond respond);
 
+  service::Origin OriginAt(Clock::time_point arrival, Clock::time_point read_start) const;
+  void RecordRefusal(const absl::Status& status, Clock::time_point arrival) const {
+    service().RecordRefusal(status, OriginAt(arrival, arrival));
+  }
+
   service::Service& service() const { return transport_.service(); }
   Admission& admission() const { return service().engine().admission(); }
   const Connection& connection() const { return connection_; }
@@ -81,6 +86,7 @@ class Call : public Caller, public std::enable_shared_from_this<Call> {
   Deadline deadline_{.cancelled = &cancelled_};
   Connection connection_;
   Peer peer_;
+  std::string_view traceparent_;  // in the context
 };
 
 // Admitted by the read gate before its message is read.

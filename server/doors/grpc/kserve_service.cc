@@ -57,10 +57,26 @@ class KServeService final : public WithRawMethods<inference::GRPCInferenceServic
                          [&] { return kserve_.ModelStatistics(*request, *reply); });
   }
 
-  grpc::Status RepositoryIndex(Context* context,
-                               const inference::RepositoryIndexRequest* /*request*/,
+  grpc::Status RepositoryIndex(Context* context, const inference::RepositoryIndexRequest* request,
                                inference::RepositoryIndexResponse* reply) override {
-    return Authenticated(service_, *context, [&] { return kserve_.RepositoryIndex(*reply); });
+    return Authenticated(service_, *context,
+                         [&] { return kserve_.RepositoryIndex(*request, *reply); });
+  }
+
+  grpc::Status RepositoryModelLoad(Context* context,
+                                   const inference::RepositoryModelLoadRequest* request,
+                                   inference::RepositoryModelLoadResponse* /*reply*/) override {
+    return Authenticated(service_, *context, [&] {
+      return kserve_.RepositoryModelLoad(*request, [&] { return CheckStillWanted(*context); });
+    });
+  }
+
+  grpc::Status RepositoryModelUnload(Context* context,
+                                     const inference::RepositoryModelUnloadRequest* request,
+                                     inference::RepositoryModelUnloadResponse* /*reply*/) override {
+    return Authenticated(service_, *context, [&] {
+      return kserve_.RepositoryModelUnload(*request, [&] { return CheckStillWanted(*context); });
+    });
   }
 
   grpc::Status SystemSharedMemoryRegister(

@@ -50,7 +50,7 @@ class StreamCall final : public Call {
   }
 
   void OnShed(const absl::Status& status) override {
-    service().RecordRefusal(status, Clock::now());
+    RecordRefusal(status, Clock::now());
     End(status);
   }
 

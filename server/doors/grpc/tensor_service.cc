@@ -38,6 +38,14 @@ class TensorService final : public WithRawMethods<v1::TensorService> {
     });
   }
 
+  grpc::Status Reload(grpc::ServerContext* context, const v1::ReloadRequest* request,
+                      v1::ReloadResponse* reply) override {
+    return Authenticated(service_, *context, [&] {
+      return service_.Reload(
+          *request, [&] { return CheckStillWanted(*context); }, *reply);
+    });
+  }
+
  private:
   service::Service& service_;
 };

@@ -49,7 +49,7 @@ class UnaryCall final : public Call, public ReadGate::Reader {
   }
 
   void Refuse(const absl::Status& status) {
-    service().RecordRefusal(status, arrival_);
+    RecordRefusal(status, arrival_);
     Respond(status, {});
   }
 

@@ -91,7 +91,7 @@ absl::StatusOr<std::filesystem::path> Resolve(const std::string& location,
     return refuse(" lies outside the model's folder, expected a file within it");
   }
   if (!std::filesystem::is_regular_file(file, error)) return refuse(" is missing");
-  return file;
+  return model.parent_path() / location;
 }
 
 }  // namespace

@@ -16,6 +16,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "server/networks/channel.h"
+#include "server/networks/file_stamp.h"
 #include "server/networks/worker/external_data.h"
 #include "server/networks/worker/session.h"
 
@@ -52,11 +53,14 @@ void Load(const wire::Load& load, wire::Reply& reply) {
   OpenRuntime(load.library());
   // ONNX Runtime finds external data by the model's path, which must still lead to these bytes.
   const bool by_path = !external_data->empty();
-  if (by_path &&
-      !std::filesystem::equivalent(load.path(), absl::StrCat("/proc/self/fd/", wire::MODEL))) {
+  const std::string opened = absl::StrCat("/proc/self/fd/", wire::MODEL);
+  if (by_path && !std::filesystem::equivalent(load.path(), opened)) {
     throw std::runtime_error("its file has been replaced since the server read it");
   }
+  reply.set_stamp(StampOfFiles(opened, *external_data));
   for (const std::filesystem::path& path : *external_data) {
+    constexpr size_t kMaxListBytes = 64 << 10;
+    if (reply.ByteSizeLong() < kMaxListBytes) reply.add_data_files(path);
     data_files.push_back(open(path.c_str(), O_PATH | O_CLOEXEC));
   }
   session.emplace(load, by_path ? "" : model, reply);

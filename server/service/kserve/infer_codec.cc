@@ -1,82 +1,36 @@
 #include "server/service/kserve/infer_codec.h"
 
-#include <algorithm>
 #include <memory>
 #include <utility>
+#include <vector>
 
-#include "absl/strings/match.h"
 #include "kernels/core/status_macros.h"
-#include "kernels/core/text.h"
-#include "server/service/elements.h"
-#include "server/service/kserve/datatypes.h"
-#include "server/service/kserve/parameters.h"
 #include "server/service/wire.h"
 
 namespace tensormill::service::kserve {
 namespace {
 
-using inference::ModelInferRequest;
-using inference::ModelInferResponse;
-
-absl::StatusOr<InlineData> Pack(const inference::InferTensorContents& contents,
-                                const TensorType& type, BufferPool& pool) {
-  const int64_t listed = int64_t{contents.bool_contents_size()} + contents.int_contents_size() +
-                         contents.int64_contents_size() + contents.uint_contents_size() +
-                         contents.uint64_contents_size() + contents.fp32_contents_size() +
-                         contents.fp64_contents_size() + contents.bytes_contents_size();
-  const auto pack = [&](const auto& numbers, const char* field) {
-    return PackElements(numbers, field, listed, type, pool);
-  };
-  if (type.dtype == DType::kBool) return pack(contents.bool_contents(), "bool_contents");
-  if (type.dtype == DType::kInt64) return pack(contents.int64_contents(), "int64_contents");
-  if (type.dtype == DType::kUInt64) return pack(contents.uint64_contents(), "uint64_contents");
-  if (type.dtype == DType::kFloat64) return pack(contents.fp64_contents(), "fp64_contents");
-  if (IsFloat(type.dtype)) return pack(contents.fp32_contents(), "fp32_contents");
-  return IsSigned(type.dtype) ? pack(contents.int_contents(), "int_contents")
-                              : pack(contents.uint_contents(), "uint_contents");
-}
-
 class InferCodec final : public Codec {
  public:
-  InferCodec(const Regions& regions, Peer peer, bool on_stream)
-      : regions_(regions), peer_(std::move(peer)), on_stream_(on_stream) {}
+  InferCodec(Inference inference, bool on_stream)
+      : inference_(std::move(inference)), on_stream_(on_stream) {}
 
-  absl::StatusOr<Request> Decode(Wire wire, Service& service, const Models& models) {
-    const Stores& stores = service.engine().stores();
-    constexpr int kPath[] = {ModelInferRequest::kRawInputContentsFieldNumber};
+  absl::StatusOr<Request> Decode(Wire wire, BufferPool& pool) {
+    constexpr int kPath[] = {inference::ModelInferRequest::kRawInputContentsFieldNumber};
     Payloads payloads;
-    TM_RETURN_IF_ERROR(payloads.Parse(wire, kPath, stores.pool, message_));
-    TM_ASSIGN_OR_RETURN(model_, models.Find(message_.model_name(), message_.model_version()));
-    if (model_->pipeline != nullptr) op = model_->name;
-    TM_RETURN_IF_ERROR(model_->failure());
-
-    Request request{.peer = peer_};
-    Parameters parameters(message_.parameters());
-    DecodeSettings(parameters, request);
-    TM_RETURN_IF_ERROR(DecodeInputs(payloads, stores.pool, request));
-    TM_RETURN_IF_ERROR(DecodeOutputs(request));
-    if (model_->pipeline != nullptr) {
-      TM_ASSIGN_OR_RETURN(const std::string state_key, DecodeSequence(parameters, request));
-      TM_RETURN_IF_ERROR(model_->pipeline->Bind(request, state_key));
-      return request;
-    }
-    absl::Status status =
-        Translate(*model_->onnx, parameters, stores.shared_memory, service.steps_cache(), request);
-    if (status.ok()) status = NameOnnxOutputs(request);
-    if (!status.ok()) return At(status, model_->name);
-    op = OpLabel(request.steps);
-    return request;
+    TM_RETURN_IF_ERROR(payloads.Parse(wire, kPath, pool, inference_.message()));
+    std::vector<InlineData> raw;
+    for (const std::string& token : inference_.message().raw_input_contents())
+      raw.push_back(payloads.Get(token));
+    return inference_.Decode(raw, *this);
   }
 
   WireWriter Encode(Result& result, double seconds) override {
-    if (model_ != nullptr) model_->Record(result, seconds);
-    ModelInferResponse reply;
-    reply.set_model_name(message_.model_name());
-    reply.set_model_version(kModelVersion);
-    reply.set_id(message_.id());
+    auto [message, contents] = inference_.Encode(result, seconds);
     WireWriter writer;
-    if (result.status.ok()) EncodeOutputs(result, reply, writer);
-    writer.AppendFields(reply);
+    for (Block& block : contents)
+      writer.AppendBytesField(message.kRawOutputContentsFieldNumber, std::move(block));
+    writer.AppendFields(message);
     if (!on_stream_) return writer;
 
     inference::ModelStreamInferResponse envelope;
@@ -88,155 +42,16 @@ class InferCodec final : public Codec {
   }
 
  private:
-  void DecodeSettings(Parameters& parameters, Request& request) {
-    constexpr Placement kPlacements[] = {Placement::kAuto, Placement::kCpu, Placement::kGpu};
-    request.placement = kPlacements[parameters.Choice("placement", {"auto", "cpu", "gpu"})];
-    request.device = parameters.Text("device").value_or("");
-    // Here 1 is the highest, and every level ranks above requests with none.
-    if (const int64_t level = parameters.Integer("priority", 0).value_or(0); level > 0) {
-      request.priority = static_cast<int>(std::max<int64_t>(INT32_MAX - level, 1));
-    }
-    timeout_seconds = static_cast<double>(parameters.Integer("timeout", 0).value_or(0)) * 1e-6;
-    // Stock clients send this by themselves. Every reply here is its request's final one.
-    parameters.Flag("triton_enable_empty_final_response");
-  }
-
-  // Gives the state key, and finishes the parameters. An id of 0 or "" means no sequence.
-  static absl::StatusOr<std::string> DecodeSequence(Parameters& parameters, Request& request) {
-    std::string key = parameters.Identifier("sequence_id").value_or("");
-    request.starts_state = parameters.Flag("sequence_start").value_or(false);
-    request.ends_state = parameters.Flag("sequence_end").value_or(false);
-    TM_RETURN_IF_ERROR(parameters.Finish());
-    if (!key.empty() || !(request.starts_state || request.ends_state)) return key;
-    return Invalid(
-        "parameter sequence_id is missing, expected one beside sequence_start or sequence_end");
-  }
-
-  absl::Status DecodeInputs(const Payloads& payloads, BufferPool& pool, Request& request) {
-    int raw_used = 0;
-    const auto decode = [&](const inference::InferTensor& tensor, Input& input) -> absl::Status {
-      TM_ASSIGN_OR_RETURN(const DType dtype, FromDatatypeName(tensor.datatype()));
-      const TensorType type{dtype, Dims(tensor.shape().begin(), tensor.shape().end())};
-      TM_RETURN_IF_ERROR(CheckType(type));
-      input = {.name = tensor.name(), .type = type};
-      Parameters parameters(tensor.parameters());
-      TM_ASSIGN_OR_RETURN(const std::optional<SharedView> view, regions_.ViewOf(parameters, peer_));
-      const bool raw = !view && !message_.raw_input_contents().empty();
-      if ((view || raw) && tensor.contents().ByteSizeLong() > 0) {
-        return Invalid("has contents beside ", view ? "shared memory" : "raw_input_contents",
-                       ", expected one source");
-      }
-      uint64_t bytes = type.bytes();
-      if (view) {
-        input.source = *view;
-        bytes = *view->max_bytes;
-      } else if (!raw) {
-        TM_ASSIGN_OR_RETURN(input.source, Pack(tensor.contents(), type, pool));
-      } else if (raw_used < message_.raw_input_contents_size()) {
-        const InlineData& data = payloads.Get(message_.raw_input_contents(raw_used++));
-        input.source = data;
-        bytes = data->bytes();
-      } else {
-        return Invalid("has no data, expected an entry in raw_input_contents");
-      }
-      if (std::cmp_equal(bytes, type.bytes())) return absl::OkStatus();
-      return Invalid("the data has ", bytes, " bytes, expected ", type.bytes(), " for ",
-                     ToString(type));
-    };
-    for (const inference::InferTensor& tensor : message_.inputs()) {
-      const absl::Status status = decode(tensor, request.inputs.emplace_back());
-      if (status.ok()) continue;
-      return At(status, "input ", request.inputs.size() - 1, " (", Quoted(tensor.name()), ")");
-    }
-    const int raw_count = message_.raw_input_contents_size();
-    message_.mutable_inputs()->DeleteSubrange(0, message_.inputs_size());  // contents may be large
-    if (raw_used == raw_count) return absl::OkStatus();
-    return Invalid("raw_input_contents has ", raw_count, " entries, expected ", raw_used);
-  }
-
-  absl::Status DecodeOutputs(Request& request) {
-    for (const ModelInferRequest::RequestedOutput& asked : message_.outputs()) {
-      Parameters parameters(asked.parameters());
-      const bool classifies = parameters.Integer("classification").value_or(0) != 0;
-      absl::StatusOr<std::optional<SharedView>> view = regions_.ViewOf(parameters, peer_);
-      if (classifies) view = absl::UnimplementedError("classification is not supported; TopK is");
-      if (!view.ok()) {
-        return At(view.status(), "output ", request.outputs.size(), " (", Quoted(asked.name()),
-                  ")");
-      }
-      Output& output = request.outputs.emplace_back(Output{.name = asked.name()});
-      if (*view) output.destination = **view;
-    }
-    return absl::OkStatus();
-  }
-
-  // A caller's own names count by position. TopK's default names, and ONNX's, mean
-  // their output wherever they stand.
-  absl::Status NameOnnxOutputs(Request& request) const {
-    const size_t count = model_->onnx->outputs;
-    if (request.outputs.size() > count) {
-      return Invalid("asked for ", request.outputs.size(), " outputs, expected at most ", count);
-    }
-    if (request.outputs.empty()) request.outputs.resize(count);
-    for (size_t i = 0; i < request.outputs.size(); ++i) {
-      if (model_->onnx->select != nullptr && request.outputs[i].destination.index() != 0) {
-        return absl::UnimplementedError(
-            "the output's size depends on the data, so shared memory is not supported for it");
-      }
-      std::string& name = request.outputs[i].name;
-      const auto is = [&](const char* known) { return absl::EqualsIgnoreCase(name, known); };
-      size_t meant = i;
-      if (count == 2 && (is("output0") || is("values"))) meant = 0;
-      if (count == 2 && (is("output1") || is("indices"))) meant = 1;
-      name = absl::StrCat("output", meant);
-      if (i > 0 && name == request.outputs[0].name) {
-        return Invalid("both outputs mean ", name, ", expected the values and then the indices");
-      }
-    }
-    return absl::OkStatus();
-  }
-
-  void EncodeOutputs(Result& result, ModelInferResponse& reply, WireWriter& writer) const {
-    (*reply.mutable_parameters())["device"].set_string_param(result.device);
-    if (!result.networks.empty()) {
-      (*reply.mutable_parameters())["network_device"].set_string_param(
-          result.networks.back().device);
-    }
-    const bool named = !message_.outputs().empty();
-    const int count = named ? message_.outputs_size() : static_cast<int>(result.outputs.size());
-    for (int i = 0; i < count; ++i) {
-      Result::Output& output = result.outputs[i];
-      if (!named && output.data.data() == nullptr) continue;  // it went to a resident tensor
-      inference::InferTensor& tensor = *reply.add_outputs();
-      tensor.set_name(named ? message_.outputs(i).name() : output.name);
-      tensor.set_datatype(DatatypeName(output.type.dtype));
-      tensor.mutable_shape()->Assign(output.type.shape.begin(), output.type.shape.end());
-      if (named) *tensor.mutable_parameters() = message_.outputs(i).parameters();
-      if (model_->onnx != nullptr && model_->onnx->select != nullptr) {
-        const std::vector<int64_t> rows = model_->onnx->select(output);
-        tensor.clear_shape();
-        for (const int64_t size : Dims{std::ssize(rows) / 3, 3}) tensor.add_shape(size);
-        reply.add_raw_output_contents(rows.data(), rows.size() * sizeof(int64_t));
-        continue;
-      }
-      writer.AppendBytesField(ModelInferResponse::kRawOutputContentsFieldNumber,
-                              std::move(output.data));
-    }
-  }
-
-  const Regions& regions_;
-  const Peer peer_;
+  Inference inference_;
   const bool on_stream_;
-  ModelInferRequest message_;
-  const Model* model_ = nullptr;
 };
 
 }  // namespace
 
-std::unique_ptr<Codec> DecodeInfer(Service& service, const Models& models, const Regions& regions,
-                                   Wire wire, const Peer& peer, bool on_stream) {
-  auto codec = std::make_unique<InferCodec>(regions, peer, on_stream);
-  codec->request = codec->Decode(wire, service, models);
+std::unique_ptr<Codec> DecodeInfer(Inference inference, Wire wire, BufferPool& pool,
+                                   bool on_stream) {
+  auto codec = std::make_unique<InferCodec>(std::move(inference), on_stream);
+  codec->request = codec->Decode(wire, pool);
   return codec;
 }
 

@@ -16,20 +16,15 @@ void Add(double seconds, inference::ModelStatisticsResponse::Duration* total) {
 
 }  // namespace
 
-Model::Model(const std::string& name, const OnnxModel* onnx, const Pipeline* pipeline)
-    : name(name), onnx(onnx), pipeline(pipeline) {
-  statistics_.set_name(name);
-  statistics_.set_version(kModelVersion);
-}
-
-void Model::Record(const Result& result, double seconds) const {
+void Models::Record(const Model& model, const Result& result, double seconds) const {
   const auto now = std::chrono::system_clock::now().time_since_epoch();
   const MutexLock lock(mutex_);
-  statistics_.set_last_inference(now / std::chrono::milliseconds(1));
-  inference::ModelStatisticsResponse::Stages& stages = *statistics_.mutable_inference_stats();
+  Statistics& statistics = statistics_[model.name];
+  statistics.set_last_inference(now / std::chrono::milliseconds(1));
+  inference::ModelStatisticsResponse::Stages& stages = *statistics.mutable_inference_stats();
   if (!result.status.ok()) return Add(seconds, stages.mutable_fail());
-  statistics_.set_inference_count(statistics_.inference_count() + 1);
-  statistics_.set_execution_count(statistics_.inference_count());
+  statistics.set_inference_count(statistics.inference_count() + 1);
+  statistics.set_execution_count(statistics.inference_count());
   Add(seconds, stages.mutable_success());
   Add(result.times.queue_seconds, stages.mutable_queue());
   Add(result.times.copy_in_seconds, stages.mutable_compute_input());
@@ -37,9 +32,12 @@ void Model::Record(const Result& result, double seconds) const {
   Add(result.times.copy_out_seconds, stages.mutable_compute_output());
 }
 
-Model::Statistics Model::statistics() const {
+Models::Statistics Models::StatisticsOf(const Model& model) const {
   const MutexLock lock(mutex_);
-  return statistics_;
+  Statistics statistics = statistics_[model.name];
+  statistics.set_name(model.name);
+  statistics.set_version(kModelVersion);
+  return statistics;
 }
 
 absl::Status Model::CheckReady() const {
@@ -53,23 +51,26 @@ absl::Status Model::CheckReady() const {
   return pipeline->failure;
 }
 
-Models::Models(const Pipelines& pipelines) {
-  // Pipelines come first, so that a new op never takes the name of a file that a user has.
-  for (const auto& [name, pipeline] : pipelines)
-    by_name_.try_emplace(name, name, nullptr, &pipeline);
+std::map<std::string, Model> Models::List() const {
+  const std::shared_ptr<const Catalogue> catalogue = service_.catalogue();
+  std::map<std::string, Model> models;
+  for (const auto& [name, pipeline] : catalogue->pipelines)
+    models.try_emplace(name, Model{catalogue, name, nullptr, &pipeline});
   for (const OnnxModel& onnx : OnnxModels())
-    by_name_.try_emplace(onnx.name, onnx.name, &onnx, nullptr);
+    models.try_emplace(onnx.name, Model{catalogue, onnx.name, &onnx, nullptr});
+  return models;
 }
 
-absl::StatusOr<const Model*> Models::Find(const std::string& name,
-                                          const std::string& version) const {
-  const auto found = by_name_.find(name);
-  if (found == by_name_.end()) {
-    const auto add_name = [](std::string* out, const auto& entry) { *out += entry.first; };
-    return absl::NotFoundError(absl::StrCat("model ", Quoted(name), " is unknown, expected one of ",
-                                            absl::StrJoin(by_name_, ", ", add_name)));
+absl::StatusOr<Model> Models::Find(const std::string& name, const std::string& version) const {
+  Model model{service_.catalogue(), name};
+  // Pipelines come first, so that a new op never takes the name of a file that a user has.
+  const Pipelines& pipelines = model.catalogue->pipelines;
+  if (const auto found = pipelines.find(name); found != pipelines.end()) {
+    model.pipeline = &found->second;
+  } else if (model.onnx = FindOnnxModel(name); model.onnx == nullptr) {
+    return UnknownName("model", name, List());
   }
-  if (version.empty() || version == kModelVersion) return &found->second;
+  if (version.empty() || version == kModelVersion) return model;
   return absl::NotFoundError(absl::StrCat("version ", Quoted(version), " of model ", name,
                                           " is unknown, expected ", kModelVersion));
 }

@@ -2,54 +2,53 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "inference/kserve.pb.h"
 #include "kernels/core/mutex.h"
 #include "server/service/kserve/onnx_models.h"
-#include "server/service/pipeline.h"
+#include "server/service/service.h"
 
 namespace tensormill::service::kserve {
 
 inline constexpr const char* kModelVersion = "1";
 
-// Thread-safe.
-class Model {
- public:
-  using Statistics = inference::ModelStatisticsResponse::Model;
-
-  Model(const std::string& name, const OnnxModel* onnx, const Pipeline* pipeline);
-
-  void Record(const Result& result, double seconds) const;
-  Statistics statistics() const;
+struct Model {
   absl::Status failure() const {
     return pipeline != nullptr ? pipeline->failure : absl::OkStatus();
   }
   // Whether it was loaded, and every network that it needs has a worker.
   absl::Status CheckReady() const;
 
-  const std::string name;
+  std::shared_ptr<const Catalogue> catalogue;  // which holds the pipeline
+  std::string name;
   // One of these is null.
-  const OnnxModel* const onnx;
-  const Pipeline* const pipeline;
-
- private:
-  mutable Mutex mutex_;
-  mutable Statistics statistics_ TM_GUARDED_BY(mutex_);
+  const OnnxModel* onnx = nullptr;
+  const Pipeline* pipeline = nullptr;
 };
 
+// Thread-safe.
 class Models {
  public:
-  explicit Models(const Pipelines& pipelines);
+  using Statistics = inference::ModelStatisticsResponse::Model;
+
+  explicit Models(const Service& service) : service_(service) {}
 
   // NOT_FOUND lists the known ones.
-  absl::StatusOr<const Model*> Find(const std::string& name, const std::string& version) const;
+  absl::StatusOr<Model> Find(const std::string& name, const std::string& version) const;
+  std::map<std::string, Model> List() const;
 
-  const std::map<std::string, Model>& by_name() const { return by_name_; }
+  // These go by the name, and so outlast a reload.
+  void Record(const Model& model, const Result& result, double seconds) const;
+  Statistics StatisticsOf(const Model& model) const;
 
  private:
-  std::map<std::string, Model> by_name_;
+  const Service& service_;
+  mutable Mutex mutex_;
+  mutable std::map<std::string, Statistics> statistics_ TM_GUARDED_BY(mutex_);
 };
 
 }  // namespace tensormill::service::kserve

@@ -34,26 +34,25 @@ void ForEachDeclared(const Model& model, Tensors Pipeline::*tensors, Add add) {
 }  // namespace
 
 KServe::KServe(Service& service)
-    : service_(service),
-      models_(service.pipelines()),
-      regions_(service.engine().stores().shared_memory) {}
+    : service_(service), models_(service), regions_(service.engine().stores().shared_memory) {}
 
 std::unique_ptr<Codec> KServe::DecodeInfer(Wire wire, const Peer& peer, bool on_stream) const {
-  return kserve::DecodeInfer(service_, models_, regions_, wire, peer, on_stream);
+  return kserve::DecodeInfer(NewInference(peer), wire, service_.engine().stores().pool, on_stream);
 }
 
 absl::Status KServe::ModelReady(const inference::ModelReadyRequest& request,
                                 inference::ModelReadyResponse& reply) const {
-  const absl::StatusOr<const Model*> model = models_.Find(request.name(), request.version());
-  reply.set_ready(service_.ready && model.ok() && (*model)->CheckReady().ok());
+  const absl::StatusOr<Model> model = models_.Find(request.name(), request.version());
+  reply.set_ready(service_.ready && model.ok() && model->CheckReady().ok());
   return absl::OkStatus();
 }
 
 absl::Status KServe::ServerMetadata(inference::ServerMetadataResponse& reply) const {
   reply.set_name(kPlatform);
   reply.set_version(kVersion);
-  for (const char* extension : {"model_configuration", "parameters", "schedule_policy", "sequence",
-                                "sequence(string_id)", "statistics", "system_shared_memory"}) {
+  for (const char* extension :
+       {"model_configuration", "model_repository", "parameters", "schedule_policy", "sequence",
+        "sequence(string_id)", "statistics", "system_shared_memory"}) {
     reply.add_extensions(extension);
   }
   return absl::OkStatus();
@@ -61,12 +60,12 @@ absl::Status KServe::ServerMetadata(inference::ServerMetadataResponse& reply) co
 
 absl::Status KServe::ModelMetadata(const inference::ModelMetadataRequest& request,
                                    inference::ModelMetadataResponse& reply) const {
-  const absl::StatusOr<const Model*> model = models_.Find(request.name(), request.version());
+  const absl::StatusOr<Model> model = models_.Find(request.name(), request.version());
   if (!model.ok()) return model.status();
-  TM_RETURN_IF_ERROR((*model)->failure());
+  TM_RETURN_IF_ERROR(model->failure());
   reply.set_name(request.name());
   reply.add_versions(kModelVersion);
-  reply.set_platform(PlatformOf(**model));
+  reply.set_platform(PlatformOf(*model));
   const auto add_to = [](auto* list) {
     return [list](const auto& tensor, const TensorType& type) {
       auto& listed = *list->Add();
@@ -75,19 +74,19 @@ absl::Status KServe::ModelMetadata(const inference::ModelMetadataRequest& reques
       listed.mutable_shape()->Assign(type.shape.begin(), type.shape.end());
     };
   };
-  ForEachDeclared(**model, &Pipeline::inputs, add_to(reply.mutable_inputs()));
-  ForEachDeclared(**model, &Pipeline::outputs, add_to(reply.mutable_outputs()));
+  ForEachDeclared(*model, &Pipeline::inputs, add_to(reply.mutable_inputs()));
+  ForEachDeclared(*model, &Pipeline::outputs, add_to(reply.mutable_outputs()));
   return absl::OkStatus();
 }
 
 absl::Status KServe::ModelConfig(const inference::ModelConfigRequest& request,
                                  inference::ModelConfigResponse& reply) const {
-  const absl::StatusOr<const Model*> model = models_.Find(request.name(), request.version());
+  const absl::StatusOr<Model> model = models_.Find(request.name(), request.version());
   if (!model.ok()) return model.status();
-  TM_RETURN_IF_ERROR((*model)->failure());
+  TM_RETURN_IF_ERROR(model->failure());
   auto& config = *reply.mutable_config();
   config.set_name(request.name());
-  config.set_platform(PlatformOf(**model));
+  config.set_platform(PlatformOf(*model));
   config.set_backend(kPlatform);
   const auto describe = [](auto* listed, const std::string& name, const TensorType& type) {
     listed->set_name(name);
@@ -95,11 +94,11 @@ absl::Status KServe::ModelConfig(const inference::ModelConfigRequest& request,
     listed->mutable_dims()->Assign(type.shape.begin(), type.shape.end());
     return listed;
   };
-  ForEachDeclared(**model, &Pipeline::inputs, [&](const Input& input, const TensorType& type) {
+  ForEachDeclared(*model, &Pipeline::inputs, [&](const Input& input, const TensorType& type) {
     describe(config.add_input(), input.name, type)
         ->set_optional(!std::holds_alternative<std::monostate>(input.source));
   });
-  ForEachDeclared(**model, &Pipeline::outputs, [&](const Output& output, const TensorType& type) {
+  ForEachDeclared(*model, &Pipeline::outputs, [&](const Output& output, const TensorType& type) {
     describe(config.add_output(), output.name, type);
   });
   return absl::OkStatus();
@@ -108,22 +107,10 @@ absl::Status KServe::ModelConfig(const inference::ModelConfigRequest& request,
 absl::Status KServe::ModelStatistics(const inference::ModelStatisticsRequest& request,
                                      inference::ModelStatisticsResponse& reply) const {
   const std::string& wanted = request.name();
-  for (const auto& [name, model] : models_.by_name()) {
-    if (wanted.empty() || wanted == name) *reply.add_model_stats() = model.statistics();
+  for (const auto& [name, model] : models_.List()) {
+    if (wanted.empty() || wanted == name) *reply.add_model_stats() = models_.StatisticsOf(model);
   }
   return wanted.empty() ? absl::OkStatus() : models_.Find(wanted, request.version()).status();
-}
-
-absl::Status KServe::RepositoryIndex(inference::RepositoryIndexResponse& reply) const {
-  for (const auto& [name, model] : models_.by_name()) {
-    auto& listed = *reply.add_models();
-    listed.set_name(name);
-    listed.set_version(kModelVersion);
-    const absl::Status ready = model.CheckReady();
-    listed.set_state(ready.ok() ? "READY" : "UNAVAILABLE");
-    listed.set_reason(std::string(ready.message()));
-  }
-  return absl::OkStatus();
 }
 
 absl::Status KServe::SystemSharedMemoryRegister(

@@ -5,6 +5,7 @@
 
 #include "absl/status/status.h"
 #include "inference/kserve.pb.h"
+#include "server/service/kserve/inference.h"
 #include "server/service/kserve/models.h"
 #include "server/service/kserve/regions.h"
 #include "server/service/service.h"
@@ -18,6 +19,8 @@ class KServe {
 
   // For Service::Submit.
   std::unique_ptr<Codec> DecodeInfer(Wire wire, const Peer& peer, bool on_stream) const;
+  // For a door that has a codec of its own.
+  Inference NewInference(const Peer& peer) const { return {service_, models_, regions_, peer}; }
 
   absl::Status ModelReady(const inference::ModelReadyRequest& request,
                           inference::ModelReadyResponse& reply) const;
@@ -28,7 +31,13 @@ class KServe {
                            inference::ModelConfigResponse& reply) const;
   absl::Status ModelStatistics(const inference::ModelStatisticsRequest& request,
                                inference::ModelStatisticsResponse& reply) const;
-  absl::Status RepositoryIndex(inference::RepositoryIndexResponse& reply) const;
+  absl::Status RepositoryIndex(const inference::RepositoryIndexRequest& request,
+                               inference::RepositoryIndexResponse& reply) const;
+  // These two block until the models have been read.
+  absl::Status RepositoryModelLoad(const inference::RepositoryModelLoadRequest& request,
+                                   Engine::StillWanted still_wanted);
+  absl::Status RepositoryModelUnload(const inference::RepositoryModelUnloadRequest& request,
+                                     Engine::StillWanted still_wanted);
   absl::Status SystemSharedMemoryRegister(
       const inference::SystemSharedMemoryRegisterRequest& request, const Peer& peer);
   absl::Status SystemSharedMemoryStatus(const inference::SystemSharedMemoryStatusRequest& request,
