@@ -30,11 +30,15 @@ tensormill_proto_library(proto cpp
   tensormill/v1/service.proto
   grpc/health/v1/health.proto)
 
-tensormill_proto_library(server_proto cpp tensormill/v1/pipeline.proto inference/kserve.proto)
+tensormill_proto_library(server_proto cpp
+  tensormill/v1/pipeline.proto
+  inference/kserve.proto
+  inference/tf_serving.proto
+  grpc/reflection/v1alpha/reflection.proto)
 target_link_libraries(tensormill_server_proto PUBLIC tensormill::proto)
 
-tensormill_proto_library(services grpc
-  tensormill/v1/service.proto grpc/health/v1/health.proto inference/kserve.proto)
-target_link_libraries(tensormill_services PUBLIC tensormill::server_proto gRPC::grpc++)
+# Stubs, for the transport's benchmark. The server lists its methods itself.
+tensormill_proto_library(services grpc tensormill/v1/service.proto)
+target_link_libraries(tensormill_services PUBLIC tensormill::proto gRPC::grpc++)
 # No tensor passes through this code, and it is slow to optimize.
 target_compile_options(tensormill_services PRIVATE -O0)

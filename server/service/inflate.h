@@ -36,7 +36,8 @@ class GrowingBlock {
 
 absl::Status PastMessageLimit(std::string_view how_many_bytes, int64_t max_message_bytes);
 
-// Reads gzip or zlib's format, and stops as soon as the result passes `max_bytes`.
+// Reads gzip or zlib's format, and stops as soon as the result passes `max_bytes`. All the
+// buffers that `compressed` gives must last as long as it does.
 absl::StatusOr<GrowingBlock> Inflate(google::protobuf::io::ZeroCopyInputStream& compressed,
                                      int64_t max_bytes, BufferPool& pool);
 

@@ -1,6 +1,5 @@
 """Bad input is INVALID_ARGUMENT, with the step, the value and what was expected."""
 
-import grpc
 import numpy as np
 import pytest
 
@@ -80,12 +79,6 @@ def test_a_cut_message_is_refused(stub):
     for size in range(len(whole)):
         with fails("INVALID_ARGUMENT"):
             send_bytes(stub, whole[:size])
-
-
-def test_compression_is_refused(stub):
-    message = request([inline(np.zeros(10**5))], [SUM])
-    with fails("UNIMPLEMENTED", "gzip"):
-        stub.unary(message, compression=grpc.Compression.Gzip, timeout=60)
 
 
 def test_a_request_past_the_memory_limit_is_refused(start_server):

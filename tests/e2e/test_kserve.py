@@ -18,7 +18,7 @@ from tritonclient.grpc import service_pb2, service_pb2_grpc
 from conftest import require
 from harness import ROOT, Server
 from kserve import connect, infer, refused, tensor
-from raw import LARGE, occupied, wait_for_queue
+from raw import LARGE, fails, occupied, wait_for_queue
 
 X = np.array([[1, 5, 2], [7, 3, 7]], np.float32)
 
@@ -219,6 +219,64 @@ def test_generated_stubs_may_send_numbers(models):
     assert "expected one of BOOL" in transposed(b"1234", datatype="FLOAT32")
 
 
+def send(server, *, model="Abs", raw=(bytes(4),), tensor=(), given=(), wanted=(), **parameters):
+    """One FP32 through generated stubs, with parameters for its input, its output and the call."""
+
+    def typed(values):
+        fields = {bool: "bool_param", int: "int64_param", str: "string_param"}
+        return {key: {fields[type(value)]: value} for key, value in dict(values).items()}
+
+    x = {"datatype": "FP32", "shape": [1], "parameters": typed(given), **dict(tensor)}
+    message = service_pb2.ModelInferRequest(
+        model_name=model,
+        parameters=typed(parameters),
+        inputs=[x],
+        outputs=[{"parameters": typed(wanted)}],
+        raw_input_contents=raw,
+    )
+    with grpc.insecure_channel(server.address) as channel:
+        return service_pb2_grpc.GRPCInferenceServiceStub(channel).ModelInfer(message, timeout=60)
+
+
+def test_the_ecosystems_own_parameters_are_accepted(models):
+    hints = {"content_type": "np", "headers": "{}"}
+    given, wanted = hints | {"binary_data_size": 4}, hints | {"binary_data": False}
+    reply = send(models, given=given, wanted=wanted, binary_data_output=True, **hints)
+    assert reply.raw_output_contents == [bytes(4)]
+
+
+FILE = {"model": "photo_input", "tensor": {"datatype": "BYTES"}}
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"binary_data_outputs": True}, '"binary_data_outputs" is unknown'),
+        ({"given": {"binary_data": True}}, '"binary_data" is unknown'),
+        ({"wanted": {"clasification": 1}}, '"clasification" is unknown'),
+        ({"given": {"binary_data_size": 8}}, "binary_data_size is 8, expected 4"),
+        ({"content_type": "datetime"}, 'content_type is "datetime", expected np or pd'),
+        ({"wanted": {"content_type": "str"}}, 'content_type is "str"'),
+        ({"wanted": {"classification": -1}}, "classification is -1, expected an integer from 0"),
+        ({"sequence_end": True}, "sequence_id is missing"),
+        ({**FILE, "raw": [b"\5\0\0\0abcd"]}, "has 8 bytes, expected 9"),
+        ({**FILE, "raw": [b"\0"]}, "has 1 bytes, expected 4"),
+        ({**FILE, "raw": []}, "has 0 strings, expected 1"),
+    ],
+)
+def test_misspelt_or_wrong_ones_are_refused(models, fields, words):
+    with fails("INVALID_ARGUMENT", words):
+        send(models, **fields)
+
+
+def test_shared_memory_holds_no_strings(models, stock, region):
+    view = {"shared_memory_region": region(stock, 64)[0], "shared_memory_byte_size": 64}
+    with fails("INVALID_ARGUMENT", "classification beside shared memory"):
+        send(models, wanted=view | {"classification": 1})
+    with fails("INVALID_ARGUMENT", "BYTES in shared memory"):
+        send(models, **FILE, raw=[], given=view)
+
+
 def test_async_infer(stock):
     replies = queue.SimpleQueue()
     for i in range(20):
@@ -251,6 +309,7 @@ def test_a_failure_on_a_stream_echoes_its_id(models):
         [reply] = stub.ModelStreamInfer(iter([service_pb2.ModelInferRequest(id="mine")]))
     assert reply.infer_response.id == "mine"
     assert "is unknown" in reply.error_message
+    assert reply.infer_response.parameters["triton_final_response"].bool_param
 
 
 def test_priority_one_goes_first_and_a_timeout_drops_a_waiting_request(start_server, region):
@@ -345,6 +404,23 @@ def test_the_access_rules_are_those_of_the_native_service(start_server, region):
         assert not remote.get_system_shared_memory_status().regions
         remote.unregister_system_shared_memory()
         assert not local.infer("Transpose", [shared_input(name, X)]).as_numpy("output0").any()
+
+
+def test_only_liveness_and_readiness_need_no_token(start_server, tmp_path):
+    (tmp_path / "token").write_text("secret")
+    server = start_server("--token-file", tmp_path / "token")
+    methods = []
+    for file in (ROOT / "proto/inference").glob("*.proto"):
+        text = file.read_text()
+        package = re.search(r"^package (.*);", text, re.MULTILINE)[1]
+        for service, body in re.findall(r"^service (\w+) \{(.*?)^\}", text, re.M | re.DOTALL):
+            methods += [f"/{package}.{service}/{name}" for name in re.findall(r"rpc (\w+)", body)]
+    assert "/tensorflow.serving.PredictionService/Predict" in methods
+    with grpc.insecure_channel(server.address) as channel:
+        for method in methods:
+            code = channel.unary_unary(method).future(b"", timeout=60).code().name
+            is_open = method.endswith(("/ServerLive", "/ServerReady"))
+            assert code == ("OK" if is_open else "UNAUTHENTICATED"), method
 
 
 def test_statistics_and_metrics_count_each_request(start_server):

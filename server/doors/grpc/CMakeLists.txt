@@ -3,7 +3,8 @@ tensormill_library(pollers SOURCES pollers.cc PUBLIC tensormill::core Threads::T
 
 tensormill_library(grpc_door
   SOURCES
-    call.cc connection.cc door.cc health_service.cc heap_watcher.cc kserve_service.cc
-    stream_call.cc tensor_service.cc transport.cc unary_call.cc
+    call.cc compression.cc connection.cc door.cc health_service.cc heap_watcher.cc
+    kserve_service.cc methods.cc reflection_service.cc stream_call.cc tensor_service.cc
+    tf_serving_services.cc transport.cc unary_call.cc
   PUBLIC tensormill::access tensormill::service
-  PRIVATE tensormill::pollers tensormill::services absl::cleanup gRPC::grpc++_reflection)
+  PRIVATE tensormill::pollers absl::cleanup gRPC::grpc++)

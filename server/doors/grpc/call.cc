@@ -4,6 +4,7 @@
 
 #include "grpcpp/support/proto_buffer_reader.h"
 #include "kernels/core/status_macros.h"
+#include "server/doors/grpc/compression.h"
 #include "server/doors/grpc/context.h"
 
 namespace tensormill::grpc_door {
@@ -27,6 +28,7 @@ void Call::Complete(void* tag, bool ok) {
       return ok ? call->Start() : call->pending_[kDone].call.reset();
     case kRead:
       if (call->reading_since_.exchange(kNever) == kShed) return call->message_.Clear();
+      if (ok) call->InflateMessage();
       return call->OnRead(ok);
     case kWritten:
       call->writing_since_ = kNever;
@@ -88,12 +90,22 @@ bool Call::CancelIfWritingSince(Clock::time_point then) {
 
 void Call::Finish(const absl::Status& status) { stream_.Finish(ToGrpc(status), Tag(kFinished)); }
 
+void Call::InflateMessage() {
+  if (!IsCompressed(message_)) return;
+  Pollers::HandOver();  // however small it is now, it may take long
+  unreadable_ =
+      Inflate(message_, admission().options().max_message_bytes, service().engine().stores().pool);
+}
+
 std::unique_ptr<service::Codec> Call::Decode() {
   if (message_bytes() >= admission().options().large_message_bytes) Pollers::HandOver();
   grpc::ByteBuffer message;
   message.Swap(&message_);
   grpc::ProtoBufferReader reader(&message);
-  return method_.decode({reader, static_cast<int>(message.Length())}, peer_);
+  std::unique_ptr<service::Codec> codec =
+      method_.decode({reader, static_cast<int>(message.Length())}, peer_);
+  if (!unreadable_.ok()) codec->request = std::exchange(unreadable_, absl::OkStatus());
+  return codec;
 }
 
 service::Origin Call::OriginAt(Clock::time_point arrival, Clock::time_point read_start) const {

@@ -40,7 +40,7 @@ class Call : public Caller, public std::enable_shared_from_this<Call> {
   void StartRead(bool expects_large);
   void Finish(const absl::Status& status);
 
-  // Of the message that was read.
+  // Of the message that was read, once inflated.
   int64_t message_bytes() const { return static_cast<int64_t>(message_.Length()); }
   // Decodes that message, and frees it.
   std::unique_ptr<service::Codec> Decode();
@@ -70,6 +70,7 @@ class Call : public Caller, public std::enable_shared_from_this<Call> {
   };
 
   void Start();
+  void InflateMessage();
 
   Transport& transport_;
   const RawMethod& method_;
@@ -77,6 +78,7 @@ class Call : public Caller, public std::enable_shared_from_this<Call> {
   grpc::ServerContext context_;
   RawStream stream_{&context_};
   grpc::ByteBuffer message_;
+  absl::Status unreadable_;  // why it could not be inflated
   std::array<Pending, kEventCount> pending_;
   std::atomic<Clock::time_point> reading_since_ = kNever;  // or kShed
   std::atomic<bool> expects_large_ = false;

@@ -29,20 +29,14 @@ inline absl::Status Authenticate(const service::Service& service,
   return service.Authenticate(std::string_view(header->second.data(), header->second.size()));
 }
 
-// The body of each blocking method that needs the token.
-inline grpc::Status Authenticated(const service::Service& service,
-                                  const grpc::ServerContext& context,
-                                  absl::FunctionRef<absl::Status()> method) {
-  const absl::Status status = Authenticate(service, context);
-  return ToGrpc(status.ok() ? method() : status);
-}
-
-// For a blocking method.
-inline absl::Status CheckStillWanted(const grpc::ServerContext& context) {
-  const std::atomic<bool> cancelled = context.IsCancelled();
-  absl::Status status = Deadline{.time = DeadlineOf(context)}.Check();
-  status.Update(Deadline{.cancelled = &cancelled}.Check());
-  return status;
+// For a blocking method, to ask while it waits.
+inline auto StillWanted(const grpc::ServerContext& context) {
+  return [&context] {
+    const std::atomic<bool> cancelled = context.IsCancelled();
+    absl::Status status = Deadline{.time = DeadlineOf(context)}.Check();
+    status.Update(Deadline{.cancelled = &cancelled}.Check());
+    return status;
+  };
 }
 
 }  // namespace tensormill::grpc_door

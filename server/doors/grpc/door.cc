@@ -5,7 +5,6 @@
 #include <optional>
 #include <vector>
 
-#include "grpcpp/ext/proto_server_reflection_plugin.h"
 #include "grpcpp/resource_quota.h"
 #include "grpcpp/security/server_credentials.h"
 #include "grpcpp/server.h"
@@ -33,8 +32,9 @@ void Tune(grpc::ServerBuilder& builder, const Door::Options& options,
         GRPC_ARG_MAX_CONNECTION_AGE_MS,
         std::max(static_cast<int>(options.max_connection_seconds * 1000), 1));
   }
-  builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
-  builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
+  builder.AddChannelArgument(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 500);
   grpc::ResourceQuota quota;
   quota.Resize(limits.transport_quota_bytes);
   quota.SetMaxThreads(kMaxBlockingThreads);
@@ -55,14 +55,16 @@ class GrpcDoor final : public Door {
   GrpcDoor(service::Service& service, service::kserve::KServe& kserve) : service_(service) {
     services_.push_back(MakeTensorService(service));
     services_.push_back(MakeKServeService(service, kserve));
-    services_.push_back(MakeHealthService(service));
+    services_.push_back(MakePredictionService(service, kserve));
+    services_.push_back(MakeModelService(service, kserve));
+    services_.push_back(MakeHealthService(service, ServiceNames()));
+    services_.push_back(MakeReflectionService(service, ServiceNames()));
   }
 
   absl::Status Start(const Options& options) {
-    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
     Tune(builder, options, service_.engine().admission().options());
-    for (const GrpcService& one : services_) builder.RegisterService(one.service.get());
+    for (const auto& one : services_) builder.RegisterService(one.get());
     if (!options.tls.cert.empty()) {
       tls_acceptor_ = builder.experimental().AddExternalConnectionAcceptor(
           grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
@@ -71,7 +73,7 @@ class GrpcDoor final : public Door {
     transport_.emplace(builder.AddCompletionQueue(), service_);
     server_ = builder.BuildAndStart();
     if (server_ == nullptr) return absl::InternalError("gRPC has failed to start");
-    for (const GrpcService& one : services_) transport_->Serve(one.raw_methods);
+    for (const auto& one : services_) transport_->Serve(one->raw_methods());
     transport_->StartThreads(options.working_threads + kFreePollers);
     heap_watcher_.emplace(service_.engine());
     return absl::OkStatus();
@@ -98,9 +100,16 @@ class GrpcDoor final : public Door {
   }
 
  private:
+  std::vector<std::string> ServiceNames() const {
+    std::vector<std::string> names;
+    names.reserve(services_.size());
+    for (const auto& one : services_) names.push_back(one->name());
+    return names;
+  }
+
   service::Service& service_;
   // Each of these uses the ones before it.
-  std::vector<GrpcService> services_;
+  std::vector<std::unique_ptr<Methods>> services_;
   std::optional<Transport> transport_;
   std::unique_ptr<grpc::Server> server_;
   std::optional<HeapWatcher> heap_watcher_;

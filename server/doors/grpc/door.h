@@ -1,5 +1,5 @@
-// The gRPC door: the native service, KServe's, health and reflection. This header is all that the
-// rest of the server sees of it.
+// The gRPC door: the native service, KServe's, TensorFlow Serving's, health and reflection. This
+// header is all that the rest of the server sees of it.
 #pragma once
 
 #include <memory>

@@ -2,12 +2,11 @@
 #pragma once
 
 #include <memory>
-#include <span>
-#include <utility>
+#include <string>
+#include <vector>
 
-#include "grpcpp/impl/service_type.h"
 #include "server/doors/grpc/context.h"
-#include "server/doors/grpc/raw_method.h"
+#include "server/doors/grpc/methods.h"
 #include "server/service/kserve/service.h"
 #include "server/service/service.h"
 
@@ -15,19 +14,18 @@ namespace tensormill::grpc_door {
 
 inline constexpr int kMaxBlockingThreads = 512;
 
-struct GrpcService {
-  template <typename Implementation>
-  explicit GrpcService(std::unique_ptr<Implementation> made) {
-    if constexpr (requires { made->raw_methods(); }) raw_methods = made->raw_methods();
-    service = std::move(made);
-  }
-
-  std::unique_ptr<grpc::Service> service;
-  std::span<const RawMethod> raw_methods;  // owned by `service`
-};
-
-GrpcService MakeTensorService(service::Service& service);
-GrpcService MakeKServeService(service::Service& service, service::kserve::KServe& kserve);
-GrpcService MakeHealthService(const service::Service& service);
+std::unique_ptr<Methods> MakeTensorService(service::Service& service);
+std::unique_ptr<Methods> MakeKServeService(service::Service& service,
+                                           service::kserve::KServe& kserve);
+// These two are TensorFlow Serving's.
+std::unique_ptr<Methods> MakePredictionService(service::Service& service,
+                                               const service::kserve::KServe& kserve);
+std::unique_ptr<Methods> MakeModelService(service::Service& service,
+                                          const service::kserve::KServe& kserve);
+// `names` are those of the services that each tells about.
+std::unique_ptr<Methods> MakeHealthService(const service::Service& service,
+                                           std::vector<std::string> names);
+std::unique_ptr<Methods> MakeReflectionService(const service::Service& service,
+                                               std::vector<std::string> names);
 
 }  // namespace tensormill::grpc_door

@@ -1,59 +1,33 @@
 #include "server/doors/grpc/services.h"
 #include "server/service/run_codec.h"
-#include "tensormill/v1/service.grpc.pb.h"
 
 namespace tensormill::grpc_door {
-namespace {
 
-class TensorService final : public WithRawMethods<v1::TensorService> {
- public:
-  explicit TensorService(service::Service& service) : service_(service) {
-    const auto decode = [&service](service::Wire wire, const Peer& /*peer*/) {
-      return service::DecodeRun(service, wire);
-    };
-    ServeRaw("Run", decode);
-    ServeRaw("RunStream", decode);
-  }
-
-  grpc::Status GetServerInfo(grpc::ServerContext* context, const v1::GetServerInfoRequest* request,
-                             v1::GetServerInfoResponse* reply) override {
-    return Authenticated(service_, *context, [&] {
-      return service_.GetServerInfo(*request, PeerOf(*context), *reply);
-    });
-  }
-
-  grpc::Status ListResidents(grpc::ServerContext* context, const v1::ListResidentsRequest* request,
-                             v1::ListResidentsResponse* reply) override {
-    return Authenticated(service_, *context, [&] {
-      return service_.ListResidents(
-          *request, [&] { return CheckStillWanted(*context); }, *reply);
-    });
-  }
-
-  grpc::Status DeleteResident(grpc::ServerContext* context,
-                              const v1::DeleteResidentRequest* request,
-                              v1::DeleteResidentResponse* /*reply*/) override {
-    return Authenticated(service_, *context, [&] {
-      return service_.DeleteResident(*request, [&] { return CheckStillWanted(*context); });
-    });
-  }
-
-  grpc::Status Reload(grpc::ServerContext* context, const v1::ReloadRequest* request,
-                      v1::ReloadResponse* reply) override {
-    return Authenticated(service_, *context, [&] {
-      return service_.Reload(
-          *request, [&] { return CheckStillWanted(*context); }, *reply);
-    });
-  }
-
- private:
-  service::Service& service_;
-};
-
-}  // namespace
-
-GrpcService MakeTensorService(service::Service& service) {
-  return GrpcService(std::make_unique<TensorService>(service));
+std::unique_ptr<Methods> MakeTensorService(service::Service& service) {
+  using Context = const grpc::ServerContext&;
+  auto methods = std::make_unique<Methods>(service, "tensormill.v1.TensorService");
+  const auto decode = [&](service::Wire wire, const Peer& /*peer*/) {
+    return service::DecodeRun(service, wire);
+  };
+  methods->ServeRaw("Run", /*streaming=*/false, decode);
+  methods->ServeRaw("RunStream", /*streaming=*/true, decode);
+  methods->Serve("GetServerInfo", [&](Context context, const v1::GetServerInfoRequest& request,
+                                      v1::GetServerInfoResponse& reply) {
+    return service.GetServerInfo(request, PeerOf(context), reply);
+  });
+  methods->Serve("ListResidents", [&](Context context, const v1::ListResidentsRequest& request,
+                                      v1::ListResidentsResponse& reply) {
+    return service.ListResidents(request, StillWanted(context), reply);
+  });
+  methods->Serve("DeleteResident", [&](Context context, const v1::DeleteResidentRequest& request,
+                                       v1::DeleteResidentResponse& /*reply*/) {
+    return service.DeleteResident(request, StillWanted(context));
+  });
+  methods->Serve("Reload",
+                 [&](Context context, const v1::ReloadRequest& request, v1::ReloadResponse& reply) {
+                   return service.Reload(request, StillWanted(context), reply);
+                 });
+  return methods;
 }
 
 }  // namespace tensormill::grpc_door

@@ -7,8 +7,8 @@
 #include <span>
 
 #include "grpcpp/completion_queue.h"
+#include "server/doors/grpc/methods.h"
 #include "server/doors/grpc/pollers.h"
-#include "server/doors/grpc/raw_method.h"
 #include "server/service/service.h"
 
 namespace tensormill::grpc_door {

@@ -10,6 +10,9 @@
 
 namespace tensormill::service::kserve {
 
+// A tensor of strings, which no dtype stands for.
+inline constexpr const char* kBytesDatatype = "BYTES";
+
 const char* DatatypeName(DType dtype);
 inference::DataType ConfigType(DType dtype);
 

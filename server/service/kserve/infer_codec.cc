@@ -30,6 +30,7 @@ class InferCodec final : public Codec {
     WireWriter writer;
     for (Block& block : contents)
       writer.AppendBytesField(message.kRawOutputContentsFieldNumber, std::move(block));
+    if (on_stream_) (*message.mutable_parameters())["triton_final_response"].set_bool_param(true);
     writer.AppendFields(message);
     if (!on_stream_) return writer;
 

@@ -6,8 +6,9 @@
 #include "absl/strings/match.h"
 #include "kernels/core/status_macros.h"
 #include "kernels/core/text.h"
-#include "server/service/elements.h"
+#include "server/service/kserve/classification.h"
 #include "server/service/kserve/datatypes.h"
+#include "server/service/kserve/inputs.h"
 #include "server/service/kserve/parameters.h"
 
 namespace tensormill::service::kserve {
@@ -16,30 +17,12 @@ namespace {
 using inference::ModelInferRequest;
 using inference::ModelInferResponse;
 
-absl::StatusOr<InlineData> Pack(const inference::InferTensorContents& contents,
-                                const TensorType& type, BufferPool& pool) {
-  const int64_t listed = int64_t{contents.bool_contents_size()} + contents.int_contents_size() +
-                         contents.int64_contents_size() + contents.uint_contents_size() +
-                         contents.uint64_contents_size() + contents.fp32_contents_size() +
-                         contents.fp64_contents_size() + contents.bytes_contents_size();
-  const auto pack = [&](const auto& numbers, const char* field) {
-    return PackElements(numbers, field, listed, type, pool);
-  };
-  if (type.dtype == DType::kBool) return pack(contents.bool_contents(), "bool_contents");
-  if (type.dtype == DType::kInt64) return pack(contents.int64_contents(), "int64_contents");
-  if (type.dtype == DType::kUInt64) return pack(contents.uint64_contents(), "uint64_contents");
-  if (type.dtype == DType::kFloat64) return pack(contents.fp64_contents(), "fp64_contents");
-  if (IsFloat(type.dtype)) return pack(contents.fp32_contents(), "fp32_contents");
-  return IsSigned(type.dtype) ? pack(contents.int_contents(), "int_contents")
-                              : pack(contents.uint_contents(), "uint_contents");
-}
-
-// Gives the state key, and finishes the parameters. An id of 0 or "" means no sequence.
+// Gives the state key. An id of 0 or "" means no sequence.
 absl::StatusOr<std::string> DecodeSequence(Parameters& parameters, Request& request) {
   std::string key = parameters.Identifier("sequence_id").value_or("");
   request.starts_state = parameters.Flag("sequence_start").value_or(false);
   request.ends_state = parameters.Flag("sequence_end").value_or(false);
-  TM_RETURN_IF_ERROR(parameters.Finish());
+  TM_RETURN_IF_ERROR(parameters.status());
   if (!key.empty() || !(request.starts_state || request.ends_state)) return key;
   return Invalid(
       "parameter sequence_id is missing, expected one beside sequence_start or sequence_end");
@@ -64,10 +47,13 @@ absl::StatusOr<Request> Inference::Decode(std::span<const InlineData> raw, Codec
   Request request{.peer = peer_};
   Parameters parameters(message_.parameters());
   DecodeSettings(parameters, request, codec);
-  TM_RETURN_IF_ERROR(DecodeInputs(raw, request));
+  TM_ASSIGN_OR_RETURN(const std::string state_key, DecodeSequence(parameters, request));
+  TM_ASSIGN_OR_RETURN(request.inputs, DecodeInputs(message_, raw, *model_, regions_, peer_,
+                                                   service_.engine().stores().pool));
+  message_.mutable_inputs()->DeleteSubrange(0, message_.inputs_size());  // contents may be large
   TM_RETURN_IF_ERROR(DecodeOutputs(request));
   if (model_->pipeline != nullptr) {
-    TM_ASSIGN_OR_RETURN(const std::string state_key, DecodeSequence(parameters, request));
+    TM_RETURN_IF_ERROR(parameters.Finish());
     TM_RETURN_IF_ERROR(model_->pipeline->Bind(request, state_key));
     return request;
   }
@@ -96,62 +82,26 @@ void Inference::DecodeSettings(Parameters& parameters, Request& request, Codec& 
   request.placement = kPlacements[parameters.Choice("placement", {"auto", "cpu", "gpu"})];
   request.device = parameters.Text("device").value_or("");
   // Here 1 is the highest, and every level ranks above requests with none.
-  if (const int64_t level = parameters.Integer("priority", 0).value_or(0); level > 0) {
+  if (const int64_t level = parameters.Count("priority").value_or(0); level > 0) {
     request.priority = static_cast<int>(std::max<int64_t>(INT32_MAX - level, 1));
   }
-  codec.timeout_seconds = static_cast<double>(parameters.Integer("timeout", 0).value_or(0)) * 1e-6;
-  // Stock clients send this by themselves. Every reply here is its request's final one.
+  codec.timeout_seconds = static_cast<double>(parameters.Count("timeout").value_or(0)) * 1e-6;
+  // Every reply here is its request's final one, so no empty one need follow.
   parameters.Flag("triton_enable_empty_final_response");
-}
-
-absl::Status Inference::DecodeInputs(std::span<const InlineData> raw_contents, Request& request) {
-  BufferPool& pool = service_.engine().stores().pool;
-  size_t raw_used = 0;
-  const auto decode = [&](const inference::InferTensor& tensor, Input& input) -> absl::Status {
-    TM_ASSIGN_OR_RETURN(const DType dtype, FromDatatypeName(tensor.datatype()));
-    const TensorType type{dtype, Dims(tensor.shape().begin(), tensor.shape().end())};
-    TM_RETURN_IF_ERROR(CheckType(type));
-    input = {.name = tensor.name(), .type = type};
-    Parameters parameters(tensor.parameters());
-    TM_ASSIGN_OR_RETURN(const std::optional<SharedView> view, regions_.ViewOf(parameters, peer_));
-    const bool raw = !view && !raw_contents.empty();
-    if ((view || raw) && tensor.contents().ByteSizeLong() > 0) {
-      return Invalid("has contents beside ", view ? "shared memory" : "raw_input_contents",
-                     ", expected one source");
-    }
-    uint64_t bytes = type.bytes();
-    if (view) {
-      input.source = *view;
-      bytes = *view->max_bytes;
-    } else if (!raw) {
-      TM_ASSIGN_OR_RETURN(input.source, Pack(tensor.contents(), type, pool));
-    } else if (raw_used < raw_contents.size()) {
-      const InlineData& data = raw_contents[raw_used++];
-      input.source = data;
-      bytes = data->bytes();
-    } else {
-      return Invalid("has no data, expected an entry in raw_input_contents");
-    }
-    if (std::cmp_equal(bytes, type.bytes())) return absl::OkStatus();
-    return Invalid("the data has ", bytes, " bytes, expected ", type.bytes(), " for ",
-                   ToString(type));
-  };
-  for (const inference::InferTensor& tensor : message_.inputs()) {
-    const absl::Status status = decode(tensor, request.inputs.emplace_back());
-    if (status.ok()) continue;
-    return At(status, "input ", request.inputs.size() - 1, " (", Quoted(tensor.name()), ")");
-  }
-  message_.mutable_inputs()->DeleteSubrange(0, message_.inputs_size());  // contents may be large
-  if (raw_used == raw_contents.size()) return absl::OkStatus();
-  return Invalid("raw_input_contents has ", raw_contents.size(), " entries, expected ", raw_used);
+  // This and an output's binary_data choose among HTTP's encodings. Here all data is binary.
+  parameters.Flag("binary_data_output");
+  parameters.AcceptMlServerHints();
 }
 
 absl::Status Inference::DecodeOutputs(Request& request) {
   for (const ModelInferRequest::RequestedOutput& asked : message_.outputs()) {
     Parameters parameters(asked.parameters());
-    const bool classifies = parameters.Integer("classification").value_or(0) != 0;
+    class_counts_.push_back(parameters.Count("classification").value_or(0));
+    parameters.Flag("binary_data");
+    parameters.AcceptMlServerHints();
     absl::StatusOr<std::optional<SharedView>> view = regions_.ViewOf(parameters, peer_);
-    if (classifies) view = absl::UnimplementedError("classification is not supported; TopK is");
+    if (view.ok() && view->has_value() && class_counts_.back() > 0)
+      view = Invalid("has classification beside shared memory, expected one of the two");
     if (!view.ok()) {
       return At(view.status(), "output ", request.outputs.size(), " (", Quoted(asked.name()), ")");
     }
@@ -193,6 +143,7 @@ absl::Status Inference::EncodeOutputs(Result& result, Reply& encoded) const {
   if (!result.networks.empty()) {
     (*reply.mutable_parameters())["network_device"].set_string_param(result.networks.back().device);
   }
+  BufferPool& pool = service_.engine().stores().pool;
   const bool named = !message_.outputs().empty();
   const int count = named ? message_.outputs_size() : static_cast<int>(result.outputs.size());
   for (int i = 0; i < count; ++i) {
@@ -200,15 +151,21 @@ absl::Status Inference::EncodeOutputs(Result& result, Reply& encoded) const {
     if (!named && output.data.data() == nullptr) continue;  // it went to a resident tensor
     inference::InferTensor& tensor = *reply.add_outputs();
     tensor.set_name(named ? message_.outputs(i).name() : output.name);
-    tensor.set_datatype(DatatypeName(output.type.dtype));
-    tensor.mutable_shape()->Assign(output.type.shape.begin(), output.type.shape.end());
     if (named) *tensor.mutable_parameters() = message_.outputs(i).parameters();
     if (model_->onnx != nullptr && model_->onnx->select != nullptr) {
       const std::vector<int64_t> rows = model_->onnx->select(output);
-      tensor.clear_shape();
-      for (const int64_t size : Dims{std::ssize(rows) / 3, 3}) tensor.add_shape(size);
-      TM_ASSIGN_OR_RETURN(output.data, service_.engine().stores().pool.Take(std::ssize(rows) * 8));
+      output.type = {DType::kInt64, {std::ssize(rows) / 3, 3}};
+      TM_ASSIGN_OR_RETURN(output.data, pool.Take(output.type.bytes()));
       std::ranges::copy(rows, reinterpret_cast<int64_t*>(output.data.data()));
+    }
+    if (named && class_counts_[i] > 0) {
+      TM_ASSIGN_OR_RETURN(Classes classes, Classify(output, class_counts_[i], pool));
+      tensor.set_datatype(kBytesDatatype);
+      tensor.mutable_shape()->Assign(classes.shape.begin(), classes.shape.end());
+      output.data = std::move(classes.strings);
+    } else {
+      tensor.set_datatype(DatatypeName(output.type.dtype));
+      tensor.mutable_shape()->Assign(output.type.shape.begin(), output.type.shape.end());
     }
     encoded.contents.push_back(std::move(output.data));
   }

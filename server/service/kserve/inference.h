@@ -35,7 +35,6 @@ class Inference {
 
  private:
   void DecodeSettings(Parameters& parameters, Request& request, Codec& codec);
-  absl::Status DecodeInputs(std::span<const InlineData> raw, Request& request);
   absl::Status DecodeOutputs(Request& request);
   absl::Status NameOnnxOutputs(Request& request) const;
   absl::Status EncodeOutputs(Result& result, Reply& reply) const;
@@ -46,6 +45,7 @@ class Inference {
   const Peer peer_;
   inference::ModelInferRequest message_;
   std::optional<Model> model_;
+  std::vector<int64_t> class_counts_;  // for each output that was asked for; 0 leaves it as it is
 };
 
 }  // namespace tensormill::service::kserve

@@ -54,8 +54,8 @@ std::optional<Dims> ParseList(absl::string_view text) {
 }  // namespace
 
 const InferParameter* Parameters::Find(const char* name) {
-  asked_.push_back(name);
   if (map_.empty()) return nullptr;
+  asked_.push_back(name);
   const auto found = map_.find(name);
   return found == map_.end() ? nullptr : &found->second;
 }
@@ -71,6 +71,14 @@ std::optional<int64_t> Parameters::Integer(const char* name, int64_t least) {
   if (value == nullptr) return std::nullopt;
   if (const std::optional<int64_t> number = AsInteger(*value); number >= least) return number;
   return Refuse(name, least == INT64_MIN ? "an integer" : absl::StrCat("an integer from ", least));
+}
+
+std::optional<int64_t> Parameters::Count(const char* name) {
+  const InferParameter* value = Find(name);
+  if (value == nullptr) return std::nullopt;
+  if (value->has_uint64_param()) return std::min<uint64_t>(value->uint64_param(), INT64_MAX);
+  if (const std::optional<int64_t> number = AsInteger(*value); number >= 0) return number;
+  return Refuse(name, "an integer from 0");
 }
 
 std::optional<bool> Parameters::Flag(const char* name) {
@@ -120,6 +128,14 @@ int Parameters::Choice(const char* name, std::initializer_list<const char*> choi
   if (found != choices.end()) return static_cast<int>(found - choices.begin());
   Refuse(name, "one of " + absl::StrJoin(choices, ", "));
   return 0;
+}
+
+void Parameters::AcceptMlServerHints() {
+  Find("headers");
+  // These two name the Python type that MLServer would put the same tensors in.
+  const std::string type = Text("content_type").value_or("");
+  if (!type.empty() && type != "np" && type != "pd")
+    Refuse("content_type", "np or pd, since text, base64 and other encodings are not decoded");
 }
 
 std::string Parameters::SerializeUnread() const {

@@ -22,6 +22,8 @@ class Parameters {
   explicit Parameters(const Map& map) : map_(map) {}
 
   std::optional<int64_t> Integer(const char* name, int64_t least = INT64_MIN);
+  // From 0. One past the range of int64_t gives the greatest.
+  std::optional<int64_t> Count(const char* name);
   std::optional<bool> Flag(const char* name);
   std::optional<std::string> Text(const char* name);
   // A string, or an integer as its digits. The integer 0 gives nothing.
@@ -31,10 +33,15 @@ class Parameters {
   // The position of the value among `choices`, in any letter case. By default 0.
   int Choice(const char* name, std::initializer_list<const char*> choices);
 
+  // MLServer's `content_type`, unless it asks for a conversion, and its `headers`.
+  void AcceptMlServerHints();
+
   // Those that no getter has asked for yet. Equal only if they are.
   std::string SerializeUnread() const;
 
-  // The first bad value, or else a name that no getter has asked for.
+  // The first bad value.
+  const absl::Status& status() const { return status_; }
+  // That, or else a name that no getter has asked for.
   absl::Status Finish() const;
 
  private:

@@ -1,6 +1,7 @@
 #include "server/service/kserve/service.h"
 
 #include "kernels/core/status_macros.h"
+#include "kernels/core/text.h"
 #include "server/service/kserve/datatypes.h"
 #include "server/service/kserve/infer_codec.h"
 #include "tensormill/version.h"
@@ -50,9 +51,9 @@ absl::Status KServe::ModelReady(const inference::ModelReadyRequest& request,
 absl::Status KServe::ServerMetadata(inference::ServerMetadataResponse& reply) const {
   reply.set_name(kPlatform);
   reply.set_version(kVersion);
-  for (const char* extension :
-       {"model_configuration", "model_repository", "parameters", "schedule_policy", "sequence",
-        "sequence(string_id)", "statistics", "system_shared_memory"}) {
+  for (const char* extension : {"binary_tensor_data", "classification", "model_configuration",
+                                "model_repository", "parameters", "schedule_policy", "sequence",
+                                "sequence(string_id)", "statistics", "system_shared_memory"}) {
     reply.add_extensions(extension);
   }
   return absl::OkStatus();
@@ -138,6 +139,29 @@ absl::Status KServe::SystemSharedMemoryUnregister(
     const inference::SystemSharedMemoryUnregisterRequest& request, const Peer& peer) {
   regions_.Unregister(request.name(), peer);
   return absl::OkStatus();
+}
+
+absl::Status KServe::CudaSharedMemoryStatus(
+    const inference::CudaSharedMemoryStatusRequest& request,
+    inference::CudaSharedMemoryStatusResponse& /*reply*/) const {
+  if (request.name().empty()) return absl::OkStatus();
+  return absl::NotFoundError(
+      absl::StrCat("region ", Quoted(request.name()), " is not registered as CUDA memory"));
+}
+
+absl::Status KServe::NoCudaSharedMemory() {
+  return absl::UnimplementedError(
+      "CUDA shared memory is not supported; system shared memory and resident tensors are");
+}
+
+absl::Status KServe::NoLogSettings() {
+  return absl::UnimplementedError(
+      "log settings are not supported; the server's --log-level sets what it logs");
+}
+
+absl::Status KServe::NoTraceSettings() {
+  return absl::UnimplementedError(
+      "trace settings are not supported; with --log-level debug the server logs each call's times");
 }
 
 }  // namespace tensormill::service::kserve

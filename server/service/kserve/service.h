@@ -45,6 +45,15 @@ class KServe {
                                         inference::SystemSharedMemoryStatusResponse& reply) const;
   absl::Status SystemSharedMemoryUnregister(
       const inference::SystemSharedMemoryUnregisterRequest& request, const Peer& peer);
+  absl::Status CudaSharedMemoryStatus(const inference::CudaSharedMemoryStatusRequest& request,
+                                      inference::CudaSharedMemoryStatusResponse& reply) const;
+
+  // The answers to the calls of Triton's extensions that this server lacks.
+  static absl::Status NoCudaSharedMemory();
+  static absl::Status NoLogSettings();
+  static absl::Status NoTraceSettings();
+
+  const Models& models() const { return models_; }
 
  private:
   Service& service_;
