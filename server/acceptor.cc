@@ -23,9 +23,8 @@ bool HasSpareDescriptors(const File& any) {
 
 }  // namespace
 
-Acceptor::Acceptor(std::vector<Listener> listeners, OnConnection on_connection)
+Acceptor::Acceptor(std::vector<Listener> listeners)
     : listeners_(std::move(listeners)),
-      on_connection_(std::move(on_connection)),
       stopped_(eventfd(0, EFD_CLOEXEC)),
       thread_([this](const std::stop_token& stop) { Accept(stop); }) {}
 
@@ -46,9 +45,9 @@ void Acceptor::Accept(const std::stop_token& stop) {
     if (poll(watched.data(), watched.size(), -1) <= 0) continue;
     for (size_t i = 0; i < owners.size(); ++i) {
       if (watched[i].revents == 0) continue;
-      if (HasSpareDescriptors(stopped_)) {
+      if (owners[i]->may_use_reserve || HasSpareDescriptors(stopped_)) {
         const int accepted = accept4(watched[i].fd, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
-        if (accepted >= 0) on_connection_(*owners[i], accepted);
+        if (accepted >= 0) owners[i]->adopt(accepted);
         if (accepted >= 0 || errno == EAGAIN || errno == ECONNABORTED) continue;
       }
       if (const auto now = std::chrono::steady_clock::now(); now >= next_warning) {

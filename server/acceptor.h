@@ -2,7 +2,6 @@
 // of descriptors, and do not tell who is calling.
 #pragma once
 
-#include <functional>
 #include <thread>
 #include <vector>
 
@@ -15,16 +14,12 @@ namespace tensormill {
 // to connections, so that segments, scrapes and saves still have some.
 class Acceptor {
  public:
-  // Takes over the connection's descriptor, which does not block.
-  using OnConnection = std::function<void(const Listener& listener, int descriptor)>;
-
-  Acceptor(std::vector<Listener> listeners, OnConnection on_connection);
+  explicit Acceptor(std::vector<Listener> listeners);
 
  private:
   void Accept(const std::stop_token& stop);
 
   const std::vector<Listener> listeners_;
-  const OnConnection on_connection_;
   const File stopped_;  // an eventfd
   std::jthread thread_;
 };

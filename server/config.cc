@@ -100,13 +100,21 @@ std::variant<Config, int> ParseConfig(int argc, const char* const* argv) {
   std::vector<std::string> write_globs;
   std::vector<std::string> batches;
 
-  CLI::App app("Reduces, scatters and reorders tensors for gRPC clients.", "tensormill-server");
+  CLI::App app("Reduces, scatters and reorders tensors for gRPC and HTTP clients.",
+               "tensormill-server");
   app.set_version_flag("--version", std::string("tensormill-server ") + kVersion);
   app.footer(
       "A SIZE is like 512MiB or 2GB. A list takes commas, or its flag again.\n"
       "Each flag is also a variable: --memory-limit is TENSORMILL_MEMORY_LIMIT.");
   AddList(app, "--listen", config.listen, "ADDR",
           "HOST:PORT or unix:PATH [127.0.0.1:50051 and tensormill.sock in the runtime directory]");
+  const CLI::Option* http =
+      app.add_option("--http", config.http,
+                     "Where HTTP and the status page are served, or off [127.0.0.1:9466, or off "
+                     "with --listen]")
+          ->type_name("HOST:PORT");
+  AddList(app, "--http-hosts", config.http_hosts, "GLOB",
+          "Public host names under which HTTP may be called");
   app.add_option("--metrics", config.metrics, "Where /metrics is served, or off")
       ->type_name("HOST:PORT")
       ->capture_default_str();
@@ -210,6 +218,7 @@ std::variant<Config, int> ParseConfig(int argc, const char* const* argv) {
     return app.exit(error) == 0 ? 0 : 2;
   }
 
+  if (http->empty()) config.http = config.listen.empty() ? "127.0.0.1:9466" : "off";
   config.gpu.spinning_jobs = config.threads / 2;
   if (resident_limit->empty()) engine.resident_limit_bytes = engine.memory_limit_bytes / 2;
   if (max_message->empty()) {

@@ -18,6 +18,8 @@ namespace tensormill {
 struct Config {
   std::vector<std::string> listen;  // none means the defaults
   std::string metrics = "127.0.0.1:9464";
+  std::string http;  // HOST:PORT or "off"
+  std::vector<std::string> http_hosts;
   std::string models;     // empty means those that are installed with the server
   std::string state_dir;  // empty means the default for `listen`
   access::Tls tls;        // paths

@@ -36,9 +36,10 @@ absl::StatusOr<std::string> DefaultSocket() {
   return absl::StrCat("unix:", directory, "/tensormill.sock");
 }
 
-absl::Status CannotListen(const std::string& address, const std::string& cause) {
+absl::Status CannotListen(const std::string& address, const std::string& cause,
+                          const char* flag = "--listen") {
   return absl::UnavailableError(
-      absl::StrCat("cannot listen on ", address, ": ", cause, "; --listen sets another address"));
+      absl::StrCat("cannot listen on ", address, ": ", cause, "; ", flag, " sets another address"));
 }
 
 std::string SocketPath(const std::string& address) {
@@ -102,55 +103,6 @@ void SetTcpOptions(int descriptor) {
   set(IPPROTO_TCP, TCP_USER_TIMEOUT, 20'000);  // in milliseconds, as gRPC's own listeners have it
 }
 
-absl::StatusOr<Listener> OpenTcp(const std::string& address) {
-  TM_RETURN_IF_ERROR(CheckHostAndPort(address, "--listen"));
-  const size_t colon = address.rfind(':');
-  std::string host(absl::StripSuffix(absl::StripPrefix(address.substr(0, colon), "["), "]"));
-  // As in gRPC, either wildcard means both families, where the machine has both.
-  if (host == "0.0.0.0" || host == "::") host = NewSocket(AF_INET6).is_open() ? "::" : "0.0.0.0";
-  const addrinfo hints{.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
-  addrinfo* found = nullptr;
-  if (const int error = getaddrinfo(host.c_str(), address.c_str() + colon + 1, &hints, &found)) {
-    return CannotListen(address, gai_strerror(error));
-  }
-  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> all(found, freeaddrinfo);
-  Listener listener;
-  in_port_t port = PortOf(found->ai_addr);
-  std::set<std::string> seen;
-  for (; found != nullptr; found = found->ai_next) {
-    PortOf(found->ai_addr) = 0;
-    if (!seen.emplace(reinterpret_cast<char*>(found->ai_addr), found->ai_addrlen).second) continue;
-    PortOf(found->ai_addr) = port;
-    File socket = NewSocket(found->ai_family);
-    if (!socket.is_open()) continue;
-    SetTcpOptions(socket.descriptor());
-    if (bind(socket.descriptor(), found->ai_addr, found->ai_addrlen) != 0 ||
-        listen(socket.descriptor(), SOMAXCONN) != 0 ||
-        getsockname(socket.descriptor(), found->ai_addr, &found->ai_addrlen) != 0) {
-      if (errno == EADDRNOTAVAIL) continue;  // as ::1 is for localhost, on a machine without IPv6
-      return CannotListen(address, errno == EADDRINUSE ? "it is in use" : std::strerror(errno));
-    }
-    port = PortOf(found->ai_addr);
-    listener.is_loopback &= IsLoopback(found->ai_addr);
-    listener.sockets.push_back(std::move(socket));
-  }
-  if (listener.sockets.empty()) return CannotListen(address, "it is not this machine's");
-  listener.address = WithPort(address, ntohs(port));
-  return listener;
-}
-
-}  // namespace
-
-void Listener::Unlink::operator()(const std::filesystem::path* path) const {
-  unlink(path->c_str());
-  delete path;
-}
-
-std::string CanonicalAddress(const std::string& address) {
-  if (!address.starts_with("unix:")) return address;
-  return "unix:" + std::filesystem::absolute(SocketPath(address)).lexically_normal().string();
-}
-
 std::string WithPort(const std::string& address, int port) {
   return absl::StrCat(address.substr(0, address.rfind(':') + 1), port);
 }
@@ -167,6 +119,56 @@ absl::Status CheckHostAndPort(const std::string& address, const char* flag) {
   return Invalid(flag, " is ", Quoted(address), ", expected HOST:PORT, such as 127.0.0.1:50051");
 }
 
+}  // namespace
+
+absl::StatusOr<Listener> OpenTcpListener(const std::string& address, const char* flag) {
+  TM_RETURN_IF_ERROR(CheckHostAndPort(address, flag));
+  const size_t colon = address.rfind(':');
+  std::string host(absl::StripSuffix(absl::StripPrefix(address.substr(0, colon), "["), "]"));
+  // As in gRPC, either wildcard means both families, where the machine has both.
+  if (host == "0.0.0.0" || host == "::") host = NewSocket(AF_INET6).is_open() ? "::" : "0.0.0.0";
+  const addrinfo hints{.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  if (const int error = getaddrinfo(host.c_str(), address.c_str() + colon + 1, &hints, &found)) {
+    return CannotListen(address, gai_strerror(error), flag);
+  }
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> all(found, freeaddrinfo);
+  Listener listener;
+  in_port_t port = PortOf(found->ai_addr);
+  std::set<std::string> seen;
+  for (; found != nullptr; found = found->ai_next) {
+    PortOf(found->ai_addr) = 0;
+    if (!seen.emplace(reinterpret_cast<char*>(found->ai_addr), found->ai_addrlen).second) continue;
+    PortOf(found->ai_addr) = port;
+    File socket = NewSocket(found->ai_family);
+    if (!socket.is_open()) continue;
+    SetTcpOptions(socket.descriptor());
+    if (bind(socket.descriptor(), found->ai_addr, found->ai_addrlen) != 0 ||
+        listen(socket.descriptor(), SOMAXCONN) != 0 ||
+        getsockname(socket.descriptor(), found->ai_addr, &found->ai_addrlen) != 0) {
+      if (errno == EADDRNOTAVAIL) continue;  // as ::1 is for localhost, on a machine without IPv6
+      return CannotListen(address, errno == EADDRINUSE ? "it is in use" : std::strerror(errno),
+                          flag);
+    }
+    port = PortOf(found->ai_addr);
+    listener.is_loopback &= IsLoopback(found->ai_addr);
+    listener.sockets.push_back(std::move(socket));
+  }
+  if (listener.sockets.empty()) return CannotListen(address, "it is not this machine's", flag);
+  listener.address = WithPort(address, ntohs(port));
+  return listener;
+}
+
+void Listener::Unlink::operator()(const std::filesystem::path* path) const {
+  unlink(path->c_str());
+  delete path;
+}
+
+std::string CanonicalAddress(const std::string& address) {
+  if (!address.starts_with("unix:")) return address;
+  return "unix:" + std::filesystem::absolute(SocketPath(address)).lexically_normal().string();
+}
+
 absl::StatusOr<std::vector<Listener>> OpenListeners(std::vector<std::string> addresses) {
   if (addresses.empty()) {
     addresses = {"127.0.0.1:50051"};
@@ -174,8 +176,9 @@ absl::StatusOr<std::vector<Listener>> OpenListeners(std::vector<std::string> add
   }
   std::vector<Listener> listeners;
   for (const std::string& address : addresses) {
-    TM_ASSIGN_OR_RETURN(listeners.emplace_back(),
-                        address.starts_with("unix:") ? OpenUnix(address) : OpenTcp(address));
+    TM_ASSIGN_OR_RETURN(listeners.emplace_back(), address.starts_with("unix:")
+                                                      ? OpenUnix(address)
+                                                      : OpenTcpListener(address, "--listen"));
   }
   return listeners;
 }

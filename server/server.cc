@@ -19,6 +19,7 @@
 #include "server/doors/direct/door.h"
 #include "server/doors/frigate/door.h"
 #include "server/doors/grpc/door.h"
+#include "server/doors/http/door.h"
 #include "server/gpus.h"
 #include "server/host.h"
 #include "server/listeners.h"
@@ -29,6 +30,8 @@ namespace tensormill {
 namespace {
 
 constexpr int64_t kMiB = 1 << 20;
+// Of an HTTP port, beside those that may have a call under way.
+constexpr int kSpareConnections = 1024;
 
 // Empty if nothing is to be saved.
 std::filesystem::path PrepareStateDirectory(const Config& config) {
@@ -74,6 +77,12 @@ std::filesystem::path ModelsDirectory(const Config& config) {
   return std::filesystem::exists(installed) ? installed : std::filesystem::path();
 }
 
+absl::StatusOr<std::optional<Listener>> ListenUnlessOff(const std::string& address,
+                                                        const char* flag) {
+  if (address == "off") return std::nullopt;
+  return OpenTcpListener(address, flag);
+}
+
 // None if there is to be no such door.
 absl::StatusOr<std::optional<Listener>> ListenForFrigate(const std::string& endpoint) {
   if (endpoint.empty() || endpoint == "off") return std::nullopt;
@@ -114,6 +123,7 @@ class RunningServer final : public Server {
     acceptor_.reset();
     direct_->Close();
     grpc_->Close();
+    if (http_) http_->Close();
     engine_->WaitUntilIdle();
     return engine_->SaveState();
   }
@@ -121,8 +131,9 @@ class RunningServer final : public Server {
   absl::Status Start() {
     TM_ASSIGN_OR_RETURN(std::vector<Listener> listeners, OpenListeners(config_.listen));
     TM_ASSIGN_OR_RETURN(frigate_listener_, ListenForFrigate(config_.frigate.endpoint));
-    if (config_.metrics != "off")
-      TM_RETURN_IF_ERROR(CheckHostAndPort(config_.metrics, "--metrics"));
+    TM_ASSIGN_OR_RETURN(std::optional<Listener> http, ListenUnlessOff(config_.http, "--http"));
+    TM_ASSIGN_OR_RETURN(std::optional<Listener> metrics,
+                        ListenUnlessOff(config_.metrics, "--metrics"));
     TM_ASSIGN_OR_RETURN(access::Tls tls, ReadServerTls(config_.tls));
     service::Service::Options options;
     if (!config_.token_file.empty()) {
@@ -145,17 +156,16 @@ class RunningServer final : public Server {
     kserve_.emplace(*service_);
     TM_ASSIGN_OR_RETURN(
         grpc_, grpc_door::Door::Open(*service_, *kserve_,
-                                     {.tls = std::move(tls),
+                                     {.tls = tls,
                                       .working_threads = borrowed_threads(),
                                       .bdp_probe = config_.bdp_probe,
                                       .max_connection_seconds = config_.max_connection_seconds}));
     direct_.emplace(*service_, config_.threads,
                     [this](int descriptor) { grpc_->AdoptUnix(descriptor); });
-    Listen(std::move(listeners));
-    if (config_.metrics != "off") {
-      TM_ASSIGN_OR_RETURN(const int port, service_->metrics().Serve(config_.metrics));
-      spdlog::info("metrics on {}", WithPort(config_.metrics, port));
-    }
+    for (Listener& listener : listeners) ServeGrpc(listener);
+    if (http) TM_RETURN_IF_ERROR(ServeHttp(listeners.emplace_back(*std::move(http)), tls));
+    if (metrics) TM_RETURN_IF_ERROR(ServeMetrics(listeners.emplace_back(*std::move(metrics))));
+    acceptor_.emplace(std::move(listeners));
     // Last, since Frigate does not repeat a first handshake that a failed start has taken.
     return frigate_ ? frigate_->Start() : absl::OkStatus();
   }
@@ -166,6 +176,8 @@ class RunningServer final : public Server {
 
   void Maintain() override {
     grpc_->Tick();
+    if (http_) http_->Tick();
+    if (metrics_) metrics_->Tick();
     engine_->Maintain();
     networks_->Maintain();
     const Devices& devices = engine_->devices();
@@ -213,19 +225,52 @@ class RunningServer final : public Server {
                  options.memory_limit_bytes / kMiB, options.resident_limit_bytes / kMiB);
   }
 
-  void Listen(std::vector<Listener> listeners) {
-    for (const Listener& listener : listeners) {
-      spdlog::info("listening on {}", listener.address);
-      if (listener.is_loopback) continue;
-      if (config_.token_file.empty() && config_.tls.ca.empty()) {
-        spdlog::warn(
-            "anyone who can reach {} can use this server; see --token-file and --tls-client-ca",
-            listener.address);
-      } else if (config_.tls.cert.empty()) {
-        spdlog::warn("the token comes to {} unencrypted; see --tls-cert", listener.address);
-      }
+  void WarnIfExposed(const Listener& listener) const {
+    if (listener.is_loopback) return;
+    if (config_.token_file.empty() && config_.tls.ca.empty()) {
+      spdlog::warn(
+          "anyone who can reach {} can use this server; see --token-file and --tls-client-ca",
+          listener.address);
+    } else if (config_.tls.cert.empty()) {
+      spdlog::warn("the token comes to {} unencrypted; see --tls-cert", listener.address);
     }
-    acceptor_.emplace(std::move(listeners), std::bind_front(&RunningServer::Adopt, this));
+  }
+
+  void ServeGrpc(Listener& listener) {
+    spdlog::info("listening on {}", listener.address);
+    WarnIfExposed(listener);
+    listener.adopt = [this, is_unix = listener.is_unix(),
+                      socket = listener.sockets.front().descriptor()](int descriptor) {
+      is_unix ? direct_->Adopt(descriptor) : grpc_->AdoptTcp(descriptor, socket);
+    };
+  }
+
+  absl::Status ServeHttp(Listener& listener, const access::Tls& tls) {
+    std::vector<std::string> hosts = config_.http_hosts;
+    // With TLS, the certificate tells a browser that the server is not a page's own.
+    hosts.push_back(tls.cert.empty() ? config_.http : "*");
+    const int threads = std::min(config_.threads, 4);
+    const auto connections = std::min<size_t>(
+        config_.engine.admission.max_streams + kSpareConnections, MaxOpenFiles() / 2);
+    TM_ASSIGN_OR_RETURN(
+        http_,
+        http::Server::Open(*service_, http::MakeDoorHandler(*service_, *kserve_, hosts, threads),
+                           {threads, connections, tls}));
+    spdlog::info("HTTP and the status page on {}://{}", tls.cert.empty() ? "http" : "https",
+                 listener.address);
+    WarnIfExposed(listener);
+    listener.adopt = std::bind_front(&http::Server::Adopt, http_.get());
+    return absl::OkStatus();
+  }
+
+  absl::Status ServeMetrics(Listener& listener) {
+    const auto connections = std::clamp<size_t>(MaxOpenFiles() / 64, 4, kSpareConnections);
+    TM_ASSIGN_OR_RETURN(metrics_, http::Server::Open(*service_, http::MakeMetricsHandler(*service_),
+                                                     {.max_connections = connections}));
+    spdlog::info("metrics on {}", listener.address);
+    listener.may_use_reserve = true;
+    listener.adopt = std::bind_front(&http::Server::Adopt, metrics_.get());
+    return absl::OkStatus();
   }
 
   absl::Status OpenFrigateDoor(Listener& listener) {
@@ -238,11 +283,6 @@ class RunningServer final : public Server {
     spdlog::info("Frigate's detector on {}",
                  listener.is_unix() ? config_.frigate.endpoint : "tcp://" + listener.address);
     return absl::OkStatus();
-  }
-
-  void Adopt(const Listener& listener, int descriptor) {
-    if (listener.is_unix()) return direct_->Adopt(descriptor);
-    grpc_->AdoptTcp(descriptor, listener.sockets.front().descriptor());
   }
 
   int borrowed_threads() const { return std::min(config_.threads, 8); }
@@ -258,6 +298,8 @@ class RunningServer final : public Server {
   std::optional<service::kserve::KServe> kserve_;
   std::unique_ptr<grpc_door::Door> grpc_;
   std::optional<direct::Door> direct_;
+  std::unique_ptr<http::Server> http_;
+  std::unique_ptr<http::Server> metrics_;
   std::optional<Listener> frigate_listener_;  // keeps the socket's file, and the door its sockets
   std::unique_ptr<frigate::Door> frigate_;
   std::optional<Acceptor> acceptor_;

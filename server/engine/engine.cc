@@ -196,8 +196,9 @@ void Engine::Start(const TaskPtr& task, Accepted accepted, bool may_borrow) {
   }
   if (!awaits_network) accepted(task->binding.reply_bytes);
   // After a network this is its thread, which the next call may need at any moment.
-  Enqueue(task, may_borrow && (task->result.networks.empty() ||
-                               task->choice.device->IsQuick(task->choice.predicted_seconds)));
+  const bool is_wanted = !task->result.networks.empty() || request.thread == CallerThread::kShared;
+  Enqueue(task, may_borrow &&
+                    (!is_wanted || task->choice.device->IsQuick(task->choice.predicted_seconds)));
 }
 
 void Engine::Enqueue(const TaskPtr& task, bool may_borrow) {
@@ -212,7 +213,8 @@ void Engine::Enqueue(const TaskPtr& task, bool may_borrow) {
       .run = [this, held = task.get()] { Run(*held); },
       .then = [this, task] { Conclude(task); },
   };
-  if (task->request.has_own_thread) return lane.Submit(std::move(work), may_borrow);
+  if (task->request.thread != CallerThread::kReplaceable)
+    return lane.Submit(std::move(work), may_borrow);
   const bool borrow = ++borrowed_ <= options_.borrowed_threads && may_borrow;
   lane.Submit(std::move(work), borrow);
   --borrowed_;

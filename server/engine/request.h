@@ -115,6 +115,13 @@ class Steps {
 
 enum class Placement : uint8_t { kAuto, kCpu, kGpu };
 
+// What the thread that submits a request has to do otherwise, which decides whether it may run it.
+enum class CallerThread : uint8_t {
+  kOwn,          // nothing
+  kReplaceable,  // what another takes over, for up to Engine::Options::borrowed_threads
+  kShared,       // what would wait for it, so it runs only a quick one
+};
+
 struct Request {
   std::vector<Input> inputs;
   Steps steps;
@@ -127,9 +134,7 @@ struct Request {
   // The resident tensors that the request writes count as missing; are deleted in place of that.
   bool starts_state = false;
   bool ends_state = false;
-  // Whether the thread that submits it has nothing else to do, and so may always be the one to run
-  // it.
-  bool has_own_thread = false;
+  CallerThread thread = CallerThread::kReplaceable;
   Peer peer;
   Deadline deadline;
 };

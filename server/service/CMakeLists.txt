@@ -9,4 +9,4 @@ tensormill_library(service
     kserve/inputs.cc kserve/models.cc kserve/onnx_models.cc kserve/parameters.cc kserve/regions.cc
     kserve/repository.cc kserve/service.cc kserve/tf_serving.cc
   PUBLIC tensormill::engine tensormill::server_proto prometheus-cpp::core
-  PRIVATE tensormill::access absl::cleanup prometheus-cpp::pull spdlog::spdlog ZLIB::ZLIB)
+  PRIVATE tensormill::access absl::cleanup spdlog::spdlog ZLIB::ZLIB)

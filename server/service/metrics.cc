@@ -2,17 +2,15 @@
 
 #include <algorithm>
 #include <array>
-#include <exception>
 #include <map>
 #include <vector>
 
-#include "absl/strings/str_cat.h"
 #include "kernels/core/mutex.h"
 #include "prometheus/counter.h"
-#include "prometheus/exposer.h"
 #include "prometheus/gauge.h"
 #include "prometheus/histogram.h"
 #include "prometheus/registry.h"
+#include "prometheus/text_serializer.h"
 #include "tensormill/version.h"
 
 namespace tensormill {
@@ -98,7 +96,7 @@ bool IsReservedLabel(std::string_view name) {
   return name == "copy" || name == "pipeline" || name == kUnknownOp || name == kPlanOp;
 }
 
-class Metrics::State : public prometheus::Collectable {
+class Metrics::State {
  public:
   explicit State(const Engine& engine) : engine_(engine) {
     auto& fallbacks = prometheus::BuildCounter()
@@ -110,7 +108,7 @@ class Metrics::State : public prometheus::Collectable {
                   {Outcome::kDeviceLost, &fallbacks.Add({{"reason", "device_lost"}})}};
   }
 
-  std::vector<prometheus::MetricFamily> Collect() const override {
+  std::vector<prometheus::MetricFamily> Collect() const {
     std::vector<prometheus::MetricFamily> families = ReadGauges(engine_);
     std::ranges::move(registry_.Collect(), std::back_inserter(families));
     const MutexLock lock(parts_mutex_);
@@ -191,25 +189,12 @@ class Metrics::State : public prometheus::Collectable {
   std::vector<std::weak_ptr<const prometheus::Collectable>> parts_ TM_GUARDED_BY(parts_mutex_);
 };
 
-class Metrics::Endpoint : public prometheus::Exposer {
- public:
-  using Exposer::Exposer;
-};
-
-Metrics::Metrics(const Engine& engine) : state_(std::make_shared<State>(engine)) {}
+Metrics::Metrics(const Engine& engine) : state_(std::make_unique<State>(engine)) {}
 
 Metrics::~Metrics() = default;
 
-absl::StatusOr<int> Metrics::Serve(const std::string& address) {
-  try {
-    endpoint_ = std::make_unique<Endpoint>(address);
-  } catch (const std::exception&) {
-    return absl::UnavailableError(absl::StrCat(
-        "cannot serve metrics on ", address,
-        ": the port is in use, or the address is not this machine's; --metrics sets another"));
-  }
-  endpoint_->RegisterCollectable(state_);
-  return endpoint_->GetListeningPorts().front();
+std::string Metrics::Scrape() const {
+  return prometheus::TextSerializer().Serialize(state_->Collect());
 }
 
 void Metrics::Add(std::weak_ptr<const prometheus::Collectable> part) {

@@ -5,7 +5,6 @@
 #include <string>
 #include <string_view>
 
-#include "absl/status/statusor.h"
 #include "prometheus/collectable.h"
 #include "server/engine/engine.h"
 
@@ -28,8 +27,8 @@ class Metrics {
   explicit Metrics(const Engine& engine);
   ~Metrics();
 
-  // Serves /metrics on HOST:PORT, and gives the port, which the system picks if it is 0.
-  absl::StatusOr<int> Serve(const std::string& address);
+  // In Prometheus' text format.
+  std::string Scrape() const;
 
   // Adds another part's metrics to each scrape, for as long as that lives.
   void Add(std::weak_ptr<const prometheus::Collectable> part);
@@ -39,9 +38,7 @@ class Metrics {
 
  private:
   class State;
-  std::shared_ptr<State> state_;
-  class Endpoint;
-  std::unique_ptr<Endpoint> endpoint_;
+  std::unique_ptr<State> state_;
 };
 
 }  // namespace tensormill

@@ -69,7 +69,7 @@ void Service::Submit(std::unique_ptr<Codec> codec, const Origin& origin, Engine:
   };
   if (!request.ok()) return done({.status = request.status()});
 
-  request->has_own_thread = origin.has_own_thread;
+  request->thread = origin.thread;
   request->peer = origin.peer;
   request->deadline = origin.deadline;
   if (timeout.count() > 0 && timeout < std::chrono::years(1)) {

@@ -25,9 +25,9 @@ struct Origin {
   Peer peer;
   Deadline deadline;
   Clock::time_point arrival = Clock::now();
-  Clock::time_point read_start = arrival;  // later, if it had to wait to be read
-  bool has_own_thread = false;             // see Request
-  const char* door = "";                   // these two are for the log
+  Clock::time_point read_start = arrival;            // later, if it had to wait to be read
+  CallerThread thread = CallerThread::kReplaceable;  // see Request
+  const char* door = "";                             // these two are for the log
   std::string_view traceparent;
 };
 

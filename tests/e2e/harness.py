@@ -80,7 +80,7 @@ class Server:
     """A running tensormill-server. It has no GPU unless `gpu_module` names one.
 
     address: its Unix socket, as `unix:PATH`. It stays the same across restarts.
-    tcp_address, metrics_address: `127.0.0.1:PORT`. They change with each start.
+    tcp_address, http_address, metrics_address: `127.0.0.1:PORT`. They change with each start.
     state_home: where its default store is made.
     """
 
@@ -95,6 +95,8 @@ class Server:
         self._environment = clean_environment(**(homes | (env or {})))
         self._command = [*wrapper, program, "--listen", self.address, "--listen", "127.0.0.1:0"]
         self._command += ["--metrics", "127.0.0.1:0", "--gpu-module", gpu_module, *flags]
+        if "--http" not in flags and program == SERVER:
+            self._command += ["--http", "127.0.0.1:0"]
         self.process = None
         try:
             self.start()
@@ -110,6 +112,8 @@ class Server:
         wait_until(self._is_ready, "the server to start")
         self.tcp_address = re.search(r"listening on (127\.0\.0\.1:\d+)", self.log)[1]
         self.metrics_address = re.search(r"metrics on (127\.0\.0\.1:\d+)", self.log)[1]
+        http = re.search(r"page on https?://(\S+)", self.log)
+        self.http_address = http and http[1]
 
     def _is_ready(self):
         if self.process.poll() is not None:

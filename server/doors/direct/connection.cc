@@ -35,7 +35,7 @@ Connection::Connection(File socket, service::Service& service, Spinner& spinner)
       }),
       origin_{.peer = ReadPeer(descriptor()),
               .deadline = {.cancelled = &cancelled_, .refresh = &notice_hangup_},
-              .has_own_thread = true,
+              .thread = CallerThread::kOwn,
               .door = "direct"} {}
 
 void Connection::Serve() {

@@ -109,7 +109,7 @@ std::unique_ptr<service::Codec> Call::Decode() {
 }
 
 service::Origin Call::OriginAt(Clock::time_point arrival, Clock::time_point read_start) const {
-  return {peer_, deadline_, arrival, read_start, /*has_own_thread=*/false, "grpc", traceparent_};
+  return {peer_, deadline_, arrival, read_start, CallerThread::kReplaceable, "grpc", traceparent_};
 }
 
 void Call::Submit(std::unique_ptr<service::Codec> codec, Clock::time_point arrival,

@@ -1,4 +1,4 @@
-// Admits large messages whose size is known before they are read, on threads that can wait.
+// Admits large messages whose size is known before they are read.
 #pragma once
 
 #include <cstdint>
@@ -20,13 +20,32 @@ class ReadBudget {
  public:
   using Share = std::shared_ptr<void>;  // held until it is dropped
 
+  // A place in line, until it is destroyed.
+  class Ticket {
+   public:
+    Ticket(ReadBudget& budget, std::list<std::function<void()>>::iterator place, int64_t bytes)
+        : budget_(budget), place_(place), bytes_(bytes) {}
+    Ticket(const Ticket&) = delete;
+    ~Ticket();
+
+    // Null unless the message may be read now. It may if it fits in three quarters of the memory,
+    // beside what requests hold and what is being read. It also may if it is the first in line,
+    // little else is being read, and the engine is not crowded.
+    Share TryAcquire();
+
+   private:
+    ReadBudget& budget_;
+    const std::list<std::function<void()>>::iterator place_;
+    const int64_t bytes_;
+  };
+
   ReadBudget(const AdmissionOptions& options, std::function<Load()> load)
       : options_(options), load_(std::move(load)) {}
 
-  // A message goes at once if it fits in three quarters of the memory, beside what requests hold
-  // and what is being read. Otherwise it blocks, until it does fit, or until it is the first in
-  // line, little else is being read, and the engine is not crowded. Fails once `still_wanted` does,
-  // or at once if too many wait.
+  // Fails if too many wait. `wake` is called, under a lock, when trying again is likely to help.
+  // The holder tries now and then besides.
+  absl::StatusOr<std::unique_ptr<Ticket>> Join(int64_t bytes, std::function<void()> wake);
+  // Joins, and blocks until it has its share or `still_wanted` fails.
   absl::StatusOr<Share> Acquire(int64_t bytes, absl::FunctionRef<absl::Status()> still_wanted);
   // Looks at the load again.
   void Reconsider();
@@ -39,7 +58,7 @@ class ReadBudget {
   const AdmissionOptions& options_;
   const std::function<Load()> load_;
   mutable Mutex mutex_;
-  std::list<CondVar> waiting_ TM_GUARDED_BY(mutex_);
+  std::list<std::function<void()>> waiting_ TM_GUARDED_BY(mutex_);
   int64_t reading_bytes_ TM_GUARDED_BY(mutex_) = 0;
 };
 

@@ -201,8 +201,8 @@ function exampleSizes(inputs, replied) {
   return { shapes: cut, elements: elements(1) };
 }
 
-// A RunRequest in JSON, with a line for each input.
-function exampleRequest(name, inputs, shapes, writesState) {
+// A RunRequest in JSON, with a line for each tensor. `printed` are outputs to give as numbers.
+function exampleRequest(name, inputs, shapes, printed, writesState) {
   const lines = inputs.map((input, i) => {
     const [shape, source] = input.is_picture_file
       ? [atob(ONE_PIXEL_PNG).length, `"raw": "${ONE_PIXEL_PNG}"`]
@@ -210,8 +210,11 @@ function exampleRequest(name, inputs, shapes, writesState) {
     const type = `"dtype": "${input.dtype}", "shape": [${shape}]`;
     return `\n  {"name": ${JSON.stringify(input.name)}, ${type}, ${source}}`;
   });
+  const asked = printed.map((output) =>
+    `\n  {"name": ${JSON.stringify(output.name)}, "encoding": "VALUES"}`);
+  const outputs = asked.length ? `, "outputs": [${asked.join(",")}]` : "";
   const key = writesState ? ' "state_key": "example",' : "";
-  return `{"pipeline": ${JSON.stringify(name)},${key} "inputs": [${lines.join(",")}]}`;
+  return `{"pipeline": ${JSON.stringify(name)},${key} "inputs": [${lines.join(",")}]${outputs}}`;
 }
 
 // A shell command that calls a pipeline or network, and notes on it. The call neither needs nor
@@ -220,18 +223,20 @@ function exampleOf(model) {
   const written = model.outputs.flatMap((output) => output.resident?.name ?? []);
   const isOnlyRead = (input) => input.resident && !written.includes(input.resident);
   const inputs = model.inputs.filter((input) => !input.has_default || isOnlyRead(input));
-  const { shapes, elements } = exampleSizes(inputs, model.outputs.filter((o) => !o.resident));
+  const replied = model.outputs.filter((output) => !output.resident);
+  const { shapes, elements } = exampleSizes(inputs, replied);
+  const isLong = elements > LONG_REPLY_ELEMENTS;
   const writesState = written.length > 0;
   const pictures = inputs.filter((input) => input.is_picture_file).length;
   const sendsFile = pictures === 1 && inputs.length === 1 && !writesState;
 
   const path = sendsFile ? `v2/models/${encodeURIComponent(model.name)}/infer` : "v1/run";
-  const request = exampleRequest(model.name, inputs, shapes, writesState);
+  const request = exampleRequest(model.name, inputs, shapes, isLong ? [] : replied, writesState);
   const words = [
     "curl",
     shellWord(ROOT + path),
     state.token && '-H "Authorization: Bearer $TOKEN"',
-    elements > LONG_REPLY_ELEMENTS && "-o reply.json",
+    isLong && "-o reply.json",
     sendsFile ? "--data-binary @photo.jpg" : `-d ${shellWord(request)}`,
   ];
   const notes = [
@@ -242,7 +247,7 @@ function exampleOf(model) {
     inputs.some((input) => !input.example_shape && input.shape.some((n) => n < 0)) &&
       "The free sizes are guesses.",
     inputs.some(isOnlyRead) && "Leave out an input that has a resident tensor to use that tensor.",
-    writesState && "The state key keeps this call apart from other callers' state.",
+    writesState && "The key gives this call a state of its own, in tensors named NAME@example.",
   ];
   return { command: joined(words, " "), notes: joined(notes, " ") };
 }
