@@ -62,13 +62,13 @@ absl::Status WorkerProcess::Start(const File& model, const std::string& label) {
     return CannotStart("its socket");
   }
   socket_ = File(ends[0]);
-  const File other_end(ends[1]);
+  File other_end(ends[1]);
 
   // By way of higher numbers, so that putting one in its place cannot close another.
   const auto raised = [](const File& file) {
     return File(fcntl(file.descriptor(), F_DUPFD_CLOEXEC, wire::MODEL + 1));
   };
-  const File passed[] = {raised(other_end), raised(buffer), raised(model)};
+  File passed[] = {raised(other_end), raised(buffer), raised(model)};
   if (!std::ranges::all_of(passed, &File::is_open)) return CannotStart("its files");
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
@@ -91,6 +91,9 @@ absl::Status WorkerProcess::Start(const File& model, const std::string& label) {
   posix_spawn_file_actions_destroy(&actions);
   if (error != 0) return CannotStart(arguments[0], error);
   pid_ = pid;
+  // Otherwise the socket would not show the end of a worker that dies as it starts.
+  other_end = File(-1);
+  passed[0] = File(-1);
 
   const std::string statm = absl::StrCat("/proc/", pid_, "/statm");
   statm_ = File(open(statm.c_str(), O_RDONLY | O_CLOEXEC));
