@@ -3,8 +3,8 @@ tensormill_library(client
     address.cc array.cc client.cc request.cc stream.cc
     internal/attempt.cc internal/direct_connection.cc internal/direct_pool.cc internal/dispatcher.cc
     internal/encoding.cc internal/forecast.cc internal/frame_socket.cc internal/grpc_channel.cc
-    internal/grpc_pool.cc internal/memfd.cc internal/segment.cc internal/staging_pool.cc
-    internal/step_writer.cc internal/wire.cc
+    internal/grpc_pool.cc internal/memfd.cc internal/segment.cc internal/server_info.cc
+    internal/staging_pool.cc internal/step_writer.cc internal/wire.cc
   PUBLIC tensormill::core absl::time
   PRIVATE tensormill::access tensormill::proto absl::cleanup gRPC::grpc++ Threads::Threads)
 target_compile_features(tensormill_client PUBLIC cxx_std_20)

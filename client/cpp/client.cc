@@ -5,6 +5,7 @@
 
 #include "client/cpp/internal/deadline.h"
 #include "client/cpp/internal/dispatcher.h"
+#include "client/cpp/internal/server_info.h"
 #include "grpc/health/v1/health.pb.h"
 #include "kernels/core/status_macros.h"
 
@@ -20,6 +21,7 @@ constexpr Method kListResidents = {"/tensormill.v1.TensorService/ListResidents",
                                    direct::Kind::kListResidents};
 constexpr Method kDeleteResident = {"/tensormill.v1.TensorService/DeleteResident",
                                     direct::Kind::kDeleteResident, /*writes=*/true};
+constexpr Method kReload = {"/tensormill.v1.TensorService/Reload", direct::Kind::kReload};
 constexpr Method kCheckHealth = {internal::kHealthCheck, direct::Kind::kCheckHealth};
 
 template <typename Reply>
@@ -60,20 +62,6 @@ Request ImageRequest(const Operand& frames, const ImageOp& op,
   if (crops) request.Input(*crops);
   request.Step(op);
   return request;
-}
-
-std::vector<std::string> Strings(const google::protobuf::RepeatedPtrField<std::string>& wire) {
-  return {wire.begin(), wire.end()};
-}
-
-absl::StatusOr<std::vector<ServerInfo::Network::Tensor>> DeclaredTensors(
-    const google::protobuf::RepeatedPtrField<v1::Tensor>& wire) {
-  std::vector<ServerInfo::Network::Tensor> tensors;
-  for (const v1::Tensor& tensor : wire) {
-    TM_ASSIGN_OR_RETURN(TensorType type, internal::DeclaredTypeOf(tensor));
-    tensors.push_back({tensor.name(), std::move(type)});
-  }
-  return tensors;
 }
 
 // None if there is no such network, or it could not be loaded.
@@ -284,34 +272,18 @@ absl::Status Client::DeleteResident(const std::string& name,
 }
 
 absl::StatusOr<ServerInfo> Client::Info() const {
-  TM_ASSIGN_OR_RETURN(const auto reply, Ask<v1::GetServerInfoResponse>(dispatcher_, kGetServerInfo,
-                                                                       v1::GetServerInfoRequest()));
-  ServerInfo info{.version = reply.version(),
-                  .max_message_bytes = reply.limits().max_message_bytes(),
-                  .memory_limit_bytes = reply.limits().memory_limit_bytes(),
-                  .resident_limit_bytes = reply.limits().resident_limit_bytes(),
-                  .max_stream_requests = reply.limits().max_stream_requests(),
-                  .shared_memory_read = Strings(reply.shared_memory_read()),
-                  .shared_memory_write = Strings(reply.shared_memory_write()),
-                  .pipelines = Strings(reply.pipelines()),
-                  .calibrated = reply.calibrated(),
-                  .store = {.directory = reply.store().directory(),
-                            .save_interval = absl::Seconds(reply.store().save_seconds()),
-                            .failure = reply.store().failure()}};
-  for (const auto& device : reply.devices()) {
-    info.devices.push_back(
-        {device.name(), device.description(), device.parallelism(), device.failure()});
-  }
-  for (const auto& backend : reply.unused_backends()) {
-    info.unused_backends.push_back({backend.name(), backend.reason()});
-  }
-  for (const auto& network : reply.networks()) {
-    TM_ASSIGN_OR_RETURN(auto inputs, DeclaredTensors(network.inputs()));
-    TM_ASSIGN_OR_RETURN(auto outputs, DeclaredTensors(network.outputs()));
-    info.networks.push_back({network.name(), std::move(inputs), std::move(outputs),
-                             network.device(), network.failure(), network.max_batch()});
-  }
-  return info;
+  v1::GetServerInfoRequest request;
+  request.set_describe_pipelines(true);
+  TM_ASSIGN_OR_RETURN(const auto reply,
+                      Ask<v1::GetServerInfoResponse>(dispatcher_, kGetServerInfo, request));
+  return internal::FromWire(reply);
+}
+
+absl::StatusOr<ReloadReport> Client::Reload(absl::Duration timeout) const {
+  v1::ReloadResponse reply;
+  TM_RETURN_IF_ERROR(
+      dispatcher_->OfThisProcess().Ask(kReload, "", reply, internal::DeadlineAfter(timeout)));
+  return internal::FromWire(reply);
 }
 
 absl::Status Client::Health() const {

@@ -51,6 +51,22 @@ struct ClientOptions {
   bool use_direct = true;
 };
 
+// A file in the server's --models that could not be loaded.
+struct ModelError {
+  std::string name;
+  std::string message;  // the file, its line if it has lines, and the cause
+  bool old_version_serves = false;
+};
+
+// The pipelines and networks that a reload changed, by name.
+struct ReloadReport {
+  std::vector<std::string> added;
+  std::vector<std::string> replaced;
+  std::vector<std::string> removed;
+  std::vector<std::string> unloaded;  // out of service until KServe's load call
+  std::vector<ModelError> errors;
+};
+
 struct ServerInfo {
   struct Device {
     std::string name;  // "cpu", or a GPU such as "hip:0"
@@ -84,6 +100,25 @@ struct ServerInfo {
     uint32_t max_batch = 0;  // the most rows that concurrent calls are joined to; 0 if they are not
   };
 
+  // A pipeline's file in the server's --models.
+  struct Pipeline {
+    struct Input {
+      std::string name;
+      TensorType type;  // a size of -1 is free
+      std::string description;
+      bool has_default = false;      // whether a call may leave it out
+      std::string resident;          // the resident tensor that is its default, if one is
+      Dims example_shape;            // one that the steps accept
+      bool is_picture_file = false;  // whether it takes the bytes of a JPEG or PNG file
+    };
+
+    std::string name;
+    std::string description;
+    std::vector<Input> inputs;
+    std::vector<Network::Tensor> outputs;
+    std::string failure;  // why it cannot be called; empty if it can
+  };
+
   std::string version;
   std::vector<Device> devices;  // the CPU first
   std::vector<UnusedBackend> unused_backends;
@@ -98,6 +133,8 @@ struct ServerInfo {
   bool calibrated = false;  // whether Placement::kAuto has measured the host yet
   Store store;
   std::vector<Network> networks;
+  std::vector<Pipeline> pipeline_details;
+  std::vector<ModelError> model_errors;  // of the last reading of --models
 };
 
 // What IndexReduce and TopK find.
@@ -233,6 +270,9 @@ class Client {
                               std::optional<uint64_t> if_version = std::nullopt) const;
 
   absl::StatusOr<ServerInfo> Info() const;
+  // Has the server read --models again. A broken file does not fail the call: it is in `errors`.
+  // `timeout` stands in for the client's, since a network can take minutes to load.
+  absl::StatusOr<ReloadReport> Reload(absl::Duration timeout = absl::InfiniteDuration()) const;
   // OK if the server says that it is serving.
   absl::Status Health() const;
 

@@ -106,6 +106,7 @@ COMMANDS = {
     "resident list": ("", ""),
     "resident delete": ("kept --if-version 99", ""),
     "info": ("", ""),
+    "reload": ("", ""),
     "health": ("", ""),
 }
 
@@ -122,7 +123,7 @@ FOR_FILES = {"--output", "--output-format"}
 FOR_WRITES = {"--if-version", "--append", "--durable", "--transient", "--no-transient"}
 FOR_WRITES |= {"--location", "--ttl"}
 FOR_SEVERAL_INPUTS = {"--initial-from", "--initial-dtype", "--initial"}
-NO_REQUEST = {"resident list", "resident delete", "info", "health"}
+NO_REQUEST = {"resident list", "resident delete", "info", "reload", "health"}
 SEVERAL_INPUTS = {"scatter", "gather", "reorder", "map", "where", "concat", "matmul", "image"}
 SEVERAL_INPUTS |= {"nms", "model", "run", "bench"}
 

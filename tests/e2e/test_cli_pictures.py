@@ -9,6 +9,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from command import Command
+from graphs import write_networks
 from harness import ROOT, Server
 from manual import Manual
 from picture_files import exif, saved, with_segment, with_size
@@ -87,6 +88,20 @@ def test_a_request_file_takes_bytes_or_pixels(cli):
     decode = {"decode": {}, "inputs": ["file"], "outputs": ["x"]}
     difference = {"map": {"op": "EQUAL"}, "inputs": ["x", "y"]}
     same(run([decode, difference], "-i file=photo.jpg -i y=photo.jpg:rgb"), RGB == RGB)
+
+
+def test_a_picture_takes_the_form_that_a_network_declares(start_server, tmp_path):
+    graph = "(uint8[1, H, W, 3] x) => (uint8[1, H, W, 3] y) { y = Identity(x) }"
+    server = start_server("--models", write_networks(tmp_path / "models", same=graph))
+    cli = Command(server.address, tmp_path)
+    (tmp_path / "photo.jpg").write_bytes(SIDEWAYS)
+    same(cli.result("run -p same -i x=photo.jpg"), RGB[None])
+    network = {"model": {"name": "same"}}
+    for steps in ([network], [network | {"inputs": ["x"]}], [{"reorder": {}}, network]):
+        request = json.dumps({"steps": steps}).encode()
+        same(cli.result("run - -i x=photo.jpg", stdin=request), RGB[None])
+    message = cli.error("model same photo.jpg:gray")
+    assert 'input "x" is the picture photo.jpg:gray, expected uint8[1, -1, -1, 3]' in message
 
 
 @pytest.mark.parametrize(

@@ -113,6 +113,9 @@ std::optional<int> ParseArguments(int argc, const char* const* argv, Invocation&
   AddResident(app, invocation);
   const Command info(app, invocation, "info",
                      "Print the server's devices, limits, pipelines and networks", Action::kInfo);
+  const Command reload(app, invocation, "reload",
+                       "Have the server read its --models again, and print what changed",
+                       Action::kReload);
   const Command health(app, invocation, "health", "Exit with 0 if the server is serving",
                        Action::kHealth);
   app.require_subcommand(1);

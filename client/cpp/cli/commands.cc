@@ -215,6 +215,15 @@ absl::Status DeleteResident(const Client& client, const Invocation& invocation) 
   return invocation.json ? Print(DeletedJson(resident.name())) : absl::OkStatus();
 }
 
+absl::Status Reload(const Client& client, const Invocation& invocation) {
+  const absl::StatusOr<client::ReloadReport> report = client.Reload(invocation.options.timeout);
+  TM_RETURN_IF_ERROR(PrintResult(invocation, report));
+  const size_t count = report->errors.size();
+  if (count == 0) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrCat(count, count == 1 ? " file" : " files", " in --models could not be loaded"));
+}
+
 }  // namespace
 
 absl::Status Execute(const Invocation& invocation) {
@@ -222,6 +231,8 @@ absl::Status Execute(const Invocation& invocation) {
   switch (invocation.action) {
     case Invocation::Action::kInfo:
       return PrintResult(invocation, client.Info());
+    case Invocation::Action::kReload:
+      return Reload(client, invocation);
     case Invocation::Action::kHealth:
       TM_RETURN_IF_ERROR(client.Health());
       if (invocation.json) return Print(ServingJson(client.address()));

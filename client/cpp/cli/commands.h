@@ -21,7 +21,15 @@ struct Argument {
 };
 
 struct Invocation {
-  enum class Action : uint8_t { kRun, kBench, kInfo, kHealth, kListResidents, kDeleteResident };
+  enum class Action : uint8_t {
+    kRun,
+    kBench,
+    kInfo,
+    kReload,
+    kHealth,
+    kListResidents,
+    kDeleteResident
+  };
 
   Action action = Action::kRun;
   client::ClientOptions options;

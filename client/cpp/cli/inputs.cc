@@ -6,10 +6,11 @@
 #include <utility>
 #include <variant>
 
-#include "absl/strings/match.h"
 #include "client/cpp/cli/formats.h"
+#include "client/cpp/cli/network.h"
 #include "client/cpp/cli/parse.h"
 #include "client/cpp/internal/wire.h"
+#include "kernels/core/text.h"
 
 namespace tensormill::cli {
 namespace {
@@ -126,28 +127,56 @@ class Binder {
     return request;
   }
 
-  // The protocol does not tell what a pipeline takes, but its refusal names the type that it got.
-  // So a picture whose type is refused takes its next form. Other failures are left to the run.
+  // Gives each picture the first of its forms that its pipeline or network takes. Other failures
+  // are left to the run.
   absl::Status FitPictures() {
     const auto can_change = [](const auto& entry) { return entry.second.HasNextForm(); };
     if (std::ranges::none_of(pictures_, can_change)) return absl::OkStatus();
-    while (true) {
-      absl::Status plan = client_.Plan(MakeRequest()).status();
-      if (absl::IsUnavailable(plan) || absl::IsDeadlineExceeded(plan)) return plan;
-      const auto is_refused = [&](const auto& entry) {
-        const auto& view = std::get<client::View>(inputs_[entry.first].source);
-        return absl::StrContains(plan.message(), "is " + ToString(view.type()));
-      };
-      if (std::ranges::none_of(pictures_, is_refused)) return absl::OkStatus();
-      const auto next = std::ranges::find_if(
-          pictures_, [&](const auto& entry) { return is_refused(entry) && can_change(entry); });
-      if (next == pictures_.end()) {
-        return Invalid(plan.message(),
-                       "\nA picture gives its bytes or its uint8 pixels. FILE:gray ",
-                       "gives grey ones, and `tensormill image` makes other tensors of it.");
+    TM_ASSIGN_OR_RETURN(const client::ServerInfo info, client_.Info());
+    std::vector<size_t> undeclared;
+    for (auto& [index, picture] : pictures_) {
+      if (!picture.HasNextForm()) continue;
+      Input& input = inputs_[index];
+      const auto declared = FindDeclaredInput(info, message_, input.name, PositionOf(index));
+      if (!declared) undeclared.push_back(index);
+      while (declared && !declared->Takes(std::get<client::View>(input.source).type())) {
+        if (!picture.HasNextForm()) {
+          return Invalid("input ", Quoted(declared->name), " is the picture ",
+                         Printable(input.text), ", expected ", ToString(declared->type),
+                         declared->description.empty() ? "" : ": ", declared->description,
+                         "\nA picture gives its bytes or its uint8 pixels. FILE:gray ",
+                         "gives grey ones, and `tensormill image` makes other tensors of it.");
+        }
+        TM_ASSIGN_OR_RETURN(input.source, Named(input.text, picture.NextForm(client_)));
       }
-      Input& input = inputs_[next->first];
-      TM_ASSIGN_OR_RETURN(input.source, Named(input.text, next->second.NextForm(client_)));
+    }
+    return message_.pipeline().empty() ? TryNextForms(undeclared) : absl::OkStatus();
+  }
+
+  // For pictures that go through other steps first, and so have no declared type.
+  absl::Status TryNextForms(const std::vector<size_t>& indices) {
+    if (indices.empty()) return absl::OkStatus();
+    const absl::Status plan = client_.Plan(MakeRequest()).status();
+    if (absl::IsUnavailable(plan) || absl::IsDeadlineExceeded(plan)) return plan;
+    if (plan.ok()) return absl::OkStatus();
+    std::vector<Input> before = inputs_;
+    for (const size_t index : indices) {
+      Input& input = inputs_[index];
+      TM_ASSIGN_OR_RETURN(input.source, Named(input.text, pictures_.at(index).NextForm(client_)));
+    }
+    if (!client_.Plan(MakeRequest()).ok()) inputs_ = std::move(before);
+    return absl::OkStatus();
+  }
+
+  // Among the request's inputs, of which it replaces one that has its name.
+  int PositionOf(size_t index) const {
+    int end = message_.inputs_size();
+    for (size_t i = 0;; ++i) {
+      const std::string& name = inputs_[i].name;
+      const auto same = std::ranges::find(message_.inputs(), name, &v1::Tensor::name);
+      const bool replaces = !name.empty() && same != message_.inputs().end();
+      const int position = replaces ? static_cast<int>(same - message_.inputs().begin()) : end++;
+      if (i == index) return position;
     }
   }
 

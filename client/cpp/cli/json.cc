@@ -105,11 +105,38 @@ Json DescribeExecution(const client::Response& response) {
           {"copy_out_seconds", absl::ToDoubleSeconds(ran.copy_out)}};
 }
 
+Json DescribeTensor(const client::ServerInfo::Network::Tensor& tensor) {
+  return WithType({{"name", tensor.name}}, tensor.type);
+}
+
+Json DescribePipeline(const client::ServerInfo::Pipeline& pipeline) {
+  const auto input = [](const client::ServerInfo::Pipeline::Input& one) {
+    Json json = WithType({{"name", one.name}}, one.type);
+    const Dims& example = one.example_shape;
+    json.update({{"description", OrNull(one.description)},
+                 {"has_default", one.has_default},
+                 {"resident", OrNull(one.resident)},
+                 {"example_shape", std::vector<int64_t>(example.begin(), example.end())},
+                 {"is_picture_file", one.is_picture_file}});
+    return json;
+  };
+  return {{"name", pipeline.name},
+          {"description", OrNull(pipeline.description)},
+          {"inputs", ListOf(pipeline.inputs, input)},
+          {"outputs", ListOf(pipeline.outputs, DescribeTensor)},
+          {"failure", OrNull(pipeline.failure)}};
+}
+
+Json DescribeError(const client::ModelError& error) {
+  return {{"name", error.name},
+          {"message", error.message},
+          {"old_version_serves", error.old_version_serves}};
+}
+
 Json DescribeNetwork(const client::ServerInfo::Network& network) {
-  const auto tensor = [](const auto& one) { return WithType({{"name", one.name}}, one.type); };
   return {{"name", network.name},
-          {"inputs", ListOf(network.inputs, tensor)},
-          {"outputs", ListOf(network.outputs, tensor)},
+          {"inputs", ListOf(network.inputs, DescribeTensor)},
+          {"outputs", ListOf(network.outputs, DescribeTensor)},
           {"device", OrNull(network.device)},
           {"max_batch", network.max_batch},
           {"failure", OrNull(network.failure)}};
@@ -161,7 +188,18 @@ std::string ToJson(const client::ServerInfo& info) {
                      {"shared_memory_read", info.shared_memory_read},
                      {"shared_memory_write", info.shared_memory_write},
                      {"pipelines", info.pipelines},
-                     {"networks", ListOf(info.networks, DescribeNetwork)}};
+                     {"networks", ListOf(info.networks, DescribeNetwork)},
+                     {"pipeline_details", ListOf(info.pipeline_details, DescribePipeline)},
+                     {"model_errors", ListOf(info.model_errors, DescribeError)}};
+  return Dump(json) + "\n";
+}
+
+std::string ToJson(const client::ReloadReport& report) {
+  const Json json = {{"added", report.added},
+                     {"replaced", report.replaced},
+                     {"removed", report.removed},
+                     {"unloaded", report.unloaded},
+                     {"errors", ListOf(report.errors, DescribeError)}};
   return Dump(json) + "\n";
 }
 

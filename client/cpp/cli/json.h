@@ -14,6 +14,7 @@ namespace tensormill::cli {
 std::string ToJson(const client::Response& response, const std::vector<Target>& targets);
 std::string ToJson(const std::vector<TensorType>& plan);
 std::string ToJson(const client::ServerInfo& info);
+std::string ToJson(const client::ReloadReport& report);
 std::string ToJson(const std::vector<client::ResidentInfo>& residents);
 std::string ToJson(const BenchReport& report);
 std::string ServingJson(const std::string& address);

@@ -46,7 +46,51 @@ void NameOutputs(const Network& network, v1::RunRequest& request) {
   request.add_outputs()->set_name(sizes);
 }
 
+// By name, or else by position. Null if there is none.
+template <typename Declared>
+const Declared* Pick(const std::vector<Declared>& declared, const std::string& name, int position) {
+  if (name.empty()) return position < std::ssize(declared) ? &declared[position] : nullptr;
+  const auto found = std::ranges::find(declared, name, &Declared::name);
+  return found == declared.end() ? nullptr : &*found;
+}
+
+std::optional<DeclaredInput> NetworkInput(const client::ServerInfo& info,
+                                          const std::string& network, const std::string& name,
+                                          int position) {
+  const auto found = std::ranges::find(info.networks, network, &Network::name);
+  const auto* input = found == info.networks.end() ? nullptr : Pick(found->inputs, name, position);
+  if (input == nullptr) return std::nullopt;
+  // A network shows a tensor of unknown rank as one with no axes.
+  return DeclaredInput{input->name, input->type, "", /*any_shape=*/input->type.rank() == 0};
+}
+
 }  // namespace
+
+bool DeclaredInput::Takes(const TensorType& given) const {
+  return any_shape ? given.dtype == type.dtype : Fits(given, type);
+}
+
+std::optional<DeclaredInput> FindDeclaredInput(const client::ServerInfo& info,
+                                               const v1::RunRequest& request,
+                                               const std::string& name, int position) {
+  for (const client::ServerInfo::Pipeline& pipeline : info.pipeline_details) {
+    if (pipeline.name != request.pipeline()) continue;
+    const auto* input = Pick(pipeline.inputs, name, position);
+    if (input == nullptr) return std::nullopt;
+    return DeclaredInput{input->name, input->type, input->description};
+  }
+  if (!request.pipeline().empty()) return NetworkInput(info, request.pipeline(), name, position);
+  for (int i = 0; i < request.steps_size(); ++i) {
+    const v1::Step& step = request.steps(i);
+    const auto named = std::ranges::find(step.inputs(), name);
+    const bool takes_all = i == 0 && step.inputs().empty();
+    if (!step.has_model() || (!takes_all && named == step.inputs().end())) continue;
+    const int place = takes_all ? position : static_cast<int>(named - step.inputs().begin());
+    const auto& names = step.model().input_names();
+    return NetworkInput(info, step.model().name(), place < names.size() ? names[place] : "", place);
+  }
+  return std::nullopt;
+}
 
 absl::StatusOr<Invocation> NameNetworkTensors(const client::ServerInfo& info,
                                               Invocation invocation) {

@@ -65,6 +65,23 @@ std::string FormatTensors(const std::vector<client::ServerInfo::Network::Tensor>
   });
 }
 
+std::string FormatInputs(const std::vector<client::ServerInfo::Pipeline::Input>& inputs) {
+  return absl::StrJoin(inputs, ", ", [](std::string* out, const auto& input) {
+    absl::StrAppend(out, Printable(input.name), " ", ToString(input.type));
+    if (!input.resident.empty()) {
+      absl::StrAppend(out, " (by default resident:", Printable(input.resident), ")");
+    } else if (input.has_default) {
+      *out += " (optional)";
+    } else if (input.is_picture_file) {
+      *out += " (a JPEG or PNG file)";
+    }
+  });
+}
+
+std::string FormatError(const client::ModelError& error) {
+  return error.message + (error.old_version_serves ? " (the old version serves on)" : "");
+}
+
 // A line for each, such as "network detr (step 1): ran on cpu in 20.125 ms, in a batch of 2 calls".
 std::string FormatNetworks(const std::vector<client::Execution::Network>& networks) {
   std::string text;
@@ -120,6 +137,12 @@ std::string Format(const client::ServerInfo& info) {
   line("shared memory, read", FormatNames(info.shared_memory_read));
   line("shared memory, write", FormatNames(info.shared_memory_write));
   line("pipelines", FormatNames(info.pipelines));
+  for (const auto& [name, description, inputs, outputs, failure] : info.pipeline_details) {
+    line("pipeline " + Printable(name), failure.empty() ? "in service" : "out of service");
+    if (!inputs.empty()) line("  inputs", FormatInputs(inputs));
+    if (!outputs.empty()) line("  outputs", FormatTensors(outputs));
+    if (!failure.empty()) line("  failure", failure);
+  }
   if (info.networks.empty()) line("networks", "none");
   for (const auto& [name, inputs, outputs, device, failure, max_batch] : info.networks) {
     line("network " + Printable(name), device.empty() ? "out of service" : "on " + device,
@@ -127,6 +150,25 @@ std::string Format(const client::ServerInfo& info) {
     if (!inputs.empty()) line("  inputs", FormatTensors(inputs));
     if (!outputs.empty()) line("  outputs", FormatTensors(outputs));
     if (!failure.empty()) line("  failure", failure);
+  }
+  for (const client::ModelError& error : info.model_errors) {
+    line("broken " + Printable(error.name), FormatError(error));
+  }
+  return text;
+}
+
+std::string Format(const client::ReloadReport& report) {
+  std::string text;
+  const auto line = [&](const char* label, const std::vector<std::string>& names) {
+    if (!names.empty()) absl::StrAppend(&text, label, ": ", FormatNames(names), "\n");
+  };
+  line("added", report.added);
+  line("replaced", report.replaced);
+  line("removed", report.removed);
+  if (text.empty()) text = "nothing has changed\n";
+  line("unloaded", report.unloaded);
+  for (const client::ModelError& error : report.errors) {
+    absl::StrAppend(&text, "broken: ", FormatError(error), "\n");
   }
   return text;
 }

@@ -18,6 +18,7 @@ std::string FormatElement(DType dtype, const void* elements, int64_t index);
 // Nested lists, a row to a line.
 std::string Format(const client::Array& array);
 std::string Format(const client::ServerInfo& info);
+std::string Format(const client::ReloadReport& report);
 std::string Format(const std::vector<client::ResidentInfo>& residents);
 std::string Format(const std::vector<TensorType>& plan);
 std::string Format(const BenchReport& report);

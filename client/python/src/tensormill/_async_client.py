@@ -25,6 +25,7 @@ from tensormill._results import (
     Detections,
     Images,
     Regions,
+    ReloadReport,
     Reply,
     ResidentInfo,
     Selection,
@@ -174,6 +175,9 @@ class AsyncClient(
 
     async def info(self) -> ServerInfo:
         return await self._do(self._info)
+
+    async def reload(self, *, timeout: float = math.inf) -> ReloadReport:
+        return await self.with_options(timeout=timeout)._do(self._reload)
 
     async def is_serving(self) -> bool:
         return await self._do(self._is_serving)

@@ -53,6 +53,7 @@ from tensormill._results import (
     Images,
     Record,
     Regions,
+    ReloadReport,
     Reply,
     ResidentInfo,
     Selection,
@@ -313,7 +314,11 @@ class BaseClient(Ops[One, Two, Three, Framed, Found]):
         await self._dispatcher.call("DeleteResident", deadline, writes=True, **fields)
 
     async def _info(self, deadline: Deadline) -> ServerInfo:
-        return _results.server_info(await self._dispatcher.call("GetServerInfo", deadline))
+        info = await self._dispatcher.call("GetServerInfo", deadline, describe_pipelines=True)
+        return _results.server_info(info)
+
+    async def _reload(self, deadline: Deadline) -> ReloadReport:
+        return _results.reload_report(await self._dispatcher.call("Reload", deadline))
 
     async def _is_serving(self, deadline: Deadline) -> bool:
         try:
@@ -467,6 +472,13 @@ class Client(BaseClient[Result, Selection, Detections, Images, Regions]):
 
     def info(self) -> ServerInfo:
         return self._do(self._info)
+
+    def reload(self, *, timeout: float = math.inf) -> ReloadReport:
+        """Has the server read --models again. A broken file raises nothing: it is in `errors`.
+
+        timeout: stands in for the client's, since a network can take minutes to load.
+        """
+        return self.with_options(timeout=timeout)._do(self._reload)
 
     def is_serving(self) -> bool:
         """Whether the server can be reached and says that it is healthy."""

@@ -22,6 +22,7 @@ _KINDS = {
     "GetServerInfo": _frames.GET_SERVER_INFO,
     "ListResidents": _frames.LIST_RESIDENTS,
     "DeleteResident": _frames.DELETE_RESIDENT,
+    "Reload": _frames.RELOAD,
 }
 _MAX_PREPARED, _MAX_PREPARED_BYTES = 256, 64 << 10
 PLACE = struct.Struct("<QQ")

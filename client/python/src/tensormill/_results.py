@@ -135,6 +135,48 @@ class Network:
 
 
 @dataclass(frozen=True)
+class PipelineInput:
+    shape: tuple[int, ...]  # -1 is a free size.
+    dtype: np.dtype[Any]
+    description: str
+    has_default: bool  # Whether a call may leave it out.
+    resident: str  # The resident tensor that is its default, if one is.
+    example_shape: tuple[int, ...]  # One that the steps accept.
+    is_picture_file: bool  # Whether it takes the bytes of a JPEG or PNG file.
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """A pipeline that the server has. Inputs and outputs are in its file's order."""
+
+    name: str
+    description: str
+    inputs: dict[str, PipelineInput]
+    outputs: dict[str, TensorType]
+    failure: str  # Why it cannot be called. Empty if it can.
+
+
+@dataclass(frozen=True)
+class ModelError:
+    """A file in --models that could not be loaded. This is a record, and is never raised."""
+
+    name: str
+    message: str  # The file, its line if it has lines, and the cause.
+    old_version_serves: bool
+
+
+@dataclass(frozen=True)
+class ReloadReport:
+    """The pipelines and networks that a reload changed, by name."""
+
+    added: tuple[str, ...]
+    replaced: tuple[str, ...]
+    removed: tuple[str, ...]
+    unloaded: tuple[str, ...]  # Out of service until KServe's load call.
+    errors: tuple[ModelError, ...]
+
+
+@dataclass(frozen=True)
 class ServerInfo:
     version: str
     devices: tuple[Device, ...]  # The CPU first.
@@ -148,6 +190,8 @@ class ServerInfo:
     calibrated: bool  # Whether placement "auto" has measured the host yet.
     store: Store
     networks: dict[str, Network] = field(default_factory=dict)
+    pipeline_details: dict[str, Pipeline] = field(default_factory=dict)
+    model_errors: tuple[ModelError, ...] = ()  # Those of the last reading of --models.
 
 
 # A reply less its outputs, and the routes of the inputs and of the outputs. It is parsed on demand,
@@ -250,6 +294,37 @@ def network(info: Any) -> Network:
     return Network(info.name, inputs, outputs, info.device, info.failure, info.max_batch)
 
 
+def _pipeline_input(info: Any) -> PipelineInput:
+    return PipelineInput(
+        tuple(info.shape),
+        _schema.numpy_dtype(info.dtype),
+        info.description,
+        info.has_default,
+        info.resident,
+        tuple(info.example_shape),
+        info.is_picture_file,
+    )
+
+
+def _pipeline(info: Any) -> Pipeline:
+    inputs = {listed.name: _pipeline_input(listed) for listed in info.inputs}
+    return Pipeline(info.name, info.description, inputs, _types(info.outputs), info.failure)
+
+
+def _model_errors(errors: Sequence[Any]) -> tuple[ModelError, ...]:
+    return tuple(ModelError(e.name, e.message, e.old_version_serves) for e in errors)
+
+
+def reload_report(reply: Any) -> ReloadReport:
+    return ReloadReport(
+        tuple(reply.added),
+        tuple(reply.replaced),
+        tuple(reply.removed),
+        tuple(reply.unloaded),
+        _model_errors(reply.errors),
+    )
+
+
 def server_info(info: Any) -> ServerInfo:
     return ServerInfo(
         info.version,
@@ -264,4 +339,6 @@ def server_info(info: Any) -> ServerInfo:
         info.calibrated,
         Store(info.store.directory, info.store.save_seconds, info.store.failure),
         {listed.name: network(listed) for listed in info.networks},
+        {listed.name: _pipeline(listed) for listed in info.pipeline_details},
+        _model_errors(info.model_errors),
     )
