@@ -26,4 +26,12 @@ uint64_t StampOfFiles(const std::filesystem::path& model, const auto& data_files
   return std::hash<std::string>()(facts);
 }
 
+// Of an open file. It stays the same if the file is renamed or deleted.
+inline uint64_t StampOfContent(int descriptor) {
+  struct stat status {};
+  fstat(descriptor, &status);
+  return std::hash<std::string>()(
+      absl::StrCat(status.st_size, " ", status.st_mtim.tv_sec, " ", status.st_mtim.tv_nsec));
+}
+
 }  // namespace tensormill::networks

@@ -65,6 +65,10 @@ Networks Repository::LoadFiles(std::span<const ModelFile> files, const Networks&
         found != previous.end() ? found->second.value_or(nullptr) : nullptr;
     network = old && static_cast<ServedNetwork&>(*old).IsUpToDate(file.path) ? old : load(file);
     if (network.ok()) continue;
+    if (shared_->closing || shared_->options.interrupted()) {
+      network = absl::UnavailableError("the server is stopping");
+      break;
+    }
     report.errors.push_back({file.name, std::string(network.status().message()), old != nullptr});
     if (old) network = old;
     if (!old) broken.push_back(file.name);
@@ -72,6 +76,10 @@ Networks Repository::LoadFiles(std::span<const ModelFile> files, const Networks&
   const MutexLock lock(mutex_);
   broken_ = std::move(broken);
   return loaded;
+}
+
+const File* Repository::IntactFileOf(const Network& network) {
+  return static_cast<const ServedNetwork&>(network).intact_file();
 }
 
 std::vector<std::shared_ptr<ServedNetwork>> Repository::Held() const {

@@ -42,9 +42,13 @@ class Repository : public prometheus::Collectable {
   // Blocks until the network can answer on the CPU. A GPU goes on loading it afterwards.
   absl::StatusOr<std::shared_ptr<Network>> Load(Source source);
   // Loads each NAME.onnx, unless `previous`, an earlier result, has it as it is now. One that fails
-  // is reported, and the result has its previous version or else its error.
+  // is reported, and the result has its previous version or else its error. If the server stops
+  // meanwhile, the last that it lists is UNAVAILABLE.
   Networks LoadFiles(std::span<const ModelFile> files, const Networks& previous,
                      const std::map<std::string, int64_t>& max_batches, ModelReport& report);
+
+  // The file that one of these networks was loaded from. Null if it has been overwritten since.
+  static const File* IntactFileOf(const Network& network);
 
   // To be called about ten times a second. Ends abandoned calls, and the workers of networks that
   // nothing holds any more.

@@ -33,7 +33,10 @@ absl::Status Declare(const google::protobuf::RepeatedPtrField<wire::Tensor>& ten
 }  // namespace
 
 ServedNetwork::ServedNetwork(Shared& shared, Source source)
-    : shared_(shared), source_(std::move(source)), scheduler_(shared.options, source_.name) {}
+    : shared_(shared),
+      source_(std::move(source)),
+      content_stamp_(StampOfContent(source_.file.descriptor())),
+      scheduler_(shared.options, source_.name) {}
 
 absl::Status ServedNetwork::Start() {
   const auto add = [this](int worker) {
@@ -54,6 +57,10 @@ void ServedNetwork::Stop() {
 
 bool ServedNetwork::IsUpToDate(const std::filesystem::path& path) const {
   return StampOfFiles(path, data_files_) == stamp_;
+}
+
+const File* ServedNetwork::intact_file() const {
+  return StampOfContent(source_.file.descriptor()) == content_stamp_ ? &source_.file : nullptr;
 }
 
 absl::Status ServedNetwork::Loaded(const absl::StatusOr<wire::Reply>& reply) {

@@ -29,6 +29,8 @@ class ServedNetwork final : public Network {
   const std::string& name() const { return source_.name; }
   // Whether `path` leads to the files that it was loaded from, as they were then.
   bool IsUpToDate(const std::filesystem::path& path) const;
+  // Null if it has been overwritten.
+  const File* intact_file() const;
   BatchScheduler& scheduler() { return scheduler_; }
   const std::vector<std::unique_ptr<Runner>>& runners() const { return runners_; }
 
@@ -39,6 +41,7 @@ class ServedNetwork final : public Network {
 
   Shared& shared_;
   const Source source_;
+  const uint64_t content_stamp_;  // of its file, from before the first load
   BatchScheduler scheduler_;
   CpuSlots::Share cpu_{shared_.cpu_slots};
 

@@ -4,7 +4,8 @@ find_library(ZMQ_LIBRARY zmq REQUIRED)
 
 tensormill_library(frigate_door
   SOURCES
-    decoders.cc door.cc model.cc protocol.cc recipe.cc report.cc step_writer.cc uploads.cc
+    decoders.cc door.cc model.cc own_networks.cc protocol.cc recipe.cc report.cc step_writer.cc
+    uploads.cc
   PUBLIC tensormill::networks tensormill::service
   PRIVATE nlohmann_json::nlohmann_json OpenSSL::Crypto spdlog::spdlog ${CMAKE_DL_LIBS})
 

@@ -1,6 +1,5 @@
 #include "server/doors/frigate/uploads.h"
 
-#include <openssl/evp.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -8,46 +7,15 @@
 #include <cerrno>
 #include <chrono>
 #include <cstring>
-#include <fstream>
 #include <thread>
 #include <utility>
 
-#include "absl/strings/escaping.h"
 #include "kernels/core/status_macros.h"
-#include "server/engine/model_files.h"
+#include "server/doors/frigate/sha256.h"
 #include "spdlog/spdlog.h"
 
 namespace tensormill::frigate {
 namespace {
-
-class Sha256 {
- public:
-  Sha256() { EVP_DigestInit_ex(context_.get(), EVP_sha256(), nullptr); }
-
-  Sha256& Add(std::string_view bytes) {
-    EVP_DigestUpdate(context_.get(), bytes.data(), bytes.size());
-    return *this;
-  }
-
-  std::string Hex() {
-    std::string digest(32, '\0');
-    EVP_DigestFinal_ex(context_.get(), reinterpret_cast<unsigned char*>(digest.data()), nullptr);
-    return absl::BytesToHexString(digest);
-  }
-
- private:
-  std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> context_{EVP_MD_CTX_new(), EVP_MD_CTX_free};
-};
-
-std::string DigestOfFile(const std::filesystem::path& path) {
-  Sha256 hash;
-  std::ifstream file(path, std::ios::binary);
-  for (std::string piece(1 << 16, '\0'); file;) {
-    file.read(piece.data(), std::ssize(piece));
-    hash.Add(std::string_view(piece).substr(0, file.gcount()));
-  }
-  return hash.Hex();
-}
 
 absl::StatusOr<File> ToMemoryFile(std::string_view bytes) {
   File file(memfd_create("upload", MFD_CLOEXEC));
@@ -89,46 +57,37 @@ Uploads::Uploads(const Options& options, service::Service& service,
       service_(service),
       repository_(repository),
       mailbox_(mailbox),
-      max_file_bytes_(options.max_uploads > 0 ? options.max_upload_bytes : 0) {
-  for (int number = 0; std::ssize(slots_) < options.max_uploads; ++number) {
-    std::string name = absl::StrCat("upload-", number);
-    if (!service.catalogue()->networks.contains(name)) slots_.push_back({.name = std::move(name)});
-  }
-  if (!options.models.empty()) AddOwnNetworks();
-}
-
-// The lane keeps its order, so these are known before any upload is matched.
-void Uploads::AddOwnNetworks() {
-  const auto catalogue = service_.catalogue();
-  for (const ModelFile& file : ListModelFiles(options_.models).value_or(std::vector<ModelFile>())) {
-    const auto network = catalogue->networks.find(file.name);
-    std::error_code error;
-    const auto bytes = static_cast<int64_t>(std::filesystem::file_size(file.path, error));
-    if (error || file.extension != ".onnx" || network == catalogue->networks.end()) continue;
-    max_file_bytes_ = std::max(max_file_bytes_, bytes);
-    const auto model = std::make_shared<Model>(file.name, service_, mailbox_);
-    model->SetLoaded(network->second);
-    const auto hash = [this, model, path = file.path] {
-      mailbox_.Post([this, model, digest = DigestOfFile(path)] { own_.emplace(digest, model); });
-    };
-    hashing_.Submit({.run = hash, .then = [] {}}, false);
-  }
-}
+      own_(service),
+      max_file_bytes_(
+          std::max(options.max_uploads > 0 ? options.max_upload_bytes : 0, own_.MaxFileBytes())),
+      slots_(options.max_uploads) {}
 
 void Uploads::Find(Frame file, const std::atomic<bool>& cancelled, Found found) {
   auto hash = [this, file = std::move(file), &cancelled, found = std::move(found)]() mutable {
     std::string digest = cancelled ? "" : Sha256().Add(file.bytes).Hex();
-    mailbox_.Post([this, digest = std::move(digest), file = std::move(file), &cancelled,
-                   found = std::move(found)] {
-      found(cancelled ? absl::CancelledError("the detector has left") : Match(digest, file));
+    auto own = digest.empty() ? std::nullopt : own_.Find(std::ssize(file.bytes), digest);
+    mailbox_.Post([this, digest = std::move(digest), own = std::move(own), file = std::move(file),
+                   &cancelled, found = std::move(found)] {
+      if (cancelled) return found(absl::CancelledError("the detector has left"));
+      found(own ? ModelOf(*own) : Match(digest, file));
     });
   };
   hashing_.Submit({.run = std::move(hash), .then = [] {}}, false);
 }
 
+absl::StatusOr<std::shared_ptr<Model>> Uploads::ModelOf(const OwnNetworks::Match& own) {
+  TM_RETURN_IF_ERROR(own.network.status());
+  std::erase_if(own_models_, [](const auto& entry) { return entry.second.expired(); });
+  std::weak_ptr<Model>& known = own_models_[own.network->get()];
+  if (std::shared_ptr<Model> model = known.lock()) return model;
+  const auto model = std::make_shared<Model>(own.name, service_, mailbox_);
+  model->SetLoaded(own.network);
+  known = model;
+  return model;
+}
+
 absl::StatusOr<std::shared_ptr<Model>> Uploads::Match(const std::string& digest,
                                                       const Frame& file) {
-  if (const auto own = own_.find(digest); own != own_.end()) return own->second;
   if (slots_.empty()) {
     return absl::PermissionDeniedError(absl::StrCat(
         "no network in --models has its SHA-256, ", digest,
@@ -157,8 +116,19 @@ absl::StatusOr<std::shared_ptr<Model>> Uploads::Match(const std::string& digest,
         "detectors use ", slots_.size(), " other uploads, the most; see --frigate-max-uploads"));
   }
   spare->digest = digest;
+  spare->name = FreeName();
   Load(*spare, file, std::move(ending));
   return spare->model;
+}
+
+// A reload may have given a network of --models the name that a slot had before.
+std::string Uploads::FreeName() const {
+  const std::shared_ptr<const service::Catalogue> catalogue = service_.catalogue();
+  for (int number = 0;; ++number) {
+    std::string name = absl::StrCat("upload-", number);
+    const auto has_it = [&](const Slot& slot) { return slot.model && slot.name == name; };
+    if (!catalogue->networks.contains(name) && std::ranges::none_of(slots_, has_it)) return name;
+  }
 }
 
 void Uploads::Load(Slot& slot, const Frame& file, std::vector<std::weak_ptr<Network>> ending) {

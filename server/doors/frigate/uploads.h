@@ -14,6 +14,7 @@
 #include "server/doors/frigate/mailbox.h"
 #include "server/doors/frigate/model.h"
 #include "server/doors/frigate/options.h"
+#include "server/doors/frigate/own_networks.h"
 #include "server/doors/frigate/socket.h"
 #include "server/engine/admission/lane.h"
 #include "server/networks/repository.h"
@@ -36,7 +37,7 @@ class Uploads {
   // Lets go of the uploads that have failed, or that nothing has held for a while.
   void Sweep(Clock::time_point now);
 
-  // The size past which no file is of use.
+  // The size past which no file was of use at the start.
   int64_t max_file_bytes() const { return max_file_bytes_; }
   size_t count() const;
 
@@ -49,7 +50,8 @@ class Uploads {
     std::weak_ptr<Network> last_network;
   };
 
-  void AddOwnNetworks();
+  absl::StatusOr<std::shared_ptr<Model>> ModelOf(const OwnNetworks::Match& own);
+  std::string FreeName() const;
   absl::StatusOr<std::shared_ptr<Model>> Match(const std::string& digest, const Frame& file);
   void Load(Slot& slot, const Frame& file, std::vector<std::weak_ptr<Network>> ending);
 
@@ -57,8 +59,9 @@ class Uploads {
   service::Service& service_;
   networks::Repository& repository_;
   Mailbox& mailbox_;
-  int64_t max_file_bytes_ = 0;
-  std::map<std::string, std::shared_ptr<Model>> own_;  // the operator's, by digest
+  OwnNetworks own_;  // for `hashing_`
+  const int64_t max_file_bytes_;
+  std::map<const Network*, std::weak_ptr<Model>> own_models_;  // each holds its network
   std::vector<Slot> slots_;
   // No file waits for another's load.
   Lane hashing_{1, service_.engine().admission().options()};
