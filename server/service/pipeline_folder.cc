@@ -1,12 +1,17 @@
 // Turns a folder's files and networks into pipelines, beside those that were loaded before.
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <cerrno>
 #include <cstring>
-#include <fstream>
 #include <functional>
-#include <iterator>
+#include <limits>
 #include <utility>
 
 #include "kernels/core/status_macros.h"
+#include "server/memory/file.h"
 #include "server/service/metrics.h"
 #include "server/service/pipeline.h"
 #include "server/service/utf8.h"
@@ -22,15 +27,33 @@ bool AnyNetwork(const Pipeline& pipeline, const std::function<bool(const ModelOp
   });
 }
 
+// Not by a stream, whose buffer throws if a read fails.
+absl::StatusOr<std::string> ReadText(const std::filesystem::path& path) {
+  const auto failure = [&] {
+    const int cause = errno;
+    return Invalid(path.string(), ": cannot be read: ", std::strerror(cause));
+  };
+  // Opening a pipe would otherwise wait for a writer.
+  const File file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  struct stat status {};
+  if (!file.is_open() || fstat(file.descriptor(), &status) != 0) return failure();
+  if (!S_ISREG(status.st_mode)) return Invalid(path.string(), ": is no regular file");
+  if (status.st_size > std::numeric_limits<int>::max()) {
+    return Invalid(path.string(), ": has ", status.st_size, " bytes, expected under 2 GiB");
+  }
+  std::string text;
+  for (std::string piece(1 << 16, '\0');;) {
+    const ssize_t count = read(file.descriptor(), piece.data(), piece.size());
+    if (count < 0) return failure();
+    if (count == 0) return text;
+    text.append(piece, 0, count);
+  }
+}
+
 // `old` is what was loaded from that name before, if anything was.
 absl::StatusOr<Pipeline> LoadFile(const ModelFile& file, const Networks& networks,
                                   const Pipeline* old, BufferPool& pool) {
-  // Opening a pipe would wait for a writer.
-  if (std::error_code error; std::filesystem::is_other(file.path, error))
-    return Invalid(file.path.string(), ": is no regular file");
-  std::ifstream stream(file.path, std::ios::binary);
-  if (!stream) return Invalid(file.path.string(), ": cannot be read: ", std::strerror(errno));
-  std::string text{std::istreambuf_iterator<char>(stream), std::istreambuf_iterator<char>()};
+  TM_ASSIGN_OR_RETURN(std::string text, ReadText(file.path));
   const size_t text_hash = std::hash<std::string>()(text);
   const auto is_outdated = [&](const ModelOp& op) {
     const auto now = networks.find(op.name);
@@ -103,9 +126,18 @@ Pipelines LoadPipelines(std::span<const ModelFile> files, const Networks& networ
                                /*old_version_serves=*/false, /*is_pipeline=*/true});
       continue;
     }
-    Pipeline& pipeline = pipelines[file.name] = LoadOrKeep(file, networks, previous, pool, report);
+    const size_t earlier_errors = report.errors.size();
+    Pipeline pipeline = LoadOrKeep(file, networks, previous, pool, report);
+    // What served under that name is the network, and a broken file must not take its place.
+    const auto old = previous.find(file.name);
+    if (report.errors.size() > earlier_errors && old != previous.end() && old->second.network &&
+        networks.contains(file.name)) {
+      report.errors.back().old_version_serves = true;
+      continue;
+    }
     pipeline.name = file.name;
     pipeline.has_file = true;
+    pipelines[file.name] = std::move(pipeline);
   }
   for (const auto& [name, network] : networks) {
     if (IsReservedLabel(name) || pipelines.contains(name)) {

@@ -125,6 +125,10 @@ Reloader::Outcome Reloader::Reload(const std::vector<Waiting>& batch) {
     spdlog::error("{}; nothing has changed", std::string(next.status().message()));
     return absl::FailedPreconditionError(next.status().message());
   }
+  for (const auto& [name, network] : (*next)->networks) {
+    if (absl::IsUnavailable(network.status()))
+      return network.status();  // the reading was cut short
+  }
   Publish(*next);
   v1::ReloadResponse changes = Compare(*previous, **next);
   LogProblems(**next);
