@@ -368,7 +368,7 @@ def test_a_reload_goes_on_when_its_caller_leaves(serve, folder, tmp_path):
     wait_until(lambda: "new" in client.info().pipelines, "the reload to end")
 
 
-@pytest.mark.parametrize("address", ["tcp_address"])
+@pytest.mark.parametrize("address", ["address", "tcp_address"])
 def test_the_server_stops_during_a_slow_reload(start_server, folder, tmp_path, address):
     server = start_server("--models", folder.path, "--grace-seconds", "600")
     cli = Command(getattr(server, address), tmp_path)

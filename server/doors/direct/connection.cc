@@ -181,7 +181,9 @@ Connection::Handled Connection::Handle(const RequestHeader& header) {
           });
     case Kind::kReload:
       return Call<v1::ReloadRequest, v1::ReloadResponse>([&](const auto& request, auto& reply) {
-        return service_.Reload(request, still_wanted, reply);
+        // A server that stops does not wait for a load.
+        const auto unless_draining = [this] { return draining_ ? Stopping() : StillWanted(); };
+        return service_.Reload(request, unless_draining, reply);
       });
     default:
       return Run(header);
