@@ -156,6 +156,7 @@ bench: configure $(BENCH_VENV)/installed $(VENV)/installed
 	$(PYTHON_BENCH)/video.py
 	$(PYTHON_BENCH)/networks.py
 	$(PYTHON_BENCH)/load.py
+	$(PYTHON_BENCH)/crowd.py
 	$(PYTHON_BENCH)/store.py
 	TENSORMILL_BUILD=$(BUILD) $(VENV)/bin/python bench/python/serving.py
 	$(PYTHON_BENCH)/chart.py $(BUILD)/bench/kernels.png $(BUILD)/bench/*.json

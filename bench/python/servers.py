@@ -55,7 +55,7 @@ def own_server(
     with tempfile.TemporaryDirectory() as directory:
         address = f"unix:{directory}/tensormill.sock"
         command = [program, "--listen", address, *flags]
-        command += ["--metrics", "127.0.0.1:0"]
+        command += [] if "--metrics" in flags else ["--metrics", "127.0.0.1:0"]
         command += ["--gpu-module", gpu_module] if gpu_module else []
         with (
             running(command, XDG_STATE_HOME=directory) as server,

@@ -16,13 +16,17 @@ from pathlib import Path
 
 import numpy as np
 import tritonclient.grpc as triton
+import tritonclient.http as triton_http
 
 from servers import ROOT, THREADS, own_server
 from timing import heading, row, spread
-from triton_rig import TRITON_ADDRESS, triton_server
+from triton_rig import TRITON_ADDRESS, TRITON_HTTP_ADDRESS, triton_server
 
 ANALYZER = ROOT / ".venv" / "perf-analyzer"
-ADDRESSES = {"Tensormill": "127.0.0.1:50151", "Triton": TRITON_ADDRESS}
+ADDRESSES = {
+    "grpc": {"Tensormill": "127.0.0.1:50151", "Triton": TRITON_ADDRESS},
+    "http": {"Tensormill": "127.0.0.1:50153", "Triton": TRITON_HTTP_ADDRESS},
+}
 CASES = {
     "tiny": ((1, 8, 2), "none"),
     "2.8 MB inline": ((1, 84, 8400), "none"),
@@ -67,16 +71,19 @@ class TritonPythonModel:
 """
 
 
-def check(server: str, shape: tuple[int, ...]) -> None:
+def check(protocol: str, server: str, shape: tuple[int, ...]) -> None:
     x = np.random.default_rng(0).random(shape, np.float32)
-    given = triton.InferInput("logits", shape, "FP32").set_data_from_numpy(x)
-    reply = triton.InferenceServerClient(ADDRESSES[server]).infer("argmax", [given])
+    stock = triton if protocol == "grpc" else triton_http
+    given = stock.InferInput("logits", shape, "FP32").set_data_from_numpy(x)
+    reply = stock.InferenceServerClient(ADDRESSES[protocol][server]).infer("argmax", [given])
     if not np.array_equal(reply.as_numpy("classes"), x.argmax(1)):
         raise SystemExit(f"{server}'s result is wrong for shape {shape}")
 
 
-def requests_a_second(server: str, shape: tuple[int, ...], memory: str, callers: int) -> float:
-    command = [f"{ANALYZER}/bin/perf_analyzer", "-i", "grpc", "-u", ADDRESSES[server]]
+def requests_a_second(
+    protocol: str, server: str, shape: tuple[int, ...], memory: str, callers: int
+) -> float:
+    command = [f"{ANALYZER}/bin/perf_analyzer", "-i", protocol, "-u", ADDRESSES[protocol][server]]
     command += ["-m", "argmax", "--shape", f"logits:{','.join(map(str, shape))}"]
     command += ["--shared-memory", memory, "--output-shared-memory-size", str(4 * shape[2])]
     command += ["--concurrency-range", str(callers), "--measurement-interval", "400"]
@@ -91,6 +98,7 @@ def requests_a_second(server: str, shape: tuple[int, ...], memory: str, callers:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3, help="turns that each server gets")
+    parser.add_argument("--protocols", nargs="+", choices=ADDRESSES, default=list(ADDRESSES))
     flags = parser.parse_args()
     with contextlib.ExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -98,19 +106,20 @@ def main() -> None:
         (models := directory / "pipelines").mkdir()
         (models / "argmax.txtpb").write_text(PIPELINE)
         access = ["--shm-allow-tcp", "--shm-read", "*logits*", "--shm-write", "*classes*"]
-        stack.enter_context(
-            own_server("--listen", ADDRESSES["Tensormill"], "--models", models, *access)
-        )
-        version = triton.InferenceServerClient(ADDRESSES["Triton"]).get_server_metadata().version
+        doors = ["--listen", ADDRESSES["grpc"]["Tensormill"]]
+        doors += ["--http", ADDRESSES["http"]["Tensormill"]]
+        stack.enter_context(own_server(*doors, "--models", models, *access))
+        version = triton.InferenceServerClient(TRITON_ADDRESS).get_server_metadata().version
         print(f"Triton {version}. Median requests a second, with the least and the most.\n")
-        heading("request", "callers", *ADDRESSES, "ratio")
-        for (name, (shape, memory)), callers in itertools.product(CASES.items(), (1, 4)):
-            rates: dict[str, list[float]] = {server: [] for server in ADDRESSES}
-            for _, server in itertools.product(range(flags.rounds), ADDRESSES):
-                check(server, shape)
-                rates[server].append(requests_a_second(server, shape, memory, callers))
+        heading("request", "protocol", "callers", *ADDRESSES["grpc"], "ratio")
+        runs = itertools.product(flags.protocols, CASES.items(), (1, 4))
+        for protocol, (name, (shape, memory)), callers in runs:
+            rates: dict[str, list[float]] = {server: [] for server in ADDRESSES[protocol]}
+            for _, server in itertools.product(range(flags.rounds), rates):
+                check(protocol, server, shape)
+                rates[server].append(requests_a_second(protocol, server, shape, memory, callers))
             ours, theirs = map(statistics.median, rates.values())
-            row(name, callers, *map(spread, rates.values()), f"{ours / theirs:.2f}")
+            row(name, protocol, callers, *map(spread, rates.values()), f"{ours / theirs:.2f}")
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from servers import BUILD, running
 
 TRITON = BUILD / "triton"
 TRITON_ADDRESS = "127.0.0.1:50152"
+TRITON_HTTP_ADDRESS = "127.0.0.1:50154"
 
 
 def _are_ready(models: Iterable[str]) -> bool:
@@ -39,7 +40,8 @@ def triton_server(models: Mapping[str, tuple[str, str]]) -> Iterator[None]:
         host, port = TRITON_ADDRESS.split(":")
         command = [home / "bin" / "tritonserver", "--model-repository", repository]
         command += ["--backend-directory", home / "backends", "--grpc-address", host]
-        command += ["--grpc-port", port, "--allow-http=false", "--allow-metrics=false"]
+        command += ["--grpc-port", port, "--allow-metrics=false", "--http-address", host]
+        command += ["--http-port", TRITON_HTTP_ADDRESS.split(":")[1]]
         libraries = f"{sysconfig.get_config_var('LIBDIR')}:{TRITON / 'nvidia_pytriton.libs'}"
         with running(command, LD_LIBRARY_PATH=libraries, PYTHONHOME=sys.base_prefix) as server:
             deadline = time.monotonic() + 60

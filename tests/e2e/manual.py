@@ -53,8 +53,8 @@ class Manual:
         first, *later = self.examples("docs/cpp.md", "cpp")
         return first.removesuffix("}\n") + "".join(later) + "}\n"
 
-    def check_grpcurl(self, server):
-        command = self.example("README.md", "sh", server, containing="grpcurl")
+    def check_grpcurl(self, server, page="README.md"):
+        command = self.example(page, "sh", server, containing="grpcurl")
         reply = json.loads(subprocess.check_output(command, shell=True, timeout=60))
         assert reply["outputs"][0]["values"]["floats"] == [6, 15]
 

@@ -11,9 +11,9 @@ from manual import PRINTING_EXAMPLES, Manual, python
 MANUAL = Manual(ROOT)
 
 
-def test_grpcurl_runs_the_readme_s_example(server, program):
+def test_grpcurl_runs_the_manual_s_example(server, program):
     program("grpcurl")
-    MANUAL.check_grpcurl(server)
+    MANUAL.check_grpcurl(server, "docs/http.md")
 
 
 def test_the_go_example(server, program):

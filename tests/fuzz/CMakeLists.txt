@@ -13,6 +13,7 @@ endfunction()
 
 tensormill_fuzzer(wire_fuzzer LIBRARIES tensormill::cpu tensormill::service)
 tensormill_fuzzer(direct_fuzzer LIBRARIES tensormill::cpu tensormill::direct_door)
+tensormill_fuzzer(http_fuzzer LIBRARIES tensormill::cpu tensormill::http_door)
 tensormill_fuzzer(kserve_fuzzer LIBRARIES tensormill::cpu tensormill::service)
 tensormill_fuzzer(npy_fuzzer LIBRARIES tensormill::cli_formats)
 tensormill_fuzzer(picture_fuzzer LIBRARIES tensormill::plan tensormill::cpu)

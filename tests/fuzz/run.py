@@ -1,7 +1,9 @@
 """Runs each fuzzer of an ASan build from seeds that are made here. A finding is left in fuzz/."""
 
 import argparse
+import gzip
 import io
+import json
 import os
 import random
 import struct
@@ -14,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
-from google.protobuf import text_format
+from google.protobuf import json_format, text_format
 from PIL import Image
 from tritonclient.grpc import service_pb2
 
@@ -94,6 +96,40 @@ def kserve_seeds():
             yield request.SerializeToString(deterministic=True)
 
 
+def http_seeds():
+    """A first line that starts with a slash is a path, and the fuzzer adds the rest of the head."""
+    for text in REQUESTS:
+        request = json_format.MessageToDict(text_format.Parse(text, _schema.RunRequest()))
+        yield b"/v1/run\n" + json.dumps(request).encode()
+    for model, inputs, parameters in MODELS:
+        path = f"/v2/models/{model}/infer"
+        tensors = [
+            {
+                "shape": x.shape,
+                "datatype": "FP32" if x.dtype == "f4" else "INT64",
+                "data": x.tolist(),
+            }
+            for x in inputs
+        ]
+        request = {"id": "a", "inputs": tensors, "parameters": parameters}
+        yield f"{path}\n{json.dumps(request)}".encode()
+        del tensors[0]["data"]
+        tensors[0]["parameters"] = {"binary_data_size": inputs[0].nbytes}
+        request["outputs"] = [{"name": "y", "parameters": {"binary_data": True}}]
+        text = json.dumps(request).encode()
+        head = f"POST {path} HTTP/1.1\r\nInference-Header-Content-Length: {len(text)}\r\n"
+        body = text + inputs[0].tobytes()
+        yield f"{head}Expect: 100-continue\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body
+        body = gzip.compress(body, mtime=0)
+        head += f"Content-Encoding: gzip\r\nTransfer-Encoding: chunked\r\n\r\n{len(body):x}\r\n"
+        yield head.encode() + body + b"\r\n0\r\n\r\nGET /v2/models/stats HTTP/1.0\r\n\r\n"
+    yield b"/v2/models/bright/infer?level=7&priority=%31\n" + list(picture_seeds())[-1]
+    yield b'/v2/repository/index\n{"ready": true}'
+    yield b'/v2/systemsharedmemory/region/a/register\n{"key": "a", "offset": 0, "byte_size": 8}'
+    yield b"GET /v1/residents?prefix=a+%C3%A9&limit=1 HTTP/1.1\r\nHost: [::1]:1\r\n\r\n"
+    yield b"DELETE /v1/residents/r?if_version=1 HTTP/1.1\r\nOrigin: http://a\r\nHost: a\r\n\r\n"
+
+
 def npy_seeds():
     arrays = [X, X.T, X.astype(">i2"), np.array(True), np.zeros((0, 2)), np.zeros(1, "i1,f4")]
     for x in arrays:
@@ -134,6 +170,7 @@ FUZZERS = {
     "wire": (wire_seeds, 30_000),
     "direct": (direct_seeds, 10_000),
     "kserve": (kserve_seeds, 30_000),
+    "http": (http_seeds, 10_000),
     "npy": (npy_seeds, 30_000),
     "picture": (picture_seeds, 30_000),
     "request": (request_seeds, 1000),

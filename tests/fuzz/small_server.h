@@ -33,6 +33,8 @@ class SlicedWire {
 };
 
 struct SmallServer : service::SmallService {
+  using SmallService::SmallService;
+
   // Whatever the bytes, one reply must come that `Reply` parses, and no memory may stay taken.
   template <typename Reply>
   void Call(std::string_view bytes,

@@ -18,6 +18,7 @@ MESSAGES = r"google/protobuf|.*\.pb\.h"
         ("server/service", r"server/(?!memory/|engine/|service/)|grpc|.*\.grpc\.pb\.h"),
         ("server/doors/direct", r"server/doors/(?!direct/)|grpc"),
         ("server/doors/grpc", r"server/doors/(?!grpc/)"),
+        ("server/doors/http", r"server/doors/(?!http/)|grpc"),
     ],
 )
 def test_includes_point_one_way(folder, forbidden):
