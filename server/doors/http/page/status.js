@@ -212,9 +212,9 @@ function exampleRequest(name, inputs, shapes, printed, writesState) {
   });
   const asked = printed.map((output) =>
     `\n  {"name": ${JSON.stringify(output.name)}, "encoding": "VALUES"}`);
-  const outputs = asked.length ? `, "outputs": [${asked.join(",")}]` : "";
+  const outputs = asked.length ? `, "outputs": [${asked.join(",")}\n]` : "";
   const key = writesState ? ' "state_key": "example",' : "";
-  return `{"pipeline": ${JSON.stringify(name)},${key} "inputs": [${lines.join(",")}]${outputs}}`;
+  return `{"pipeline": ${JSON.stringify(name)},${key} "inputs": [${lines.join(",")}\n]${outputs}}`;
 }
 
 // A shell command that calls a pipeline or network, and notes on it. The call neither needs nor
@@ -313,12 +313,12 @@ function table(columns, rows) {
 }
 
 // Draws the window, from zero to its peak. series: [colour, function of an interval], where NaN
-// leaves a gap.
-function chart(series) {
+// leaves a gap. `scale` gives a value's height, in any unit.
+function chart(series, scale = (value) => value) {
   const values = series.map(([, valueOf]) => state.intervals.map(valueOf));
   const peak = Math.max(0, ...values.flat().filter(Number.isFinite));
   const x = (time) => (100 - (100 * (state.scrape.time - time)) / WINDOW_MS).toFixed(2);
-  const y = (value) => (100 - (100 * value) / (peak || 1)).toFixed(1);
+  const y = (value) => (100 - (100 * scale(value)) / (scale(peak) || 1)).toFixed(1);
   const paths = series.map(([ink], s) => {
     const colour = peak > 0 ? ink : "faint";
     const runs = [];
@@ -344,14 +344,18 @@ const QUANTILES = [["p50", 0.5, "faint"], ["p95", 0.95, "first"], ["p99", 0.99, 
 const empty = (...words) => h("p.empty", words);
 const perSecond = (n, { start, end }) => (1000 * n) / (end - start);
 
-function tile(id, title, figures, series, format) {
-  const { peak, drawing } = chart(series);
+// On a linear scale one slow call would flatten the rest. 10 µs is the first bucket's bound.
+const logScale = (seconds) => Math.log1p(seconds / 10e-6);
+
+function tile(id, title, figures, series, format, scale) {
+  const { peak, drawing } = chart(series, scale);
   return h("div.card.tile", { id },
     h("h3", title),
     h("div.figures", figures),
     drawing,
     h("div.spread",
-      h("small", `−${WINDOW_MS / 1000} s`), h("small", peak > 0 && `peak ${format(peak)}`)));
+      h("small", `−${WINDOW_MS / 1000} s`, scale && ", log scale"),
+      h("small", peak > 0 && `peak ${format(peak)}`)));
 }
 
 function showTraffic() {
@@ -369,7 +373,8 @@ function showTraffic() {
     tile("errors", "Errors", h(all.errors ? "b.bad" : "b", percent(all.errors / all.calls)),
       [["failed", (interval) => perSecond(interval.all.errors, interval)]], rate),
     tile("latency", "Latency, estimated from buckets", QUANTILES.map(latency),
-      QUANTILES.map(([, q, colour]) => [colour, (interval) => interval.all.quantile(q)]), duration),
+      QUANTILES.map(([, q, colour]) => [colour, (interval) => interval.all.quantile(q)]),
+      duration, logScale),
     tile("queue", "Waiting in the queue", h("b", count(metric("queue_depth"))),
       [["first", (interval) => interval.queue]], count));
   showOps(seconds);
