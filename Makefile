@@ -123,7 +123,7 @@ lint: $(VENV)/installed
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/mypy
-	$(MAKE) configure BUILD=$(BUILD)/lint CMAKE_FLAGS="$(CMAKE_FLAGS) -DCMAKE_UNITY_BUILD=OFF"
+	$(MAKE) configure BUILD=$(BUILD)/lint
 	cmake --build $(BUILD)/lint --target generated_sources
 	scripts/clang-tidy $(BUILD)/lint
 
