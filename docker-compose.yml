@@ -13,7 +13,8 @@ services:
     ipc: shareable
     shm_size: 2gb
     volumes: ["socket:/run/tensormill", "state:/var/lib/tensormill"]
-    ports: ["127.0.0.1:50051:50051"]
+    environment: {TENSORMILL_HTTP: "0.0.0.0:9466"}
+    ports: ["127.0.0.1:50051:50051", "127.0.0.1:9466:9466"]
     # The grace period, and then the last save.
     stop_grace_period: 60s
 
