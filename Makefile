@@ -179,12 +179,15 @@ configure:
 	cmake -S . -B $(BUILD) -G Ninja -DCMAKE_CXX_COMPILER_LAUNCHER=ccache \
 	  -DTENSORMILL_NETWORK_RUNTIME=$(NETWORK_RUNTIME) $(CMAKE_FLAGS)
 
-$(VENV)/installed: requirements-dev.txt requirements-perf-analyzer.txt
+$(VENV)/installed: requirements-dev.txt requirements-perf-analyzer.txt \
+  requirements-stock-clients.txt
 	scripts/install-packages python
 	python3 -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet -r requirements-dev.txt
 	$(VENV)/bin/pip install --quiet --no-deps --upgrade --target $(VENV)/perf-analyzer \
 	  -r requirements-perf-analyzer.txt
+	$(VENV)/bin/pip install --quiet --no-deps --no-compile --upgrade \
+	  --target $(VENV)/stock-clients -r requirements-stock-clients.txt
 	touch $@
 
 # One environment serves the exporters and the benchmarks, so that PyTorch is installed once.

@@ -37,10 +37,9 @@ class Http2:
         self._socket.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
         self.send(SETTINGS)
 
-    def send(self, kind, body=b"", flags=0, stream=0):
-        self._socket.sendall(
-            len(body).to_bytes(3) + struct.pack(">BBI", kind, flags, stream) + body
-        )
+    def send(self, kind, body=b"", flags=0, stream=0, times=1):
+        frame = len(body).to_bytes(3) + struct.pack(">BBI", kind, flags, stream) + body
+        self._socket.sendall(frame * times)
 
     def receive(self, *kinds):
         while head := self._file.read(9):
@@ -48,10 +47,6 @@ class Http2:
             if head[3] in kinds:
                 return head[3], body
         raise EOFError
-
-    def ping(self):
-        self.send(PING, bytes(8))
-        return self.receive(PING, GOAWAY)
 
     def call(self, method, deflated):
         """Gives the first message of the reply."""
@@ -141,10 +136,8 @@ def test_a_message_that_cannot_be_inflated_is_refused(server, deflated, words):
 def test_pings_with_no_call_open_are_answered_but_a_flood_is_not(server):
     with Http2(server) as connection:
         for _ in range(5):  # gRPC forgives two after the first
-            assert connection.ping()[0] == PING
+            connection.send(PING, bytes(8))
+            assert connection.receive(PING, GOAWAY)[0] == PING
             time.sleep(0.6)
-        for _ in range(100):
-            kind, body = connection.ping()
-            if kind == GOAWAY:
-                break
-    assert b"too_many_pings" in body
+        connection.send(PING, bytes(8), times=100)
+        assert b"too_many_pings" in connection.receive(GOAWAY)[1]

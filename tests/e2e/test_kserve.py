@@ -438,14 +438,28 @@ def test_statistics_and_metrics_count_each_request(start_server):
     assert server.metric("tensormill_requests_total", op="top5", status="OK") == 1
 
 
-@pytest.mark.parametrize("mode", [[], ["--streaming"], ["--shared-memory", "system"]], ids=str)
-def test_perf_analyzer_measures_a_named_pipeline(start_server, mode):
+@pytest.mark.parametrize(
+    "options",
+    [
+        "grpc",
+        "grpc --streaming",
+        "grpc --shared-memory system",
+        "grpc --grpc-compression-algorithm gzip --input-data zero",
+        "http",
+        "http --async --input-tensor-format json --output-tensor-format json",
+        "http --shared-memory system",
+    ],
+)
+def test_perf_analyzer_measures_a_named_pipeline(start_server, options):
+    protocol, *mode = options.split()
     home = Path(sys.prefix) / "perf-analyzer"
     require(home.exists(), home)
     # It names its segments after the model's tensors.
     globs = ["--shm-read", "*frames*", "--shm-write", "*images*"]
+    globs += ["--shm-allow-tcp"] * (protocol == "http")
     server = start_server("--models", ROOT / "pipelines", *globs)
-    command = [home / "bin/perf_analyzer", "-i", "grpc", "-u", server.address, "-m", "rgb_to_nchw"]
+    address = server.http_address if protocol == "http" else server.address
+    command = [home / "bin/perf_analyzer", "-i", protocol, "-u", address, "-m", "rgb_to_nchw"]
     command += ["--shape", "frames:1,16,16,3", "--measurement-mode", "count_windows"]
     command += ["--stability-percentage", "999", *mode]
 

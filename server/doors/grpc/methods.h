@@ -69,11 +69,11 @@ class Methods final : public grpc::Service {
   void ServeTyped(const char* method,
                   std::function<absl::Status(const Context&, const Request&, Reply&)> body,
                   Token token) {
-    ServeUnary(method, Request::default_instance(), Reply::default_instance(), token,
-               [body](const Context& context, const Message& request, Message& reply) {
-                 return body(context, static_cast<const Request&>(request),
-                             static_cast<Reply&>(reply));
-               });
+    ServeUnary(
+        method, Request::default_instance(), Reply::default_instance(), token,
+        [body = std::move(body)](const Context& context, const Message& request, Message& reply) {
+          return body(context, static_cast<const Request&>(request), static_cast<Reply&>(reply));
+        });
   }
   void ServeUnary(const char* method, const Message& request_type, const Message& reply_type,
                   Token token, UnaryBody body);

@@ -20,7 +20,7 @@ tensormill_library(http_transport
 
 tensormill_library(http_door
   SOURCES
-    door.cc infer_json.cc json.cc kserve_routes.cc native_routes.cc origin_guard.cc router.cc
-    run_json.cc tensor_json.cc
+    door.cc infer_json.cc json.cc json_span.cc kserve_routes.cc native_routes.cc origin_guard.cc
+    predict_json.cc prediction_reply.cc router.cc run_json.cc tensor_json.cc tf_serving_routes.cc
   PUBLIC tensormill::http_transport)
 target_include_directories(tensormill_http_door SYSTEM PUBLIC ${RAPIDJSON_HEADERS})

@@ -75,6 +75,17 @@ std::string StringsAsJson(std::string_view bytes) {
   return json;
 }
 
+// MLServer's codec for numpy writes NaN as null. `text` begins with an input's data.
+absl::StatusOr<Block> NullsToNans(std::string_view text, BufferPool& pool) {
+  constexpr std::string_view kNull = "null";
+  constexpr std::string_view kNan = "NaN ";
+  text = text.substr(0, text.find('}'));
+  TM_ASSIGN_OR_RETURN(Block copy, CopyToBlock(text, pool));
+  for (size_t at = text.find(kNull); at != std::string_view::npos; at = text.find(kNull, at + 1))
+    std::ranges::copy(kNan, reinterpret_cast<char*>(copy.data()) + at);
+  return copy;
+}
+
 class InferJsonCodec final : public service::Codec {
  public:
   InferJsonCodec(kserve::Inference inference, BufferPool& pool, std::shared_ptr<InferReply> reply)
@@ -179,9 +190,20 @@ class InferJsonCodec final : public service::Codec {
   }
 
   absl::Status ReadData(const inference::InferTensor& tensor, std::string_view text) {
+    if (tensor.datatype() == kserve::kBytesDatatype) {
+      return absl::UnimplementedError(
+          "BYTES in JSON is not supported, since it is text; a file can come as binary data");
+    }
     TM_ASSIGN_OR_RETURN(const DType dtype, kserve::FromDatatypeName(tensor.datatype()));
     const TensorType type{dtype, Dims(tensor.shape().begin(), tensor.shape().end())};
     TM_RETURN_IF_ERROR(CheckType(type));
+    Block with_nans;
+    const auto hint = tensor.parameters().find("content_type");
+    if (IsFloat(dtype) && hint != tensor.parameters().end() &&
+        hint->second.string_param() == "np") {
+      TM_ASSIGN_OR_RETURN(with_nans, NullsToNans(text, pool_));
+      text = View(with_nans);
+    }
     TM_ASSIGN_OR_RETURN(Block block, ParseElements(text, type, pool_));
     raw_.push_back(std::make_shared<const Block>(std::move(block)));
     return absl::OkStatus();
@@ -282,6 +304,8 @@ class InferJsonCodec final : public service::Codec {
 
   void WriteOutput(inference::InferTensor& tensor, Block block, bool binary) {
     const bool is_shared = tensor.parameters().contains("shared_memory_region");
+    // Triton's C++ client takes any parameters here to mean that the output is binary.
+    tensor.clear_parameters();
     if (binary && !is_shared)
       (*tensor.mutable_parameters())["binary_data_size"].set_int64_param(block.bytes());
     std::string json = "{";

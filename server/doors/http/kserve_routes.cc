@@ -7,6 +7,7 @@
 #include "server/doors/http/infer_json.h"
 #include "server/doors/http/json.h"
 #include "server/doors/http/routes.h"
+#include "server/doors/http/tf_serving_routes.h"
 
 namespace tensormill::http {
 namespace {
@@ -171,11 +172,32 @@ void AddSharedMemoryRoutes(KServe& kserve, Router& router) {
   };
   // No region of CUDA's can be registered.
   const Route::Query remove_none = [](const Call& /*call*/) { return Empty(absl::OkStatus()); };
+  const Route::Query list_none = [&](const Call& call) -> Answer {
+    inference::CudaSharedMemoryStatusRequest request;
+    request.set_name(ArgumentOf(call, 0));
+    inference::CudaSharedMemoryStatusResponse reply;
+    TM_RETURN_IF_ERROR(kserve.CudaSharedMemoryStatus(request, reply));
+    return Response{.body = ReplyBody("[]\n")};
+  };
   router.Add({"POST", "/v2/systemsharedmemory/region/*/register", add});
   for (const std::string which : {"", "/region/*"}) {
     router.Add({"GET", "/v2/systemsharedmemory" + which + "/status", status});
     router.Add({"POST", "/v2/systemsharedmemory" + which + "/unregister", remove});
+    router.Add({"GET", "/v2/cudasharedmemory" + which + "/status", list_none});
     router.Add({"POST", "/v2/cudasharedmemory" + which + "/unregister", remove_none});
+  }
+}
+
+void AddUnsupportedRoutes(Router& router) {
+  const auto refuse = [](const absl::Status& status) -> Route::Query {
+    return [status](const Call& /*call*/) { return status; };
+  };
+  router.Add(
+      {"POST", "/v2/cudasharedmemory/region/*/register", refuse(KServe::NoCudaSharedMemory())});
+  for (const char* method : {"GET", "POST"}) {
+    router.Add({method, "/v2/logging", refuse(KServe::NoLogSettings())});
+    router.Add({method, "/v2/trace/setting", refuse(KServe::NoTraceSettings())});
+    router.Add({method, "/v2/models/*/trace/setting", refuse(KServe::NoTraceSettings())});
   }
 }
 
@@ -185,6 +207,8 @@ void AddKServeRoutes(service::Service& service, KServe& kserve, Router& router) 
   AddModelRoutes(service, kserve, router);
   AddRepositoryRoutes(kserve, router);
   AddSharedMemoryRoutes(kserve, router);
+  AddUnsupportedRoutes(router);
+  AddTfServingRoutes(service, kserve, router);
   const Route::Open live = [] { return Response{.body = ReplyBody("{\"live\":true}\n")}; };
   const Route::Open ready = [&service] {
     const bool is_ready = service.ready;
@@ -194,7 +218,6 @@ void AddKServeRoutes(service::Service& service, KServe& kserve, Router& router) 
   const Route::Query metadata = [&kserve](const Call& /*call*/) -> Answer {
     inference::ServerMetadataResponse reply;
     TM_RETURN_IF_ERROR(kserve.ServerMetadata(reply));
-    reply.add_extensions("binary_tensor_data");
     return Plain(reply);
   };
   router.Add({"GET", "/v2/health/live", live});

@@ -37,6 +37,17 @@ Models::Statistics Models::StatisticsOf(const Model& model) const {
   Statistics statistics = statistics_[model.name];
   statistics.set_name(model.name);
   statistics.set_version(kModelVersion);
+  // In JSON, a stage that has never been set would be left out.
+  inference::ModelStatisticsResponse::Stages& stages = *statistics.mutable_inference_stats();
+  stages.mutable_success();
+  stages.mutable_fail();
+  stages.mutable_queue();
+  inference::ModelStatisticsResponse::Batch batch;
+  batch.set_batch_size(1);
+  *batch.mutable_compute_input() = *stages.mutable_compute_input();
+  *batch.mutable_compute_infer() = *stages.mutable_compute_infer();
+  *batch.mutable_compute_output() = *stages.mutable_compute_output();
+  if (statistics.execution_count() > 0) *statistics.add_batch_stats() = batch;
   return statistics;
 }
 

@@ -87,7 +87,9 @@ class PredictCodec final : public Codec {
     TM_ASSIGN_OR_RETURN(*message.mutable_model_version(), VersionOf(given.model_spec()));
     TM_ASSIGN_OR_RETURN(const Model* model, inference_.FindModel(*this));
     for (const std::string& name : given.output_filter()) message.add_outputs()->set_name(name);
-    TM_ASSIGN_OR_RETURN(const std::vector<std::string> names, InputOrder(given, *model));
+    std::vector<std::string> names;
+    for (const auto& [name, tensor] : given.inputs()) names.push_back(name);
+    TM_RETURN_IF_ERROR(OrderInputs(*model, names));
     std::vector<InlineData> raw;
     for (const std::string& name : names) {
       const absl::Status status = AddInput(name, given.mutable_inputs()->at(name), payloads, raw);
@@ -123,23 +125,6 @@ class PredictCodec final : public Codec {
   // The fields of a map's entry.
   static constexpr int kMapKey = 1;
   static constexpr int kMapValue = 2;
-
-  // A map has no order, so the names must give the one that an ONNX op needs.
-  static absl::StatusOr<std::vector<std::string>> InputOrder(const tf::PredictRequest& given,
-                                                             const Model& model) {
-    std::vector<std::string> names;
-    for (const auto& [name, tensor] : given.inputs()) names.push_back(name);
-    std::ranges::sort(names);
-    if (model.onnx == nullptr || names.size() < 2) return names;
-    for (size_t i = 0; i < names.size(); ++i) {
-      names[i] = absl::StrCat("input", i);
-      if (given.inputs().contains(names[i])) continue;
-      return Invalid(model.name, ": input \"", names[i],
-                     "\" is missing, expected the names input0, input1 and so on for ",
-                     model.onnx->inputs);
-    }
-    return names;
-  }
 
   absl::Status AddInput(const std::string& name, tf::Tensor& tensor, const Payloads& payloads,
                         std::vector<InlineData>& raw) {
@@ -184,6 +169,20 @@ absl::StatusOr<std::string> VersionOf(const tf::ModelSpec& spec) {
                    kDefaultSignature);
   }
   return spec.version().value() == 0 ? "" : absl::StrCat(spec.version().value());
+}
+
+absl::Status OrderInputs(const Model& model, std::vector<std::string>& names) {
+  std::ranges::sort(names);
+  if (model.onnx == nullptr || names.size() < 2) return absl::OkStatus();
+  const std::vector<std::string> given = names;
+  for (size_t i = 0; i < names.size(); ++i) {
+    names[i] = absl::StrCat("input", i);
+    if (std::ranges::binary_search(given, names[i])) continue;
+    return Invalid(model.name, ": input ", Quoted(names[i]),
+                   " is missing, expected the names input0, input1 and so on for ",
+                   model.onnx->inputs);
+  }
+  return absl::OkStatus();
 }
 
 std::unique_ptr<Codec> DecodePredict(Inference inference, Wire wire, BufferPool& pool) {

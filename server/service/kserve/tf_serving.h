@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "inference/tf_serving.pb.h"
 #include "server/service/kserve/service.h"
@@ -25,6 +26,8 @@ absl::Status GetModelStatus(const KServe& kserve,
 
 // KServe's name for the version that `spec` asks for.
 absl::StatusOr<std::string> VersionOf(const tensorflow::serving::ModelSpec& spec);
+// Inputs come in no order, so their names must give the one that an ONNX op needs.
+absl::Status OrderInputs(const Model& model, std::vector<std::string>& names);
 absl::StatusOr<tensorflow::serving::SignatureDefMap> SignaturesOf(
     const KServe& kserve, const tensorflow::serving::ModelSpec& spec);
 
