@@ -156,7 +156,7 @@ class Binder {
   // For pictures that go through other steps first, and so have no declared type.
   absl::Status TryNextForms(const std::vector<size_t>& indices) {
     if (indices.empty()) return absl::OkStatus();
-    const absl::Status plan = client_.Plan(MakeRequest()).status();
+    absl::Status plan = client_.Plan(MakeRequest()).status();
     if (absl::IsUnavailable(plan) || absl::IsDeadlineExceeded(plan)) return plan;
     if (plan.ok()) return absl::OkStatus();
     std::vector<Input> before = inputs_;

@@ -80,7 +80,7 @@ absl::StatusOr<std::shared_ptr<Model>> Uploads::ModelOf(const OwnNetworks::Match
   std::erase_if(own_models_, [](const auto& entry) { return entry.second.expired(); });
   std::weak_ptr<Model>& known = own_models_[own.network->get()];
   if (std::shared_ptr<Model> model = known.lock()) return model;
-  const auto model = std::make_shared<Model>(own.name, service_, mailbox_);
+  auto model = std::make_shared<Model>(own.name, service_, mailbox_);
   model->SetLoaded(own.network);
   known = model;
   return model;
