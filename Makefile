@@ -186,7 +186,7 @@ $(VENV)/installed: requirements-dev.txt requirements-perf-analyzer.txt \
 	$(VENV)/bin/pip install --quiet -r requirements-dev.txt
 	$(VENV)/bin/pip install --quiet --no-deps --upgrade --target $(VENV)/perf-analyzer \
 	  -r requirements-perf-analyzer.txt
-	$(VENV)/bin/pip install --quiet --no-deps --no-compile --upgrade \
+	$(VENV)/bin/pip install --quiet --no-deps --no-compile --ignore-requires-python --upgrade \
 	  --target $(VENV)/stock-clients -r requirements-stock-clients.txt
 	touch $@
 
