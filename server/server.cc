@@ -264,9 +264,12 @@ class RunningServer final : public Server {
   }
 
   absl::Status ServeMetrics(Listener& listener) {
+    std::vector<std::string> hosts = config_.http_hosts;
+    hosts.push_back(config_.metrics);
     const auto connections = std::clamp<size_t>(MaxOpenFiles() / 64, 4, kSpareConnections);
-    TM_ASSIGN_OR_RETURN(metrics_, http::Server::Open(*service_, http::MakeMetricsHandler(*service_),
-                                                     {.max_connections = connections}));
+    TM_ASSIGN_OR_RETURN(metrics_,
+                        http::Server::Open(*service_, http::MakeMetricsHandler(*service_, hosts),
+                                           {.max_connections = connections}));
     spdlog::info("metrics on {}", listener.address);
     listener.may_use_reserve = true;
     listener.adopt = std::bind_front(&http::Server::Adopt, metrics_.get());

@@ -166,9 +166,9 @@ def test_data_as_people_write_it(at, data, shape):
         (one_input("[1]", [1.5]), "expected integers"),
         (one_input("[1]", [1], "float32"), "expected one of BOOL"),
         (one_input("null", [1]), "has 0 of data, binary_data_size and shared memory"),
-        (one_input('[1], "data": [2]', [1]), "the field data is given twice"),
+        (one_input('[1], "data": [2]', [1]), 'the field "data" is given twice'),
         (one_input('[1], "paramters": {}', [1]), 'the field "paramters" is unknown'),
-        (one_input("[1,]", [1]), "at line 1 before"),
+        (one_input("[1,]", [1]), "at line 1, before"),
         (one_input("[1]", [1]) + b"\0{}", "must not be followed"),
         (b'{\n"inputs":\n[}', "at line 3"),
         (b"[" * 100_000, "nested over 32 deep"),
@@ -176,6 +176,8 @@ def test_data_as_people_write_it(at, data, shape):
         (b'{"id": "\xff"}', "Invalid encoding"),
         (b"[]", "expected an object"),
         (one_input("[1]", [1]).decode().encode("utf-16"), "UTF-16"),
+        (b"RIFF1234WEBP", "expected JPEG or PNG"),
+        (b"\x1f\x8b\x08", "expected Content-Encoding: gzip"),
         (b"--boundary\r\n", "is a form"),
         (b"'{inputs: []}'", "a quote that the shell has left"),
     ],
@@ -210,13 +212,77 @@ def test_json_as_editors_save_it(at):
         assert reply.json["outputs"] == call(at, path, request).json["outputs"]
 
 
-def test_a_native_request_s_faults(at, served):
-    assert "dtyp: Cannot find field" in call(at, "/v1/run", {"inputs": [{"dtyp": 1}]}).error[1]
-    assert "is empty" in call(at, "/v1/run", b"").error[1]
-    code, error = call(at, "/v1/run", b'{"id": 1,\n,\n"\x1b[2Jforged').error
+def native(tensor='"dtype": "FLOAT32", "shape": [1], "fill": {}', step='"op": "SUM"'):
+    return f'{{"inputs": [{{{tensor}}}], "steps": [{{"reduce": {{{step}}}}}]}}'.encode()
+
+
+def listed(dtype, shape, values):
+    return native(f'"dtype": "{dtype}", "shape": {shape}, "values": {{{values}}}')
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        (b"", "is empty"),
+        (b"[]", "expected an object"),
+        (b'{"id": 1,\n,\n"\x1b[2Jforged', "at line 2"),
+        (b'{"\\u001b[2J": 1}', "is unknown, expected one of id, inputs"),
+        (b'{"inputs": {"raw": "AA=="}}', "expected a list"),
+        (b'{"id": "' + b"a" * (1 << 20) + b'"}', "over 1 MiB"),
+        (native('"dtyp": 1'), 'inputs[0]: the field "dtyp" is unknown'),
+        (native('"dtype": "FP32"'), 'dtype is "FP32", expected one of UNSPECIFIED, BOOL'),
+        (native('"dtype": 99'), "expected one of"),
+        (native('"shape": ' + "[" * 99_999), "nested over 32"),
+        (native('"shape": [null, 3]'), 'shape[0]: a value is "null", expected a whole number'),
+        (native('"shape": [[3]]'), "expected a whole number"),
+        (native('"fill": {}, "raw": ""'), "has both fill and raw"),
+        (native('"fill": {"int_value": 9007199254740993.0}'), "expected a whole number"),
+        (native('"fill": {"int_value": -9223372036854775809}'), "expected a whole number"),
+        (native('"dtype": "INT8", "raw": "A!=="'), "expected Base64"),
+        (native('"dtype": "INT8", "raw": "AA==AA=="'), "expected Base64"),
+        (native('"dtype": "INT8", "raw": [1]'), "expected a string"),
+        (native('"values": {"ints": [1]}'), "dtype"),
+        (native(step='"op": "SUM", "axes": [null]'), "steps[0]: reduce: axes[0]"),
+        (native(step='"op": "SUM", "op": "MAX"'), "given twice"),
+        (native(step='"op": "SUM", "keep_dims": true, "keepDims": false'), "given twice"),
+        (native(step='"op": "SUM", "keep_dims": "no"'), "expected true or false"),
+        (listed("FLOAT32", [2, 3], '"floats": [[1, 2], [3, 4], [5, 6]]'), "not nested"),
+        (listed("FLOAT32", [2], '"floats": [1, null]'), "values[1] is null"),
+        (listed("FLOAT32", [1], '"ints": [1]'), "expected all in values.floats"),
+        (listed("FLOAT32", [1], '"floats": [1], "ints": [1]'), "several lists"),
+        (listed("FLOAT32", [1], '"flaots": [1]'), '"flaots" is unknown'),
+        (listed("FLOAT32", [1], ""), "values has 0 numbers"),
+        (listed("FLOAT16", [1], '"floats": [70000]'), "in range for float16"),
+    ],
+    ids=lambda value: repr(value[:90]),
+)
+def test_a_bad_native_request_is_refused_with_its_cause(at, served, body, message):
+    code, error = call(at, "/v1/run", body).error
     assert code == 400
-    assert error.isprintable()
+    assert message in error
     assert "\x1b" not in served.log
+
+
+def test_a_native_request_as_protobuf_and_people_write_it(at):
+    def total_of(body):
+        [output] = call(at, "/v1/run", body).json["outputs"]
+        return output.get("values") or base64.b64decode(output["raw"])
+
+    request = json_format.ParseDict(SUM | {"timeout_seconds": 9}, _schema.RunRequest())
+    for option in ("use_integers_for_enums", "always_print_fields_with_no_presence"):
+        text = json_format.MessageToJson(request, **{option: True})
+        assert total_of(text.encode()) == {"floats": [6]}
+    assert total_of(listed("INT8", '["2", 1.0]', '"ints": [["1"], [2]]')) == {"ints": ["3"]}
+    assert total_of(listed("FLOAT32", 1, '"floats": [NaN]')) == {"floats": ["NaN"]}
+    data = bytes([251, 255, 254, 9] * 50_000)
+    spellings = [base64.encodebytes(data), base64.urlsafe_b64encode(data).rstrip(b"=")]
+    for text in (json.dumps(digits.decode()).replace("/", "\\/") for digits in spellings):
+        body = native(f'"dtype": "UINT8", "shape": [{len(data)}], "raw": {text}')
+        assert total_of(body) == np.uint64(sum(data)).tobytes()
+    plain = {"pipeline": "top5", "inputs": [{"shape": [1, 5], "values": {"ints": [1, 5, 2, 0, 9]}}]}
+    assert call(at, "/v1/run", plain).json["outputs"][0]["values"] == {"ints": list("41203")}
+    assert call(at, "/v1/run?state_key=a", SUM).code == 400
+    assert call(at, "/v1/run", SUM, {SPLIT: 9}).code == 400
 
 
 def test_a_failure_has_grpc_s_message_and_http_s_code(at, served, name):
@@ -260,6 +326,7 @@ def test_residents_are_listed_and_deleted(at, name):
     assert call(at, f"{path}?if_versoin=2", method="DELETE").code == 400
     assert call(at, f"{path}?if_version=1", method="DELETE").code == 200
     assert names() == ["2"]
+    assert f"{name}/a" in call(at, f"/v1/residents/{name}/a", method="DELETE").error[1]
     assert "expected UTF-8" in call(at, "/v1/residents?prefix=%FF").error[1]
 
 
@@ -281,12 +348,17 @@ def test_the_query_gives_a_picture_its_other_inputs(at):
     for query, message in [
         ("levle=10", 'parameter "levle" is unknown'),
         ("level=0.5", "expected a whole number"),
-        ("level=1,2", "data has 2 numbers, expected 1"),
+        ("level=1,2", "the value has 2 numbers, expected 1"),
         ("level=1&level=2", "given twice"),
-        ("level=1]2", "expected numbers"),
+        ("level=1]2", 'is "1]2", expected a whole number'),
         ("level=low", "level"),
     ]:
         assert message in call(at, f"{path}?{query}", file).error[1]
+    assert call(at, f"{path}?level=.1e3&binary_data_output=1", file).body.endswith(b"\2" + bytes(7))
+    as_json = {"inputs": [described(np.uint8(list(file)), data=list(file))]}
+    assert call(at, f"{path}?for_a_proxy=1", as_json).arrays == [2]
+    for query in ("level=10", "sequence_id=door"):
+        assert "expected that in the body" in call(at, f"{path}?{query}", as_json).error[1]
     assert "decode step" in call(at, "/v2/models/imagenet_input/infer", file).error[1]
 
 

@@ -85,6 +85,14 @@ def test_bad_framing_is_answered_and_ends_the_connection(server, sent, code, mes
         assert wire.has_ended()
 
 
+def test_a_long_trailer_is_refused(server):
+    head = b"POST /v1/run HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n"
+    with Wire(server.http_address, head + b"1\r\n{\r\n0\r\nSum: " + b"a" * 20_000) as wire:
+        assert total(server.http_address) == 6
+        wire.socket.sendall(b"a" * 46_000 + b"\r\n\r\n")
+        assert "chunks are malformed" in wire.reply().json["error"]
+
+
 def test_a_body_s_size_is_checked_before_it_is_read(start_server):
     at = start_server("--max-message", "1MiB").http_address
     expect = {"Expect": "100-continue"}
@@ -197,7 +205,8 @@ def named():
 
 
 def test_the_metrics_port_has_only_metrics(server):
-    assert call(server.metrics_address, "/metrics", headers={"Host": "any.example"}).code == 200
+    assert call(server.metrics_address, "/metrics", headers={"Host": "localhost"}).code == 200
+    assert call(server.metrics_address, "/metrics", headers={"Host": "any.example"}).code == 403
     for path, body in (("/", None), ("/v1/info", None), ("/v1/run", SUM), ("/metrics", SUM)):
         assert call(server.metrics_address, path, body).code == 404
 
@@ -247,12 +256,17 @@ def test_the_longest_idle_connection_makes_room(start_server):
         assert is_six(calling.reply())
 
 
-def test_many_large_bodies_take_turns_within_the_memory_limit(start_server):
+@pytest.mark.parametrize("chunked", [False, True])
+def test_many_large_bodies_take_turns_within_the_memory_limit(start_server, chunked):
     server = start_server("--memory-limit", "64MiB")
     before = server.memory_mib("VmHWM")
-    request = with_binary([np.ones(2 * MIB, np.float32)])
+    body, headers = with_binary([np.ones(2 * MIB, np.float32)])
+
+    def send(_):
+        return call(server.http_address, REDUCE, iter([body]) if chunked else body, headers)
+
     with ThreadPoolExecutor(24) as threads:
-        replies = threads.map(lambda _: call(server.http_address, REDUCE, *request), range(48))
+        replies = threads.map(send, range(48))
         assert [reply.arrays[0] for reply in replies] == [2 * MIB] * 48
     assert SANITIZED or server.memory_mib("VmHWM") - before < 80
 
@@ -261,8 +275,11 @@ def test_a_stalled_body_gives_way_to_one_that_waits(start_server):
     server = start_server("--memory-limit", "64MiB")
     with Wire(server.http_address, request_bytes(REDUCE, length=30 * MIB)) as stalled:
         wait_until(lambda: host_bytes(server) > 0, "its body to be awaited")
-        request = with_binary([np.ones(2 * MIB, np.float32)])
-        assert call(server.http_address, REDUCE, *request).arrays[0] == 2 * MIB
+        fitting = with_binary([np.ones(2 * MIB, np.float32)])
+        assert call(server.http_address, REDUCE, *fitting).arrays[0] == 2 * MIB
+        assert host_bytes(server) >= 30 * MIB
+        waiting = with_binary([np.ones(6 * MIB, np.float32)])
+        assert call(server.http_address, REDUCE, *waiting).arrays[0] == 6 * MIB
         code, error = stalled.reply().error
         assert (code, "has stalled" in error) == (429, True)
 

@@ -59,9 +59,9 @@ def test_each_form(models, model, body, expected):
 @pytest.mark.parametrize(
     ("model", "body", "words"),
     [
-        ("Neg", "", "not JSON"),
+        ("Neg", "", "JSON is malformed"),
         ("Neg", '{"inputs":\n[1,]}', "at line 2"),
-        ("Neg", '{"inputs": 1} {}', "after its JSON"),
+        ("Neg", '{"inputs": 1} {}', "must not be followed"),
         pytest.param("Neg", "[" * 10**5, "nested over 32 deep", id="deep"),
         ("Neg", [1], "expected an object"),
         ("Neg", {}, "neither inputs nor instances"),
@@ -78,7 +78,7 @@ def test_each_form(models, model, body, expected):
         ("Neg", {"instances": [{"x": [1]}, {"x": [1, 2]}]}, "as in the first instance"),
         ("ReduceSum", {"instances": [1, 2]}, "a row for each of the 2 instances"),
         ("motion", {"inputs": {"frame": [[256]]}}, "[0, 255]"),
-        ("photo_input", {"inputs": {"b64": "*"}}, "expected base64"),
+        ("photo_input", {"inputs": {"b64": "*"}}, "expected Base64"),
         ("photo_input", {"instances": [{"b64": "AA=="}] * 2}, "one file"),
         ("photo_input", {"inputs": {"file": {}}}, "one file"),
         ("top5/versions/one", {"inputs": 1}, 'version is "one"'),

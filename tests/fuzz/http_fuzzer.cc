@@ -6,7 +6,7 @@
 #include <string>
 
 #include "google/protobuf/stubs/logging.h"
-#include "rapidjson/document.h"
+#include "rapidjson/reader.h"
 #include "server/doors/http/door.h"
 #include "tests/fuzz/small_server.h"
 #include "tests/server/scratch_directory.h"
@@ -68,9 +68,12 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   const size_t head_bytes = replies.find("\r\n\r\n");
   if (request.size() != size && replies.find("application/json") < head_bytes &&
       replies.find("Connection: close") < head_bytes) {
-    constexpr unsigned kStrict = rapidjson::kParseValidateEncodingFlag;
-    Require(!rapidjson::Document().Parse<kStrict>(replies.c_str() + head_bytes).HasParseError(),
-            "the reply is JSON");
+    // TensorFlow Serving's JSON has NaN as a number.
+    constexpr unsigned kStrict =
+        rapidjson::kParseValidateEncodingFlag | rapidjson::kParseNanAndInfFlag;
+    rapidjson::StringStream text(replies.c_str() + head_bytes);
+    rapidjson::BaseReaderHandler<> ignored;
+    Require(!rapidjson::Reader().Parse<kStrict>(text, ignored).IsError(), "the reply is JSON");
   }
   // The connection's thread lets go of it a moment after the caller has seen the end.
   while (http.small.engine.admission().caller_count() > 0) sched_yield();

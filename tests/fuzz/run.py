@@ -1,6 +1,7 @@
 """Runs each fuzzer of an ASan build from seeds that are made here. A finding is left in fuzz/."""
 
 import argparse
+import base64
 import gzip
 import io
 import json
@@ -82,6 +83,13 @@ def direct_seeds():
 
 
 def kserve_seeds():
+    def field(number, body):
+        return bytes([number << 3 | 2, len(body)]) + body
+
+    # Two PredictRequests of float32 [2], with its content and with a list.
+    for elements in (field(4, bytes(8)), field(5, bytes(8))):
+        tensor = b"\x08\x01" + field(2, field(2, b"\x08\x02")) + elements
+        yield field(1, field(1, b"ReduceSum")) + field(2, field(1, b"x") + field(2, tensor))
     for model, inputs, parameters in MODELS:
         for raw in (True, False):
             request = service_pb2.ModelInferRequest(model_name=model, outputs=[{"name": "y"}] * raw)
@@ -124,6 +132,13 @@ def http_seeds():
         head += f"Content-Encoding: gzip\r\nTransfer-Encoding: chunked\r\n\r\n{len(body):x}\r\n"
         yield head.encode() + body + b"\r\n0\r\n\r\nGET /v2/models/stats HTTP/1.0\r\n\r\n"
     yield b"/v2/models/bright/infer?level=7&priority=%31\n" + list(picture_seeds())[-1]
+    file = {"b64": base64.b64encode(list(picture_seeds())[-1]).decode()}
+    for model, request in [
+        ("bright", {"inputs": {"file": file, "level": 3}, "signature_name": ""}),
+        ("Add", {"instances": [{"a": [1, 2.5], "b": [[3], [4]]}] * 2}),
+        ("Transpose", {"inputs": [[1, 2], [3, float("nan")]]}),
+    ]:
+        yield f"/v1/models/{model}:predict\n{json.dumps(request)}".encode()
     yield b'/v2/repository/index\n{"ready": true}'
     yield b'/v2/systemsharedmemory/region/a/register\n{"key": "a", "offset": 0, "byte_size": 8}'
     yield b"GET /v1/residents?prefix=a+%C3%A9&limit=1 HTTP/1.1\r\nHost: [::1]:1\r\n\r\n"

@@ -20,7 +20,9 @@ tensormill_library(http_transport
 
 tensormill_library(http_door
   SOURCES
-    door.cc infer_json.cc json.cc json_span.cc kserve_routes.cc native_routes.cc origin_guard.cc
-    predict_json.cc prediction_reply.cc router.cc run_json.cc tensor_json.cc tf_serving_routes.cc
+    door.cc infer_json.cc json_events.cc json_span.cc json_tree.cc kserve_routes.cc message_json.cc
+    native_routes.cc origin_guard.cc predict_json.cc prediction_reply.cc router.cc run_json.cc
+    tensor_json.cc tf_serving_routes.cc
   PUBLIC tensormill::http_transport)
-target_include_directories(tensormill_http_door SYSTEM PUBLIC ${RAPIDJSON_HEADERS})
+target_include_directories(tensormill_http_door SYSTEM PRIVATE ${RAPIDJSON_HEADERS})
+set_target_properties(tensormill_http_door PROPERTIES UNITY_BUILD_BATCH_SIZE 0)

@@ -188,7 +188,10 @@ void Connection::Admit(Acceptance acceptance) {
   if (!registration.ok()) return Refuse(registration.status());
   registration_ = *std::move(registration);
   const int64_t bytes = head.body_bytes.value_or(0);
-  if (bytes < admission_.options().large_message_bytes) return BeginBody();
+  bytes < admission_.options().large_message_bytes ? BeginBody() : AwaitBudget(bytes);
+}
+
+void Connection::AwaitBudget(int64_t bytes) {
   Enter(Phase::kAdmission);
   // The budget calls this under its lock, where the connection must not end.
   const auto wake = [executor = stream_.get_executor(), weak = weak_from_this()] {
@@ -210,8 +213,10 @@ void Connection::AskForBudget() {
   const std::shared_ptr<Connection> self = std::move(held_);
   ticket_.reset();
   if (share_ == nullptr) return Refuse(absl::CancelledError("the caller has left"));
-  origin.read_start = Clock::now();
-  BeginBody();
+  origin.read_start += Clock::now() - phase_start_;
+  if (!chunks) return BeginBody();
+  Enter(Phase::kBody);
+  ReadChunks();
 }
 
 void Connection::BeginBody() {
@@ -223,6 +228,8 @@ void Connection::BeginBody() {
     const int64_t split = acceptance_.binary_offset.value_or(*head.body_bytes);
     TM_ASSIGN_OR_RETURN(body, pool.Take(split));
     TM_ASSIGN_OR_RETURN(binary, pool.Take(*head.body_bytes - split));
+    if (share_)
+      share_ = admission_.read_budget().MarkAllocated(std::move(share_), *head.body_bytes);
     return absl::OkStatus();
   }();
   if (!status.ok()) return Refuse(status);
@@ -254,15 +261,19 @@ void Connection::ReadChunks() {
   std::array<char, 16 << 10> piece;
   auto& sink = parser_->get().body();
   for (ErrorCode error; !parser_->is_done();) {
+    const AdmissionOptions& limits = admission_.options();
+    if (received_bytes_ >= limits.large_message_bytes && share_ == nullptr)
+      return AwaitBudget(std::min(limits.unknown_message_bytes, acceptance_.max_body_bytes));
     if (buffer_.size() == 0) return ReadIntoBuffer(kBulkReadBytes, &Connection::ReadChunks);
     sink.data = piece.data();
     sink.size = piece.size();
-    buffer_.consume(parser_->put(buffer_.data(), error));
+    // Beast has no limit for a chunk's own line or for trailers, and throws on a very long one.
+    buffer_.consume(parser_->put(asio::buffer(buffer_.data(), kMaxHeadBytes), error));
     const size_t bytes = piece.size() - sink.size;
     received_bytes_ += static_cast<int64_t>(bytes);
     if (const absl::Status status = chunks->Append({piece.data(), bytes}); !status.ok())
       return Refuse(status, received_bytes_ > acceptance_.max_body_bytes ? 413 : 0);
-    if (error == beast::http::error::need_more && buffer_.size() <= kMaxHeadBytes)
+    if (error == beast::http::error::need_more && buffer_.size() < kMaxHeadBytes)
       return ReadIntoBuffer(kBulkReadBytes, &Connection::ReadChunks);
     if (error && error != beast::http::error::need_buffer)
       return Refuse(Invalid("the body's chunks are malformed: ", error.message()));
@@ -392,8 +403,7 @@ void Connection::Tick() {
     timed_out_ = absl::ResourceExhaustedError(
         "the server is overloaded: the request has stalled while others wait to be read");
   }
-  ErrorCode ignored;
-  if (!timed_out_.ok()) stream_.socket.cancel(ignored);
+  if (!timed_out_.ok()) stream_.socket.cancel();
 }
 
 // A body that has stalled holds memory just as an unread reply does.

@@ -56,6 +56,7 @@ class Connection final : public Exchange,
   void ParseHead();
   absl::Status TakeHead();
   void Admit(Acceptance acceptance);
+  void AwaitBudget(int64_t bytes);
   void AskForBudget();
   void BeginBody();
   void ReadBody();

@@ -9,10 +9,14 @@ namespace {
 
 class MetricsHandler final : public Handler {
  public:
-  explicit MetricsHandler(service::Service& service) : service_(service) {}
+  MetricsHandler(service::Service& service, OriginGuard guard)
+      : service_(service), guard_(std::move(guard)) {}
 
   // Its server has a thread of its own, which a scrape may keep.
   std::variant<Response, Acceptance> OnHead(const Head& head) override {
+    // Beyond loopback, a Prometheus may know this host by any name.
+    if (const absl::Status status = guard_.Check(head); head.on_loopback && !status.ok())
+      return Failure(status);
     if ((head.method == "GET" || head.method == "HEAD") &&
         head.target.substr(0, head.target.find('?')) == "/metrics") {
       return MetricsResponse(service_);
@@ -22,6 +26,7 @@ class MetricsHandler final : public Handler {
 
  private:
   service::Service& service_;
+  const OriginGuard guard_;
 };
 
 }  // namespace
@@ -34,8 +39,9 @@ std::unique_ptr<Handler> MakeDoorHandler(service::Service& service, service::kse
   return router;
 }
 
-std::unique_ptr<Handler> MakeMetricsHandler(service::Service& service) {
-  return std::make_unique<MetricsHandler>(service);
+std::unique_ptr<Handler> MakeMetricsHandler(service::Service& service,
+                                            std::vector<std::string> hosts) {
+  return std::make_unique<MetricsHandler>(service, OriginGuard(std::move(hosts)));
 }
 
 }  // namespace tensormill::http

@@ -13,7 +13,8 @@ namespace tensormill::http {
 // `hosts` is as for OriginGuard. `threads` decode large bodies.
 std::unique_ptr<Handler> MakeDoorHandler(service::Service& service, service::kserve::KServe& kserve,
                                          std::vector<std::string> hosts, int threads);
-// Serves /metrics to anyone, and nothing else.
-std::unique_ptr<Handler> MakeMetricsHandler(service::Service& service);
+// Serves /metrics with no token, and nothing else.
+std::unique_ptr<Handler> MakeMetricsHandler(service::Service& service,
+                                            std::vector<std::string> hosts);
 
 }  // namespace tensormill::http

@@ -64,6 +64,7 @@ class Exchange {
   Block body;
   Block binary;
   std::optional<service::GrowingBlock> chunks;
+  bool is_compressed = false;  // for the handler to note
 };
 
 // The wish to have a request's body, and what to do then.

@@ -4,10 +4,12 @@
 #include <cstring>
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "kernels/core/status_macros.h"
 #include "kernels/core/text.h"
-#include "server/doors/http/json.h"
+#include "server/doors/http/message_json.h"
 #include "server/doors/http/tensor_json.h"
 #include "server/service/kserve/datatypes.h"
 #include "server/service/kserve/parameters.h"
@@ -19,27 +21,40 @@ namespace kserve = service::kserve;
 using ParameterMap = kserve::Parameters::Map;
 
 // A list or an object becomes its text, which is how a list of integers is given over gRPC.
-absl::Status ReadParameters(const JsonObject& owner, ParameterMap& parameters) {
-  TM_ASSIGN_OR_RETURN(const JsonValue* object,
-                      owner.Find("parameters", &JsonValue::IsObject, "an object"));
+absl::Status ReadParameters(const JsonValue& owner, ParameterMap& parameters) {
+  TM_ASSIGN_OR_RETURN(const JsonValue* object, owner.Find("parameters", JsonKind::kObject));
   if (object == nullptr) return absl::OkStatus();
-  for (const auto& [key, value] : object->GetObject()) {
-    if (value.IsNull()) continue;
-    const std::string name = StringOf(key);
-    if (parameters.contains(name))
-      return Invalid("parameter ", Quoted(name), " is given twice, expected once");
-    inference::InferParameter& parameter = parameters[name];
-    if (value.IsBool()) {
-      parameter.set_bool_param(value.GetBool());
-    } else if (value.IsInt64()) {
-      parameter.set_int64_param(value.GetInt64());
-    } else if (value.IsUint64()) {
-      parameter.set_uint64_param(value.GetUint64());
-    } else if (value.IsNumber()) {
-      parameter.set_double_param(value.GetDouble());
+  for (const JsonValue& value : object->items) {
+    if (value.kind == JsonKind::kNull) continue;
+    inference::InferParameter& parameter = parameters[value.name];
+    const std::string_view number = value.kind == JsonKind::kNumber ? value.source : "";
+    if (value.kind == JsonKind::kBool) {
+      parameter.set_bool_param(value.text == "true");
+    } else if (int64_t integer = 0; ReadsWhole(number, integer)) {
+      parameter.set_int64_param(integer);
+    } else if (uint64_t large = 0; ReadsWhole(number, large)) {
+      parameter.set_uint64_param(large);
+    } else if (double real = 0; ReadsWhole(number, real)) {
+      parameter.set_double_param(real);
     } else {
-      parameter.set_string_param(value.IsString() ? StringOf(value) : ToJson(value));
+      parameter.set_string_param(value.kind == JsonKind::kString ? value.text
+                                                                 : std::string(value.source));
     }
+  }
+  return absl::OkStatus();
+}
+
+// Stock clients may add any query for a proxy's sake, so only one that means something is refused.
+absl::Status CheckQueryIsIdle(const Call& call, const kserve::Model& model) {
+  constexpr const char* kParameters[] = {"device",       "placement",   "priority",
+                                         "sequence_end", "sequence_id", "sequence_start",
+                                         "timeout"};
+  TM_ASSIGN_OR_RETURN(const auto query, call.Query());
+  for (const auto& [name, value] : query) {
+    const bool is_input = model.pipeline != nullptr &&
+                          std::ranges::count(model.pipeline->inputs, name, &Input::name) > 0;
+    if (!is_input && std::ranges::count(kParameters, name) == 0) continue;
+    return Invalid("the query has ", Quoted(name), ", expected that in the body, since it is JSON");
   }
   return absl::OkStatus();
 }
@@ -59,10 +74,6 @@ auto TakeParameter(ParameterMap& parameters, const char* name, Get get)
   return value;
 }
 
-bool IsPictureFile(std::string_view bytes) {
-  return bytes.starts_with("\xFF\xD8\xFF") || bytes.starts_with("\x89PNG");
-}
-
 // Of a BYTES tensor, in which each string follows its length.
 std::string StringsAsJson(std::string_view bytes) {
   std::string json;
@@ -75,21 +86,11 @@ std::string StringsAsJson(std::string_view bytes) {
   return json;
 }
 
-// MLServer's codec for numpy writes NaN as null. `text` begins with an input's data.
-absl::StatusOr<Block> NullsToNans(std::string_view text, BufferPool& pool) {
-  constexpr std::string_view kNull = "null";
-  constexpr std::string_view kNan = "NaN ";
-  text = text.substr(0, text.find('}'));
-  TM_ASSIGN_OR_RETURN(Block copy, CopyToBlock(text, pool));
-  for (size_t at = text.find(kNull); at != std::string_view::npos; at = text.find(kNull, at + 1))
-    std::ranges::copy(kNan, reinterpret_cast<char*>(copy.data()) + at);
-  return copy;
-}
-
 class InferJsonCodec final : public service::Codec {
  public:
-  InferJsonCodec(kserve::Inference inference, BufferPool& pool, std::shared_ptr<InferReply> reply)
-      : inference_(std::move(inference)), pool_(pool), reply_(std::move(reply)) {}
+  InferJsonCodec(kserve::Inference inference, const JsonBudget& budget,
+                 std::shared_ptr<InferReply> reply)
+      : inference_(std::move(inference)), budget_(budget), reply_(std::move(reply)) {}
 
   absl::StatusOr<Request> Decode(const Call& call) {
     TM_ASSIGN_OR_RETURN(const kserve::Model* model, inference_.FindModel(*this));
@@ -100,6 +101,7 @@ class InferJsonCodec final : public service::Codec {
     } else if (!call.binary_offset && IsPictureFile(call.body())) {
       TM_RETURN_IF_ERROR(ReadBareTensor(*model, std::move(exchange.body), call));
     } else {
+      TM_RETURN_IF_ERROR(CheckQueryIsIdle(call, *model));
       TM_RETURN_IF_ERROR(ReadRequest(call.body(), exchange.binary));
     }
     return inference_.Decode(std::exchange(raw_, {}), *this);
@@ -126,58 +128,55 @@ class InferJsonCodec final : public service::Codec {
   inference::ModelInferRequest& message() { return inference_.message(); }
 
   absl::Status ReadRequest(std::string_view body, Block& binary) {
-    TM_ASSIGN_OR_RETURN(text_, JsonText(body));
-    rapidjson::Document document;
-    TM_RETURN_IF_ERROR(ParseJson(text_, document));
+    TM_ASSIGN_OR_RETURN(const JsonValue root, ParseJson(body, budget_));
     // The URL names the model. KServe's SDK repeats that here.
-    const absl::StatusOr<JsonObject> root = JsonObject::Of(
-        document, {"id", "parameters", "inputs", "outputs", "model_name", "model_version"});
-    if (!root.ok()) return At(root.status(), "the request");
-    TM_ASSIGN_OR_RETURN(*message().mutable_id(), root->Text("id"));
-    TM_RETURN_IF_ERROR(ReadParameters(*root, *message().mutable_parameters()));
+    TM_RETURN_IF_ERROR(root.CheckMembers(
+        {"id", "parameters", "inputs", "outputs", "model_name", "model_version"}));
+    TM_ASSIGN_OR_RETURN(*message().mutable_id(), root.FindString("id"));
+    TM_RETURN_IF_ERROR(ReadParameters(root, *message().mutable_parameters()));
     TM_ASSIGN_OR_RETURN(const std::optional<bool> binary_by_default,
                         TakeParameter(*message().mutable_parameters(), "binary_data_output",
                                       &kserve::Parameters::Flag));
     binary_by_default_ = binary_by_default.value_or(false);
     const int64_t binary_bytes = binary.bytes();
-    TM_RETURN_IF_ERROR(ForEach(*root, "inputs", "input ",
+    TM_RETURN_IF_ERROR(ForEach(root, "inputs", "input ",
                                [&](const JsonValue& input) { return ReadInput(input, binary); }));
     if (binary_used_ != binary_bytes) {
       return Invalid("the body has ", binary_bytes, " bytes after its JSON, expected ",
                      binary_used_, ", the sum of each input's binary_data_size");
     }
-    return ForEach(*root, "outputs", "output ",
+    return ForEach(root, "outputs", "output ",
                    [&](const JsonValue& output) { return ReadOutput(output); });
   }
 
-  static absl::Status ForEach(const JsonObject& root, const char* field, const char* kind,
+  static absl::Status ForEach(const JsonValue& root, const char* field, const char* kind,
                               absl::FunctionRef<absl::Status(const JsonValue&)> read) {
-    TM_ASSIGN_OR_RETURN(const JsonValue* list, root.Find(field, &JsonValue::IsArray, "a list"));
-    for (unsigned i = 0; list != nullptr && i < list->Size(); ++i) {
-      if (const absl::Status status = read((*list)[i]); !status.ok()) return At(status, kind, i);
+    TM_ASSIGN_OR_RETURN(const JsonValue* list, root.Find(field, JsonKind::kList));
+    for (size_t i = 0; list != nullptr && i < list->items.size(); ++i) {
+      if (const absl::Status status = read(list->items[i]); !status.ok())
+        return At(status, kind, i);
     }
     return absl::OkStatus();
   }
 
-  absl::Status ReadInput(const JsonValue& value, Block& binary) {
-    TM_ASSIGN_OR_RETURN(const JsonObject input,
-                        JsonObject::Of(value, {"name", "shape", "datatype", "parameters", "data"}));
+  absl::Status ReadInput(const JsonValue& input, Block& binary) {
+    TM_RETURN_IF_ERROR(input.CheckMembers({"name", "shape", "datatype", "parameters", "data"}));
     inference::InferTensor& tensor = *message().add_inputs();
-    TM_ASSIGN_OR_RETURN(*tensor.mutable_name(), input.Text("name"));
-    TM_ASSIGN_OR_RETURN(*tensor.mutable_datatype(), input.Text("datatype"));
-    TM_ASSIGN_OR_RETURN(const JsonValue* shape, input.Find("shape", &JsonValue::IsArray, "a list"));
+    TM_ASSIGN_OR_RETURN(*tensor.mutable_name(), input.FindString("name"));
+    TM_ASSIGN_OR_RETURN(*tensor.mutable_datatype(), input.FindString("datatype"));
+    TM_ASSIGN_OR_RETURN(const JsonValue* shape, input.Find("shape", JsonKind::kList));
     if (shape == nullptr) return Invalid("shape is missing, expected a list of sizes");
-    for (const JsonValue& size : shape->GetArray()) {
-      if (!size.IsInt64())
-        return Invalid("shape is ", Quoted(ToJson(*shape)), ", expected integers");
-      tensor.add_shape(size.GetInt64());
+    for (const JsonValue& item : shape->items) {
+      const std::optional<int64_t> size = item.AsInteger<int64_t>();
+      if (!size) return shape->Refuse("integers");
+      tensor.add_shape(*size);
     }
     TM_RETURN_IF_ERROR(ReadParameters(input, *tensor.mutable_parameters()));
     TM_ASSIGN_OR_RETURN(
         const std::optional<int64_t> bytes,
         TakeParameter(*tensor.mutable_parameters(), "binary_data_size",
                       [](auto& reader, const char* name) { return reader.Integer(name, 0); }));
-    TM_ASSIGN_OR_RETURN(const JsonValue* data, input.Find("data", &JsonValue::IsUint64, "a list"));
+    const JsonValue* data = input.Find("data");
     const bool is_shared = tensor.parameters().contains("shared_memory_region");
     if (const int sources = int{bytes.has_value()} + int{data != nullptr} + int{is_shared};
         sources != 1) {
@@ -185,26 +184,22 @@ class InferJsonCodec final : public service::Codec {
     }
     if (is_shared) return absl::OkStatus();
     if (bytes) return TakeBinary(binary, *bytes);
-    // The offset is that of the key's end.
-    return ReadData(tensor, text_.substr(text_.find(':', data->GetUint64()) + 1));
+    return ReadData(tensor, data->source, "data");
   }
 
-  absl::Status ReadData(const inference::InferTensor& tensor, std::string_view text) {
+  absl::Status ReadData(const inference::InferTensor& tensor, std::string_view text,
+                        const std::string& name) {
     if (tensor.datatype() == kserve::kBytesDatatype) {
       return absl::UnimplementedError(
           "BYTES in JSON is not supported, since it is text; a file can come as binary data");
     }
     TM_ASSIGN_OR_RETURN(const DType dtype, kserve::FromDatatypeName(tensor.datatype()));
     const TensorType type{dtype, Dims(tensor.shape().begin(), tensor.shape().end())};
-    TM_RETURN_IF_ERROR(CheckType(type));
-    Block with_nans;
+    // MLServer's codec for numpy writes NaN as null.
     const auto hint = tensor.parameters().find("content_type");
-    if (IsFloat(dtype) && hint != tensor.parameters().end() &&
-        hint->second.string_param() == "np") {
-      TM_ASSIGN_OR_RETURN(with_nans, NullsToNans(text, pool_));
-      text = View(with_nans);
-    }
-    TM_ASSIGN_OR_RETURN(Block block, ParseElements(text, type, pool_));
+    const bool null_is_nan =
+        hint != tensor.parameters().end() && hint->second.string_param() == "np";
+    TM_ASSIGN_OR_RETURN(Block block, ParseElements(text, type, name, budget_, null_is_nan));
     raw_.push_back(std::make_shared<const Block>(std::move(block)));
     return absl::OkStatus();
   }
@@ -221,16 +216,16 @@ class InferJsonCodec final : public service::Codec {
     if (bytes == binary.bytes()) {
       block = std::exchange(binary, {});
     } else {
-      TM_ASSIGN_OR_RETURN(block, CopyToBlock(rest.substr(0, bytes), pool_));
+      TM_ASSIGN_OR_RETURN(block, CopyToBlock(rest.substr(0, bytes), budget_.pool));
     }
     raw_.push_back(std::make_shared<const Block>(std::move(block)));
     return absl::OkStatus();
   }
 
-  absl::Status ReadOutput(const JsonValue& value) {
-    TM_ASSIGN_OR_RETURN(const JsonObject output, JsonObject::Of(value, {"name", "parameters"}));
+  absl::Status ReadOutput(const JsonValue& output) {
+    TM_RETURN_IF_ERROR(output.CheckMembers({"name", "parameters"}));
     auto& asked = *message().add_outputs();
-    TM_ASSIGN_OR_RETURN(*asked.mutable_name(), output.Text("name"));
+    TM_ASSIGN_OR_RETURN(*asked.mutable_name(), output.FindString("name"));
     TM_RETURN_IF_ERROR(ReadParameters(output, *asked.mutable_parameters()));
     TM_ASSIGN_OR_RETURN(
         const std::optional<bool> binary,
@@ -277,14 +272,20 @@ class InferJsonCodec final : public service::Codec {
         return Invalid("parameter ", Quoted(name), " is given twice, expected once");
       }
     }
+    TM_ASSIGN_OR_RETURN(const std::optional<bool> binary,
+                        TakeParameter(*message().mutable_parameters(), "binary_data_output",
+                                      &kserve::Parameters::Flag));
+    binary_by_default_ = binary.value_or(binary_by_default_);
     return absl::OkStatus();
   }
 
   absl::Status ReadQueryInput(const Input& input, const std::string& numbers) {
-    if (numbers.find_first_of("[]") != std::string::npos)
-      return Invalid("is ", Quoted(numbers), ", expected numbers with commas between them");
+    const auto add_quoted = [](std::string* json, absl::string_view number) {
+      *json += JsonString(std::string(absl::StripAsciiWhitespace(number)));
+    };
+    const std::string list = absl::StrJoin(absl::StrSplit(numbers, ','), ",", add_quoted);
     TM_ASSIGN_OR_RETURN(const auto* tensor, Declare(input, 1 + std::ranges::count(numbers, ',')));
-    return ReadData(*tensor, absl::StrCat("[", numbers, "]"));
+    return ReadData(*tensor, absl::StrCat("[", list, "]"), "the value");
   }
 
   // Adds the input to the message, with a free size that gives it `count` elements.
@@ -330,9 +331,8 @@ class InferJsonCodec final : public service::Codec {
   }
 
   kserve::Inference inference_;
-  BufferPool& pool_;
+  const JsonBudget budget_;
   const std::shared_ptr<InferReply> reply_;
-  std::string_view text_;
   std::vector<InlineData> raw_;
   int64_t binary_used_ = 0;
   bool binary_by_default_ = false;
@@ -342,9 +342,9 @@ class InferJsonCodec final : public service::Codec {
 }  // namespace
 
 std::unique_ptr<service::Codec> DecodeInferJson(kserve::Inference inference, const Call& call,
-                                                BufferPool& pool,
                                                 std::shared_ptr<InferReply> reply) {
-  auto codec = std::make_unique<InferJsonCodec>(std::move(inference), pool, std::move(reply));
+  auto codec =
+      std::make_unique<InferJsonCodec>(std::move(inference), call.budget(), std::move(reply));
   codec->request = codec->Decode(call);
   return codec;
 }

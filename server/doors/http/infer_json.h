@@ -17,7 +17,7 @@ struct InferReply {
 
 // `inference` has the model's name and version. The codec's Encode fills in `reply`.
 std::unique_ptr<service::Codec> DecodeInferJson(service::kserve::Inference inference,
-                                                const Call& call, BufferPool& pool,
+                                                const Call& call,
                                                 std::shared_ptr<InferReply> reply);
 
 // Takes long if there are both binary outputs and a body whose size is not known yet.

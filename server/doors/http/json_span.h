@@ -7,15 +7,16 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "kernels/core/tensor.h"
+#include "server/doors/http/json_events.h"
 
 namespace tensormill::http {
 
-// One well-formed value, in a text that outlives this.
+// One well-formed value, in a text that outlives this, as the budget does.
 class JsonSpan {
  public:
   using Visit = absl::FunctionRef<absl::Status(const std::string& name, const JsonSpan& value)>;
 
-  static absl::StatusOr<JsonSpan> Of(std::string_view text);
+  static absl::StatusOr<JsonSpan> Of(std::string_view text, const JsonBudget& budget);
 
   std::string_view text() const { return text_; }
   bool is_object() const { return text_.starts_with('{'); }
@@ -31,11 +32,12 @@ class JsonSpan {
   absl::Status ForEach(Visit visit) const;
 
  private:
-  class Measure;
+  explicit JsonSpan(const JsonBudget& budget) : budget_(&budget) {}
 
   // Takes one value from the start of `text`. An error names a place in that text.
-  static absl::StatusOr<JsonSpan> Take(std::string_view& text);
+  static absl::StatusOr<JsonSpan> Take(std::string_view& text, const JsonBudget& budget);
 
+  const JsonBudget* budget_;
   std::string_view text_;
   Dims shape_;
   bool has_objects_ = false;

@@ -5,7 +5,7 @@
 
 #include "kernels/core/status_macros.h"
 #include "server/doors/http/infer_json.h"
-#include "server/doors/http/json.h"
+#include "server/doors/http/message_json.h"
 #include "server/doors/http/routes.h"
 #include "server/doors/http/tf_serving_routes.h"
 
@@ -44,41 +44,40 @@ Request ForModel(const Call& call) {
   return request;
 }
 
-absl::StatusOr<JsonObject> BodyOf(const Call& call, rapidjson::Document& document,
-                                  std::initializer_list<const char*> names) {
-  TM_ASSIGN_OR_RETURN(const std::string_view text, JsonText(call.body()));
-  TM_RETURN_IF_ERROR(ParseJson(text, document));
-  return JsonObject::Of(document, names);
+template <typename Request>
+absl::StatusOr<Request> FromBody(const Call& call) {
+  TM_ASSIGN_OR_RETURN(const JsonValue body, ParseJson(call.body(), call.budget()));
+  Request request;
+  TM_RETURN_IF_ERROR(FromJson(body, request));
+  return request;
 }
 
 template <typename Request>
 absl::StatusOr<Request> ForRepository(const Call& call) {
-  rapidjson::Document document;
-  TM_ASSIGN_OR_RETURN(const JsonObject body, BodyOf(call, document, {"parameters"}));
-  TM_ASSIGN_OR_RETURN(const JsonValue* parameters,
-                      body.Find("parameters", &JsonValue::IsObject, "an object"));
+  TM_ASSIGN_OR_RETURN(const JsonValue body, ParseJson(call.body(), call.budget()));
+  TM_RETURN_IF_ERROR(body.CheckMembers({"parameters"}));
+  TM_ASSIGN_OR_RETURN(const JsonValue* parameters, body.Find("parameters", JsonKind::kObject));
   Request request;
   request.set_model_name(call.arguments[0]);
   if (parameters == nullptr) return request;
-  for (const auto& [name, value] : parameters->GetObject())
-    (*request.mutable_parameters())[StringOf(name)].set_string_param(ToJson(value));
+  for (const JsonValue& value : parameters->items)
+    (*request.mutable_parameters())[value.name].set_string_param(std::string(value.source));
   return request;
 }
 
-void Infer(service::Service& service, const KServe& kserve, Router& router, const Call& call) {
+void Infer(const KServe& kserve, Router& router, const Call& call) {
   service::kserve::Inference inference = kserve.NewInference({});
   inference.message().set_model_name(call.arguments[0]);
   inference.message().set_model_version(ArgumentOf(call, 1));
   const auto reply = std::make_shared<InferReply>();
-  router.Submit(call,
-                DecodeInferJson(std::move(inference), call, service.engine().stores().pool, reply),
+  router.Submit(call, DecodeInferJson(std::move(inference), call, reply),
                 [&router, reply](const std::shared_ptr<Exchange>& exchange) {
                   const auto respond = [=] { exchange->Respond(ToResponse(std::move(*reply))); };
                   reply->has_binary && !reply->body.size() ? router.Offload(respond) : respond();
                 });
 }
 
-void AddModelRoutes(service::Service& service, KServe& kserve, Router& router) {
+void AddModelRoutes(KServe& kserve, Router& router) {
   const Route::Query statistics = [&](const Call& call) -> Answer {
     inference::ModelStatisticsResponse reply;
     TM_RETURN_IF_ERROR(
@@ -104,7 +103,7 @@ void AddModelRoutes(service::Service& service, KServe& kserve, Router& router) {
         .body = ReplyBody(absl::StrCat(R"({"name":)", JsonString(call.arguments[0]), R"(,"ready":)",
                                        reply.ready() ? "true" : "false", "}\n"))};
   };
-  const Route::Run infer = [&](const Call& call) { Infer(service, kserve, router, call); };
+  const Route::Run infer = [&](const Call& call) { Infer(kserve, router, call); };
   router.Add({"GET", "/v2/models/stats", statistics});
   for (const std::string model : {"/v2/models/*", "/v2/models/*/versions/*"}) {
     router.Add({"POST", model + "/infer", infer});
@@ -117,12 +116,7 @@ void AddModelRoutes(service::Service& service, KServe& kserve, Router& router) {
 
 void AddRepositoryRoutes(KServe& kserve, Router& router) {
   const Route::Query index = [&](const Call& call) -> Answer {
-    rapidjson::Document document;
-    TM_ASSIGN_OR_RETURN(const JsonObject body, BodyOf(call, document, {"ready"}));
-    TM_ASSIGN_OR_RETURN(const JsonValue* ready,
-                        body.Find("ready", &JsonValue::IsBool, "true or false"));
-    inference::RepositoryIndexRequest request;
-    request.set_ready(ready != nullptr && ready->GetBool());
+    TM_ASSIGN_OR_RETURN(const auto request, FromBody<inference::RepositoryIndexRequest>(call));
     inference::RepositoryIndexResponse reply;
     TM_RETURN_IF_ERROR(kserve.RepositoryIndex(request, reply));
     return ListOf(reply.models(), std::identity());
@@ -144,18 +138,8 @@ void AddRepositoryRoutes(KServe& kserve, Router& router) {
 
 void AddSharedMemoryRoutes(KServe& kserve, Router& router) {
   const Route::Query add = [&](const Call& call) -> Answer {
-    rapidjson::Document document;
-    TM_ASSIGN_OR_RETURN(const JsonObject body,
-                        BodyOf(call, document, {"key", "offset", "byte_size"}));
-    TM_ASSIGN_OR_RETURN(const JsonValue* offset,
-                        body.Find("offset", &JsonValue::IsUint64, "a size"));
-    TM_ASSIGN_OR_RETURN(const JsonValue* bytes,
-                        body.Find("byte_size", &JsonValue::IsUint64, "a size"));
-    inference::SystemSharedMemoryRegisterRequest request;
+    TM_ASSIGN_OR_RETURN(auto request, FromBody<inference::SystemSharedMemoryRegisterRequest>(call));
     request.set_name(call.arguments[0]);
-    TM_ASSIGN_OR_RETURN(*request.mutable_key(), body.Text("key"));
-    request.set_offset(offset != nullptr ? offset->GetUint64() : 0);
-    request.set_byte_size(bytes != nullptr ? bytes->GetUint64() : 0);
     return Empty(kserve.SystemSharedMemoryRegister(request, {}));
   };
   const Route::Query status = [&](const Call& call) -> Answer {
@@ -204,7 +188,7 @@ void AddUnsupportedRoutes(Router& router) {
 }  // namespace
 
 void AddKServeRoutes(service::Service& service, KServe& kserve, Router& router) {
-  AddModelRoutes(service, kserve, router);
+  AddModelRoutes(kserve, router);
   AddRepositoryRoutes(kserve, router);
   AddSharedMemoryRoutes(kserve, router);
   AddUnsupportedRoutes(router);

@@ -6,7 +6,7 @@
 #include "absl/strings/numbers.h"
 #include "kernels/core/status_macros.h"
 #include "kernels/core/text.h"
-#include "server/doors/http/json.h"
+#include "server/doors/http/message_json.h"
 #include "server/doors/http/routes.h"
 #include "server/doors/http/run_json.h"
 
@@ -88,7 +88,7 @@ Response MetricsResponse(service::Service& service) {
 void AddNativeRoutes(service::Service& service, Router& router) {
   const Route::Run run = [&](const Call& call) {
     const auto reply = std::make_shared<ReplyBody>();
-    router.Submit(call, DecodeRunJson(service, call.body(), reply),
+    router.Submit(call, DecodeRunJson(service, call, reply),
                   [reply](const std::shared_ptr<Exchange>& exchange) {
                     exchange->Respond({.body = std::move(*reply)});
                   });
@@ -119,7 +119,7 @@ void AddNativeRoutes(service::Service& service, Router& router) {
   router.Add({"GET", "/v1/info", info});
   router.Add({"POST", "/v1/reload", reload, /*waits=*/true});
   router.Add({"GET", "/v1/residents", list, /*waits=*/true});
-  router.Add({"DELETE", "/v1/residents/*", remove, /*waits=*/true});
+  router.Add({"DELETE", "/v1/residents/**", remove, /*waits=*/true});
   router.Add({"GET", "/metrics", metrics});
   router.Add({"GET", "/healthz", health});
   router.Add({"GET", "/", PageFile("text/html; charset=utf-8", kPageHtml)});

@@ -3,10 +3,8 @@
 #include <map>
 #include <utility>
 
-#include "absl/strings/escaping.h"
 #include "kernels/core/status_macros.h"
 #include "kernels/core/text.h"
-#include "server/doors/http/json.h"
 #include "server/doors/http/json_span.h"
 #include "server/doors/http/tensor_json.h"
 #include "server/service/kserve/datatypes.h"
@@ -27,9 +25,9 @@ bool BeginsWithFile(const JsonSpan& value) {
 
 class PredictJsonCodec final : public service::Codec {
  public:
-  PredictJsonCodec(kserve::Inference inference, BufferPool& pool,
+  PredictJsonCodec(kserve::Inference inference, const JsonBudget& budget,
                    std::shared_ptr<Prediction> prediction)
-      : inference_(std::move(inference)), pool_(pool), prediction_(std::move(prediction)) {}
+      : inference_(std::move(inference)), budget_(budget), prediction_(std::move(prediction)) {}
 
   absl::StatusOr<Request> Decode(tensorflow::serving::ModelSpec spec, std::string_view body) {
     TM_ASSIGN_OR_RETURN(const JsonSpan tensors, ReadRoot(body, spec));
@@ -50,13 +48,13 @@ class PredictJsonCodec final : public service::Codec {
       tensor.set_name(name);
       if (column.file) {
         tensor.set_datatype(kserve::kBytesDatatype);
-        tensor.mutable_contents()->add_bytes_contents(*std::move(column.file));
+        tensor.mutable_contents()->add_bytes_contents(column.file->data(), column.file->bytes());
         continue;
       }
       tensor.set_datatype(kserve::DatatypeName(column.type.dtype));
       if (has_named_rows_) tensor.add_shape(column.parts);
       for (const int64_t size : column.type.shape) tensor.add_shape(size);
-      TM_ASSIGN_OR_RETURN(Block block, CopyToBlock(column.elements.view(), pool_));
+      TM_ASSIGN_OR_RETURN(Block block, CopyToBlock(column.elements.view(), budget_.pool));
       raw.push_back(std::make_shared<const Block>(std::move(block)));
     }
     return inference_.Decode(raw, *this);
@@ -81,14 +79,14 @@ class PredictJsonCodec final : public service::Codec {
     service::GrowingBlock elements;
     TensorType type;  // of a part
     int64_t parts = 0;
-    std::optional<std::string> file;
+    InlineData file;
   };
   using Columns = std::map<std::string, Column>;
 
   // Gives the value of `inputs` or of `instances`.
   absl::StatusOr<JsonSpan> ReadRoot(std::string_view body, tensorflow::serving::ModelSpec& spec) {
     TM_ASSIGN_OR_RETURN(const std::string_view text, JsonText(body));
-    TM_ASSIGN_OR_RETURN(const JsonSpan root, JsonSpan::Of(text));
+    TM_ASSIGN_OR_RETURN(const JsonSpan root, JsonSpan::Of(text, budget_));
     if (!root.is_object()) return Invalid("the body is ", Quoted(text), ", expected an object");
     std::optional<JsonSpan> tensors;
     TM_RETURN_IF_ERROR(root.ForEach([&](const std::string& name, const JsonSpan& value) {
@@ -147,7 +145,7 @@ class PredictJsonCodec final : public service::Codec {
       type.dtype = declared->rule->type.dtype;
     }
     Column& column =
-        columns.try_emplace(name, Column{service::GrowingBlock(pool_, INT64_MAX), type})
+        columns.try_emplace(name, Column{service::GrowingBlock(budget_.pool, INT64_MAX), type})
             .first->second;
     if (std::ssize(columns) > kMaxTensors)
       return Invalid("is one too many, expected at most ", kMaxTensors);
@@ -159,11 +157,11 @@ class PredictJsonCodec final : public service::Codec {
       return Invalid("is ", ToString(type), ", expected ", ToString(column.type),
                      " as in the first instance");
     }
-    TM_ASSIGN_OR_RETURN(const Block block, ParseElements(value.text(), type, pool_));
+    TM_ASSIGN_OR_RETURN(const Block block, ParseElements(value.text(), type, "the list", budget_));
     return column.elements.Append(View(block));
   }
 
-  static absl::Status ReadFile(const JsonSpan& value, int64_t row, Column& column) {
+  absl::Status ReadFile(const JsonSpan& value, int64_t row, Column& column) const {
     const auto refuse = [] {
       return Invalid(R"(expected numbers, or one file as {"b64": "..."})");
     };
@@ -171,15 +169,15 @@ class PredictJsonCodec final : public service::Codec {
     TM_RETURN_IF_ERROR(value.ForEach([&](const std::string& name, const JsonSpan& entry) {
       if (value.is_list()) return ReadFile(entry, row, column);
       if (name != "b64" || column.file) return refuse();
-      TM_ASSIGN_OR_RETURN(const std::string digits, entry.String("b64"));
-      if (absl::Base64Unescape(digits, &column.file.emplace())) return absl::OkStatus();
-      return Invalid("b64 is ", Quoted(digits), ", expected base64");
+      TM_ASSIGN_OR_RETURN(Block file, ParseBase64(entry.text(), name, budget_));
+      column.file = std::make_shared<const Block>(std::move(file));
+      return absl::OkStatus();
     }));
     return column.file ? absl::OkStatus() : refuse();
   }
 
   kserve::Inference inference_;
-  BufferPool& pool_;
+  const JsonBudget budget_;
   const std::shared_ptr<Prediction> prediction_;
   const kserve::Model* model_ = nullptr;
   bool has_named_rows_ = false;
@@ -189,9 +187,9 @@ class PredictJsonCodec final : public service::Codec {
 
 std::unique_ptr<service::Codec> DecodePredictJson(
     kserve::Inference inference, absl::StatusOr<tensorflow::serving::ModelSpec> spec,
-    std::string_view body, BufferPool& pool, std::shared_ptr<Prediction> prediction) {
+    std::string_view body, const JsonBudget& budget, std::shared_ptr<Prediction> prediction) {
   auto codec =
-      std::make_unique<PredictJsonCodec>(std::move(inference), pool, std::move(prediction));
+      std::make_unique<PredictJsonCodec>(std::move(inference), budget, std::move(prediction));
   codec->request = spec.ok() ? codec->Decode(*std::move(spec), body) : spec.status();
   return codec;
 }

@@ -6,6 +6,7 @@
 
 #include "inference/tf_serving.pb.h"
 #include "server/doors/http/exchange.h"
+#include "server/doors/http/json_events.h"
 #include "server/service/kserve/inference.h"
 
 namespace tensormill::http {
@@ -18,7 +19,7 @@ struct Prediction {
 // The codec's Encode fills in `prediction`.
 std::unique_ptr<service::Codec> DecodePredictJson(
     service::kserve::Inference inference, absl::StatusOr<tensorflow::serving::ModelSpec> spec,
-    std::string_view body, BufferPool& pool, std::shared_ptr<Prediction> prediction);
+    std::string_view body, const JsonBudget& budget, std::shared_ptr<Prediction> prediction);
 
 // Takes long for large tensors.
 Response ToResponse(Prediction prediction, BufferPool& pool);

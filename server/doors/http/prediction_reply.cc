@@ -88,7 +88,9 @@ class PredictionWriter {
     if (std::isnan(real)) return Add("NaN");
     if (std::isinf(real)) return Add(real > 0 ? "Infinity" : "-Infinity");
     const std::string_view number =
-        dtype == DType::kFloat64 ? text(real) : text(static_cast<float>(real));
+        dtype == DType::kFloat64 || NeedsAllDigits(static_cast<float>(real))
+            ? text(real)
+            : text(static_cast<float>(real));
     Add(number);
     if (number.find_first_of(".e") == std::string_view::npos) Add(".0");
   }

@@ -1,7 +1,6 @@
 #include "server/doors/http/reply_body.h"
 
 #include <algorithm>
-#include <cfloat>
 #include <charconv>
 #include <cmath>
 #include <type_traits>
@@ -26,10 +25,7 @@ void AppendNumber(Number number, std::string& text) {
     if (special != nullptr) return static_cast<void>(text += special);
   }
   if constexpr (std::is_same_v<Number, float>) {
-    // Most readers go by way of a double. The shortest digits of the largest float are then out of
-    // range, and those of one other are rounded to its neighbour.
-    if (std::abs(number) == FLT_MAX || std::abs(number) == 0x1.5c87fap-84F)
-      return AppendNumber(double{number}, text);
+    if (NeedsAllDigits(number)) return AppendNumber(double{number}, text);
   }
   char digits[32];
   text.append(digits, std::to_chars(digits, std::end(digits), number).ptr);

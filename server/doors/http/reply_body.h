@@ -2,6 +2,8 @@
 // JSON takes no memory and keeps no thread for long.
 #pragma once
 
+#include <cfloat>
+#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -12,6 +14,12 @@
 #include "server/memory/buffer_pool.h"
 
 namespace tensormill::http {
+
+// Most readers go by way of a double. The shortest digits of the largest float are then out of
+// range, and those of one other are rounded to its neighbour.
+inline bool NeedsAllDigits(float number) {
+  return std::abs(number) == FLT_MAX || std::abs(number) == 0x1.5c87fap-84F;
+}
 
 class ReplyBody {
  public:

@@ -33,16 +33,18 @@ absl::StatusOr<std::string> PercentDecoded(absl::string_view text) {
   return Invalid("the URL has ", Quoted(plain), ", expected UTF-8");
 }
 
-// What the pattern's stars stand for, if the path fits. None stands for a slash.
+// What the pattern's stars stand for, if the path fits. Only a ** at the end takes slashes.
 std::optional<std::vector<std::string>> Fit(std::string_view pattern, std::string_view path) {
   std::vector<std::string> arguments;
-  for (const char wanted : pattern) {
+  const bool takes_rest = pattern.ends_with("**");
+  for (const char wanted : pattern.substr(0, pattern.size() - (takes_rest ? 2 : 0))) {
     const size_t bytes = wanted == '*' ? std::min(path.find('/'), path.size()) : 1;
     if (path.empty() || bytes == 0 || (wanted != '*' && wanted != path[0])) return std::nullopt;
     if (wanted == '*') arguments.emplace_back(path.substr(0, bytes));
     path.remove_prefix(bytes);
   }
-  if (path.empty() || path == "/") return arguments;
+  if (takes_rest) arguments.emplace_back(path);
+  if (takes_rest || path.empty() || path == "/") return arguments;
   return std::nullopt;
 }
 
@@ -89,18 +91,14 @@ absl::StatusOr<std::vector<std::pair<std::string, std::string>>> Call::Query() c
 Router::Router(service::Service& service, OriginGuard guard, int threads)
     : service_(service),
       guard_(std::move(guard)),
-      workers_(threads, service.engine().admission().options()),
+      large_bytes_(service.engine().admission().options().large_message_bytes),
+      small_bodies_(threads, service.engine().admission().options()),
+      large_bodies_(threads, service.engine().admission().options()),
       queries_(1, service.engine().admission().options()),
       waiters_(kWaitingThreads, service.engine().admission().options()) {}
 
-Response Router::Refuse(const Head& head, const absl::Status& status, int code) {
-  service_.RecordRefusal(status,
-                         {.door = "http", .traceparent = head.Find("traceparent").value_or("")});
-  return Failure(status, code);
-}
-
 std::variant<Response, Acceptance> Router::OnHead(const Head& head) {
-  if (const absl::Status status = guard_.Check(head); !status.ok()) return Refuse(head, status);
+  if (const absl::Status status = guard_.Check(head); !status.ok()) return Failure(status);
   const std::string_view path = std::string_view(head.target).substr(0, head.target.find('?'));
   const std::string_view method = head.method == "HEAD" ? std::string_view("GET") : head.method;
   std::vector<std::string> allowed;
@@ -113,7 +111,7 @@ std::variant<Response, Acceptance> Router::OnHead(const Head& head) {
   if (allowed.empty()) {
     return Failure(absl::NotFoundError(
         absl::StrCat("the path ", Quoted(path),
-                     " is unknown, expected /, /healthz, /v1/run or KServe's /v2/...")));
+                     " is unknown, expected /, /healthz, /v1/run, /v1/models/... or /v2/...")));
   }
   Response response = Failure(
       Invalid("the method is ", Quoted(method), ", expected ", absl::StrJoin(allowed, " or ")),
@@ -128,7 +126,7 @@ std::variant<Response, Acceptance> Router::Accept(const Head& head, const Route&
   const bool runs = std::holds_alternative<Route::Run>(route.handle);
   const int64_t max_bytes =
       runs ? service_.engine().admission().options().max_message_bytes : kMaxQueryBodyBytes;
-  Call call;
+  Call call{.pool = &service_.engine().stores().pool};
   bool is_plain = false;
   int code = 0;
   const absl::Status status = [&]() -> absl::Status {
@@ -143,14 +141,21 @@ std::variant<Response, Acceptance> Router::Accept(const Head& head, const Route&
     }
     TM_ASSIGN_OR_RETURN(const bool is_compressed, IsCompressed(head));
     TM_ASSIGN_OR_RETURN(call.binary_offset, BinaryOffset(head));
+    if (call.binary_offset && !route.path.ends_with("/infer"))
+      return Invalid("Inference-Header-Content-Length is set, expected it only on KServe's infer");
     is_plain = !is_compressed && head.body_bytes;
     return is_plain ? CheckOffset(call.binary_offset, *head.body_bytes) : absl::OkStatus();
   }();
-  if (!status.ok()) return Refuse(head, status, code);
+  // As with gRPC, the metrics count only calls that would have run.
+  if (!status.ok() && runs)
+    service_.RecordRefusal(status,
+                           {.door = "http", .traceparent = head.Find("traceparent").value_or("")});
+  if (!status.ok()) return Failure(status, code);
   const std::optional<int64_t> split = is_plain ? call.binary_offset : std::nullopt;
   return Acceptance{
       [this, &route, call = std::move(call), max_bytes](const auto& exchange) mutable {
         call.exchange = exchange;
+        exchange->is_compressed = *IsCompressed(exchange->head);
         Dispatch(route, std::move(call), max_bytes);
       },
       max_bytes, split};
@@ -159,11 +164,12 @@ std::variant<Response, Acceptance> Router::Accept(const Head& head, const Route&
 absl::Status Router::Unpack(const Call& call, int64_t max_body_bytes) {
   Exchange& exchange = *call.exchange;
   BufferPool& pool = service_.engine().stores().pool;
-  if (*IsCompressed(exchange.head)) {
+  if (exchange.is_compressed) {
     const std::string_view bytes = exchange.chunks ? exchange.chunks->view() : call.body();
     google::protobuf::io::ArrayInputStream stream(bytes.data(), static_cast<int>(bytes.size()));
     TM_ASSIGN_OR_RETURN(exchange.chunks, service::Inflate(stream, max_body_bytes, pool));
     exchange.body = {};
+    exchange.is_compressed = false;
   }
   if (!exchange.chunks) return absl::OkStatus();
   const std::string_view bytes = exchange.chunks->view();
@@ -177,26 +183,37 @@ absl::Status Router::Unpack(const Call& call, int64_t max_body_bytes) {
 
 void Router::Dispatch(const Route& route, Call call, int64_t max_body_bytes) {
   // Each takes about a third of a millisecond at most: to parse, and to copy.
-  constexpr int64_t kMaxQuickTextBytes = 4 << 10;
+  constexpr int64_t kMaxQuickTextBytes = 16 << 10;
   constexpr int64_t kMaxQuickBinaryBytes = 4 << 20;
   const Exchange& exchange = *call.exchange;
   const auto* run = std::get_if<Route::Run>(&route.handle);
-  if (run != nullptr && !exchange.chunks && !*IsCompressed(exchange.head) &&
-      exchange.body.bytes() <= kMaxQuickTextBytes &&
-      exchange.binary.bytes() <= kMaxQuickBinaryBytes) {
+  if (run == nullptr)
+    return Enqueue(route.waits ? waiters_ : queries_, route, std::move(call), max_body_bytes);
+  const bool is_plain = !exchange.chunks && !exchange.is_compressed;
+  const int64_t bytes = exchange.chunks ? std::ssize(exchange.chunks->view())
+                                        : exchange.body.bytes() + exchange.binary.bytes();
+  if (is_plain && bytes <= kMaxQuickBinaryBytes &&
+      (exchange.body.bytes() <= kMaxQuickTextBytes || IsPictureFile(call.body()))) {
     return (*run)(call);
   }
-  Lane& lane = run != nullptr ? workers_ : route.waits ? waiters_ : queries_;
+  Enqueue(bytes < large_bytes_ ? small_bodies_ : large_bodies_, route, std::move(call),
+          max_body_bytes);
+}
+
+void Router::Enqueue(Lane& lane, const Route& route, Call call, int64_t max_body_bytes) {
   const auto refuse = [this](const Call& refused, const absl::Status& status) {
     service_.RecordRefusal(status, refused.exchange->origin);
     refused.exchange->Respond(Failure(status));
   };
   if (lane.full()) return refuse(call, service_.engine().admission().QueueIsFull());
-  auto work = [this, &route, call = std::move(call), max_body_bytes, run, refuse] {
+  const bool seems_small = &lane == &small_bodies_ && large_bytes_ < max_body_bytes;
+  auto work = [=, this, &route, call = std::move(call)] {
     absl::Status status = call.StillWanted();
-    if (status.ok()) status = Unpack(call, max_body_bytes);
+    if (status.ok()) status = Unpack(call, seems_small ? large_bytes_ : max_body_bytes);
+    if (seems_small && absl::IsResourceExhausted(status) && call.exchange->is_compressed)
+      return Enqueue(large_bodies_, route, call, max_body_bytes);
     if (!status.ok()) return refuse(call, status);
-    if (run != nullptr) return (*run)(call);
+    if (const auto* run = std::get_if<Route::Run>(&route.handle)) return (*run)(call);
     absl::StatusOr<Response> response = std::get<Route::Query>(route.handle)(call);
     call.exchange->Respond(response.ok() ? *std::move(response) : Failure(response.status()));
   };
@@ -212,7 +229,7 @@ void Router::Submit(const Call& call, std::unique_ptr<service::Codec> codec,
   service_.Submit(
       std::move(codec), exchange.origin, [](int64_t /*reply_bytes*/) {},
       [held = call.exchange, respond = std::move(respond)](const absl::Status& status,
-                                                           service::WireWriter /*unused*/) {
+                                                           const service::WireWriter& /*unused*/) {
         status.ok() ? respond(held) : held->Respond(Failure(status));
       });
 }

@@ -10,6 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "server/doors/http/exchange.h"
+#include "server/doors/http/json_events.h"
 #include "server/doors/http/origin_guard.h"
 #include "server/engine/admission/lane.h"
 
@@ -21,11 +22,17 @@ struct Call {
   absl::StatusOr<std::vector<std::pair<std::string, std::string>>> Query() const;
   absl::Status StillWanted() const { return exchange->origin.deadline.Check(); }
   std::string_view body() const { return View(exchange->body); }
+  JsonBudget budget() const { return {*pool, exchange->origin.deadline}; }
 
+  BufferPool* pool = nullptr;
   std::shared_ptr<Exchange> exchange;
   std::vector<std::string> arguments;    // what each * in the route's path stands for
-  std::optional<int64_t> binary_offset;  // Inference-Header-Content-Length
+  std::optional<int64_t> binary_offset;  // Inference-Header-Content-Length, on KServe's routes
 };
+
+inline bool IsPictureFile(std::string_view bytes) {
+  return bytes.starts_with("\xFF\xD8\xFF") || bytes.starts_with("\x89PNG");
+}
 
 struct Route {
   // Needs no token, has no body, and is answered even under overload.
@@ -51,24 +58,27 @@ class Router final : public Handler {
 
   // For work that is too long for a thread that connections share.
   void Offload(std::function<void()> work) {
-    workers_.Submit({.run = [] {}, .then = std::move(work)}, false);
+    large_bodies_.Submit({.run = [] {}, .then = std::move(work)}, false);
   }
   // Submits the codec's request, and calls `respond` unless that fails.
   void Submit(const Call& call, std::unique_ptr<service::Codec> codec,
               std::function<void(const std::shared_ptr<Exchange>&)> respond);
 
  private:
-  Response Refuse(const Head& head, const absl::Status& status, int code = 0);
   std::variant<Response, Acceptance> Accept(const Head& head, const Route& route,
                                             std::vector<std::string> arguments);
   void Dispatch(const Route& route, Call call, int64_t max_body_bytes);
+  void Enqueue(Lane& lane, const Route& route, Call call, int64_t max_body_bytes);
   // Leaves the body in the exchange's two blocks, however it came.
   absl::Status Unpack(const Call& call, int64_t max_body_bytes);
 
   service::Service& service_;
   const OriginGuard guard_;
   std::vector<Route> routes_;
-  Lane workers_;
+  const int64_t large_bytes_;
+  // No kind of work waits behind a slower one.
+  Lane small_bodies_;
+  Lane large_bodies_;
   Lane queries_;
   Lane waiters_;
 };

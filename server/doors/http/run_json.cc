@@ -3,29 +3,18 @@
 #include <algorithm>
 #include <string>
 #include <utility>
+#include <vector>
 
-#include "absl/strings/escaping.h"
-#include "absl/strings/str_replace.h"
-#include "google/protobuf/util/json_util.h"
 #include "kernels/core/status_macros.h"
 #include "server/doors/http/exchange.h"
-#include "server/doors/http/json.h"
+#include "server/doors/http/message_json.h"
+#include "server/doors/http/tensor_json.h"
 #include "server/service/run_message.h"
 
 namespace tensormill::http {
 namespace {
 
 constexpr JsonStyle kNativeStyle{.quotes_int64 = true, .omits_defaults = true};
-
-// Protobuf shows a syntax error on three lines, of which the last is a caret, and cuts no value.
-absl::Status InOneLine(std::string message) {
-  constexpr size_t kMaxBytes = 300;
-  if (message.ends_with('^')) message.resize(std::min(message.rfind('\n'), message.size()));
-  if (message.size() > kMaxBytes) message = message.substr(0, kMaxBytes) + "...";
-  message = absl::CHexEscape(absl::StrReplaceAll(message, {{".\n", ", near: "}}));
-  return Invalid("the body is no RunRequest in JSON: ",
-                 absl::StrReplaceAll(message, {{"\\\"", "\""}, {"\\'", "'"}}));
-}
 
 const char* ListOfValues(DType dtype) {
   if (dtype == DType::kBool) return "bools";
@@ -37,28 +26,35 @@ class RunJsonCodec final : public service::Codec {
  public:
   explicit RunJsonCodec(std::shared_ptr<ReplyBody> reply) : reply_(std::move(reply)) {}
 
-  absl::StatusOr<Request> Decode(service::Service& service, std::string_view body) {
-    BufferPool& pool = service.engine().stores().pool;
-    TM_ASSIGN_OR_RETURN(const std::string_view text, JsonText(body));
-    if (text.empty()) return Invalid("the body is empty, expected a RunRequest in JSON");
-    // It is never touched, and stands for what the parser takes from the heap: copies of the text,
-    // each number in two forms, and each message.
-    TM_ASSIGN_OR_RETURN(const Block charge,
-                        pool.Take(3 * std::ssize(text) + 32 * std::ranges::count(text, ',') +
-                                  256 * std::ranges::count(text, '{')));
-    const auto parsed =
-        google::protobuf::util::JsonStringToMessage({text.data(), text.size()}, &message_);
-    if (!parsed.ok()) return InOneLine(std::string(parsed.message()));
-    const auto resolve = [&](const std::string& raw) -> absl::StatusOr<InlineData> {
-      TM_ASSIGN_OR_RETURN(Block block, CopyToBlock(raw, pool));
-      return std::make_shared<const Block>(std::move(block));
-    };
+  absl::StatusOr<Request> Decode(service::Service& service, const Call& call) {
+    const JsonBudget budget = call.budget();
+    if (call.body().empty()) return Invalid("the body is empty, expected a RunRequest in JSON");
+    if (call.exchange->head.target.find('?') != std::string::npos)
+      return Invalid("the URL has a query, expected all of the request in its body");
+    TM_ASSIGN_OR_RETURN(const JsonValue root, ParseJson(call.body(), budget));
+    TM_RETURN_IF_ERROR(FromJson(root, message_));
+    if (message_.inputs_size() > 0)
+      TM_RETURN_IF_ERROR(root.Find("inputs", JsonKind::kList).status());
     catalogue = service.catalogue();
+    values_by_default_ = std::ranges::any_of(message_.inputs(), &v1::Tensor::has_values) &&
+                         std::ranges::none_of(message_.inputs(), &v1::Tensor::has_raw);
+    for (v1::Output& asked : *message_.mutable_outputs()) {
+      if (asked.encoding() == v1::Output::DEFAULT && values_by_default_)
+        asked.set_encoding(v1::Output::VALUES);
+    }
+    // Elements pass by the message, where `raw` has a number in their place.
+    std::vector<InlineData> elements;
+    for (int i = 0; i < message_.inputs_size(); ++i) {
+      const absl::Status status = ReadElements(root.Find("inputs")->items[i], i, budget, elements);
+      if (!status.ok()) return At(status, "input ", i);
+    }
+    const auto resolve = [&](const std::string& raw) -> absl::StatusOr<InlineData> {
+      return elements[std::stoul(raw)];
+    };
     TM_ASSIGN_OR_RETURN(Request decoded,
-                        service::DecodeRequest(*catalogue, pool, message_, resolve, op));
+                        service::DecodeRequest(*catalogue, budget.pool, message_, resolve, op));
     timeout_seconds = message_.timeout_seconds();
-    // Text is made of the elements themselves.
-    values_by_default_ = std::exchange(decoded.replies_with_values, false);
+    decoded.replies_with_values = false;  // text is made of the elements themselves
     return decoded;
   }
 
@@ -79,6 +75,51 @@ class RunJsonCodec final : public service::Codec {
   }
 
  private:
+  // What the pipeline declares for plain numbers. If there is none, DecodeRequest says why.
+  std::optional<DType> ImpliedType(const v1::Tensor& tensor, int position) const {
+    const auto found = catalogue->pipelines.find(message_.pipeline());
+    if (found == catalogue->pipelines.end()) return std::nullopt;
+    const absl::StatusOr<const Input*> input = found->second.FindInput(tensor.name(), position);
+    return input.ok() ? std::optional((*input)->rule->type.dtype) : std::nullopt;
+  }
+
+  absl::Status ReadElements(const JsonValue& json, int position, const JsonBudget& budget,
+                            std::vector<InlineData>& elements) {
+    v1::Tensor& tensor = *message_.mutable_inputs(position);
+    Block block;
+    if (tensor.has_raw()) {
+      TM_ASSIGN_OR_RETURN(block, ParseBase64(json.Find("raw")->source, "raw", budget));
+    } else if (tensor.has_values()) {
+      const JsonValue& values = *json.Find("values");
+      TM_RETURN_IF_ERROR(values.CheckMembers({"floats", "doubles", "ints", "uints", "bools"}));
+      const std::optional<DType> given = service::FromProto(tensor.dtype());
+      const std::optional<DType> dtype = given ? given : ImpliedType(tensor, position);
+      if (!dtype) return absl::OkStatus();
+      const JsonValue* list = nullptr;
+      for (const JsonValue& one : values.items) {
+        // Some writers give every list, with the others empty.
+        if (one.kind == JsonKind::kNull ||
+            one.source.find_first_not_of("[] \t\r\n") == std::string_view::npos)
+          continue;
+        if (list != nullptr) return Invalid("values has several lists, expected one");
+        list = &one;
+      }
+      if (given && list != nullptr && list->name != ListOfValues(*given)) {
+        return Invalid("numbers are in the wrong list, expected all in values.",
+                       ListOfValues(*given), " for ", DTypeName(*given));
+      }
+      const TensorType type{*dtype, Dims(tensor.shape().begin(), tensor.shape().end())};
+      TM_ASSIGN_OR_RETURN(
+          block, ParseElements(list != nullptr ? list->source : "[]", type, "values", budget));
+      tensor.set_dtype(service::ToProto(*dtype));
+    } else {
+      return absl::OkStatus();
+    }
+    tensor.set_raw(std::to_string(elements.size()));
+    elements.push_back(std::make_shared<const Block>(std::move(block)));
+    return absl::OkStatus();
+  }
+
   void WriteOutput(const v1::Output& asked, Result::Output& output) {
     using enum ReplyBody::Form;
     v1::Tensor tensor;
@@ -108,10 +149,10 @@ class RunJsonCodec final : public service::Codec {
 
 }  // namespace
 
-std::unique_ptr<service::Codec> DecodeRunJson(service::Service& service, std::string_view body,
+std::unique_ptr<service::Codec> DecodeRunJson(service::Service& service, const Call& call,
                                               std::shared_ptr<ReplyBody> reply) {
   auto codec = std::make_unique<RunJsonCodec>(std::move(reply));
-  codec->request = codec->Decode(service, body);
+  codec->request = codec->Decode(service, call);
   return codec;
 }
 

@@ -2,15 +2,14 @@
 #pragma once
 
 #include <memory>
-#include <string_view>
 
-#include "server/doors/http/reply_body.h"
+#include "server/doors/http/router.h"
 #include "server/service/service.h"
 
 namespace tensormill::http {
 
 // Of a RunRequest. The codec's Encode fills in `reply`.
-std::unique_ptr<service::Codec> DecodeRunJson(service::Service& service, std::string_view body,
+std::unique_ptr<service::Codec> DecodeRunJson(service::Service& service, const Call& call,
                                               std::shared_ptr<ReplyBody> reply);
 
 }  // namespace tensormill::http

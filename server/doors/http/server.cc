@@ -50,9 +50,11 @@ class AsioServer final : public Server {
 
   void Adopt(int descriptor) override {
     Stream::Socket socket(loops_[adopted_++ % loops_.size()].context.get_executor());
-    ErrorCode error;
-    socket.assign(asio::ip::tcp::v6(), descriptor, error);  // only its being TCP matters
-    if (error) return static_cast<void>(close(descriptor));
+    try {
+      socket.assign(asio::ip::tcp::v6(), descriptor);  // only its being TCP matters
+    } catch (const boost::system::system_error&) {     // the kernel cannot watch one more
+      return static_cast<void>(close(descriptor));
+    }
     MakeRoom();
     // A connection's memory is freed when it ends, and not with the last weak pointer.
     const std::shared_ptr<Connection> connection(
@@ -79,6 +81,7 @@ class AsioServer final : public Server {
       loop.work.reset();
       if (loop.thread.joinable()) loop.thread.join();
     }
+    handler_.reset();  // one of its threads may still be destroying a connection
   }
 
  private:
@@ -108,7 +111,7 @@ class AsioServer final : public Server {
   }
 
   service::Service& service_;
-  const std::unique_ptr<Handler> handler_;
+  std::unique_ptr<Handler> handler_;
   const size_t max_connections_;
   std::optional<asio::ssl::context> tls_;
   std::deque<Loop> loops_;

@@ -92,7 +92,7 @@ void AddTfServingRoutes(service::Service& service, const KServe& kserve, Router&
     const auto prediction = std::make_shared<Prediction>();
     router.Submit(call,
                   DecodePredictJson(kserve.NewInference({}), PredictedSpec(call.arguments),
-                                    call.body(), pool, prediction),
+                                    call.body(), call.budget(), prediction),
                   [&router, &pool, prediction](const std::shared_ptr<Exchange>& exchange) {
                     router.Offload([&pool, prediction, exchange] {
                       exchange->Respond(ToResponse(std::move(*prediction), pool));

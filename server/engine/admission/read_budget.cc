@@ -51,9 +51,18 @@ absl::StatusOr<ReadBudget::Share> ReadBudget::Acquire(
   }
 }
 
+ReadBudget::Share ReadBudget::MarkAllocated(Share share, int64_t bytes) {
+  allocated_bytes_ += bytes;
+  return {this, [share = std::move(share), bytes](ReadBudget* budget) mutable {
+            budget->allocated_bytes_ -= bytes;
+            share.reset();
+          }};
+}
+
 bool ReadBudget::MayRead(int64_t bytes, bool is_first) const {
   const Load load = load_();
-  return load.request_bytes + reading_bytes_ + bytes <= load.request_limit_bytes / 4 * 3 ||
+  const int64_t taken_bytes = load.request_bytes + reading_bytes_ - allocated_bytes_;
+  return taken_bytes + bytes <= load.request_limit_bytes / 4 * 3 ||
          (is_first && reading_bytes_ <= bytes / 8 && !load.crowded());
 }
 

@@ -1,6 +1,7 @@
 // Admits large messages whose size is known before they are read.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <list>
@@ -47,6 +48,8 @@ class ReadBudget {
   absl::StatusOr<std::unique_ptr<Ticket>> Join(int64_t bytes, std::function<void()> wake);
   // Joins, and blocks until it has its share or `still_wanted` fails.
   absl::StatusOr<Share> Acquire(int64_t bytes, absl::FunctionRef<absl::Status()> still_wanted);
+  // The share's `bytes` have been taken from the pool, and so must not count twice.
+  Share MarkAllocated(Share share, int64_t bytes);
   // Looks at the load again.
   void Reconsider();
 
@@ -60,6 +63,7 @@ class ReadBudget {
   mutable Mutex mutex_;
   std::list<std::function<void()>> waiting_ TM_GUARDED_BY(mutex_);
   int64_t reading_bytes_ TM_GUARDED_BY(mutex_) = 0;
+  std::atomic<int64_t> allocated_bytes_ = 0;  // of those
 };
 
 }  // namespace tensormill
