@@ -14,6 +14,10 @@ namespace {
 
 using internal::Dispatcher;
 using internal::Method;
+using NetworkInfo = v1::GetServerInfoResponse::Network;
+
+// How often a network is looked up for one call. Only replicas that differ could need more.
+constexpr int kMaxStaleAttempts = 64;
 
 constexpr Method kGetServerInfo = {"/tensormill.v1.TensorService/GetServerInfo",
                                    direct::Kind::kGetServerInfo};
@@ -64,23 +68,19 @@ Request ImageRequest(const Operand& frames, const ImageOp& op,
   return request;
 }
 
-// None if there is no such network, or it could not be loaded.
-std::vector<std::string> OutputNames(const std::vector<ServerInfo::Network>& networks,
-                                     const std::string& name) {
-  std::vector<std::string> names;
-  const auto found = std::ranges::find(networks, name, &ServerInfo::Network::name);
-  if (found == networks.end()) return names;
-  for (const ServerInfo::Network::Tensor& output : found->outputs) names.push_back(output.name);
-  return names;
+// Null if there is no such network, or it could not be loaded.
+const NetworkInfo* FindLoaded(const v1::GetServerInfoResponse* info, const std::string& name) {
+  if (info == nullptr) return nullptr;
+  const auto found = std::ranges::find(info->networks(), name, &NetworkInfo::name);
+  return found == info->networks().end() || found->outputs().empty() ? nullptr : &*found;
 }
 
 // The step names its outputs, so that no result can be given another's name.
 absl::StatusOr<Response> RunNetwork(const Client& client, const std::vector<Operand>& inputs,
-                                    ModelOp op, std::vector<std::string> names) {
-  op.output_names = names;
-  Request request;
+                                    ModelOp op, Request request) {
   for (const Operand& input : inputs) request.Input(input);
   TM_ASSIGN_OR_RETURN(Response response, client.Run(request.Step(op)));
+  std::vector<std::string>& names = op.output_names;
   if (op.max_size > 0) names.emplace_back("sizes");
   if (names.size() == response.outputs.size()) response.names = std::move(names);
   return response;
@@ -211,21 +211,27 @@ absl::StatusOr<Detections> Client::Nms(const Operand& boxes, const Operand& scor
 
 absl::StatusOr<Response> Client::Model(const std::vector<Operand>& inputs,
                                        const ModelOp& op) const {
-  if (!op.output_names.empty()) return RunNetwork(*this, inputs, op, op.output_names);
-  const auto& networks = dispatcher_->OfThisProcess().networks();
-  const auto known = networks.Get();
-  const auto names = known ? OutputNames(*known, op.name) : std::vector<std::string>();
-  absl::StatusOr<Response> response;
-  if (!names.empty()) {
-    response = RunNetwork(*this, inputs, op, names);
-    // The server may have restarted with another file of that name.
-    if (!absl::IsInvalidArgument(response.status())) return response;
+  if (!op.output_names.empty()) return RunNetwork(*this, inputs, op, Request());
+  const auto& last_info = dispatcher_->OfThisProcess().last_info();
+  std::shared_ptr<const v1::GetServerInfoResponse> info = last_info.Get();
+  for (int attempts = 1;; ++attempts) {
+    if (attempts > 1 || FindLoaded(info.get(), op.name) == nullptr) {
+      TM_ASSIGN_OR_RETURN(auto latest, Ask<v1::GetServerInfoResponse>(dispatcher_, kGetServerInfo,
+                                                                      v1::GetServerInfoRequest()));
+      info = std::make_shared<const v1::GetServerInfoResponse>(std::move(latest));
+      last_info.Set(info);
+    }
+    // With no network the server is to say why. None that it loads meanwhile has the signature 0.
+    const NetworkInfo* const found = FindLoaded(info.get(), op.name);
+    const NetworkInfo& network = found != nullptr ? *found : NetworkInfo::default_instance();
+    ModelOp named = op;
+    for (const v1::Tensor& output : network.outputs()) named.output_names.push_back(output.name());
+    v1::RunRequest condition;
+    condition.add_if_signatures(network.signature());
+    absl::StatusOr<Response> response =
+        RunNetwork(*this, inputs, std::move(named), Request(condition));
+    if (!internal::IsStale(response.status()) || attempts == kMaxStaleAttempts) return response;
   }
-  TM_ASSIGN_OR_RETURN(ServerInfo info, Info());
-  std::vector<std::string> latest = OutputNames(info.networks, op.name);
-  networks.Set(std::make_shared<const std::vector<ServerInfo::Network>>(std::move(info.networks)));
-  if (!names.empty() && latest == names) return response;
-  return RunNetwork(*this, inputs, op, std::move(latest));
 }
 
 absl::StatusOr<Response> Client::Run(const Request& request) const {

@@ -168,7 +168,7 @@ class Dispatcher;
 }
 
 // Keeps several requests in flight from one thread. Replies come in the order sent, and requests
-// that share a resident tensor run in that order. Nothing is ever sent twice. Not thread-safe.
+// that share a resident tensor run in that order. Nothing ever runs twice. Not thread-safe.
 class Stream {
  public:
   Stream(Stream&& other) noexcept;

@@ -1,8 +1,12 @@
 // A Stream is one stream of gRPC, or a few direct connections. The server orders the requests of
 // the first. Each of the others runs its requests in turn, so two that may share a resident tensor
 // take the same one.
+//
+// What it has learned of a pipeline holds for one signature. If a reload has changed that, the
+// server refuses the request, which then runs from a copy, before any that is sent later.
 #include <algorithm>
 #include <deque>
+#include <map>
 #include <set>
 #include <utility>
 
@@ -37,6 +41,7 @@ struct StateUse {
   std::vector<std::string> names;
   // For a pipeline, which may use any until a reply to the same question has shown none.
   std::shared_ptr<const std::string> question;
+  uint64_t signature = 0;  // of a pipeline that has shown none
 
   bool Overlaps(const StateUse& other) const {
     if (question != nullptr) return other.question != nullptr || !other.names.empty();
@@ -52,6 +57,8 @@ struct InFlight {
   DirectConnection* connection = nullptr;  // until its reply is taken in
   std::optional<absl::Status> status;      // set once the reply has been taken in, or is lost
   Reply reply;
+  std::optional<RequestState> kept;                  // if it may be refused for its signature
+  std::optional<absl::StatusOr<Response>> repeated;  // what it gave when it ran after that
 
   void End(const Outcome& outcome) {
     attempt.Note(outcome);
@@ -96,10 +103,15 @@ struct Stream::State {
     return absl::OkStatus();
   }
 
-  absl::Status SendDirect(const RequestState& request, const internal::Settings& settings,
-                          InFlight& sent, absl::Time deadline) {
+  absl::Status SendDirect(const RequestState& request, internal::Settings settings, InFlight& sent,
+                          absl::Time deadline) {
     sent.state = StateUseOf(request);
     TM_ASSIGN_OR_RETURN(DirectConnection* const connection, Choose(sent.state, deadline));
+    if (has_refusals) {
+      for (const auto& earlier : in_flight) Settle(*earlier);
+      has_refusals = false;
+      TM_RETURN_IF_ERROR(lost);
+    }
     deadline = DeadlineAfter(settings.timeout);  // waiting for earlier requests does not count
     internal::OpenRoutes routes;
     if (connection->passes_descriptors()) {
@@ -108,7 +120,17 @@ struct Stream::State {
                           dispatcher->SegmentRoutes(request, /*may_guess=*/false, deadline));
     }
     routes.may_refer_to_results = false;
+    settings.signature = sent.state.signature;
+    if (routes.forecast != nullptr && routes.forecast->has_sizes() && settings.signature != 0 &&
+        routes.forecast->signature != settings.signature) {
+      dispatcher->ForgetForecast(request);
+      routes.forecast = nullptr;
+    }
     TM_RETURN_IF_ERROR(sent.attempt.Start(request, settings, std::move(routes)));
+    if (sent.attempt.routing().settings.signature != 0) {
+      TM_ASSIGN_OR_RETURN(RequestState kept, sent.attempt.Keep(request));
+      sent.kept.emplace(std::move(kept));
+    }
     // The server reads it only after those before it, which giving up would cancel.
     if (connection->pending() > 0) deadline += *timeouts.rbegin();
     const Sockets others = Besides(connection);
@@ -125,7 +147,8 @@ struct Stream::State {
     const v1::RunRequest& message = request.message;
     StateUse use;
     if (!message.pipeline().empty()) use.question = internal::PlanQuestion(request);
-    if (use.question != nullptr && stateless.contains(*use.question)) use.question = nullptr;
+    const auto known = use.question != nullptr ? stateless.find(*use.question) : stateless.end();
+    if (known != stateless.end()) use = {.signature = known->second};
     const std::string suffix = message.state_key().empty() ? "" : "@" + message.state_key();
     const auto add = [&](const auto& wire) {
       if (!wire.has_resident()) return;
@@ -192,10 +215,23 @@ struct Stream::State {
     if (outcome.fate != Outcome::Fate::kAnswered && connection.socket().ended()) {
       lost.Update(outcome.status);
     }
-    if (request.status->ok() && request.state.question != nullptr &&
-        request.reply.message.residents().empty() && stateless.size() < kMaxKnownStateless) {
-      stateless.insert(*request.state.question);
+    const v1::RunResponse& reply = request.reply.message;
+    if (request.status->ok() && request.state.question != nullptr && reply.residents().empty() &&
+        stateless.size() < kMaxKnownStateless) {
+      stateless[*request.state.question] = reply.signatures().empty() ? 0 : reply.signatures(0);
     }
+    if (request.kept && request.attempt.IsStaleBy(*request.status)) {
+      stateless.erase(*internal::PlanQuestion(*request.kept));
+      dispatcher->ForgetForecast(*request.kept);
+      has_refusals = true;
+    }
+  }
+
+  // Also runs it if it was refused for its signature. Those before it must have been settled.
+  void Settle(InFlight& request) {
+    Collect(request);
+    if (request.repeated || !request.kept || !request.attempt.IsStaleBy(*request.status)) return;
+    request.repeated = dispatcher->Run(*request.kept);
   }
 
   void GiveBackIdle() {
@@ -209,8 +245,10 @@ struct Stream::State {
   std::deque<std::unique_ptr<InFlight>> in_flight;
   std::multiset<absl::Duration> timeouts;  // of those
   absl::Status lost;  // why a connection ended, until all that was in flight has been received
-  std::set<std::string> stateless;  // the questions of pipelines that use no resident tensor
-  uint64_t generation = 0;          // of the connections that showed that
+  // The questions of pipelines that use no resident tensor, and their signatures.
+  std::map<std::string, uint64_t> stateless;
+  uint64_t generation = 0;    // of the connections that showed that
+  bool has_refusals = false;  // whether a request in flight may have to be settled
   size_t max_connections = 0;
   // Last, so that requests are cancelled before their memory is let go.
   std::vector<std::unique_ptr<DirectConnection>> connections;
@@ -252,8 +290,9 @@ absl::StatusOr<Response> Stream::Receive() {
   state.in_flight.pop_front();
   state.timeouts.erase(state.timeouts.find(oldest->timeout));
   if (state.dispatcher->inherited()) return Inherited();
-  state.Collect(*oldest);
+  state.Settle(*oldest);
   state.GiveBackIdle();
+  if (oldest->repeated) return *std::move(oldest->repeated);
   TM_RETURN_IF_ERROR(*oldest->status);
   return oldest->attempt.Finish(oldest->reply);
 }

@@ -29,6 +29,7 @@ struct Pipeline {
   // sizes that a file declares are often wrong.
   std::shared_ptr<Network> network;
   bool has_file = false;  // as all have but those that stand for a network
+  uint64_t signature = 0;
   // These three are a file's.
   std::string description;
   std::vector<Dims> example_shapes;  // of the inputs

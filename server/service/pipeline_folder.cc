@@ -14,6 +14,7 @@
 #include "server/memory/file.h"
 #include "server/service/metrics.h"
 #include "server/service/pipeline.h"
+#include "server/service/pipeline_signature.h"
 #include "server/service/utf8.h"
 #include "spdlog/spdlog.h"
 
@@ -146,6 +147,7 @@ Pipelines LoadPipelines(std::span<const ModelFile> files, const Networks& networ
       pipelines[name] = PipelineOf(name, network);
     }
   }
+  for (auto& [name, pipeline] : pipelines) pipeline.signature = SignatureOf(pipeline);
   return pipelines;
 }
 

@@ -39,6 +39,7 @@ class RunCodec final : public Codec {
                                   EncodeOutput(AskedOutput(message_, i), result.outputs[i]));
       }
       (message_.plan_only() ? DescribeNetworks : DescribeRun)(result, reply);
+      *reply.mutable_signatures() = message_.if_signatures();
     }
     writer.AppendFields(reply);
     return writer;

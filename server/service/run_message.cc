@@ -6,6 +6,7 @@
 #include "kernels/core/status_macros.h"
 #include "kernels/core/text.h"
 #include "server/service/known_fields.h"
+#include "server/service/pipeline_signature.h"
 
 namespace tensormill::service {
 namespace {
@@ -100,6 +101,7 @@ absl::StatusOr<Request> DecodeRequest(const Catalogue& catalogue, BufferPool& po
       return Invalid("the request has both a pipeline and steps, expected one or the other");
     }
   }
+  TM_RETURN_IF_ERROR(CheckSignatures(pipeline, request.steps, message));
   if (!(message.timeout_seconds() >= 0)) {
     return Invalid("timeout_seconds is ", message.timeout_seconds(), ", expected 0 or more");
   }

@@ -9,8 +9,8 @@
 
 namespace tensormill::service {
 
-// Takes the inputs out of `message`, and leaves in its `outputs` what the reply is to echo. Sets
-// `op` as soon as that is known.
+// Takes the inputs out of `message`, and leaves in its `outputs` and `if_signatures` what the reply
+// is to echo. Sets `op` as soon as that is known.
 absl::StatusOr<Request> DecodeRequest(const Catalogue& catalogue, BufferPool& pool,
                                       v1::RunRequest& message, RawResolver resolve,
                                       std::string_view& op);

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "server/service/convert.h"
+#include "server/service/pipeline_signature.h"
 #include "server/service/reloader.h"
 #include "server/service/utf8.h"
 
@@ -27,6 +28,7 @@ void DescribeNetwork(const std::string& name, const Networks::mapped_type& netwo
   listed.set_device(state.device);
   listed.set_failure(state.failure);
   listed.set_max_batch(state.max_batch);
+  listed.set_signature(SignatureOf(name, **network));
 }
 
 void DescribePipeline(const Pipeline& pipeline, v1::GetServerInfoResponse::Pipeline& listed) {

@@ -1,7 +1,7 @@
 tensormill_test(client_test
   SOURCES
     array_test.cc direct_test.cc job_ops_test.cc ops_test.cc recovery_test.cc relay.cc
-    routes_test.cc segment_test.cc state_test.cc
+    reload_test.cc routes_test.cc segment_test.cc state_test.cc
   LIBRARIES tensormill::client tensormill::client_testing absl::cleanup Threads::Threads)
 target_compile_definitions(client_test PRIVATE
   TENSORMILL_SERVER_PATH="$<TARGET_FILE:tensormill-server>"

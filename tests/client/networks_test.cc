@@ -165,5 +165,21 @@ TEST_P(Networks, AFileMayChangeAcrossARestart) {
   EXPECT_THAT(Must(client.Model({x}, {.name = "net"})).names, ElementsAre("indices"));
 }
 
+TEST_P(Networks, AReloadMayAddAnOutput) {
+  const std::filesystem::path folder = Server().directory() + "/growing";
+  std::filesystem::create_directory(folder);
+  const auto server = StartServer({"--models", folder});
+  const Client client(ClientOptions{.address = server->address(), .use_direct = GetParam()});
+  const auto names_with = [&](const char* file) {
+    std::filesystem::remove(folder / "net.onnx");
+    std::filesystem::copy_file(Models() / file, folder / "net.onnx");
+    Must(Client(server->address()).Reload());
+    return Must(client.Model({a_, b_}, {.name = "net"})).names;
+  };
+  EXPECT_THAT(names_with("pair_sum.onnx"), ElementsAre("sum"));
+  EXPECT_THAT(names_with("pair.onnx"), ElementsAre("sum", "difference"));
+  EXPECT_THAT(names_with("pair_sum.onnx"), ElementsAre("sum"));
+}
+
 }  // namespace
 }  // namespace tensormill::client

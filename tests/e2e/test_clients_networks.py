@@ -27,6 +27,10 @@ NETWORKS = {
         sum = Add(a, floats)
         difference = Sub(a, floats)
     }""",
+    "pair_sum": """(float[N, 2] a, int32[N, 2] b) => (float[N, 2] sum) {
+        floats = Cast<to = 1>(b)
+        sum = Add(a, floats)
+    }""",
     "nonzero": "(float[N] x) => (int64[1, found] indices) { indices = NonZero(x) }",
     # Its output is as long as its input, whatever it declares.
     "wrong": "(float[N] x) => (float[1] y) { y = Abs(x) }",

@@ -53,6 +53,12 @@ absl::Status Attempt::Start(const RequestState& request, const Settings& setting
 
   const bool fixed = routes_.forecast != nullptr && routes_.forecast->fixed;
   const Forecast* forecast = fixed || routes_.may_guess ? routes_.forecast.get() : nullptr;
+  // The caller's own condition takes the place of this one, so that a refusal has one meaning.
+  if (!message.if_signatures().empty()) {
+    routing_.settings.signature = 0;
+  } else if (forecast != nullptr && settings.signature == 0) {
+    routing_.settings.signature = forecast->signature;
+  }
   if (forecast != nullptr && !forecast->has_sizes()) forecast = nullptr;
   const bool listed = !message.outputs().empty();
   if (forecast != nullptr && !listed) routing_.listed_by = routes_.forecast;
@@ -102,6 +108,26 @@ bool Attempt::IsOutgrownBy(const Forecast& newer) const {
   return std::ranges::any_of(guessed_small_, [&](int i) {
     return i < std::ssize(newer.outputs) && newer.outputs[i].type.bytes() >= kMinStagedBytes;
   });
+}
+
+absl::StatusOr<RequestState> Attempt::Keep(const RequestState& request) const {
+  RequestState kept = request;
+  for (size_t i = 0; i < kept.inputs.size(); ++i) {
+    const Location& location = routing_.inputs[i];
+    if (!kept.inputs[i] || location.route == Route::kShared) continue;
+    auto& [view, owner] = *kept.inputs[i];
+    if (location.route == Route::kStaged) {
+      view = View(view.dtype(), location.segment->data() + location.offset_bytes, view.shape(),
+                  location.strided ? view.strides() : Dims());
+      owner = nullptr;
+    } else {
+      TM_ASSIGN_OR_RETURN(Array copy, Array::CopyOf(view));
+      const auto held = std::make_shared<const Array>(std::move(copy));
+      view = held->view();
+      owner = std::const_pointer_cast<Array>(held);
+    }
+  }
+  return kept;
 }
 
 void Attempt::Note(const Outcome& outcome) {
@@ -208,6 +234,11 @@ absl::StatusOr<Response> Attempt::Finish(Reply& reply) {
     routes_.forecast->fixed = true;
   }
   if (routes_.forecast != nullptr && !message.execution().networks().empty()) {
+    // One whose plan has failed has no signature yet.
+    uint64_t none = 0;
+    if (message.signatures_size() == 1) {
+      routes_.forecast->signature.compare_exchange_strong(none, message.signatures(0));
+    }
     routes_.forecast->has_network = true;
   }
   for (const Reference& reference : referenced_) {

@@ -49,6 +49,13 @@ class Attempt {
   // Whether one of those is large after all, by a reply or by a newer forecast.
   bool IsOutgrownBy(const v1::RunResponse& reply) const;
   bool IsOutgrownBy(const Forecast& newer) const;
+  // Whether `status` says that the pipeline is no longer what this attempt took it for.
+  bool IsStaleBy(const absl::Status& status) const {
+    return routing_.settings.signature != 0 && IsStale(status);
+  }
+  // A copy of the request that needs no memory of the caller's but what this attempt uses in place.
+  // It lasts as long as this object does.
+  absl::StatusOr<RequestState> Keep(const RequestState& request) const;
 
   void Note(const Outcome& outcome);
   // Delivers the outputs of a request that succeeded.

@@ -96,7 +96,7 @@ absl::StatusOr<Response> Dispatcher::Run(const RequestState& request) {
   const bool may_write = MayWrite(request.message);
   CheckSocketFile(may_write);
 
-  // Each cause for another attempt can arise only so often, so the loop ends.
+  // Each cause for another attempt can arise only so often, or once a reload, so the loop ends.
   Retries retries(may_write);
   // The known forecast, and then a new one.
   int guesses = WritesNamedSegment(request.message) ? 0 : 2;
@@ -113,19 +113,21 @@ absl::StatusOr<Response> Dispatcher::Run(const RequestState& request) {
     const Outcome outcome = Send(offer, request, attempt, may_write, reply, deadline);
     attempt.Note(outcome);
     if (outcome.status.ok()) {
-      if (attempt.IsOutgrownBy(reply.message)) forecasts_.Erase(*PlanQuestion(request));
+      if (attempt.IsOutgrownBy(reply.message)) ForgetForecast(request);
       return attempt.Finish(reply);
     }
 
-    if (absl::IsInvalidArgument(outcome.status) && attempt.guessed()) {
+    if (attempt.IsStaleBy(outcome.status)) {
+      ForgetForecast(request);
+    } else if (absl::IsInvalidArgument(outcome.status) && attempt.guessed()) {
       // A resident tensor or a picture may have grown, so that an output no longer fits its
       // segment.
-      forecasts_.Erase(*PlanQuestion(request));
+      ForgetForecast(request);
       --guesses;
     } else if (absl::IsResourceExhausted(outcome.status) &&
                outcome.fate == Outcome::Fate::kAnswered && attempt.guessed_small()) {
       // Or so that it is too large to come inline. Any other lack of room is the caller's to hear.
-      forecasts_.Erase(*PlanQuestion(request));
+      ForgetForecast(request);
       const absl::StatusOr<OpenRoutes> newer = SegmentRoutes(request, /*may_guess=*/true, deadline);
       if (!newer.ok() || newer->forecast == nullptr || !attempt.IsOutgrownBy(*newer->forecast)) {
         return outcome.status;
@@ -238,7 +240,6 @@ void Dispatcher::CheckSocketFile(bool may_write) {
   if (std::exchange(socket_file_, file) == file) return;
   direct_->Reset();
   grpc_.Reset();
-  networks_.Set(nullptr);
 }
 
 absl::StatusOr<OpenRoutes> Dispatcher::SegmentRoutes(const RequestState& request, bool may_guess,
@@ -277,6 +278,7 @@ absl::Status Dispatcher::FetchPlan(const std::string& question, absl::Time deadl
   }
   plan.outputs = std::move(outputs);
   plan.has_network = has_network;
+  if (reply.signatures_size() == 1) plan.signature = reply.signatures(0);
   return absl::OkStatus();
 }
 

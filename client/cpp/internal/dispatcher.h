@@ -42,8 +42,8 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   absl::Status Ask(const Method& method, const std::string& request,
                    google::protobuf::MessageLite& reply, absl::Time deadline);
 
-  // The networks that the server last listed. Null until it is asked.
-  const Memo<std::vector<ServerInfo::Network>>& networks() const { return networks_; }
+  // For the networks that the server last listed. Null until it is asked.
+  const Memo<v1::GetServerInfoResponse>& last_info() const { return last_info_; }
 
   // The rest is also for a Stream, which sends its requests itself.
   DirectPool& direct() { return *direct_; }
@@ -55,6 +55,7 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   // The routes to a server that takes segments. `may_guess` is as in OpenRoutes.
   absl::StatusOr<OpenRoutes> SegmentRoutes(const RequestState& request, bool may_guess,
                                            absl::Time deadline);
+  void ForgetForecast(const RequestState& request) { forecasts_.Erase(*PlanQuestion(request)); }
 
  private:
   explicit Dispatcher(const ClientOptions& options);
@@ -65,7 +66,7 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
                   google::protobuf::MessageLite& reply, absl::Time deadline);
   // Takes note of an outcome over gRPC.
   Outcome AfterGrpc(Outcome outcome);
-  // Sets the outputs of `plan`, and whether it has a network, unless it fails.
+  // Sets the outputs of `plan`, its signature and whether it has a network, unless it fails.
   absl::Status FetchPlan(const std::string& question, absl::Time deadline, Forecast& plan);
 
   const Origin origin_;
@@ -74,7 +75,7 @@ class Dispatcher : public std::enable_shared_from_this<Dispatcher> {
   const std::shared_ptr<DirectPool> direct_;
   GrpcPool grpc_;
   ForecastCache forecasts_;
-  Memo<std::vector<ServerInfo::Network>> networks_;
+  Memo<v1::GetServerInfoResponse> last_info_;
 
   std::atomic<int64_t> last_check_nanoseconds_ = 0;
   Mutex socket_file_mutex_;  // held until the connections to an earlier file are dropped

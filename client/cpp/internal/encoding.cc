@@ -32,6 +32,7 @@ v1::RunRequest Outline(const RequestState& request, const Routing& routing) {
   const absl::Duration timeout = routing.settings.timeout;
   message.set_timeout_seconds(timeout == absl::InfiniteDuration() ? 0
                                                                   : absl::ToDoubleSeconds(timeout));
+  if (routing.settings.signature != 0) message.add_if_signatures(routing.settings.signature);
   for (int i = 0; i < message.inputs_size(); ++i) {
     if (routing.inputs[i].segment == nullptr) continue;
     v1::SharedMemory& wire = *message.mutable_inputs(i)->mutable_shared_memory();

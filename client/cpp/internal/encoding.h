@@ -23,6 +23,7 @@ inline constexpr size_t kMinBorrowedBytes = 4096;  // a smaller part is cheaper 
 struct Settings {
   v1::RunRequest::Placement placement = v1::RunRequest::AUTO;
   absl::Duration timeout = absl::InfiniteDuration();
+  uint64_t signature = 0;  // that its pipeline is taken to have; 0 if nothing rests on that
 
   bool operator==(const Settings&) const = default;
 };

@@ -1,7 +1,8 @@
 // The types of a request's outputs, learned ahead so that large ones can come by shared memory.
 //
 // A forecast only sizes segments. The reply says what each output is, so a forecast that has gone
-// stale can get a request refused for lack of room, but cannot change its result.
+// stale can get a request refused for lack of room, but cannot change its result. A reload may
+// change a pipeline at any time, so a call that goes by its forecast carries its signature.
 //
 // No plan can tell the sizes of a network's results: its file may leave them open or state them
 // wrongly, and they may differ from call to call. So a request with a network gets them inline.
@@ -34,7 +35,8 @@ struct Forecast {
   // Whether it is known to depend on no resident tensor, whose type may change at any time. For a
   // named pipeline, only a reply tells.
   std::atomic<bool> fixed = false;
-  bool reads_file = false;  // then it is never fixed
+  std::atomic<uint64_t> signature = 0;  // of a pipeline, once a plan or a reply has told it
+  bool reads_file = false;              // then it is never fixed
   // Of the connections when it was learned. A later one may lead to a server with other pipelines.
   uint64_t generation = 0;
 

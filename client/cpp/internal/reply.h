@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "absl/status/status.h"
+#include "absl/strings/match.h"
 #include "tensormill/v1/service.pb.h"
 
 namespace tensormill::client::internal {
@@ -23,6 +24,11 @@ struct Outcome {
   absl::Status status;
   Fate fate = Fate::kAnswered;
 };
+
+// Whether a request was refused for its `if_signatures`, and so has not run.
+inline bool IsStale(const absl::Status& status) {
+  return absl::IsAborted(status) && absl::StartsWith(status.message(), "if_signatures");
+}
 
 // The reply to a request. A small one is parsed with next to no allocation.
 class Reply {

@@ -82,6 +82,7 @@ absl::Status PreparedRequest::Decode(const std::shared_ptr<const service::Catalo
                       service_.engine().admission().ReservePrepared(static_cast<int64_t>(bytes)));
   message.mutable_steps()->DeleteSubrange(0, message.steps_size());
   details_.set_id(message.id());
+  *details_.mutable_signatures() = message.if_signatures();
   message_ = std::move(message);
   request_ = catalogue->Keep(std::move(request));
   op_ = op;

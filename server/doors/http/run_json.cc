@@ -67,6 +67,7 @@ class RunJsonCodec final : public service::Codec {
     }
     v1::RunResponse rest;
     rest.set_id(message_.id());
+    *rest.mutable_signatures() = message_.if_signatures();
     (message_.plan_only() ? service::DescribeNetworks : service::DescribeRun)(result, rest);
     std::string json = "]";
     AppendMembers(rest, kNativeStyle, json);

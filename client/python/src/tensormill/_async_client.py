@@ -16,7 +16,7 @@ from tensormill._client import (
     latest,
 )
 from tensormill._deadline import Deadline, LoopDeadline, no_reply
-from tensormill._errors import InvalidArgumentError
+from tensormill._errors import InvalidArgumentError, StaleError
 from tensormill._networks import NetworkInputs, NetworkOut, network_call
 from tensormill._operands import Array, Destination, Operand, Resident, SupportsDLPack
 from tensormill._pipeline_file import FileOptions, FreeAxes
@@ -94,10 +94,20 @@ class AsyncClient(
         finally:
             slots.release()
 
-    async def _run(self, bind: Callable[..., Pending[BoundRequest]], *arguments: Any) -> Outcome:
+    async def _run(
+        self, bind: Callable[..., Pending[BoundRequest]], what: Any, *arguments: Any
+    ) -> Outcome:
         async def work(deadline: Deadline) -> Outcome:
-            request = await bind(deadline, *arguments)
-            return await self._dispatcher.connected(run, deadline, request, self._encoded_options)
+            attempts, options = 0, self._encoded_options
+            while True:
+                bound = None
+                try:
+                    bound = await bind(deadline, what, *arguments)
+                    return await self._dispatcher.connected(run, deadline, bound, options)
+                except (StaleError, InvalidArgumentError) as error:
+                    attempts += 1
+                    if not self._may_bind_anew(what, error, attempts, bound is not None):
+                        raise
 
         latest.set(None)
         outcome = await self._do(work)
@@ -132,14 +142,7 @@ class AsyncClient(
         out: NetworkOut = None,
     ) -> Result:
         call, operands = network_call(name, inputs, outputs, max_size)
-        known = self._dispatcher.networks.get(name)
-        try:
-            outcome = await self._run(self._bind_network, call, operands, out)
-        except InvalidArgumentError:
-            if known is None or not await self._do(self._dispatcher.network_has_changed, known):
-                raise
-            outcome = await self._run(self._bind_network, call, operands, out)
-        return as_network_result(outcome, outputs)
+        return as_network_result(await self._run(self._bind_network, call, operands, out), outputs)
 
     async def plan(
         self, request: Request | str, inputs: Inputs = (), *, state_key: str = ""

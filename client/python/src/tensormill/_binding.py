@@ -18,8 +18,10 @@ from tensormill._wire import remembered
 if TYPE_CHECKING:
     from tensormill._request import Request
 
+# A dtype, and the condition on a request's networks under which it holds.
+Learned: TypeAlias = tuple[np.dtype[Any], bytes]
 # Asks the server for the dtype of a network's input, or of a request's first output.
-Planner: TypeAlias = Callable[[BoundRequest | NetworkInput], Awaitable[np.dtype[Any]]]
+Planner: TypeAlias = Callable[[BoundRequest | NetworkInput], Awaitable[Learned]]
 # An operator of Python's, and its operands, which are numbers and the names of values.
 Formula: TypeAlias = tuple[Callable[..., Any], tuple[Any, ...]]
 
@@ -55,6 +57,7 @@ class Binding:
         self.numbers = {name: x for name, x in arguments.items() if is_plain(x)}
         self.forms: list[tuple[str, Array]] = []
         self._body, self._results = [encode_state_key(state_key)], set[str]()
+        self._conditions: list[bytes] = []
         self._count, self._decodes, self._has_network = request._count, False, False
 
     async def encode(self) -> tuple[Outline, list[Typed]]:
@@ -79,6 +82,7 @@ class Binding:
                     f"an operand of {symbol} is {dtype}, expected bool: there is no bitwise logic"
                 )
         names = (tuple(self._sources), tuple(name for name, _ in outputs.values()), tuple(outputs))
+        self._body += self._conditions
         return self._outline(*names), list(self._sources.values())
 
     def _compute_in_python(self, name: str) -> bool:
@@ -140,8 +144,7 @@ class Binding:
 
     async def _dtype(self, name: str | NetworkInput) -> np.dtype[Any]:
         if isinstance(name, NetworkInput):
-            self.repeatable = False  # The next server may have another file of that name.
-            return await self._plan(name)
+            return await self._learn(name)
         if name in self._sources and (dtype := dtype_of(self._sources[name])) is not None:
             return dtype
         ready = {key: source for key, source in self._sources.items() if self._is_ready(key)}
@@ -149,7 +152,13 @@ class Binding:
         self.repeatable &= all(dtype_of(source) is not None for source in sources)
         outs = [pair for pair in self._outputs.values() if pair[0] in self._results]
         names, targets = zip((name, None), *outs, strict=True)
-        return await self._plan((self._outline(tuple(ready), names), sources, targets))
+        return await self._learn((self._outline(tuple(ready), names), sources, targets))
+
+    async def _learn(self, asked: BoundRequest | NetworkInput) -> np.dtype[Any]:
+        dtype, condition = await self._plan(asked)
+        if condition not in self._conditions:
+            self._conditions.append(condition)
+        return dtype
 
     def _is_ready(self, name: str) -> bool:
         """False for what depends on a step that is yet to be encoded."""

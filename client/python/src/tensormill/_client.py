@@ -16,10 +16,17 @@ import numpy as np
 
 from tensormill import _results, _schema, _steps
 from tensormill._access import Target, Tls, choose_address
+from tensormill._binding import Learned
 from tensormill._deadline import NO_DEADLINE, Deadline, complete
 from tensormill._dispatcher import Dispatcher
 from tensormill._dlpack import as_dtype
-from tensormill._errors import DeadlineExceededError, InvalidArgumentError, UnavailableError
+from tensormill._errors import (
+    MAX_STALE_ATTEMPTS,
+    DeadlineExceededError,
+    InvalidArgumentError,
+    StaleError,
+    UnavailableError,
+)
 from tensormill._memfd import unless_refused
 from tensormill._networks import (
     NetworkCall,
@@ -63,7 +70,7 @@ from tensormill._results import (
 from tensormill._segments import Segment
 from tensormill._transfer import BoundRequest, Outcome, Outline
 from tensormill._video_ops import Found, Framed, Three
-from tensormill._wire import remembered
+from tensormill._wire import Header, remembered
 
 T = TypeVar("T")
 Pending: TypeAlias = Coroutine[Any, Any, T]
@@ -111,15 +118,14 @@ def _one_step(op: bytes, inputs: int, outputs: int) -> Outline:
 
 
 @remembered
-def _one_network(op: bytes, inputs: int, labels: tuple[str, ...]) -> Outline:
-    return Outline(
-        _steps.connect(op), ("",) * inputs, ("",) * len(labels), labels, has_network=True
-    )
+def _one_network(op: bytes, inputs: int, labels: tuple[str, ...], condition: bytes) -> Outline:
+    body = _steps.connect(op) + condition
+    return Outline(body, ("",) * inputs, ("",) * len(labels), labels, has_network=True)
 
 
 @remembered
-def _labelled(outline: Outline, labels: tuple[str, ...]) -> Outline:
-    return dataclasses.replace(outline, labels=labels)
+def _labelled(outline: Outline, labels: tuple[str, ...], condition: bytes) -> Outline:
+    return dataclasses.replace(outline, body=outline.body + condition, labels=labels)
 
 
 def _is_plain_resident(operand: Any) -> bool:
@@ -246,26 +252,56 @@ class BaseClient(Ops[One, Two, Three, Framed, Found]):
         self, deadline: Deadline, call: NetworkCall, operands: Sequence[Any], out: NetworkOut
     ) -> BoundRequest:
         """Names each output in the step, so that no result can be given another's name."""
+        network, condition = None, b""
+        if not call.output_names or Deferred in map(type, operands):
+            network, condition = await self._dispatcher.network(call.name, deadline)
         if not call.output_names:
-            if (network := await self._dispatcher.network(call.name, deadline)) is None:
+            if network is None:
                 out = None  # The server is to say why it has no such network.
             names = tuple(network.outputs) if network else ("",)
             call = NetworkCall(call.name, call.input_names, names, call.max_size)
         op, labels = call.step(), call.labels()
         outs = list(map(as_destination, network_destinations(out, labels)))
         sources = [
-            x.rule(x.numbers, await self._input_dtype(deadline, x.tensor))
-            if type(x) is Deferred
-            else x
+            x.rule(x.numbers, declared_dtype(network, x.tensor.key)) if type(x) is Deferred else x
             for x in operands
         ]
         if not any(map(_refers_to_another, sources)):
-            return _one_network(op, len(sources), labels), list(map(as_source, sources)), outs
+            outline = _one_network(op, len(sources), labels, condition)
+            return outline, list(map(as_source, sources)), outs
         bound = await self._bind_op(deadline, op, sources, outs)
-        return _labelled(bound[0], labels), bound[1], bound[2]
+        return _labelled(bound[0], labels, condition), bound[1], bound[2]
 
-    async def _input_dtype(self, deadline: Deadline, wanted: NetworkInput) -> np.dtype[Any]:
-        return declared_dtype(await self._dispatcher.network(wanted.network, deadline), wanted.key)
+    async def _input_dtype(self, deadline: Deadline, wanted: NetworkInput) -> Learned:
+        network, condition = await self._dispatcher.network(wanted.network, deadline)
+        return declared_dtype(network, wanted.key), condition
+
+    def _may_bind_anew(self, what: Any, error: BaseException, attempts: int, bound: bool) -> bool:
+        """Whether `what` may have failed for what a network once was, which is then forgotten.
+
+        The server says so of a request that was `bound`. A refusal of this client's own is checked
+        once against what the server has now.
+        """
+        if isinstance(error, StaleError):
+            may_be_stale = attempts < MAX_STALE_ATTEMPTS
+        else:
+            may_be_stale = attempts == 1 and not bound and isinstance(error, InvalidArgumentError)
+        if may_be_stale and (
+            type(what) is NetworkCall or (isinstance(what, Request) and what._forget_networks())
+        ):
+            self._dispatcher.forget_networks()
+            return True
+        return False
+
+    async def _with_current_networks(self, what: Any, work: Callable[[], Pending[T]]) -> T:
+        """For `work` that binds `what` and changes nothing."""
+        attempts = 0
+        while True:
+            try:
+                return await work()
+            except (StaleError, InvalidArgumentError) as error:
+                if not self._may_bind_anew(what, error, attempts := attempts + 1, False):
+                    raise
 
     def _bind(
         self,
@@ -281,7 +317,7 @@ class BaseClient(Ops[One, Two, Three, Framed, Found]):
 
     def _planned_dtype(
         self, deadline: Deadline, may_run: bool, asked: BoundRequest | NetworkInput
-    ) -> Pending[np.dtype[Any]]:
+    ) -> Pending[Learned]:
         if isinstance(asked, NetworkInput):
             return self._input_dtype(deadline, asked)
         return self._dispatcher.dtype(asked, deadline, self._encoded_options if may_run else None)
@@ -296,13 +332,18 @@ class BaseClient(Ops[One, Two, Three, Framed, Found]):
     ) -> Pending[None]:
         dtype = functools.partial(self._planned_dtype, deadline, False)
         plan = functools.partial(self._dispatcher.plan, deadline=deadline)
-        return save_pipeline(Path(path), request, inputs, options, dtype, plan)
+        save = functools.partial(save_pipeline, Path(path), request, inputs, options, dtype, plan)
+        return self._with_current_networks(request, save)
 
     async def _plan(
         self, deadline: Deadline, request: Request | str, inputs: Inputs, key: str
     ) -> list[TensorType]:
-        bound = await self._bind(deadline, request, inputs, None, key, may_run=False)
-        return [TensorType(h.shape, h.dtype) for h in await self._dispatcher.plan(bound, deadline)]
+        async def plan() -> list[Header]:
+            bound = await self._bind(deadline, request, inputs, None, key, may_run=False)
+            return await self._dispatcher.plan(bound, deadline)
+
+        headers = await self._with_current_networks(request, plan)
+        return [TensorType(header.shape, header.dtype) for header in headers]
 
     async def _list_residents(self, deadline: Deadline, prefix: str) -> list[ResidentInfo]:
         listed = await self._dispatcher.call("ListResidents", deadline, prefix=prefix)
@@ -358,11 +399,23 @@ class Client(BaseClient[Result, Selection, Detections, Images, Regions]):
                     if x is not None and type(x) is not np.ndarray and not _is_plain_resident(x):
                         request = complete(self._bind_op(deadline, what, inputs, outs))
                         break
-            elif type(what) is NetworkCall:
-                request = complete(self._bind_network(deadline, what, inputs, outs))
+                outcome = self._dispatcher.run_blocking(deadline, request, self._encoded_options)
             else:
-                request = complete(self._bind(deadline, what, inputs, outs, key))
-            outcome = self._dispatcher.run_blocking(deadline, request, self._encoded_options)
+                attempts = 0
+                while True:
+                    bound = None
+                    try:
+                        if type(what) is NetworkCall:
+                            bound = complete(self._bind_network(deadline, what, inputs, outs))
+                        else:
+                            bound = complete(self._bind(deadline, what, inputs, outs, key))
+                        options = self._encoded_options
+                        outcome = self._dispatcher.run_blocking(deadline, bound, options)
+                        break
+                    except (StaleError, InvalidArgumentError) as error:
+                        attempts += 1
+                        if not self._may_bind_anew(what, error, attempts, bound is not None):
+                            raise
         except BaseException:
             latest.set(None)
             raise
@@ -414,14 +467,7 @@ class Client(BaseClient[Result, Selection, Detections, Images, Regions]):
         out: where the result goes. For several, a tuple with an entry for each, or a dict by name.
         """
         call, operands = network_call(name, inputs, outputs, max_size)
-        known = self._dispatcher.networks.get(name)
-        try:
-            outcome = self._run(call, operands, out)
-        except InvalidArgumentError:
-            if known is None or not self._do(self._dispatcher.network_has_changed, known):
-                raise
-            outcome = self._run(call, operands, out)
-        return as_network_result(outcome, outputs)
+        return as_network_result(self._run(call, operands, out), outputs)
 
     def plan(
         self, request: Request | str, inputs: Inputs = (), *, state_key: str = ""

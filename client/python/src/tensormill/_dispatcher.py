@@ -9,8 +9,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tensormill import _forecast, _fork, _results, _schema  # noqa: F401  # `_fork` sets its hooks.
+from tensormill import _forecast, _fork, _results, _schema, _wire  # noqa: F401  # `_fork` sets its hooks.
 from tensormill._access import Target
+from tensormill._binding import Learned
 from tensormill._connection import Connection
 from tensormill._deadline import Deadline, complete
 from tensormill._direct import DirectConnection
@@ -27,6 +28,7 @@ from tensormill._wire import Header
 T = TypeVar("T")
 
 _RECONNECT_SECONDS = 0.05
+_NO_NETWORK = _wire.condition([0])  # None that is loaded meanwhile has this signature.
 
 
 def _close_all(idle: list[Connection]) -> None:
@@ -55,10 +57,11 @@ class Dispatcher:
         self.target = target
         self.pool = pool
         self.per_thread = threading.local()
-        self.networks: dict[str, Network] = {}  # As the server last described them.
         self._wait_for_server = wait_for_server
         self._idle: list[Connection] = []
-        self._dtypes: dict[bytes, np.dtype[Any]] = {}
+        # What the server last said, each with the condition under which it still holds.
+        self._networks: dict[str, tuple[Network, bytes]] = {}
+        self._dtypes: dict[bytes, Learned] = {}
         self._closed = False
         weakref.finalize(self, _release, self._idle, pool)  # Results keep the pool alive.
 
@@ -91,38 +94,40 @@ class Dispatcher:
 
     async def dtype(
         self, request: BoundRequest, deadline: Deadline, options: bytes | None
-    ) -> np.dtype[Any]:
+    ) -> Learned:
         """That of the first output. With `options`, the request may be run to learn it."""
-        dtype: np.dtype[Any] | None
-        if (dtype := self._dtypes.get(key := _forecast.plan_key(request))) is None:
+        if (learned := self._dtypes.get(key := _forecast.plan_key(request))) is None:
             try:
-                dtype = (await self.plan(request, deadline))[0].dtype
+                outputs, _, _, details = await self.connected(_forecast.plan, deadline, request)
+                dtype = outputs[0][0].dtype
             except InvalidArgumentError:
                 # A plan has to guess the sizes of a network's results, and may fail for that alone.
                 if options is None or not request[0].has_network:
                     raise
                 harmless = request[0], request[1], list(map(_stand_in, request[2]))
-                results, _, _ = await self.connected(run, deadline, harmless, options)
+                results, (details, _, _), _ = await self.connected(run, deadline, harmless, options)
                 dtype = np.dtype(results[0].dtype)
+            learned = dtype, _wire.condition(_schema.RunResponse.FromString(details).signatures)
             if all(s.declared_dtype is not None for s in request[1] if isinstance(s, Resident)):
                 if len(self._dtypes) >= _forecast.MAX_FORECASTS:
                     self._dtypes.clear()
-                self._dtypes[key] = dtype
-        return dtype
+                self._dtypes[key] = learned
+        return learned
 
-    async def network(self, name: str, deadline: Deadline) -> Network | None:
-        """None if the server has not loaded one of this name."""
-        if (known := self.networks.get(name)) is None:
+    async def network(self, name: str, deadline: Deadline) -> tuple[Network | None, bytes]:
+        """None if the server has not loaded one of this name. Beside it is the condition."""
+        if (known := self._networks.get(name)) is None:
             listed = (await self.call("GetServerInfo", deadline)).networks
-            self.networks = found = {n.name: _results.network(n) for n in listed if n.outputs}
-            return found.get(name)
+            self._networks = found = {
+                n.name: (_results.network(n), _wire.condition([n.signature]))
+                for n in listed
+                if n.outputs
+            }
+            return found.get(name) or (None, _NO_NETWORK)
         return known
 
-    async def network_has_changed(self, deadline: Deadline, old: Network) -> bool:
-        """Whether it has other tensors by now, because the server restarted with another file."""
-        self.networks.pop(old.name, None)
-        new = await self.network(old.name, deadline)
-        return new is None or repr((new.inputs, new.outputs)) != repr((old.inputs, old.outputs))
+    def forget_networks(self) -> None:
+        self._networks, self._dtypes = {}, {}
 
     def run_blocking(self, deadline: Deadline, request: BoundRequest, options: bytes) -> Outcome:
         may_repeat = True
@@ -202,7 +207,6 @@ class Dispatcher:
     async def _connect(self, deadline: Deadline) -> Connection:
         if self._closed:
             raise InvalidArgumentError("the client is closed")
-        self.networks = {}  # It may be another server.
         give_up = min(time.monotonic() + self._wait_for_server, deadline.expiry)
         while True:
             try:

@@ -55,6 +55,10 @@ class AbortedError(TensormillError):
     code = "ABORTED"
 
 
+class StaleError(AbortedError):
+    """A pipeline or a network is no longer what the request took it for. Nothing has run."""
+
+
 class UnimplementedError(TensormillError):
     """The server does not offer what was asked."""
 
@@ -78,6 +82,9 @@ class DataLossError(TensormillError):
 
     code = "DATA_LOSS"
 
+
+# How often a call is made anew after a StaleError. Only replicas that differ could need more.
+MAX_STALE_ATTEMPTS = 64
 
 _BY_STATUS: dict[int, type[TensormillError]] = {
     1: UnavailableError,  # CANCELLED: the client never asks for it, so the server is going away.
@@ -103,6 +110,8 @@ def may_go_on(error: BaseException) -> bool:
 
 
 def from_status(status: int, message: str) -> TensormillError:
+    if _BY_STATUS.get(status) is AbortedError and message.startswith("if_signatures"):
+        return StaleError(message)
     if status in _BY_STATUS:
         return _BY_STATUS[status](message)
     return TensormillError(f"{message} (gRPC status {status})")

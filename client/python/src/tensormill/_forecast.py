@@ -3,6 +3,9 @@
 No plan can tell the sizes of a network's results: its file may leave them open or state them
 wrongly, and they may differ from call to call. So a request with a network gets its results in the
 reply, and a pipeline with one is planned only for its outputs' names.
+
+A reload may change a pipeline at any time. So a call that goes by a forecast carries the pipeline's
+signature, and the server refuses it if the file is another by then.
 """
 
 import math
@@ -103,12 +106,14 @@ class Forecast:
     volatile: whether they depend on the server's state, or on a file's bytes.
     steady: False while they must be planned for each call, until two plans in a row agree.
     sizes: each one's, in bytes. Empty if the request was not worth planning, or has a network.
+    condition: for a pipeline, the piece of a request that ties it to the file that was planned.
     """
 
-    __slots__ = ("_defaults", "_outline", "headers", "sizes", "steady", "volatile")
+    __slots__ = ("_defaults", "_outline", "condition", "headers", "sizes", "steady", "volatile")
 
     def __init__(self, *, volatile: bool, steady: bool = False) -> None:
         self.volatile, self.steady = volatile, steady
+        self.condition = b""
         self.headers: list[Header] = []
         self.sizes: list[int] = []
         self._outline: Outline | None = None
@@ -119,17 +124,25 @@ class Forecast:
     ) -> None:
         outputs, _, _, details = await plan(connection, deadline, request)
         headers = [header for header, _ in outputs]
-        if _schema.RunResponse.FromString(details).execution.networks:
-            return self.keep_only_names(headers)
-        steady = not self.headers or headers == self.headers
-        self.steady, self._outline = False, None
+        planned = _schema.RunResponse.FromString(details)
+        if planned.execution.networks:
+            return self.keep_only_names(headers, planned.signatures)
+        condition = _wire.condition(planned.signatures)
+        steady = not self.headers or headers == self.headers or condition != self.condition
+        self.steady, self._outline, self.condition = False, None, condition
         self.sizes, self.headers = [header.nbytes for header in headers], headers
         self.steady = steady
 
-    def keep_only_names(self, headers: list[Header]) -> None:
-        """For a pipeline with a network, which is then never planned again."""
+    def keep_only_names(self, headers: list[Header], signatures: Sequence[int]) -> None:
+        """For a pipeline with a network, which is then not planned again until its file changes."""
+        self.steady, self.condition = False, _wire.condition(signatures)
         self._outline, self.sizes, self.headers = None, [], headers
         self.volatile, self.steady = False, True
+
+    def forget(self) -> None:
+        """For a pipeline whose file has changed, or may have."""
+        self.steady, self.volatile = False, True
+        self._outline, self.sizes, self.headers = None, [], []
 
     def may_explain(self, error: BaseException) -> bool:
         """Whether a result may have outgrown its segment or the message."""

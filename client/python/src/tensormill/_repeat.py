@@ -13,7 +13,7 @@ import numpy as np
 from tensormill import _wire
 from tensormill._deadline import Deadline, complete
 from tensormill._direct import PLACE, DirectConnection, unpack_reply
-from tensormill._errors import may_go_on
+from tensormill._errors import StaleError, may_go_on
 from tensormill._forecast import Forecast, is_misfit
 from tensormill._operands import Destination, Resident
 from tensormill._results import Route
@@ -157,6 +157,9 @@ def repeat(
         if abandoned := connection.sent and may_go_on(error):
             for segment, _ in places:
                 segment.reusable = False
+        if isinstance(error, StaleError) and outline.pipeline:
+            forecast.forget()
+            return None
         if forecast.may_explain(error) and not connection.broken:
             connection.writing = False
             complete(forecast.update(connection, deadline, request))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias, overload
 
 import numpy as np
 
-from tensormill import _schema
+from tensormill import _schema, _steps
 from tensormill._binding import Binding, Formula, Planner, encode_state_key
 from tensormill._dlpack import for_reading, is_foreign
 from tensormill._errors import InvalidArgumentError
@@ -248,6 +248,12 @@ class Request(Ops[Value, _Pair, _Triple, _Pair, _Triple]):
             if target is not None and is_foreign(target):
                 return {label: (name, as_destination(x)) for label, (name, x) in outputs.items()}
         return outputs
+
+    def _forget_networks(self) -> bool:
+        """Drops the bindings that may rest on what a network was. False if it has none."""
+        if found := any(_steps.is_model(step.op) for step in self._steps):
+            self._bindings.clear()
+        return found
 
     async def _bind(
         self, inputs: Inputs, out: Outputs, state_key: str, plan: Planner

@@ -3,7 +3,7 @@
 from tensormill._connection import Connection
 from tensormill._deadline import Deadline, LoopDeadline
 from tensormill._direct import CannotAttachError, DirectConnection
-from tensormill._errors import InvalidArgumentError, may_go_on
+from tensormill._errors import MAX_STALE_ATTEMPTS, InvalidArgumentError, StaleError, may_go_on
 from tensormill._forecast import forecast_for, is_misfit
 from tensormill._repeat import remember
 from tensormill._transfer import BoundRequest, Outcome, Transfer
@@ -15,7 +15,7 @@ async def run(
     connection: Connection, deadline: Deadline, request: BoundRequest, options: bytes
 ) -> Outcome:
     """A request that the server has refused has changed nothing, so it can be sent again."""
-    pool, replanned, use_sizes = connection.pool, False, True
+    pool, replanned, use_sizes, refusals = connection.pool, False, True, 0
     while True:
         outline, sources, outs = request
         if outline.pipeline:
@@ -24,8 +24,8 @@ async def run(
         planned = map(planned_output, outline.outputs, outs)
         key = (outline, *transfer.parts, *planned, *map(type, outs))
         forecast = connection.forecasts.get(key) or forecast_for(connection, request, key)
-        unplanned = False
-        if not (forecast.steady or (replanned and forecast.headers)):
+        unplanned = refusals > 0 and connection.pool is None and may_run_unplanned(request)
+        if fresh := not (unplanned or forecast.steady or (replanned and forecast.headers)):
             try:
                 await forecast.update(connection, deadline, request)
             except InvalidArgumentError:
@@ -34,7 +34,14 @@ async def run(
         if unplanned:
             outs = ()
         elif outline.pipeline:
-            outline, outs = forecast.with_all_outputs(outline, outs)
+            try:
+                outline, outs = forecast.with_all_outputs(outline, outs)
+            except InvalidArgumentError:
+                if fresh:
+                    raise
+                forecast.forget()  # The file may have that output by now.
+                continue
+            transfer.parts.append(forecast.condition)
         sizes = forecast.sizes if use_sizes and not unplanned else ()
 
         connection.sent = False
@@ -52,13 +59,19 @@ async def run(
             if isinstance(error, CannotAttachError):
                 pool = None
                 continue
+            if isinstance(error, StaleError) and outline.pipeline:
+                forecast.forget()
+                if (refusals := refusals + 1) == MAX_STALE_ATTEMPTS:
+                    raise
+                connection.writing, replanned, use_sizes = False, False, True
+                continue
             refused = connection.sent and not connection.broken
             if not (refused and pool and sizes and forecast.may_explain(error)):
                 raise
-            connection.writing, stale = False, forecast.headers
+            connection.writing, stale = False, (forecast.headers, forecast.condition)
             if not replanned:
                 await forecast.update(connection, deadline, request)
-            use_sizes, replanned = forecast.headers != stale, True
+            use_sizes, replanned = (forecast.headers, forecast.condition) != stale, True
             # Other callers can outrun any plan, so the last attempt does without one.
             if not (use_sizes or is_misfit(error, transfer.has_pooled_results)):
                 raise

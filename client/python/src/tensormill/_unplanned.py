@@ -1,7 +1,8 @@
 """Reads the reply of a pipeline that ran although the server had refused to plan it.
 
 A plan guesses the sizes that a network leaves open, and a later step may not fit the guess. Such a
-call lists no outputs, so that its reply has them all, and later calls go by that reply.
+call lists no outputs, so that its reply has them all, and later calls go by that reply. So does one
+over gRPC whose forecast has proved stale, since its next plan might come from another replica.
 """
 
 from dataclasses import replace
@@ -42,7 +43,8 @@ def finish_unplanned(
 ) -> Outcome:
     """As `transfer.finish`."""
     tensors, data, start, details = _with_raw_elements(response)
-    forecast.keep_only_names([header for header, _ in tensors])
+    signatures = _schema.RunResponse.FromString(details).signatures
+    forecast.keep_only_names([header for header, _ in tensors], signatures)
     outline, defaults = forecast.with_all_outputs(replace(request[0], outputs=()), ())
     for name, default in zip(outline.outputs, defaults, strict=True):
         transfer.add_output(name, default, 0)

@@ -73,6 +73,11 @@ def _output(name: str, **fields: Any) -> bytes:
     return encode(RunRequest, outputs=[{"name": name, **fields}])
 
 
+def condition(signatures: Iterable[int]) -> bytes:
+    """Has a request refused unless its pipeline or its networks still have these signatures."""
+    return encode(RunRequest, if_signatures=list(signatures))
+
+
 @remembered
 def _typed_input(name: str, shape: Shape, dtype: np.dtype[Any]) -> bytes:
     return _input(name, **_typed(shape, dtype))
