@@ -230,7 +230,6 @@ std::variant<Config, int> ParseConfig(int argc, const char* const* argv) {
       network_limit->empty() ? engine.memory_limit_bytes / 4 * 3
                              : std::min(networks.memory_limit_bytes, engine.memory_limit_bytes);
   networks.max_queue = engine.admission.max_queue;
-  frigate.models = config.models;
   engine.admission.FitTo(engine.memory_limit_bytes);
   // As in a request, a name may start with a slash.
   const auto add_globs = [](const std::vector<std::string>& more, std::vector<std::string>& globs) {

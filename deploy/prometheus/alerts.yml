@@ -48,6 +48,11 @@ groups:
         expr: tensormill_network_up == 0
         for: 1m
         annotations: {summary: "{{ $labels.network }} cannot answer; the server's log says why."}
+      # The old version may serve on, but a broken pipeline would stop the next start.
+      - alert: TensormillModelFileBroken
+        expr: tensormill_broken_model_files > 0
+        for: 5m
+        annotations: {summary: "A file in --models cannot be loaded; the server's log says why."}
       # A worker that is lost once is replaced at once, and needs nobody's help.
       - alert: TensormillNetworkRestarting
         expr: >

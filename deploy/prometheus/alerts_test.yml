@@ -105,3 +105,13 @@ tests:
           - {labels: '{alertname="TensormillNetworkRestarting", network="frail"}', value: 1}
           - {labels: '{alertname="TensormillNetworkSlow", network="slow"}', value: 1}
           - {labels: '{alertname="TensormillNetworkBacklog", network="busy"}', value: 1}
+
+  - name: a file is broken, on one server only briefly
+    interval: 1m
+    input_series:
+      - {series: 'tensormill_broken_model_files{instance="a"}', values: 0x9 2x10}
+      - {series: 'tensormill_broken_model_files{instance="b"}', values: 0x17 1x2}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples: [{labels: '{alertname="TensormillModelFileBroken", instance="a"}', value: 1}]

@@ -11,6 +11,7 @@
 #include "prometheus/histogram.h"
 #include "prometheus/registry.h"
 #include "prometheus/text_serializer.h"
+#include "server/service/reloader.h"
 #include "tensormill/version.h"
 
 namespace tensormill {
@@ -33,7 +34,8 @@ prometheus::Family<prometheus::Gauge>& Gauges(prometheus::Registry& registry, co
 }
 
 // The state of things now, in a registry made for one scrape.
-std::vector<prometheus::MetricFamily> ReadGauges(const Engine& engine) {
+std::vector<prometheus::MetricFamily> ReadGauges(const Engine& engine,
+                                                 const service::Catalogue& catalogue) {
   prometheus::Registry registry;
   const auto set = [](prometheus::Family<prometheus::Gauge>& family,
                       const prometheus::Labels& labels,
@@ -51,6 +53,10 @@ std::vector<prometheus::MetricFamily> ReadGauges(const Engine& engine) {
   set(Gauges(registry, "tensormill_memory_limit_bytes",
              "The bound on host, host_idle and networks."),
       {}, stores.pool.limit_bytes());
+
+  set(Gauges(registry, "tensormill_broken_model_files",
+             "Files in --models that could not be loaded."),
+      {}, catalogue.report.errors.size());
 
   const Saver* saver = engine.saver();
   const std::optional<Clock::time_point> unsaved_since = stores.residents.unsaved_since();
@@ -98,7 +104,8 @@ bool IsReservedLabel(std::string_view name) {
 
 class Metrics::State {
  public:
-  explicit State(const Engine& engine) : engine_(engine) {
+  State(const Engine& engine, const service::Reloader& reloader)
+      : engine_(engine), reloader_(reloader) {
     auto& fallbacks = prometheus::BuildCounter()
                           .Name("tensormill_fallbacks_total")
                           .Help("AUTO requests that were run again on the CPU after a GPU failed.")
@@ -109,7 +116,7 @@ class Metrics::State {
   }
 
   std::vector<prometheus::MetricFamily> Collect() const {
-    std::vector<prometheus::MetricFamily> families = ReadGauges(engine_);
+    std::vector<prometheus::MetricFamily> families = ReadGauges(engine_, *reloader_.catalogue());
     std::ranges::move(registry_.Collect(), std::back_inserter(families));
     const MutexLock lock(parts_mutex_);
     for (const auto& part : parts_) {
@@ -166,6 +173,7 @@ class Metrics::State {
   }
 
   const Engine& engine_;
+  const service::Reloader& reloader_;
   prometheus::Registry registry_;
   prometheus::Family<prometheus::Counter>& requests_ = prometheus::BuildCounter()
                                                            .Name("tensormill_requests_total")
@@ -189,7 +197,8 @@ class Metrics::State {
   std::vector<std::weak_ptr<const prometheus::Collectable>> parts_ TM_GUARDED_BY(parts_mutex_);
 };
 
-Metrics::Metrics(const Engine& engine) : state_(std::make_unique<State>(engine)) {}
+Metrics::Metrics(const Engine& engine, const service::Reloader& reloader)
+    : state_(std::make_unique<State>(engine, reloader)) {}
 
 Metrics::~Metrics() = default;
 

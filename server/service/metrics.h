@@ -9,6 +9,9 @@
 #include "server/engine/engine.h"
 
 namespace tensormill {
+namespace service {
+class Reloader;
+}
 
 // The `op` label of a request that was refused before its op was known.
 inline constexpr std::string_view kUnknownOp = "unknown";
@@ -23,8 +26,8 @@ bool IsReservedLabel(std::string_view name);
 // Thread-safe.
 class Metrics {
  public:
-  // Gauges are read from the engine at each scrape.
-  explicit Metrics(const Engine& engine);
+  // Gauges are read from these at each scrape.
+  Metrics(const Engine& engine, const service::Reloader& reloader);
   ~Metrics();
 
   // In Prometheus' text format.

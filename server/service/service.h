@@ -77,8 +77,8 @@ class Service {
  private:
   Engine& engine_;
   const Options options_;
-  Metrics metrics_{engine_};
   Reloader reloader_{options_.models, engine_.stores().pool};
+  Metrics metrics_{engine_, reloader_};
 };
 
 }  // namespace tensormill::service

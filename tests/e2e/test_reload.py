@@ -162,6 +162,7 @@ def test_broken_files_keep_their_old_versions_until_they_are_mended(serve, folde
     assert (report.added, report.replaced, report.removed) == ((), ("other",), ())
     assert client.info().model_errors == report.errors
     assert "add.txtpb:3: " in server.log
+    assert server.metric("tensormill_broken_model_files") == 4
     same(client.run("add", [X])["y"], X + 1)
     same(client.run("other", [X])["y"], X + 2)
     same(client.model("net", X), X * 2)

@@ -17,8 +17,7 @@ struct Options {
   std::string endpoint;  // empty if the door is shut
   std::vector<std::string> peers;
   int64_t max_upload_bytes = 256 << 20;
-  int max_uploads = 4;  // with 0, a detector's file must be one of those in `models`
-  std::filesystem::path models;
+  int max_uploads = 4;           // with 0, a detector's file must be one of those in --models
   std::filesystem::path module;  // see socket.h
 
   int64_t max_crop_bytes = 32 << 20;
