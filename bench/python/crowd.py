@@ -18,7 +18,7 @@ import numpy as np
 from servers import own_server
 from timing import Call, Contender, heading, row, take_turns
 
-HOST, HTTP_PORT, METRICS_PORT = "127.0.0.1", 50153, 50155
+HOST, HTTP_PORT, METRICS_PORT = "127.0.0.1", 20153, 20155
 PATH = "/v2/models/ReduceSum/infer"
 HEAD = f"POST {PATH} HTTP/1.1\r\nHost: localhost\r\n".encode()
 STALLS = [HEAD, *(HEAD + b"Content-Length: %d\r\n\r\n{" % size for size in (1000, 2_800_000))]

@@ -24,8 +24,8 @@ from triton_rig import TRITON_ADDRESS, TRITON_HTTP_ADDRESS, triton_server
 
 ANALYZER = ROOT / ".venv" / "perf-analyzer"
 ADDRESSES = {
-    "grpc": {"Tensormill": "127.0.0.1:50151", "Triton": TRITON_ADDRESS},
-    "http": {"Tensormill": "127.0.0.1:50153", "Triton": TRITON_HTTP_ADDRESS},
+    "grpc": {"Tensormill": "127.0.0.1:20151", "Triton": TRITON_ADDRESS},
+    "http": {"Tensormill": "127.0.0.1:20153", "Triton": TRITON_HTTP_ADDRESS},
 }
 CASES = {
     "tiny": ((1, 8, 2), "none"),

@@ -14,8 +14,8 @@ import tritonclient.grpc as triton
 from servers import BUILD, running
 
 TRITON = BUILD / "triton"
-TRITON_ADDRESS = "127.0.0.1:50152"
-TRITON_HTTP_ADDRESS = "127.0.0.1:50154"
+TRITON_ADDRESS = "127.0.0.1:20152"
+TRITON_HTTP_ADDRESS = "127.0.0.1:20154"
 
 
 def _are_ready(models: Iterable[str]) -> bool:
