@@ -229,6 +229,8 @@ def listed(dtype, shape, values):
         (b'{"\\u001b[2J": 1}', "is unknown, expected one of id, inputs"),
         (b'{"inputs": {"raw": "AA=="}}', "expected a list"),
         (b'{"id": "' + b"a" * (1 << 20) + b'"}', "over 1 MiB"),
+        (b'{"state_key": "cam\\udce9"}', "half of a surrogate pair"),
+        (native(f'"values": {[0] * 70_000}'), "expected an object"),
         (native('"dtyp": 1'), 'inputs[0]: the field "dtyp" is unknown'),
         (native('"dtype": "FP32"'), 'dtype is "FP32", expected one of UNSPECIFIED, BOOL'),
         (native('"dtype": 99'), "expected one of"),
@@ -308,6 +310,27 @@ def test_a_failure_has_grpc_s_message_and_http_s_code(at, served, name):
     assert call(at, "/v3").code == 404
     wrong = call(at, "/v1/run")
     assert (wrong.code, wrong.headers["Allow"]) == (405, "POST")
+
+
+def test_a_failure_after_a_write_is_not_taken_for_a_refusal(start_server, tmp_path):
+    (tmp_path / "keep.txtpb").write_text("""format_version: 2
+        inputs { name: "x" dtype: INT8 shape: -1 }
+        steps { outputs: "most" reduce { op: MAX } }
+        outputs { name: "x" dtype: INT8 shape: -1 }
+        outputs { name: "most" dtype: INT8 resident { name: "most" } }""")
+    (tmp_path / "least.txtpb").write_text("""format_version: 2
+        inputs { name: "x" dtype: INT8 shape: -1 }
+        steps { outputs: "least" reduce { op: MIN } }
+        outputs { name: "least" dtype: INT8 }
+        outputs { name: "x" dtype: INT8 shape: -1 resident { name: "last" } }""")
+    at = start_server("--models", tmp_path).http_address
+    asked = [{"name": "x", "parameters": {"classification": 70_000}}]
+    request = with_binary([np.zeros(70_000, np.int8)], outputs=asked)
+    code, error = call(at, SAME, *request).error
+    assert (code, "at most 65536 of 16777216" in error) == (400, True)
+    reply = call(at, "/v2/models/keep/infer", *request).json
+    assert (reply["code"], "write stands" in reply["error"]) == ("DATA_LOSS", True)
+    assert call(at, "/v1/models/least:predict", {"instances": [4, 2]}).json == {"outputs": 2}
 
 
 def test_residents_are_listed_and_deleted(at, name):

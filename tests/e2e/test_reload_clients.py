@@ -157,6 +157,24 @@ def test_an_output_may_become_extra_or_resident(client, publish, name):
     same(run("")["b"], X)
 
 
+def test_out_is_checked_before_a_changed_pipeline_writes(client, publish, name):
+    def write(outputs, comment=""):
+        publish("m.txtpb", pipeline("float32", outputs, {"b": state}) + comment)
+
+    state = f'resident {{ name: "{name}" }}'
+    for comment in ("", "# changed"):
+        write({"a": 1, "b": 1}, comment)
+        client.run("m", [X], out={"a": np.zeros_like(X), "b": (b := np.zeros_like(X))})
+        same(b, X)
+    for outputs in ({"a": 2, "b": 1}, {"c": 1, "b": 1}):
+        write({"a": 1, "b": 1})
+        version = client.run("m", [X], out={"a": np.zeros_like(X)})["b"].version
+        write(outputs)
+        with pytest.raises(tensormill.InvalidArgumentError):
+            client.run("m", [X], out={"a": np.zeros_like(X)})
+        assert client.list_residents(name)[0].version == version
+
+
 def test_numbers_in_a_request_follow_a_network_s_dtypes(client, publish):
     request = tensormill.Request()
     request.output(request.model("m", [request.input("x")]) * 0.1)

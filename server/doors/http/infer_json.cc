@@ -108,7 +108,7 @@ class InferJsonCodec final : public service::Codec {
   }
 
   service::WireWriter Encode(Result& result, double seconds) override {
-    auto [message, contents] = inference_.Encode(result, seconds);
+    auto [message, contents, wrote_state] = inference_.Encode(result, seconds);
     if (!result.status.ok()) return {};
     google::protobuf::RepeatedPtrField<inference::InferTensor> outputs;
     outputs.Swap(message.mutable_outputs());

@@ -9,6 +9,7 @@
 #include "rapidjson/error/en.h"
 #include "rapidjson/memorystream.h"
 #include "rapidjson/reader.h"
+#include "server/service/utf8.h"
 
 namespace tensormill::http {
 namespace {
@@ -48,10 +49,10 @@ class EventSource : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Event
     return Emit(JsonKind::kNumber, {text, bytes});
   }
   bool String(const char* text, unsigned bytes, bool /*copy*/) {
-    return Emit(JsonKind::kString, {text, bytes});
+    return CheckText({text, bytes}) && Emit(JsonKind::kString, {text, bytes});
   }
   bool Key(const char* text, unsigned bytes, bool /*copy*/) {
-    return Emit(JsonKind::kKey, {text, bytes});
+    return CheckText({text, bytes}) && Emit(JsonKind::kKey, {text, bytes});
   }
   bool StartArray() { return Emit(JsonKind::kList) && Deepen(); }
   bool StartObject() { return Emit(JsonKind::kObject) && Deepen(); }
@@ -67,6 +68,14 @@ class EventSource : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Event
     status_ = visit_({kind, depth_, stream_.Tell(), text, length});
     if (++events_ % 65536 == 0) status_.Update(deadline_.Check());
     return status_.ok();
+  }
+
+  // The parser checks the bytes that it reads, but makes others of an escape from \udc00 to \udfff.
+  bool CheckText(std::string_view text) {
+    if (text.find('\xED') == std::string_view::npos || service::IsUtf8(text)) return true;
+    status_ =
+        Invalid("the string ", Quoted(text), " has half of a surrogate pair, expected Unicode");
+    return false;
   }
 
   bool Deepen() {

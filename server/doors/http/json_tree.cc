@@ -22,7 +22,7 @@ class TreeBuilder {
       key_ = event.text;
       return absl::OkStatus();
     }
-    const bool is_skipped = HoldsElements();
+    const bool is_skipped = HoldsElements(event.kind);
     const std::string_view text = is_skipped ? "" : event.text;
     TM_RETURN_IF_ERROR(Count(text));
     const size_t begin = text_.find_first_not_of(" \t\r\n,:", after_last);
@@ -39,17 +39,20 @@ class TreeBuilder {
   static constexpr int kNone = INT32_MAX;
 
   // Of the value that begins now.
-  bool HoldsElements() const {
+  bool HoldsElements(JsonKind kind) const {
     if (open_.size() < 3 || open_[1].name != "inputs") return false;
-    if (open_.size() == 3) return key_ == "data" || key_ == "raw";
+    if (open_.size() == 3)
+      return key_ == "data" || key_ == "raw" || (key_ == "values" && kind == JsonKind::kList);
     return open_.size() == 4 && open_[3].name == "values";
   }
 
   absl::Status Count(std::string_view text) {
     constexpr int64_t kMaxBytes = 1 << 20;
-    bytes_ += 16 + std::ssize(text);
-    if (bytes_ <= kMaxBytes) return absl::OkStatus();
-    return Invalid("beside tensors' data the JSON has over 1 MiB, the limit");
+    constexpr int64_t kMaxParts = 1 << 16;
+    bytes_ += std::ssize(text);
+    if (bytes_ <= kMaxBytes && ++parts_ <= kMaxParts) return absl::OkStatus();
+    return Invalid("beside tensors' data the JSON has over 1 MiB or ", kMaxParts,
+                   " names and values, the limits");
   }
 
   absl::Status Close(size_t end) {
@@ -74,6 +77,7 @@ class TreeBuilder {
   size_t last_end_ = 0;
   int skipped_depth_ = kNone;
   int64_t bytes_ = 0;
+  int64_t parts_ = 0;
 };
 
 }  // namespace

@@ -65,6 +65,11 @@ class PredictJsonCodec final : public service::Codec {
       const Dims& shape = output.type.shape;
       if (!prediction_->rows || output.data.data() == nullptr) continue;
       if (!shape.empty() && shape.front() == prediction_->rows) continue;
+      // A refusal would come after the write.
+      if (inference_.writes_state()) {
+        prediction_->rows.reset();
+        break;
+      }
       result.status.Update(Invalid("output ", Quoted(output.name), " is ", ToString(output.type),
                                    ", expected a row for each of the ", *prediction_->rows,
                                    " instances; a request with inputs in their place has no rows"));

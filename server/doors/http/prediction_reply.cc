@@ -105,7 +105,7 @@ class PredictionWriter {
 
 Response ToResponse(Prediction prediction, BufferPool& pool) {
   service::GrowingBlock json(pool, INT64_MAX);
-  const absl::Status status = PredictionWriter(prediction, json).Write();
+  const absl::Status status = prediction.reply.Lost(PredictionWriter(prediction, json).Write());
   prediction = {};  // the caller's next request must find its memory free
   if (!status.ok()) return Failure(status);
   const int64_t bytes = std::ssize(json.view());

@@ -64,6 +64,14 @@ absl::StatusOr<Classes> Classify(const Result::Output& output, int64_t count, Bu
   const int64_t size = batched ? TensorType{dtype, Dims(shape.begin() + 1, shape.end())}.count()
                                : output.type.count();
   count = std::min(count, size);
+  // This runs after the request, where it can neither wait its turn nor be cancelled.
+  constexpr int64_t kMaxElements = 1 << 24;
+  constexpr int64_t kMaxClasses = 1 << 16;
+  if (output.type.count() > kMaxElements || rows * count > kMaxClasses) {
+    return Invalid("classification would pick ", rows * count, " of ", output.type.count(),
+                   " elements, expected at most ", kMaxClasses, " of ", kMaxElements,
+                   "; TopK has no such limit");
+  }
   GrowingBlock strings(pool, INT64_MAX);
   if (rows > 0 && count > 0) {
     TM_ASSIGN_OR_RETURN(const Block room, pool.Take(count * int64_t{sizeof(int64_t)}));

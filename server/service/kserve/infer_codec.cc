@@ -26,7 +26,7 @@ class InferCodec final : public Codec {
   }
 
   WireWriter Encode(Result& result, double seconds) override {
-    auto [message, contents] = inference_.Encode(result, seconds);
+    auto [message, contents, wrote_state] = inference_.Encode(result, seconds);
     WireWriter writer;
     for (Block& block : contents)
       writer.AppendBytesField(message.kRawOutputContentsFieldNumber, std::move(block));

@@ -55,6 +55,9 @@ absl::StatusOr<Request> Inference::Decode(std::span<const InlineData> raw, Codec
   if (model_->pipeline != nullptr) {
     TM_RETURN_IF_ERROR(parameters.Finish());
     TM_RETURN_IF_ERROR(model_->pipeline->Bind(request, state_key));
+    writes_state_ = std::ranges::any_of(request.outputs, [](const Output& output) {
+      return std::holds_alternative<ResidentDestination>(output.destination);
+    });
     return request;
   }
   absl::Status status =
@@ -66,9 +69,15 @@ absl::StatusOr<Request> Inference::Decode(std::span<const InlineData> raw, Codec
   return request;
 }
 
+absl::Status Inference::Reply::Lost(const absl::Status& cause) const {
+  if (cause.ok() || !wrote_state) return cause;
+  return absl::DataLossError(
+      absl::StrCat("the call's write stands, but its reply is lost: ", cause.message()));
+}
+
 Inference::Reply Inference::Encode(Result& result, double seconds) {
-  Reply reply;
-  if (result.status.ok()) result.status = EncodeOutputs(result, reply);
+  Reply reply{.wrote_state = writes_state_};
+  if (result.status.ok()) result.status = reply.Lost(EncodeOutputs(result, reply));
   if (!result.status.ok()) reply = {};
   if (model_) models_.Record(*model_, result, seconds);
   reply.message.set_model_name(message_.model_name());

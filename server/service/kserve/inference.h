@@ -19,6 +19,10 @@ class Inference {
   struct Reply {
     inference::ModelInferResponse message;  // without its raw_output_contents
     std::vector<Block> contents;            // one for each output; empty for one in shared memory
+    bool wrote_state = false;
+
+    // For what goes wrong after the run. A caller must not take that for a call that did nothing.
+    absl::Status Lost(const absl::Status& cause) const;
   };
 
   Inference(Service& service, const Models& models, const Regions& regions, Peer peer);
@@ -29,6 +33,8 @@ class Inference {
   absl::StatusOr<const Model*> FindModel(Codec& codec);
   // `raw` stands for the message's raw_input_contents. Sets the codec's timeout too.
   absl::StatusOr<Request> Decode(std::span<const InlineData> raw, Codec& codec);
+
+  bool writes_state() const { return writes_state_; }
 
   // Gets the result once, a failure too. Encoding may itself fail, which changes its status.
   Reply Encode(Result& result, double seconds);
@@ -45,6 +51,7 @@ class Inference {
   const Peer peer_;
   inference::ModelInferRequest message_;
   std::optional<Model> model_;
+  bool writes_state_ = false;
   std::vector<int64_t> class_counts_;  // for each output that was asked for; 0 leaves it as it is
 };
 

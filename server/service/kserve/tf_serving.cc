@@ -99,7 +99,7 @@ class PredictCodec final : public Codec {
   }
 
   WireWriter Encode(Result& result, double seconds) override {
-    auto [message, contents] = inference_.Encode(result, seconds);
+    auto [message, contents, wrote_state] = inference_.Encode(result, seconds);
     WireWriter writer;
     for (int i = 0; i < message.outputs_size(); ++i) {
       tf::Tensor tensor;

@@ -24,7 +24,8 @@ async def run(
         planned = map(planned_output, outline.outputs, outs)
         key = (outline, *transfer.parts, *planned, *map(type, outs))
         forecast = connection.forecasts.get(key) or forecast_for(connection, request, key)
-        unplanned = refusals > 0 and connection.pool is None and may_run_unplanned(request)
+        # Only a call that lists its outputs has `out` checked before it runs.
+        unplanned = refusals > 0 and connection.pool is None and all(out is None for out in outs)
         if fresh := not (unplanned or forecast.steady or (replanned and forecast.headers)):
             try:
                 await forecast.update(connection, deadline, request)

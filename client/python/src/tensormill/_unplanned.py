@@ -2,7 +2,8 @@
 
 A plan guesses the sizes that a network leaves open, and a later step may not fit the guess. Such a
 call lists no outputs, so that its reply has them all, and later calls go by that reply. So does one
-over gRPC whose forecast has proved stale, since its next plan might come from another replica.
+over gRPC with no `out` whose forecast has proved stale, since its next plan might come from another
+replica.
 """
 
 from dataclasses import replace
@@ -52,9 +53,15 @@ def finish_unplanned(
     outcome = transfer.finish((returned, data, start, details), outline)
 
     results = outcome[0]
-    for i, out in enumerate(forecast.with_all_outputs(request[0], request[2])[1]):
+    try:
+        outs = forecast.with_all_outputs(request[0], request[2])[1]
+    except InvalidArgumentError as error:
+        raise InvalidArgumentError(f"the pipeline has run, but {error}") from None
+    for i, out in enumerate(outs):
         if isinstance(out, np.ndarray):
             got, wanted = (f"{x.dtype.name}{list(x.shape)}" for x in (results[i], out))
+            if not isinstance(results[i], np.ndarray):
+                got = "a resident tensor"
             if got != wanted:
                 raise InvalidArgumentError(
                     f"the pipeline has run, but {outline.labels[i]!r} is {got}, expected {wanted}"
