@@ -108,11 +108,16 @@ def test_a_long_nms_of_few_bytes_stays_out_of_the_quick_queue(start_server, shap
 
 def test_a_small_call_does_not_wait_behind_large_ones_to_be_read(start_server):
     server = start_server("--memory-limit", "64MiB")
-    large = request([inline(np.ones(1 << 20, np.float32))], [SUM])
+    large = request([inline(np.ones(1 << 17, np.float32))], [SUM]).SerializeToString()
     with contextlib.ExitStack() as stack, StallingRelay(server, after_bytes=1 << 14) as relay:
         small = stack.enter_context(Stub(server.address))
         small.run([ones(1)])
-        stalled = [stack.enter_context(Stub(relay.address)).unary.future(large) for _ in range(64)]
+        # The crowd must come at once. Serializing each message would spread it over seconds.
+        name = "/tensormill.v1.TensorService/Run"
+        methods = [
+            stack.enter_context(Stub(relay.address)).channel.unary_unary(name) for _ in range(64)
+        ]
+        stalled = [method.future(large) for method in methods]
         wait_until(lambda: server.metric("tensormill_queue_depth") > 32, "the crowd to wait")
         small.run([ones(1)])
         # In the order of arrival, it would have been read last.

@@ -86,7 +86,11 @@ class AsioServer final : public Server {
 
  private:
   struct Loop {
+    ~Loop() { work.reset(); }
+
     asio::io_context context{1};
+    // The first socket makes Asio open its own descriptors, which might not be had later.
+    Stream::Socket first{context.get_executor()};
     asio::executor_work_guard<Stream::executor_type> work{context.get_executor()};
     std::jthread thread{[this] { context.run(); }};
   };
@@ -124,12 +128,14 @@ class AsioServer final : public Server {
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Open(service::Service& service,
                                                      std::unique_ptr<Handler> handler,
-                                                     const Options& options) {
+                                                     const Options& options) try {
   std::optional<asio::ssl::context> tls;
   if (!options.tls.cert.empty()) {
     TM_ASSIGN_OR_RETURN(tls, MakeTlsContext(options.tls));
   }
   return std::make_unique<AsioServer>(service, std::move(handler), options, std::move(tls));
+} catch (const boost::system::system_error& error) {
+  return absl::UnavailableError(absl::StrCat("HTTP cannot be served: ", error.what()));
 }
 
 }  // namespace tensormill::http
