@@ -6,8 +6,8 @@
 #include <string>
 
 #include "google/protobuf/stubs/logging.h"
-#include "rapidjson/reader.h"
 #include "server/doors/http/door.h"
+#include "server/doors/http/rapidjson.h"
 #include "tests/fuzz/small_server.h"
 #include "tests/server/scratch_directory.h"
 

@@ -6,9 +6,7 @@
 
 #include "kernels/core/status_macros.h"
 #include "kernels/core/text.h"
-#include "rapidjson/error/en.h"
-#include "rapidjson/memorystream.h"
-#include "rapidjson/reader.h"
+#include "server/doors/http/rapidjson.h"
 #include "server/service/utf8.h"
 
 namespace tensormill::http {
