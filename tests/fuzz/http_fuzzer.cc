@@ -75,8 +75,11 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
     rapidjson::BaseReaderHandler<> ignored;
     Require(!rapidjson::Reader().Parse<kStrict>(text, ignored).IsError(), "the reply is JSON");
   }
-  // The connection's thread lets go of it a moment after the caller has seen the end.
-  while (http.small.engine.admission().caller_count() > 0) sched_yield();
+  // A connection frees its body a moment after it has closed its socket.
+  const Stores& stores = http.small.engine.stores();
+  for (const auto start = Clock::now(); SecondsSince(start) < 10; sched_yield()) {
+    if (stores.pool.usage().used_bytes <= stores.residents.bytes()) break;
+  }
   http.small.RequireNothingLeft();
   return 0;
 }

@@ -16,8 +16,6 @@ namespace {
 // told of a failure, but may be left by an exception.
 class PooledStack {
  public:
-  static constexpr bool kNeedFree = false;
-
   PooledStack() = default;  // which the parser names, and does not use
   explicit PooledStack(BufferPool& pool) : pool_(&pool) {}
 

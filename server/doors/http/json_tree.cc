@@ -58,7 +58,7 @@ class TreeBuilder {
   absl::Status Close(size_t end) {
     skipped_depth_ = kNone;
     JsonValue& value = open_.back();
-    value.source = {value.source.data(), text_.data() + end};
+    value.source.remove_suffix(text_.size() - end);
     if (value.kind == JsonKind::kObject) {
       std::ranges::sort(value.items, {}, &JsonValue::name);
       const auto twice = std::ranges::adjacent_find(value.items, {}, &JsonValue::name);
