@@ -2,7 +2,8 @@
 
 from tensormill._access import Tls
 from tensormill._async_client import AsyncClient
-from tensormill._client import Client, last_execution
+from tensormill._base_client import last_execution
+from tensormill._client import Client
 from tensormill._errors import (
     AbortedError,
     DataLossError,

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
-from tensormill._client import (
+from tensormill._base_client import (
     BaseClient,
     Pending,
     Result,
