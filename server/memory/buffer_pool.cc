@@ -68,6 +68,12 @@ absl::StatusOr<Block> BufferPool::Take(int64_t bytes) {
   return absl::ResourceExhaustedError(absl::StrCat("the system has no room for ", bytes, " bytes"));
 }
 
+absl::StatusOr<Block> BufferPool::Copy(std::string_view bytes) {
+  absl::StatusOr<Block> block = Take(std::ssize(bytes));
+  if (block.ok()) std::ranges::copy(bytes, reinterpret_cast<char*>(block->data()));
+  return block;
+}
+
 void BufferPool::Charge(int64_t bytes) {
   IdleBlocks evicted;
   {

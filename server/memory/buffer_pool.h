@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "kernels/core/mutex.h"
@@ -21,6 +22,9 @@ class Block {
 
   std::byte* data() const { return data_.get(); }
   int64_t bytes() const { return data_ ? data_.get_deleter().bytes : 0; }
+  std::string_view view() const {
+    return {reinterpret_cast<const char*>(data()), static_cast<size_t>(bytes())};
+  }
 
  private:
   friend class BufferPool;
@@ -52,6 +56,8 @@ class BufferPool {
   // Never waits: RESOURCE_EXHAUSTED if the blocks in use leave no room. Large blocks leave a 64th
   // of the limit, so that they cannot keep out small requests.
   absl::StatusOr<Block> Take(int64_t bytes);
+  // Takes a block that has these bytes.
+  absl::StatusOr<Block> Copy(std::string_view bytes);
 
   // Counts memory that is held elsewhere, or with a negative number no longer counts it. It cannot
   // be refused, so blocks in use may have to end before the limit holds again.

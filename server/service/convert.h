@@ -31,6 +31,8 @@ absl::StatusOr<Input> FromProto(const v1::Tensor& tensor, RawResolver resolve, B
                                 std::optional<DType> implied = {});
 absl::StatusOr<Output> FromProto(const v1::Output& output);
 
+// The number of the list in v1::Values that belongs to the dtype.
+int ValuesField(DType dtype);
 // A v1::Values message, written into the output's `values_buffer`.
 WireWriter EncodeValues(Result::Output& output);
 void ToProto(const ResidentInfo& info, v1::ResidentInfo& message);

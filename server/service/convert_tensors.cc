@@ -73,13 +73,6 @@ absl::StatusOr<InlineData> Pack(const v1::Values& values, const TensorType& type
                               : pack(values.uints(), "values.uints");
 }
 
-int ListOf(DType dtype) {
-  if (dtype == DType::kBool) return v1::Values::kBoolsFieldNumber;
-  if (dtype == DType::kFloat64) return v1::Values::kDoublesFieldNumber;
-  if (IsFloat(dtype)) return v1::Values::kFloatsFieldNumber;
-  return IsSigned(dtype) ? v1::Values::kIntsFieldNumber : v1::Values::kUintsFieldNumber;
-}
-
 }  // namespace
 
 std::optional<DType> FromProto(v1::Tensor::DType dtype) { return EnumFromProto<DType>(dtype); }
@@ -158,6 +151,13 @@ absl::StatusOr<Output> FromProto(const v1::Output& message) {
   return output;
 }
 
+int ValuesField(DType dtype) {
+  if (dtype == DType::kBool) return v1::Values::kBoolsFieldNumber;
+  if (dtype == DType::kFloat64) return v1::Values::kDoublesFieldNumber;
+  if (IsFloat(dtype)) return v1::Values::kFloatsFieldNumber;
+  return IsSigned(dtype) ? v1::Values::kIntsFieldNumber : v1::Values::kUintsFieldNumber;
+}
+
 // A packed list is its numbers end to end: floats as they are in memory, and integers as varints.
 WireWriter EncodeValues(Result::Output& output) {
   using google::protobuf::io::CodedOutputStream;
@@ -166,7 +166,7 @@ WireWriter EncodeValues(Result::Output& output) {
   const void* data = output.data.data();
   WireWriter values;
   if (dtype == DType::kFloat32 || dtype == DType::kFloat64) {
-    values.AppendBytesField(ListOf(dtype), std::move(output.data));
+    values.AppendBytesField(ValuesField(dtype), std::move(output.data));
     return values;
   }
   auto* const begin = reinterpret_cast<uint8_t*>(output.values_buffer.data());
@@ -177,7 +177,7 @@ WireWriter EncodeValues(Result::Output& output) {
                     BitCast<uint32_t>(LoadAs<float>(dtype, data, i)), end)
               : CodedOutputStream::WriteVarint64ToArray(LoadAs<uint64_t>(dtype, data, i), end);
   }
-  values.AppendBytesField(ListOf(dtype), std::move(output.values_buffer), end - begin);
+  values.AppendBytesField(ValuesField(dtype), std::move(output.values_buffer), end - begin);
   return values;
 }
 

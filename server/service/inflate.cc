@@ -54,7 +54,7 @@ absl::Status PastMessageLimit(std::string_view how_many_bytes, int64_t max_messa
                                                    max_message_bytes));
 }
 
-absl::StatusOr<char*> GrowingBlock::Reserve(int64_t bytes) {
+absl::Status GrowingBlock::Reserve(int64_t bytes) {
   if (bytes > max_bytes_ - size_)
     return PastMessageLimit(absl::StrCat("over ", max_bytes_), max_bytes_);
   if (size_ + bytes > block_.bytes()) {
@@ -63,13 +63,13 @@ absl::StatusOr<char*> GrowingBlock::Reserve(int64_t bytes) {
     if (size_ > 0) std::memcpy(larger.data(), block_.data(), size_);
     block_ = std::move(larger);
   }
-  return reinterpret_cast<char*>(block_.data()) + size_;
+  return absl::OkStatus();
 }
 
 absl::Status GrowingBlock::Append(std::string_view bytes) {
-  TM_ASSIGN_OR_RETURN(char* const end, Reserve(std::ssize(bytes)));
-  std::ranges::copy(bytes, end);
-  Commit(std::ssize(bytes));
+  TM_RETURN_IF_ERROR(Reserve(std::ssize(bytes)));
+  std::ranges::copy(bytes, reinterpret_cast<char*>(block_.data()) + size_);
+  size_ += std::ssize(bytes);
   return absl::OkStatus();
 }
 
@@ -92,7 +92,7 @@ absl::StatusOr<GrowingBlock> Inflate(google::protobuf::io::ZeroCopyInputStream& 
   if (bytes <= trusted_bytes) return inflated;
 
   inflated = GrowingBlock(pool, max_bytes);
-  TM_RETURN_IF_ERROR(inflated.Reserve(bytes).status());
+  TM_RETURN_IF_ERROR(inflated.Reserve(bytes));
   TM_RETURN_IF_ERROR(
       InflateInPieces(parts, [&](std::string_view piece) { return inflated.Append(piece); }));
   return inflated;

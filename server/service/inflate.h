@@ -17,13 +17,10 @@ class GrowingBlock {
 
   // RESOURCE_EXHAUSTED past `max_bytes`, or if the pool has no room.
   absl::Status Append(std::string_view bytes);
-  // The same, for `bytes` more that the caller then writes at the old end, and Commits.
-  absl::StatusOr<char*> Reserve(int64_t bytes);
-  void Commit(int64_t bytes) { size_ += bytes; }
+  // Makes room for `bytes` more at once, and fails likewise.
+  absl::Status Reserve(int64_t bytes);
 
-  std::string_view view() const {
-    return {reinterpret_cast<const char*>(block_.data()), static_cast<size_t>(size_)};
-  }
+  std::string_view view() const { return block_.view().substr(0, size_); }
   // The block may be longer than the bytes.
   Block Release() && { return std::move(block_); }
 

@@ -1,6 +1,5 @@
 // Reads pipeline files. Each is planned once here, so that a mistake shows before any call.
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
 #include "google/protobuf/io/tokenizer.h"
@@ -102,8 +101,7 @@ class Reader {
   // A tensor with its data in the file, or a resident one.
   absl::StatusOr<Input> Stored(const v1::Tensor& tensor) {
     const auto copy = [this](const std::string& raw) -> absl::StatusOr<InlineData> {
-      TM_ASSIGN_OR_RETURN(Block block, pool_.Take(static_cast<int64_t>(raw.size())));
-      std::memcpy(block.data(), raw.data(), raw.size());
+      TM_ASSIGN_OR_RETURN(Block block, pool_.Copy(raw));
       return std::make_shared<const Block>(std::move(block));
     };
     TM_ASSIGN_OR_RETURN(Input input, FromProto(tensor, copy, pool_));

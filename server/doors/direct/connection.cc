@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "kernels/core/status_macros.h"
+#include "server/service/inflate.h"
 #include "server/service/run_codec.h"
 
 namespace tensormill::direct {
@@ -127,9 +128,8 @@ absl::Status Connection::CheckHeader(const RequestHeader& header) const {
     case Kind::kRunPrepared:
       TM_RETURN_IF_ERROR(CheckNumber(header, header.kind == Kind::kRun ? 0 : kMaxPrepared));
       if (header.body_bytes <= admission_.options().max_message_bytes) return absl::OkStatus();
-      return absl::ResourceExhaustedError(absl::StrCat("the request has ", header.body_bytes,
-                                                       " bytes, and the server's --max-message is ",
-                                                       admission_.options().max_message_bytes));
+      return service::PastMessageLimit(absl::StrCat(header.body_bytes),
+                                       admission_.options().max_message_bytes);
     case Kind::kPrepare:
       TM_RETURN_IF_ERROR(CheckNumber(header, kMaxPrepared));
       return CheckBodyBytes(header, kMaxPreparedBytes);

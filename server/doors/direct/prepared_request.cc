@@ -1,7 +1,6 @@
 #include "server/doors/direct/prepared_request.h"
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
 #include "kernels/core/status_macros.h"
@@ -65,8 +64,7 @@ absl::Status PreparedRequest::Decode(const std::shared_ptr<const service::Catalo
   std::vector<InlineData> placeholders;
   const auto resolve = [&](const std::string& raw) -> absl::StatusOr<InlineData> {
     if (raw.empty()) return placeholders.emplace_back(std::make_shared<const Block>());
-    TM_ASSIGN_OR_RETURN(Block block, pool.Take(std::ssize(raw)));
-    std::memcpy(block.data(), raw.data(), raw.size());
+    TM_ASSIGN_OR_RETURN(Block block, pool.Copy(raw));
     return std::make_shared<const Block>(std::move(block));
   };
   TM_ASSIGN_OR_RETURN(Request request,

@@ -114,9 +114,8 @@ void Model::Detect(const CropKind& kind, std::string_view crop, const std::atomi
   }
   const absl::StatusOr<std::shared_ptr<Recipe>> recipe = RecipeFor(kind);
   if (!recipe.ok()) return done(recipe.status());
-  absl::StatusOr<Block> block = service_.engine().stores().pool.Take(std::ssize(crop));
+  absl::StatusOr<Block> block = service_.engine().stores().pool.Copy(crop);
   if (!block.ok()) return done(block.status());
-  std::memcpy(block->data(), crop.data(), crop.size());
   std::make_shared<Detection>(service_, mailbox_, *recipe,
                               std::make_shared<const Block>(*std::move(block)), cancelled,
                               std::move(done))

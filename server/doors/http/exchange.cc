@@ -1,7 +1,5 @@
 #include "server/doors/http/exchange.h"
 
-#include <algorithm>
-
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "server/service/utf8.h"
@@ -61,12 +59,6 @@ std::string JsonString(std::string_view text) {
     }
   }
   return json += '"';
-}
-
-absl::StatusOr<Block> CopyToBlock(std::string_view bytes, BufferPool& pool) {
-  absl::StatusOr<Block> block = pool.Take(std::ssize(bytes));
-  if (block.ok()) std::ranges::copy(bytes, reinterpret_cast<char*>(block->data()));
-  return block;
 }
 
 Response Failure(const absl::Status& status, int code) {

@@ -42,12 +42,6 @@ Response Failure(const absl::Status& status, int code = 0);
 // In double quotes. What is not UTF-8 is escaped as in C.
 std::string JsonString(std::string_view text);
 
-inline std::string_view View(const Block& block) {
-  return {reinterpret_cast<const char*>(block.data()), static_cast<size_t>(block.bytes())};
-}
-
-absl::StatusOr<Block> CopyToBlock(std::string_view bytes, BufferPool& pool);
-
 // One request whose body has come, until Respond. Its holder may use it from any thread.
 class Exchange {
  public:

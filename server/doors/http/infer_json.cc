@@ -59,19 +59,12 @@ absl::Status CheckQueryIsIdle(const Call& call, const kserve::Model& model) {
   return absl::OkStatus();
 }
 
-// Takes out a parameter that only HTTP has, as `get` reads it.
-template <typename Get>
-auto TakeParameter(ParameterMap& parameters, const char* name, Get get)
-    -> absl::StatusOr<std::invoke_result_t<Get, kserve::Parameters&, const char*>> {
-  const auto found = parameters.find(name);
-  if (found == parameters.end()) return std::nullopt;
-  ParameterMap alone;
-  alone.insert(*found);
-  parameters.erase(found);
-  kserve::Parameters reader(alone);
-  const auto value = std::invoke(get, reader, name);
-  TM_RETURN_IF_ERROR(reader.Finish());
-  return value;
+// Whether binary_data or binary_data_output asks for that form. It is `otherwise` if it is missing.
+absl::StatusOr<bool> WantsBinary(const ParameterMap& map, const char* name, bool otherwise) {
+  kserve::Parameters parameters(map);
+  const bool binary = parameters.Flag(name).value_or(otherwise);
+  TM_RETURN_IF_ERROR(parameters.status());
+  return binary;
 }
 
 // Of a BYTES tensor, in which each string follows its length.
@@ -134,10 +127,8 @@ class InferJsonCodec final : public service::Codec {
         {"id", "parameters", "inputs", "outputs", "model_name", "model_version"}));
     TM_ASSIGN_OR_RETURN(*message().mutable_id(), root.FindString("id"));
     TM_RETURN_IF_ERROR(ReadParameters(root, *message().mutable_parameters()));
-    TM_ASSIGN_OR_RETURN(const std::optional<bool> binary_by_default,
-                        TakeParameter(*message().mutable_parameters(), "binary_data_output",
-                                      &kserve::Parameters::Flag));
-    binary_by_default_ = binary_by_default.value_or(false);
+    TM_ASSIGN_OR_RETURN(binary_by_default_, WantsBinary(message().parameters(),
+                                                        "binary_data_output", binary_by_default_));
     const int64_t binary_bytes = binary.bytes();
     TM_RETURN_IF_ERROR(ForEach(root, "inputs", "input ",
                                [&](const JsonValue& input) { return ReadInput(input, binary); }));
@@ -172,10 +163,9 @@ class InferJsonCodec final : public service::Codec {
       tensor.add_shape(*size);
     }
     TM_RETURN_IF_ERROR(ReadParameters(input, *tensor.mutable_parameters()));
-    TM_ASSIGN_OR_RETURN(
-        const std::optional<int64_t> bytes,
-        TakeParameter(*tensor.mutable_parameters(), "binary_data_size",
-                      [](auto& reader, const char* name) { return reader.Integer(name, 0); }));
+    kserve::Parameters parameters(tensor.parameters());
+    const std::optional<int64_t> bytes = parameters.Integer("binary_data_size", 0);
+    TM_RETURN_IF_ERROR(parameters.status());
     const JsonValue* data = input.Find("data");
     const bool is_shared = tensor.parameters().contains("shared_memory_region");
     if (const int sources = int{bytes.has_value()} + int{data != nullptr} + int{is_shared};
@@ -206,7 +196,7 @@ class InferJsonCodec final : public service::Codec {
 
   // A tensor that is all of the binary part is not copied.
   absl::Status TakeBinary(Block& binary, int64_t bytes) {
-    const std::string_view rest = View(binary).substr(std::min(binary_used_, binary.bytes()));
+    const std::string_view rest = binary.view().substr(std::min(binary_used_, binary.bytes()));
     if (bytes > std::ssize(rest)) {
       return Invalid("binary_data_size is ", bytes, ", and the body has ", rest.size(),
                      " bytes left after the JSON that Inference-Header-Content-Length counts");
@@ -216,7 +206,7 @@ class InferJsonCodec final : public service::Codec {
     if (bytes == binary.bytes()) {
       block = std::exchange(binary, {});
     } else {
-      TM_ASSIGN_OR_RETURN(block, CopyToBlock(rest.substr(0, bytes), budget_.pool));
+      TM_ASSIGN_OR_RETURN(block, budget_.pool.Copy(rest.substr(0, bytes)));
     }
     raw_.push_back(std::make_shared<const Block>(std::move(block)));
     return absl::OkStatus();
@@ -227,10 +217,9 @@ class InferJsonCodec final : public service::Codec {
     auto& asked = *message().add_outputs();
     TM_ASSIGN_OR_RETURN(*asked.mutable_name(), output.FindString("name"));
     TM_RETURN_IF_ERROR(ReadParameters(output, *asked.mutable_parameters()));
-    TM_ASSIGN_OR_RETURN(
-        const std::optional<bool> binary,
-        TakeParameter(*asked.mutable_parameters(), "binary_data", &kserve::Parameters::Flag));
-    binary_outputs_.push_back(binary.value_or(binary_by_default_));
+    TM_ASSIGN_OR_RETURN(const bool binary,
+                        WantsBinary(asked.parameters(), "binary_data", binary_by_default_));
+    binary_outputs_.push_back(binary);
     return absl::OkStatus();
   }
 
@@ -272,10 +261,8 @@ class InferJsonCodec final : public service::Codec {
         return Invalid("parameter ", Quoted(name), " is given twice, expected once");
       }
     }
-    TM_ASSIGN_OR_RETURN(const std::optional<bool> binary,
-                        TakeParameter(*message().mutable_parameters(), "binary_data_output",
-                                      &kserve::Parameters::Flag));
-    binary_by_default_ = binary.value_or(binary_by_default_);
+    TM_ASSIGN_OR_RETURN(binary_by_default_, WantsBinary(message().parameters(),
+                                                        "binary_data_output", binary_by_default_));
     return absl::OkStatus();
   }
 
@@ -323,7 +310,7 @@ class InferJsonCodec final : public service::Codec {
         const int64_t count = block.bytes() / ElementBytes(*dtype);
         body.AppendTensor(std::move(block), *dtype, count, ReplyBody::Form::kNumbers);
       } else {
-        body.AppendText(StringsAsJson(View(block)));
+        body.AppendText(StringsAsJson(block.view()));
       }
       body.AppendText("]");
     }

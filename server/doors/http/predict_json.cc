@@ -54,7 +54,7 @@ class PredictJsonCodec final : public service::Codec {
       tensor.set_datatype(kserve::DatatypeName(column.type.dtype));
       if (has_named_rows_) tensor.add_shape(column.parts);
       for (const int64_t size : column.type.shape) tensor.add_shape(size);
-      TM_ASSIGN_OR_RETURN(Block block, CopyToBlock(column.elements.view(), budget_.pool));
+      TM_ASSIGN_OR_RETURN(Block block, budget_.pool.Copy(column.elements.view()));
       raw.push_back(std::make_shared<const Block>(std::move(block)));
     }
     return inference_.Decode(raw, *this);
@@ -163,7 +163,7 @@ class PredictJsonCodec final : public service::Codec {
                      " as in the first instance");
     }
     TM_ASSIGN_OR_RETURN(const Block block, ParseElements(value.text(), type, "the list", budget_));
-    return column.elements.Append(View(block));
+    return column.elements.Append(block.view());
   }
 
   absl::Status ReadFile(const JsonSpan& value, int64_t row, Column& column) const {

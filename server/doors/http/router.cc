@@ -127,6 +127,7 @@ std::variant<Response, Acceptance> Router::Accept(const Head& head, const Route&
   const int64_t max_bytes =
       runs ? service_.engine().admission().options().max_message_bytes : kMaxQueryBodyBytes;
   Call call{.pool = &service_.engine().stores().pool};
+  bool is_compressed = false;
   bool is_plain = false;
   int code = 0;
   const absl::Status status = [&]() -> absl::Status {
@@ -139,7 +140,7 @@ std::variant<Response, Acceptance> Router::Accept(const Head& head, const Route&
     for (const std::string& argument : arguments) {
       TM_ASSIGN_OR_RETURN(call.arguments.emplace_back(), PercentDecoded(argument));
     }
-    TM_ASSIGN_OR_RETURN(const bool is_compressed, IsCompressed(head));
+    TM_ASSIGN_OR_RETURN(is_compressed, IsCompressed(head));
     TM_ASSIGN_OR_RETURN(call.binary_offset, BinaryOffset(head));
     if (call.binary_offset && !route.path.ends_with("/infer"))
       return Invalid("Inference-Header-Content-Length is set, expected it only on KServe's infer");
@@ -152,13 +153,13 @@ std::variant<Response, Acceptance> Router::Accept(const Head& head, const Route&
                            {.door = "http", .traceparent = head.Find("traceparent").value_or("")});
   if (!status.ok()) return Failure(status, code);
   const std::optional<int64_t> split = is_plain ? call.binary_offset : std::nullopt;
-  return Acceptance{
-      [this, &route, call = std::move(call), max_bytes](const auto& exchange) mutable {
-        call.exchange = exchange;
-        exchange->is_compressed = *IsCompressed(exchange->head);
-        Dispatch(route, std::move(call), max_bytes);
-      },
-      max_bytes, split};
+  return Acceptance{[this, &route, call = std::move(call), max_bytes,
+                     is_compressed](const auto& exchange) mutable {
+                      call.exchange = exchange;
+                      exchange->is_compressed = is_compressed;
+                      Dispatch(route, std::move(call), max_bytes);
+                    },
+                    max_bytes, split};
 }
 
 absl::Status Router::Unpack(const Call& call, int64_t max_body_bytes) {
@@ -175,8 +176,8 @@ absl::Status Router::Unpack(const Call& call, int64_t max_body_bytes) {
   const std::string_view bytes = exchange.chunks->view();
   TM_RETURN_IF_ERROR(CheckOffset(call.binary_offset, std::ssize(bytes)));
   const size_t split = call.binary_offset.value_or(bytes.size());
-  TM_ASSIGN_OR_RETURN(exchange.body, CopyToBlock(bytes.substr(0, split), pool));
-  TM_ASSIGN_OR_RETURN(exchange.binary, CopyToBlock(bytes.substr(split), pool));
+  TM_ASSIGN_OR_RETURN(exchange.body, pool.Copy(bytes.substr(0, split)));
+  TM_ASSIGN_OR_RETURN(exchange.binary, pool.Copy(bytes.substr(split)));
   exchange.chunks.reset();
   return absl::OkStatus();
 }

@@ -21,7 +21,7 @@ struct Call {
   // The query's names and values, decoded.
   absl::StatusOr<std::vector<std::pair<std::string, std::string>>> Query() const;
   absl::Status StillWanted() const { return exchange->origin.deadline.Check(); }
-  std::string_view body() const { return View(exchange->body); }
+  std::string_view body() const { return exchange->body.view(); }
   JsonBudget budget() const { return {*pool, exchange->origin.deadline}; }
 
   BufferPool* pool = nullptr;

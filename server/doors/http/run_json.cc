@@ -16,10 +16,8 @@ namespace {
 
 constexpr JsonStyle kNativeStyle{.quotes_int64 = true, .omits_defaults = true};
 
-const char* ListOfValues(DType dtype) {
-  if (dtype == DType::kBool) return "bools";
-  if (IsFloat(dtype)) return dtype == DType::kFloat64 ? "doubles" : "floats";
-  return IsSigned(dtype) ? "ints" : "uints";
+const std::string& ListOfValues(DType dtype) {
+  return v1::Values::descriptor()->FindFieldByNumber(service::ValuesField(dtype))->name();
 }
 
 class RunJsonCodec final : public service::Codec {

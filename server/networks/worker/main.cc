@@ -3,7 +3,6 @@
 #include <malloc.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -36,12 +35,7 @@ std::span<std::byte> MapWhole(int descriptor, int protection, int flags) {
 
 uint64_t Fingerprint(std::span<const int> files) {
   std::string facts;
-  for (const int file : files) {
-    struct stat status {};
-    fstat(file, &status);
-    absl::StrAppend(&facts, status.st_size, " ", status.st_mtim.tv_sec, " ", status.st_mtim.tv_nsec,
-                    " ");
-  }
+  for (const int file : files) absl::StrAppend(&facts, StampOfContent(file), " ");
   return std::hash<std::string>()(facts);
 }
 

@@ -84,8 +84,7 @@ absl::StatusOr<Classes> Classify(const Result::Output& output, int64_t count, Bu
       TM_RETURN_IF_ERROR(classify(dtype, start, size, best, strings));
     }
   }
-  TM_ASSIGN_OR_RETURN(Block exact, pool.Take(std::ssize(strings.view())));
-  std::ranges::copy(strings.view(), reinterpret_cast<char*>(exact.data()));
+  TM_ASSIGN_OR_RETURN(Block exact, pool.Copy(strings.view()));
   return Classes{batched ? Dims{rows, count} : Dims{count}, std::move(exact)};
 }
 

@@ -44,7 +44,7 @@ absl::StatusOr<std::string_view> OnlyString(const inference::InferTensor& tensor
     if (strings.size() == 1) return strings[0];
     return Invalid("has ", strings.size(), " strings, expected 1");
   }
-  const std::string_view bytes(reinterpret_cast<const char*>(raw->data()), raw->bytes());
+  const std::string_view bytes = raw->view();
   uint32_t length = 0;
   if (bytes.size() >= sizeof(length)) std::memcpy(&length, bytes.data(), sizeof(length));
   if (bytes.size() == sizeof(length) + length) return bytes.substr(sizeof(length));
@@ -128,8 +128,7 @@ class InputDecoder {
   absl::Status DecodeFile(const inference::InferTensor& tensor, const InlineData& raw,
                           Input& input) {
     TM_ASSIGN_OR_RETURN(const std::string_view file, OnlyString(tensor, raw));
-    TM_ASSIGN_OR_RETURN(Block block, pool_.Take(std::ssize(file)));
-    std::ranges::copy(file, reinterpret_cast<char*>(block.data()));
+    TM_ASSIGN_OR_RETURN(Block block, pool_.Copy(file));
     input.type = {DType::kUInt8, {std::ssize(file)}};
     input.source = std::make_shared<const Block>(std::move(block));
     return absl::OkStatus();
