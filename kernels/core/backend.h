@@ -43,8 +43,12 @@ class GpuDevice : public Backend {
   virtual absl::StatusOr<void*> Allocate(int64_t bytes) = 0;
   virtual void Free(void* data) = 0;
 
-  // Pins host memory so that every device of this module can transfer it directly. Where this
-  // fails, pass the memory as Memory::kHost. No job may be using a range that is unregistered.
+  // Whether Register holds on to the pages. If not, the device follows the CPU's mapping and stalls
+  // or faults where a file has shrunk under it, so only memory that cannot shrink may be
+  // registered.
+  virtual bool pins_pages() const = 0;
+  // Lets every device of this module transfer host memory directly. Where this fails, pass the
+  // memory as Memory::kHost. No job may be using a range that is unregistered.
   virtual absl::Status Register(void* data, int64_t bytes, bool read_only) = 0;
   virtual void Unregister(void* data) = 0;
 

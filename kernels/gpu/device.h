@@ -29,7 +29,6 @@ class Device {
   vendor::Status Register(void* data, int64_t bytes, bool read_only);
   void Unregister(void* data);
 
-  const std::string& description() const { return properties_.description; }
   const Health& health() const { return health_; }
   DeviceUsage usage() const;
 

@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 
 #include <system_error>
+#include <tuple>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -45,6 +46,8 @@ class ModuleDevice final : public GpuDevice {
   }
 
   void Free(void* data) override { table_.free(device_.get(), data); }
+
+  bool pins_pages() const override { return table_.pins_pages; }
 
   absl::Status Register(void* data, int64_t bytes, bool read_only) override {
     ModuleText error{};
@@ -95,17 +98,18 @@ absl::StatusOr<const ModuleTable*> OpenTable(const std::filesystem::path& path) 
         absl::StrCat(path.string(), " is not a Tensormill GPU module: it lacks ", kModuleEntry));
   }
   const ModuleTable* table = entry();
-  if (table->abi_version != kModuleAbiVersion) {
+  if (table->abi_version != kModuleVersion) {
     return absl::FailedPreconditionError(
         absl::StrCat(path.string(), " has interface version ", table->abi_version, ", expected ",
-                     kModuleAbiVersion, ": build it from the same source as this program"));
+                     kModuleVersion, ": build it from the same source as this program"));
   }
   return table;
 }
 
 }  // namespace
 
-absl::StatusOr<LoadedModule> LoadModule(const std::filesystem::path& path, const Options& options) {
+absl::StatusOr<LoadedModule> LoadModule(const std::filesystem::path& path, const Options& options,
+                                        const MayOpen& may_open) {
   if (options.streams_per_device < 1) {
     return absl::InvalidArgumentError(absl::StrCat(
         "streams_per_device is ", options.streams_per_device, ", expected at least 1"));
@@ -123,19 +127,29 @@ absl::StatusOr<LoadedModule> LoadModule(const std::filesystem::path& path, const
   }
 
   LoadedModule module;
-  const DeviceOptions device_options{options.streams_per_device, options.hang_seconds,
-                                     options.spinning_jobs};
+  std::vector<std::tuple<int, std::string, std::string>> found;
   for (int ordinal = 0; ordinal < count; ++ordinal) {
     std::string name = absl::StrCat(table->runtime, ":", ordinal);
-    ModuleText description{};
-    if (Device* device = table->open(ordinal, &device_options, &description, &error)) {
-      module.devices.push_back(std::make_unique<ModuleDevice>(
-          *table, device, std::move(name), description.text, options.streams_per_device));
+    if (ModuleText description{}; table->describe(ordinal, &description, &error)) {
+      found.emplace_back(ordinal, std::move(name), description.text);
     } else {
       module.skipped.push_back(absl::StrCat(name, ": ", error.text));
     }
   }
-  if (module.devices.empty()) return absl::UnavailableError(absl::StrJoin(module.skipped, "; "));
+  const DeviceOptions device_options{options.streams_per_device, options.hang_seconds,
+                                     options.spinning_jobs};
+  for (const auto& [ordinal, name, description] : found) {
+    if (may_open && !may_open(name, description)) continue;
+    if (Device* device = table->open(ordinal, &device_options, &error)) {
+      module.devices.push_back(std::make_unique<ModuleDevice>(*table, device, name, description,
+                                                              options.streams_per_device));
+    } else {
+      module.skipped.push_back(absl::StrCat(name, ": ", error.text));
+    }
+  }
+  if (module.devices.empty() && !module.skipped.empty()) {
+    return absl::UnavailableError(absl::StrJoin(module.skipped, "; "));
+  }
   return module;
 }
 

@@ -24,12 +24,17 @@ int CountDevices(ModuleText* error) {
   return count;
 }
 
-Device* Open(int ordinal, const DeviceOptions* options, ModuleText* description,
-             ModuleText* error) {
+bool Describe(int ordinal, ModuleText* description, ModuleText* error) {
+  vendor::Properties properties;
+  const vendor::Status status = vendor::Describe(ordinal, properties);
+  Say(properties.description, description);
+  return Succeeded(status, error);
+}
+
+Device* Open(int ordinal, const DeviceOptions* options, ModuleText* error) {
   std::string why_not;
   std::unique_ptr<Device> device = Device::Open(ordinal, *options, why_not);
   Say(why_not, error);
-  if (device != nullptr) Say(device->description(), description);
   return device.release();
 }
 
@@ -52,9 +57,11 @@ bool InService(const Device* device, ModuleText* error) {
 
 extern "C" __attribute__((visibility("default"))) const ModuleTable* TensormillGpuModule() {
   static const ModuleTable table{
-      .abi_version = kModuleAbiVersion,
+      .abi_version = kModuleVersion,
       .runtime = vendor::RuntimeName(),
+      .pins_pages = vendor::PinsPages(),
       .count_devices = CountDevices,
+      .describe = Describe,
       .open = Open,
       .close = [](Device* device) { delete device; },
       .run = [](Device* device, const Job* job, JobReport* report) { *report = device->Run(*job); },

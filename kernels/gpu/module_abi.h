@@ -1,5 +1,5 @@
 // All that passes between the server and a GPU module: one table of functions over plain structs.
-// Any change here raises kModuleAbiRevision.
+// Any change here raises kModuleTableRevision.
 #pragma once
 
 #include <cstdint>
@@ -7,6 +7,9 @@
 #include "kernels/core/job.h"
 
 namespace tensormill::gpu {
+
+inline constexpr uint32_t kModuleTableRevision = 1;
+inline constexpr uint32_t kModuleVersion = 1'000'000 * kModuleTableRevision + kModuleAbiVersion;
 
 // A terminated string, filled by the module.
 struct ModuleText {
@@ -32,11 +35,13 @@ class Device;  // opaque outside the module
 struct ModuleTable {
   uint32_t abi_version;  // first in every version
   const char* runtime;   // "hip" or "cuda"
+  bool pins_pages;
 
   int (*count_devices)(ModuleText* error);
+  // Puts no work on the device.
+  bool (*describe)(int ordinal, ModuleText* description, ModuleText* error);
   // Succeeds only once the device has run a test kernel.
-  Device* (*open)(int ordinal, const DeviceOptions* options, ModuleText* description,
-                  ModuleText* error);
+  Device* (*open)(int ordinal, const DeviceOptions* options, ModuleText* error);
   void (*close)(Device* device);
 
   void (*run)(Device* device, const Job* job, JobReport* report);

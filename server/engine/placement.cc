@@ -11,24 +11,24 @@
 namespace tensormill {
 namespace {
 
-Traffic::Route RouteOf(const std::optional<MappedView>& view) {
-  return view && view->segment->pinnable() ? Traffic::kPinned : Traffic::kStaged;
+Traffic::Route RouteOf(const std::optional<MappedView>& view, const GpuDevice& gpu) {
+  return view && view->segment->IsPinnableFor(gpu) ? Traffic::kPinned : Traffic::kStaged;
 }
 
-Traffic GpuTraffic(const Binding& binding) {
+Traffic GpuTraffic(const Binding& binding, const GpuDevice& gpu) {
   const Program& program = binding.plan->program;
   Traffic traffic = binding.plan->split ? binding.plan->split->handovers : Traffic();
   for (size_t i = 0; i < binding.sources.size(); ++i) {
     const Binding::Source& source = binding.sources[i];
     const bool on_gpu = source.resident && source.resident->memory->device() != nullptr;
     if (on_gpu || program.buffers[i].use == BufferUse::kUnused) continue;
-    traffic.in[RouteOf(source.view)] += static_cast<double>(program.buffers[i].bytes);
+    traffic.in[RouteOf(source.view, gpu)] += static_cast<double>(program.buffers[i].bytes);
   }
   for (size_t i = 0; i < binding.sinks.size(); ++i) {
     const Binding::Sink& sink = binding.sinks[i];
     if (sink.on_gpu) continue;
     const bool gapped = sink.view && !sink.view->strides.empty();
-    traffic.out[gapped ? Traffic::kStaged : RouteOf(sink.view)] +=
+    traffic.out[gapped ? Traffic::kStaged : RouteOf(sink.view, gpu)] +=
         static_cast<double>(program.outputs[i].type.bytes());
   }
   return traffic;
@@ -110,7 +110,6 @@ struct Estimate {
 absl::StatusOr<Estimate> BestGpu(const Request& request, const Binding& binding,
                                  const Devices& devices, const Anchor& anchor, bool measured_only) {
   for (const auto& stage : binding.plan->stages) TM_RETURN_IF_ERROR(stage->CheckFitsGpu());
-  const Traffic traffic = GpuTraffic(binding);
   absl::StatusOr<Estimate> best = absl::UnavailableError("the server has no GPU");
   for (const std::unique_ptr<Device>& device : devices) {
     const GpuDevice* gpu = device->gpu();
@@ -127,7 +126,8 @@ absl::StatusOr<Estimate> BestGpu(const Request& request, const Binding& binding,
       continue;
     }
     const Rates& rates = device->rates();
-    const double run = StageSeconds(*binding.plan, *device, devices) + rates.CopySeconds(traffic);
+    const double run = StageSeconds(*binding.plan, *device, devices) +
+                       rates.CopySeconds(GpuTraffic(binding, *gpu));
     const double finish = run + device->WaitSeconds(run);
     if (!best.ok() || finish < best->finish_seconds) best = Estimate{device.get(), run, finish};
   }

@@ -141,6 +141,7 @@ bool Segment::IsIntact() const {
 // A pin holds the file's pages as they were: after a truncation and regrowth, a GPU would go on
 // reading the old ones. Such a change shows in the file's change time, and the pin is made again.
 Segment::Pin Segment::PinFor(GpuDevice& device) {
+  if (!MayRegisterWith(device)) return nullptr;
   struct stat now = opened_;
   if (!mapping_ || poisoned() || (!sealed() && fstat(file_.descriptor(), &now) != 0))
     return nullptr;

@@ -51,7 +51,9 @@ class Segment {
   bool IsIntact() const;
 
   // Whether PinFor is likely to succeed.
-  bool pinnable() const { return !pin_refused_; }
+  bool IsPinnableFor(const GpuDevice& device) const {
+    return !pin_refused_ && MayRegisterWith(device);
+  }
   // Null if `device` cannot transfer the segment directly just now.
   Pin PinFor(GpuDevice& device);
 
@@ -62,6 +64,8 @@ class Segment {
   bool poisoned() const { return mapping_ && mapping_->poisoned(); }
 
   bool sealed() const { return !file_.is_open(); }
+  // A hole that is punched in a sealed file does no harm: the mapping stays valid, and is refilled.
+  bool MayRegisterWith(const GpuDevice& device) const { return sealed() || device.pins_pages(); }
 
   const std::filesystem::path path_;
   const File file_;

@@ -20,6 +20,7 @@ class FakeGpu : public GpuDevice {
     return absl::ResourceExhaustedError("");
   }
   void Free(void* /*data*/) override {}
+  bool pins_pages() const override { return pins; }
   absl::Status Register(void* /*data*/, int64_t /*bytes*/, bool /*read_only*/) override {
     ++registrations;
     return absl::OkStatus();
@@ -28,6 +29,7 @@ class FakeGpu : public GpuDevice {
   absl::Status health() const override { return status; }
   Usage usage() const override { return {}; }
 
+  bool pins = true;
   int registrations = 0;
   int unregistrations = 0;
   absl::Status status;

@@ -4,6 +4,9 @@
 //   TENSORMILL_TESTGPU_DEVICES      how many there are; 1 by default
 //   TENSORMILL_TESTGPU_WAVE         32, the default, or 64; read when a device is opened
 //   TENSORMILL_TESTGPU_MEMORY_MIB   of each device; 16384 by default
+//   TENSORMILL_TESTGPU_PINS         1, the default, pins registered memory as CUDA does; with 0 a
+//                                   transfer past the end of a file aborts, as HIP's can
+//   TENSORMILL_TESTGPU_REGISTER_LOG a file that gets a line with the size of each registered range
 //   TENSORMILL_TESTGPU_FAULT_FILE   a file that, while it exists, names a fault, and perhaps after
 //                                   a space the one device that has it:
 //     out_of_memory   allocations fail; the module's pool still serves from its idle blocks
@@ -13,12 +16,18 @@
 //     hang_download   the same, at its next transfer to the host
 //     register        host memory cannot be registered
 //     corrupt         a transfer to the host of over 1 KiB has a wrong byte
+//     abort           the runtime's thread aborts the process at the next kernel, as HIP's does
+//     abort_upload    the same, at the next transfer to the device of over 1 KiB
+//     abort_now       the same, within 20 ms, with or without work; it takes no device
+//     abort_load      counting the devices aborts the process; it takes no device
 #include "kernels/gpu/vendor/runtime.h"
 
 #include <sys/mman.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <atomic>
+#include <cerrno>
 #include <chrono>
 #include <condition_variable>
 #include <cstdlib>
@@ -119,6 +128,7 @@ struct Machine {
     for (;;) {
       bool stalled = false;
       bool worked = false;
+      if (HasFault(0, "abort_now")) emulated::Abort("a queue error (injected)");
       for (OpaqueStream& stream : streams) {
         if (stream.queue.empty()) continue;
         const OpaqueStream::Work& work = stream.queue.front();
@@ -127,6 +137,8 @@ struct Machine {
           stalled = true;
           continue;
         }
+        if (work.is_kernel && HasFault(stream.device, "abort"))
+          emulated::Abort("a queue error (injected)");
         if (work.is_kernel && HasFault(stream.device, "sticky"))
           devices[stream.device].faulted = true;
         lock.unlock();
@@ -139,6 +151,8 @@ struct Machine {
         progressed.notify_all();
       } else if (stalled) {
         queued.wait_for(lock, std::chrono::milliseconds(2));
+      } else if (std::getenv("TENSORMILL_TESTGPU_FAULT_FILE") != nullptr) {
+        queued.wait_for(lock, std::chrono::milliseconds(20));
       } else {
         queued.wait(lock);
       }
@@ -189,6 +203,14 @@ Status Queue(Stream stream, std::function<void()> run, bool is_kernel = false,
   return {};
 }
 
+// Whether the range's last byte can be read. The kernel says so without raising a signal.
+bool IsBacked(const void* data, int64_t bytes) {
+  char last = 0;
+  const iovec to{&last, 1};
+  const iovec from{const_cast<char*>(static_cast<const char*>(data)) + bytes - 1, 1};
+  return bytes == 0 || process_vm_readv(getpid(), &to, 1, &from, 1, 0) == 1 || errno != EFAULT;
+}
+
 // An allocation ends as close to an inaccessible page as its alignment allows.
 struct Mapping {
   explicit Mapping(int64_t bytes)
@@ -205,7 +227,10 @@ struct Mapping {
 
 const char* RuntimeName() { return "testgpu"; }
 
+bool PinsPages() { return Setting("TENSORMILL_TESTGPU_PINS", 1) != 0; }
+
 int CountDevices(std::string& why_none) {
+  if (HasFault(0, "abort_load")) emulated::Abort("no code for a device (injected)");
   why_none = "TENSORMILL_TESTGPU_DEVICES is 0";
   return static_cast<int>(std::min<int64_t>(Setting("TENSORMILL_TESTGPU_DEVICES", 1), kMaxDevices));
 }
@@ -273,6 +298,9 @@ Status FreePinned(void* data) {
 Status RegisterHost(void* data, int64_t bytes, bool /*read_only*/) {
   if (HasFault(current_device, "register")) return {Status::kFailed, "not supported (injected)"};
   const std::lock_guard lock(TheMachine().mutex);
+  if (const char* log = std::getenv("TENSORMILL_TESTGPU_REGISTER_LOG")) {
+    std::ofstream(log, std::ios::app) << bytes << '\n';
+  }
   return TheMachine().pinned.Add(data, bytes) ? Status{}
                                               : Status{Status::kFailed, "already registered"};
 }
@@ -320,7 +348,14 @@ Status Copy(Stream stream, Direction direction, void* to, const void* from, int6
   // Here a truncated segment does, and the process must be ready for it in this thread too.
   const bool corrupts =
       direction == Direction::kToHost && bytes > 1024 && HasFault(current_device, "corrupt");
+  const bool aborts =
+      direction == Direction::kToDevice && bytes > 1024 && HasFault(current_device, "abort_upload");
+  const bool follows_mapping = !PinsPages();
   const auto copy = [=] {
+    if (aborts) emulated::Abort("a queue error (injected)");
+    if (follows_mapping && !(IsBacked(to, bytes) && IsBacked(from, bytes))) {
+      emulated::Abort("a memory access fault: a registered file has shrunk");
+    }
     std::memcpy(to, from, bytes);
     if (corrupts) static_cast<uint8_t*>(to)[7] ^= 0x40;
   };
