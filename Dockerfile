@@ -22,9 +22,10 @@ RUN { [ -d /opt/rocm ] || scripts/install-packages hip; } \
 
 FROM ${CUDA_TOOLKIT} AS cuda-toolkit
 FROM build AS build-cuda
-ARG CUDA_ARCHS="75;80;86;89;90"
+# Empty for CMake's default, which serves every card from Turing on.
+ARG CUDA_ARCHS=
 COPY --from=cuda-toolkit /usr/local/cuda/ /usr/local/cuda/
-RUN cmake -B /build -DTENSORMILL_CUDA=ON "-DTENSORMILL_CUDA_ARCHS=${CUDA_ARCHS}" \
+RUN cmake -B /build -DTENSORMILL_CUDA=ON ${CUDA_ARCHS:+"-DTENSORMILL_CUDA_ARCHS=$CUDA_ARCHS"} \
  && scripts/stage-image /build /stage
 
 FROM ${BASE} AS runtime

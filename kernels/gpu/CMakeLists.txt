@@ -19,7 +19,6 @@ string(COMPARE NOTEQUAL ${TENSORMILL_NVCC} TENSORMILL_NVCC-NOTFOUND has_nvcc)
 option(TENSORMILL_HIP "Build the module for AMD GPUs" ${has_hipcc})
 option(TENSORMILL_CUDA "Build the module for NVIDIA GPUs" ${has_nvcc})
 set(TENSORMILL_HIP_TARGETS "gfx90a;gfx1030" CACHE STRING "AMD GPUs to compile for")
-set(TENSORMILL_CUDA_ARCHS "90" CACHE STRING "NVIDIA compute capabilities to compile for")
 
 if(TENSORMILL_HIP)
   find_program(TENSORMILL_HIPCC hipcc REQUIRED)
@@ -41,6 +40,12 @@ if(TENSORMILL_CUDA)
   find_program(TENSORMILL_NVCC nvcc REQUIRED)
   set(CUDAToolkit_NVCC_EXECUTABLE ${TENSORMILL_NVCC})
   find_package(CUDAToolkit REQUIRED)
+  # Machine code for x.0 also runs on x.y, so these serve every card from Turing to Blackwell.
+  set(families 75 80 90)
+  if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8)
+    list(APPEND families 100 120)
+  endif()
+  set(TENSORMILL_CUDA_ARCHS "${families}" CACHE STRING "NVIDIA compute capabilities to compile for")
   # With PTX beside the machine code, the driver can compile the kernels for a newer card.
   list(TRANSFORM TENSORMILL_CUDA_ARCHS REPLACE ".+"
     "-gencode=arch=compute_\\0,code=[sm_\\0,compute_\\0]" OUTPUT_VARIABLE targets)
