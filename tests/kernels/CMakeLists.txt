@@ -1,4 +1,5 @@
-tensormill_test(core_test SOURCES core_test.cc LIBRARIES tensormill::reference)
+tensormill_test(core_test SOURCES core_test.cc nvidia_targets_test.cc
+  LIBRARIES tensormill::reference)
 file(GLOB plan_tests CONFIGURE_DEPENDS plan*_test.cc bounds/*.cc)
 tensormill_test(plan_test SOURCES cost_test.cc ${plan_tests}
   LIBRARIES tensormill::plan tensormill::reference)
