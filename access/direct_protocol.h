@@ -29,6 +29,7 @@ enum class Kind : uint16_t {
   kDeleteResident = 9,
   kCheckHealth = 10,
   kReload = 11,
+  kStatSegments = 12,
 };
 
 struct RequestHeader {

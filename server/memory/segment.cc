@@ -123,6 +123,11 @@ bool Segment::Permits(const User& user, bool writing) const {
   return user.uid == 0 || (opened_.st_mode >> shift & (writing ? S_IWOTH : S_IROTH)) != 0;
 }
 
+int64_t Segment::ModifiedUnixNs() const {
+  struct stat now {};
+  return Nanoseconds((fstat(file_.descriptor(), &now) == 0 ? now : opened_).st_mtim);
+}
+
 bool Segment::IsCurrent() const {
   // No other file can get this one's inode number while it is open.
   struct stat now {};

@@ -38,6 +38,9 @@ class Segment {
   std::byte* data() const { return mapping_ ? mapping_->data() : nullptr; }
   int64_t bytes() const { return opened_.st_size; }
   bool writable() const { return writable_; }
+  uint64_t inode() const { return opened_.st_ino; }
+  // The file's modification time as it is now. Only for a named segment.
+  int64_t ModifiedUnixNs() const;
   bool IsSameFile(const Segment& other) const {
     return opened_.st_ino == other.opened_.st_ino && opened_.st_dev == other.opened_.st_dev;
   }

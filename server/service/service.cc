@@ -129,6 +129,27 @@ absl::Status Service::GetServerInfo(const v1::GetServerInfoRequest& request, con
   return absl::OkStatus();
 }
 
+absl::Status Service::StatSegments(const v1::StatSegmentsRequest& request, const Peer& peer,
+                                   v1::StatSegmentsResponse& reply) const {
+  constexpr int kMaxNames = 256;
+  TM_RETURN_IF_ERROR(CheckKnown(request, Depth::kDeep));
+  if (request.names_size() > kMaxNames) {
+    return Invalid("got ", request.names_size(), " names, expected at most ", kMaxNames);
+  }
+  for (const std::string& name : request.names()) {
+    const auto segment =
+        engine_.stores().shared_memory.Open(name, SharedMemory::Access::kRead, peer);
+    if (absl::IsNotFound(segment.status())) continue;
+    TM_RETURN_IF_ERROR(segment.status());
+    auto& listed = *reply.add_segments();
+    listed.set_name(name);
+    listed.set_size_bytes((*segment)->bytes());
+    listed.set_inode((*segment)->inode());
+    listed.set_modified_unix_ns((*segment)->ModifiedUnixNs());
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Service::ListResidents(const v1::ListResidentsRequest& request,
                                     Engine::StillWanted still_wanted,
                                     v1::ListResidentsResponse& reply) {

@@ -57,6 +57,8 @@ class Service {
 
   absl::Status GetServerInfo(const v1::GetServerInfoRequest& request, const Peer& peer,
                              v1::GetServerInfoResponse& reply) const;
+  absl::Status StatSegments(const v1::StatSegmentsRequest& request, const Peer& peer,
+                            v1::StatSegmentsResponse& reply) const;
   // These two block until earlier writes have ended.
   absl::Status ListResidents(const v1::ListResidentsRequest& request,
                              Engine::StillWanted still_wanted, v1::ListResidentsResponse& reply);

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+import tensormill
 from harness import wait_until
 from raw import LARGE, SUM, Stub, array, fails, occupied, ones, request, typed, wait_for_queue
 
@@ -267,3 +268,26 @@ def test_mappings_of_dead_segments_are_let_go(placement, make_segment):
     dead.path.unlink()
     wait_until(lambda: dead.name not in maps.read_text(), "the mapping to go")
     assert live.name in maps.read_text()
+
+
+@pytest.mark.parametrize("route", ["direct", "grpc"])
+def test_segments_are_described_under_the_rules_for_reading(start_server, make_segment, route):
+    server = start_server("--shm-read", "neighbour-*", "--shm-allow-tcp")
+    granted, other = make_segment(X, prefix="neighbour-"), make_segment(X, prefix="secret-")
+    path = Path("/dev/shm", granted.name)
+    with tensormill.Client(server.address if route == "direct" else server.tcp_address) as client:
+        for _ in range(2):
+            file = path.stat()
+            expected = {granted.name: (file.st_size, file.st_ino, file.st_mtime_ns)}
+            assert client.stat_segments("neighbour-missing", granted.name) == expected
+            os.utime(path, ns=(0, 12345))
+        path.unlink()
+        path.write_bytes(b"new")
+        assert client.stat_segments(granted.name)[granted.name][:2] == (3, path.stat().st_ino)
+        for name in (other.name, "secret-missing"):
+            with pytest.raises(tensormill.PermissionDeniedError, match="--shm-read"):
+                client.stat_segments(granted.name, name)
+        with pytest.raises(tensormill.InvalidArgumentError, match="is a path"):
+            client.stat_segments("neighbour-/../secret")
+        with pytest.raises(tensormill.InvalidArgumentError, match="257 names"):
+            client.stat_segments(*[granted.name] * 257)

@@ -142,6 +142,7 @@ absl::Status Connection::CheckHeader(const RequestHeader& header) const {
     case Kind::kDeleteResident:
     case Kind::kCheckHealth:
     case Kind::kReload:
+    case Kind::kStatSegments:
       TM_RETURN_IF_ERROR(CheckNumber(header, 0));
       return CheckBodyBytes(header, header.kind == Kind::kCheckHealth ? 0 : kMaxQueryBytes);
     case Kind::kNone:
@@ -149,7 +150,7 @@ absl::Status Connection::CheckHeader(const RequestHeader& header) const {
       break;
   }
   return Invalid("the frame's kind is ", static_cast<int>(header.kind), ", expected ",
-                 static_cast<int>(Kind::kRun), " to ", static_cast<int>(Kind::kReload));
+                 static_cast<int>(Kind::kRun), " to ", static_cast<int>(Kind::kStatSegments));
 }
 
 Connection::Handled Connection::Handle(const RequestHeader& header) {
@@ -185,6 +186,11 @@ Connection::Handled Connection::Handle(const RequestHeader& header) {
         const auto unless_draining = [this] { return draining_ ? Stopping() : StillWanted(); };
         return service_.Reload(request, unless_draining, reply);
       });
+    case Kind::kStatSegments:
+      return Call<v1::StatSegmentsRequest, v1::StatSegmentsResponse>(
+          [&](const auto& request, auto& reply) {
+            return service_.StatSegments(request, origin_.peer, reply);
+          });
     default:
       return Run(header);
   }

@@ -27,6 +27,10 @@ std::unique_ptr<Methods> MakeTensorService(service::Service& service) {
                  [&](Context context, const v1::ReloadRequest& request, v1::ReloadResponse& reply) {
                    return service.Reload(request, StillWanted(context), reply);
                  });
+  methods->Serve("StatSegments", [&](Context context, const v1::StatSegmentsRequest& request,
+                                     v1::StatSegmentsResponse& reply) {
+    return service.StatSegments(request, PeerOf(context), reply);
+  });
   return methods;
 }
 

@@ -28,6 +28,7 @@ from tensormill._results import (
     ReloadReport,
     Reply,
     ResidentInfo,
+    SegmentInfo,
     Selection,
     ServerInfo,
     TensorType,
@@ -175,6 +176,9 @@ class AsyncClient(
 
     async def delete_resident(self, resident: Resident | str) -> None:
         await self._do(self._delete_resident, resident)
+
+    async def stat_segments(self, *names: str) -> dict[str, SegmentInfo]:
+        return await self._do(self._stat_segments, names)
 
     async def info(self) -> ServerInfo:
         return await self._do(self._info)

@@ -56,6 +56,7 @@ from tensormill._results import (
     ReloadReport,
     Reply,
     ResidentInfo,
+    SegmentInfo,
     ServerInfo,
     TensorType,
 )
@@ -341,6 +342,14 @@ class BaseClient(Ops[One, Two, Three, Framed, Found]):
         target = as_resident(resident)
         fields: dict[str, Any] = {"name": target.name, "if_version": target.if_version}
         await self._dispatcher.call("DeleteResident", deadline, writes=True, **fields)
+
+    async def _stat_segments(
+        self, deadline: Deadline, names: Sequence[str]
+    ) -> dict[str, SegmentInfo]:
+        reply = await self._dispatcher.call("StatSegments", deadline, names=names)
+        return {
+            s.name: SegmentInfo(s.size_bytes, s.inode, s.modified_unix_ns) for s in reply.segments
+        }
 
     async def _info(self, deadline: Deadline) -> ServerInfo:
         info = await self._dispatcher.call("GetServerInfo", deadline, describe_pipelines=True)

@@ -44,6 +44,7 @@ from tensormill._results import (
     ReloadReport,
     Reply,
     ResidentInfo,
+    SegmentInfo,
     Selection,
     ServerInfo,
     TensorType,
@@ -204,6 +205,10 @@ class Client(BaseClient[Result, Selection, Detections, Images, Regions]):
     def delete_resident(self, resident: Resident | str) -> None:
         """Raises NotFoundError if there is none, and heeds a `Resident`'s `if_version`."""
         self._do(self._delete_resident, resident)
+
+    def stat_segments(self, *names: str) -> dict[str, SegmentInfo]:
+        """How the server sees up to 256 named segments. Missing ones are left out."""
+        return self._do(self._stat_segments, names)
 
     def info(self) -> ServerInfo:
         return self._do(self._info)

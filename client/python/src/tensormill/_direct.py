@@ -23,6 +23,7 @@ _KINDS = {
     "ListResidents": _frames.LIST_RESIDENTS,
     "DeleteResident": _frames.DELETE_RESIDENT,
     "Reload": _frames.RELOAD,
+    "StatSegments": _frames.STAT_SEGMENTS,
 }
 _MAX_PREPARED, _MAX_PREPARED_BYTES = 256, 64 << 10
 PLACE = struct.Struct("<QQ")

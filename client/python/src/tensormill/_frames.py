@@ -17,7 +17,7 @@ from tensormill._wire import Buffer
 # A request's length, kind and number, or a reply's length, code and flags.
 HEADER = struct.Struct("<IHH")
 HELLO, RUN, PREPARE, RUN_PREPARED, ATTACH, DETACH = range(1, 7)
-GET_SERVER_INFO, LIST_RESIDENTS, DELETE_RESIDENT, CHECK_HEALTH, RELOAD = range(7, 12)
+GET_SERVER_INFO, LIST_RESIDENTS, DELETE_RESIDENT, CHECK_HEALTH, RELOAD, STAT_SEGMENTS = range(7, 13)
 
 _GREETING, _VERSION = b"TMDIRECT", 1
 _CLOSING, _DESCRIPTORS = 1, 2

@@ -176,6 +176,14 @@ class ReloadReport:
     errors: tuple[ModelError, ...]
 
 
+class SegmentInfo(NamedTuple):
+    """A named segment, as the server sees it."""
+
+    size_bytes: int
+    inode: int  # A segment that has been made anew under the same name has another.
+    modified_unix_ns: int  # Through a mapping, only the first write to a page moves it.
+
+
 @dataclass(frozen=True)
 class ServerInfo:
     version: str
