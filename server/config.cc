@@ -164,6 +164,10 @@ std::variant<Config, int> ParseConfig(int argc, const char* const* argv) {
                  "A GPU that takes longer over one request leaves service")
       ->check(CLI::Range(0.001, 86400.0))
       ->capture_default_str();
+  app.add_option("--gpu-crash-limit", config.gpu_crash_limit,
+                 "A GPU on which the server crashes this often in a day is set aside; 0 is never")
+      ->check(CLI::Range(0, 100))
+      ->capture_default_str();
   networks::Options& networks = config.networks;
   app.add_option("--network-runtime", networks.runtime, "The flavour of ONNX Runtime")
       ->check(CLI::IsMember({"cpu", "vulkan", "migraphx", "cuda", "openvino"}))

@@ -27,6 +27,7 @@ struct Config {
   int threads = 1;
   std::string gpu_module;  // empty means those that are installed with the server
   bool require_gpu = false;
+  int gpu_crash_limit = 3;  // 0 is no limit
   gpu::Options gpu;
   Engine::Options engine;
   networks::Options networks;                  // without its paths

@@ -161,7 +161,8 @@ absl::Status Compare(const Check& check, Backend& gpu, Backend& cpu) {
 }  // namespace
 
 bool SelfTest(const Config& config) {
-  const absl::StatusOr<Gpus> gpus = LoadGpus(config);
+  // A GPU that is set aside is the very one to test.
+  const absl::StatusOr<Gpus> gpus = LoadGpus(config, /*crash_files=*/{});
   if (!gpus.ok() || gpus->devices.empty()) {
     absl::PrintF("nothing was tested: %s\n",
                  gpus.ok() ? "no GPU is usable" : gpus.status().message());

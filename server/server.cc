@@ -6,12 +6,14 @@
 #include <algorithm>
 #include <chrono>
 #include <csignal>
+#include <cstdlib>
 #include <filesystem>
 #include <functional>
 #include <optional>
 #include <thread>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "kernels/core/status_macros.h"
 #include "kernels/cpu/backend.h"
@@ -33,6 +35,12 @@ constexpr int64_t kMiB = 1 << 20;
 // Of an HTTP port, beside those that may have a call under way.
 constexpr int kSpareConnections = 1024;
 
+std::filesystem::path DefaultStateDirectoryOf(const Config& config) {
+  std::vector<std::string> addresses(config.listen.size());
+  std::ranges::transform(config.listen, addresses.begin(), CanonicalAddress);
+  return DefaultStateDirectory(std::move(addresses));
+}
+
 // Empty if nothing is to be saved.
 std::filesystem::path PrepareStateDirectory(const Config& config) {
   if (config.state_dir == "off") return {};
@@ -43,9 +51,22 @@ std::filesystem::path PrepareStateDirectory(const Config& config) {
     MakeStateDirectory(directory).IgnoreError();  // the saver reports what is wrong with it
     return directory;
   }
-  std::vector<std::string> addresses(config.listen.size());
-  std::ranges::transform(config.listen, addresses.begin(), CanonicalAddress);
-  return DefaultStateDirectory(std::move(addresses));
+  return DefaultStateDirectoryOf(config);
+}
+
+// Where a crash on a GPU is noted. The last is for a server whose state directory is off, full or
+// read-only, and is named after its addresses as a default one is.
+std::vector<std::filesystem::path> GpuCrashFiles(const Config& config,
+                                                 const std::filesystem::path& state_directory) {
+  if (config.gpu_crash_limit == 0 || config.gpu_module == "none") return {};
+  std::vector<std::filesystem::path> files;
+  if (!state_directory.empty()) files.push_back(state_directory / "gpu-crashes");
+  const char* runtime = std::getenv("XDG_RUNTIME_DIR");
+  files.push_back(std::filesystem::path(runtime != nullptr && *runtime == '/' ? runtime : "/tmp") /
+                  absl::StrCat("tensormill-", geteuid(), "-",
+                               DefaultStateDirectoryOf(config).filename().string(),
+                               ".gpu-crashes"));
+  return files;
 }
 
 absl::StatusOr<access::Tls> ReadServerTls(const access::Tls& paths) {
@@ -139,9 +160,10 @@ class RunningServer final : public Server {
     if (!config_.token_file.empty()) {
       TM_ASSIGN_OR_RETURN(options.token, access::ReadToken(config_.token_file));
     }
-    TM_ASSIGN_OR_RETURN(Gpus gpus, LoadGpus(config_));
+    const std::filesystem::path state_directory = PrepareStateDirectory(config_);
+    TM_ASSIGN_OR_RETURN(Gpus gpus, LoadGpus(config_, GpuCrashFiles(config_, state_directory)));
     if (gpus.devices.empty()) spdlog::info("no usable GPU, so every request runs on the CPU");
-    StartEngine(std::move(gpus.devices));
+    StartEngine(std::move(gpus.devices), state_directory);
     TM_RETURN_IF_ERROR(engine_->RestoreState());
     TM_ASSIGN_OR_RETURN(networks::Options runtime, FindNetworkRuntime(config_));
     networks_ = std::make_shared<networks::Repository>(std::move(runtime), engine_->stores());
@@ -152,6 +174,8 @@ class RunningServer final : public Server {
     service_.emplace(*engine_, std::move(options));
     TM_RETURN_IF_ERROR(LoadModels());
     service_->metrics().Add(networks_);
+    gpu_metrics_ = std::move(gpus.metrics);
+    service_->metrics().Add(gpu_metrics_);
     if (frigate_listener_) TM_RETURN_IF_ERROR(OpenFrigateDoor(*frigate_listener_));
     kserve_.emplace(*service_);
     TM_ASSIGN_OR_RETURN(
@@ -208,13 +232,14 @@ class RunningServer final : public Server {
     return service_->reloader().Start();
   }
 
-  void StartEngine(std::vector<std::unique_ptr<GpuDevice>> gpus) {
+  void StartEngine(std::vector<std::unique_ptr<GpuDevice>> gpus,
+                   const std::filesystem::path& state_directory) {
     Engine::Options options = config_.engine;
     options.borrowed_threads = borrowed_threads();
     // Each mapping holds a file, and connections need some too.
     options.shared_memory.max_kept =
         std::min<size_t>(options.shared_memory.max_kept, MaxOpenFiles() / 4);
-    options.state_directory = PrepareStateDirectory(config_);
+    options.state_directory = state_directory;
     engine_.emplace(options, cpu::MakeBackend({.threads = config_.threads}), std::move(gpus));
     for (const std::unique_ptr<Device>& device : engine_->devices()) {
       spdlog::info("{}: {}; {} {}", device->name(), device->backend().description(),
@@ -294,6 +319,7 @@ class RunningServer final : public Server {
   bool stopping_ = false;
   int64_t requests_seen_ = 0;
   int64_t quiet_ticks_ = 0;
+  std::shared_ptr<prometheus::Registry> gpu_metrics_;
   // Each of these uses the ones before it.
   std::optional<Engine> engine_;
   std::shared_ptr<networks::Repository> networks_;

@@ -34,6 +34,10 @@ groups:
       - alert: TensormillGpuLost
         expr: tensormill_device_up == 0
         annotations: {summary: "{{ $labels.device }} has left service until a restart."}
+      - alert: TensormillGpuSetAside
+        expr: tensormill_gpu_set_aside == 1
+        annotations:
+          summary: "{{ $labels.device }} made the server crash; its log says how to bring it back."
       - alert: TensormillCpuFallback
         expr: increase(tensormill_fallbacks_total[10m]) > 0
         annotations: {summary: "Requests ran again on the CPU: {{ $labels.reason }}."}

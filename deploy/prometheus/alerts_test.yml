@@ -11,6 +11,7 @@ tests:
       - {series: 'tensormill_request_duration_seconds_bucket{op="map", le="1"}', values: 0+1000x20}
       - {series: 'tensormill_request_duration_seconds_bucket{op="map", le="+Inf"}', values: 0+1000x20}
       - {series: 'tensormill_device_up{device="hip:0"}', values: 1x20}
+      - {series: 'tensormill_gpu_set_aside{device="hip:0"}', values: 0x20}
       - {series: 'tensormill_fallbacks_total{reason="out_of_memory"}', values: 3x20}
       - {series: tensormill_store_failing, values: 0x20}
     promql_expr_test:
@@ -27,6 +28,7 @@ tests:
       - {series: 'tensormill_request_duration_seconds_bucket{op="map", le="1"}', values: 0+1000x20}
       - {series: 'tensormill_request_duration_seconds_bucket{op="map", le="+Inf"}', values: 0+1000x20}
       - {series: 'tensormill_device_up{device="hip:0"}', values: 1x15 0x4}
+      - {series: 'tensormill_gpu_set_aside{device="hip:1"}', values: 1x20}
       - {series: 'tensormill_fallbacks_total{reason="device_lost"}', values: 0x15 1x4}
       - {series: tensormill_store_failing, values: 0x15 1x4}
     promql_expr_test:
@@ -38,6 +40,7 @@ tests:
           - {labels: '{alertname="TensormillErrors"}', value: 1}
           - {labels: '{alertname="TensormillOverloaded"}', value: 1}
           - {labels: '{alertname="TensormillGpuLost"}', value: 1}
+          - {labels: '{alertname="TensormillGpuSetAside"}', value: 1}
           - {labels: '{alertname="TensormillCpuFallback"}', value: 1}
           - {labels: '{alertname="TensormillStateNotSaved"}', value: 1}
 

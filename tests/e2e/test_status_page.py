@@ -15,7 +15,7 @@ import pytest
 import small_network
 import tensormill
 from browser import ENTER, FOREIGN_NAME, TAB, chromium
-from harness import ROOT, Server, clean_environment, fetch, free_port, wait_until
+from harness import ROOT, TEST_GPU_MODULE, Server, clean_environment, fetch, free_port, wait_until
 from picture_files import saved
 from raw import Stub, fails, typed
 
@@ -327,6 +327,20 @@ def test_a_failing_store_and_an_unused_gpu_come_with_their_causes(browser, start
     assert reasons
     assert all(reason in browser.text("#devices") for reason in reasons)
     assert re.search("cannot be saved.\n.*Not a directory", browser.text("#problems"))
+
+
+def test_a_gpu_that_is_set_aside_is_a_problem(browser, start_server, tmp_path):
+    fault = tmp_path / "fault"
+    env = {"TENSORMILL_TESTGPU_FAULT_FILE": str(fault)}
+    server = start_server("--gpu-crash-limit", "1", env=env, gpu_module=TEST_GPU_MODULE)
+    server.stop()
+    fault.write_text("abort")
+    with pytest.raises(RuntimeError, match="crashed while using"):
+        server.start()
+    server.start()
+    visit(browser, server)
+    assert re.search(r"testgpu:0\s+set aside", browser.text("#devices"))
+    assert re.search("testgpu:0 made the server crash.*\n.*delete /", browser.text("#problems"))
 
 
 def test_many_resident_tensors_are_cut_and_found_by_their_prefix(browser, start_server):

@@ -2,6 +2,7 @@ find_package(spdlog CONFIG REQUIRED)
 
 tensormill_test(memory_test SOURCES memory_test.cc shared_memory_test.cc store_test.cc
   LIBRARIES tensormill::host tensormill::memory spdlog::spdlog Threads::Threads)
+tensormill_test(gpu_guard_test SOURCES gpu_guard_test.cc LIBRARIES tensormill::gpu_guard)
 tensormill_test(engine_test
   SOURCES admission_test.cc busy_engine_test.cc engine_test.cc pollers_test.cc
   LIBRARIES tensormill::cpu tensormill::engine tensormill::gpu_loader tensormill::pollers

@@ -406,6 +406,8 @@ function showOps(seconds) {
   show("ops", rows.length ? table(columns, rows) : empty("No request has ended yet."));
 }
 
+const isSetAside = ({ name }) => metric("gpu_set_aside", { device: name }) > 0;
+
 function showDevices() {
   const { devices, unused_backends: unused, calibrated } = state.info;
   const row = (name, tone, status, ...lines) => h("div.row", { "data-key": name },
@@ -419,7 +421,9 @@ function showDevices() {
     devices.map((device) => (device.failure
       ? row(device.name, "bad", "failed", device.description, device.failure)
       : row(device.name, "good", "in service", `${device.description} · ${load(device)}`))),
-    unused.map(({ name, reason }) => row(name, "muted", "not used", reason)),
+    unused.map((backend) => (isSetAside(backend)
+      ? row(backend.name, "bad", "set aside", backend.reason)
+      : row(backend.name, "muted", "not used", backend.reason))),
     devices.length > 1 && !calibrated &&
       h("small.row", "Until the devices are measured, AUTO chooses the CPU."),
     fallbacks > 0 &&
@@ -561,6 +565,10 @@ function problemsOf(info) {
   return [
     ...failing([info.store]).map(({ failure }) => ["Resident tensors cannot be saved.", failure]),
     ...failing(info.devices).map(({ name, failure }) => [`${name} has left service.`, failure]),
+    ...info.unused_backends.filter(isSetAside).map(({ name, reason }) => [
+      `${name} made the server crash, and is not used.`,
+      reason,
+    ]),
     ...info.model_errors.map(({ name, message, old_version_serves: serves }) => [
       `“${name}” could not be loaded.${serves ? " Its earlier version serves on." : ""}`,
       message,
