@@ -8,6 +8,7 @@
 #include "server/engine/placement.h"
 #include "tests/server/blocker.h"
 #include "tests/server/fake_gpu.h"
+#include "tests/server/scratch_directory.h"
 
 namespace tensormill {
 namespace {
@@ -90,6 +91,30 @@ TEST_F(PlacementTest, CountsCopiesAndTheFixedCost) {
   EXPECT_EQ(DeviceFor(kLarge, true), "cpu");
   EXPECT_EQ(DeviceFor(190'000, false), "cpu");
   EXPECT_EQ(DeviceFor(210'000, false), "fake:0");
+}
+
+TEST_F(PlacementTest, ChargesANamedSegmentAsStagedWhereItCannotBeRegistered) {
+  Rates rates;
+  rates.kernels.fill(Line(0, 1000e9));
+  rates.copy_in[Traffic::kStaged] = Line(0, 5e9);
+  rates.copy_in[Traffic::kPinned] = Line(0, 40e9);
+  for (const int i : {1, 2}) devices_[i]->SetRates(rates);
+  constexpr int64_t kBytes = 1 << 20;
+  const ScratchDirectory directory;
+  directory.Write("a", std::string(kBytes, 0));
+  SharedMemory segments({.directory = directory.path(), .read_grants = {"a"}, .allow_tcp = true});
+  Request request;
+  request.inputs = {
+      {.type = TensorType{DType::kFloat32, {kBytes / 4}}, .source = SharedView{.name = "a"}}};
+  request.steps = {{ReduceOp{}}};
+  const Binding binding = Bind(request, {pool_, segments, residents_}, plans_).value();
+  const auto chosen = [&] { return Place(request, binding, devices_).value().device->name(); };
+
+  EXPECT_EQ(chosen(), "fake:0");
+  gpus_[0]->pins = false;
+  EXPECT_EQ(chosen(), "fake:1");
+  gpus_[1]->pins = false;
+  EXPECT_EQ(chosen(), "cpu");
 }
 
 TEST_F(PlacementTest, CountsQueuesButNotForSmallRequests) {

@@ -114,6 +114,19 @@ TEST_F(SharedMemoryTest, HolesAreNeitherFilledNorPinned) {
   EXPECT_EQ(file.st_blocks, 0);
 }
 
+TEST_F(SharedMemoryTest, IsNotRegisteredWhereItsPagesWouldNotBeHeld) {
+  directory_.Write("a", "old");
+  Settle();
+  FakeGpu following("hip:0");
+  following.pins = false;
+  EXPECT_FALSE((*Open("a"))->IsPinnableFor(following));
+  EXPECT_EQ((*Open("a"))->PinFor(following), nullptr);
+  EXPECT_EQ(following.registrations, 0);
+
+  EXPECT_TRUE((*Open("a"))->IsPinnableFor(gpu_));
+  EXPECT_NE((*Open("a"))->PinFor(gpu_), nullptr);
+}
+
 TEST_F(SharedMemoryTest, IsPinnedOnceAndAgainWhenItsPagesMayBeNew) {
   directory_.Write("a", "old");
   Settle();
