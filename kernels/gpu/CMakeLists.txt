@@ -18,21 +18,35 @@ string(COMPARE NOTEQUAL ${TENSORMILL_HIPCC} TENSORMILL_HIPCC-NOTFOUND has_hipcc)
 string(COMPARE NOTEQUAL ${TENSORMILL_NVCC} TENSORMILL_NVCC-NOTFOUND has_nvcc)
 option(TENSORMILL_HIP "Build the module for AMD GPUs" ${has_hipcc})
 option(TENSORMILL_CUDA "Build the module for NVIDIA GPUs" ${has_nvcc})
-set(TENSORMILL_HIP_TARGETS "gfx90a;gfx1030" CACHE STRING "AMD GPUs to compile for")
 
 if(TENSORMILL_HIP)
   find_program(TENSORMILL_HIPCC hipcc REQUIRED)
   find_path(TENSORMILL_HIP_INCLUDE hip/hip_runtime_api.h PATHS /opt/rocm/include REQUIRED)
   find_library(TENSORMILL_HIP_LIBRARY amdhip64 PATHS /opt/rocm/lib REQUIRED)
   find_library(TENSORMILL_HSA_LIBRARY hsa-runtime64 PATHS /opt/rocm/lib REQUIRED)
-  list(TRANSFORM TENSORMILL_HIP_TARGETS PREPEND --offload-arch= OUTPUT_VARIABLE targets)
+  set(TENSORMILL_HIP_TARGETS "" CACHE STRING "AMD GPUs to compile for; if empty, this host's")
+  option(TENSORMILL_IN_IMAGE "Word the advice for AMD GPUs for those who build the image" OFF)
+  include(hip_targets.cmake)
+  file(READ ${TENSORMILL_HIP_INCLUDE}/hip/hip_version.h header)
+  string(REGEX MATCH "VERSION_MAJOR ([0-9]+).*define HIP_VERSION_MINOR ([0-9]+)" _ "${header}")
+  set(hip_version ${CMAKE_MATCH_1}.${CMAKE_MATCH_2})
+  set(hip_targets ${TENSORMILL_HIP_TARGETS})
+  if(NOT hip_targets)
+    tensormill_hip_host_targets(hip_targets ${hip_version} "")
+  endif()
+  tensormill_hip_drivable_targets(hip_targets ${hip_version} ${hip_targets})
+  message(STATUS "HIP ${hip_version} compiles for ${hip_targets}")
+  list(TRANSFORM hip_targets PREPEND --offload-arch= OUTPUT_VARIABLE targets)
   tensormill_gpu_vendor(hip
-    TARGETS ${TENSORMILL_HIP_TARGETS}
+    TARGETS ${hip_targets}
     LIBRARIES ${TENSORMILL_HIP_LIBRARY} ${TENSORMILL_HSA_LIBRARY}
     COMPILE ${CMAKE_COMMAND} -E env HIP_PLATFORM=amd CCACHE_COMPILERTYPE=clang CCACHE_DEPEND=1
       ${CMAKE_CXX_COMPILER_LAUNCHER} ${TENSORMILL_HIPCC} -x hip ${targets}
       -O2 -ffp-contract=off -fPIC -fvisibility=hidden -Wall $<$<BOOL:${TENSORMILL_WERROR}>:-Werror>)
-  target_compile_definitions(tensormill_hip_runtime PRIVATE __HIP_PLATFORM_AMD__)
+  target_sources(tensormill_hip_runtime PRIVATE
+    vendor/amd_choice.cc vendor/amd_host.cc vendor/rocm_faults.cc)
+  target_compile_definitions(tensormill_hip_runtime PRIVATE
+    __HIP_PLATFORM_AMD__ TENSORMILL_IN_IMAGE=$<BOOL:${TENSORMILL_IN_IMAGE}>)
   target_include_directories(tensormill_hip_runtime SYSTEM PRIVATE ${TENSORMILL_HIP_INCLUDE})
 endif()
 

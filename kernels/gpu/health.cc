@@ -5,11 +5,23 @@
 #include <thread>
 #include <utility>
 
+#include "kernels/gpu/vendor/reported_fault.h"
 #include "kernels/gpu/vendor/runtime.h"
 
 namespace tensormill::gpu {
 
+bool Health::lost() const {
+  if (lost_.load(std::memory_order_acquire)) return true;
+  const char* fault = vendor::reported_fault.load(std::memory_order_acquire);
+  if (fault != nullptr) KeepFirst(fault);
+  return fault != nullptr;
+}
+
 void Health::Lose(std::string cause) {
+  if (!lost()) KeepFirst(std::move(cause));
+}
+
+void Health::KeepFirst(std::string cause) const {
   std::call_once(once_, [&] {
     cause_ = std::move(cause);
     lost_.store(true, std::memory_order_release);

@@ -9,16 +9,16 @@
 
 namespace tensormill::gpu {
 
-// Thread-safe. A wait that outlasts `hang_seconds` takes the device out of service, and every wait
-// fails soon after the device has left it.
+// Thread-safe. A wait that outlasts `hang_seconds` takes the device out of service, as does a
+// fault that the runtime reports, and every wait fails soon after the device has left it.
 class Health {
  public:
   using Clock = std::chrono::steady_clock;
 
   Health(int ordinal, double hang_seconds) : ordinal_(ordinal), hang_limit_(hang_seconds) {}
 
-  bool lost() const { return lost_.load(std::memory_order_acquire); }
-  // The first cause given to Lose. Only for a lost device.
+  bool lost() const;
+  // The first cause, of a reported fault and those given to Lose. Only for a lost device.
   const std::string& cause() const { return cause_; }
   void Lose(std::string cause);
 
@@ -30,11 +30,14 @@ class Health {
   void CallBlocking(std::function<void()> call);
 
  private:
+  void KeepFirst(std::string cause) const;
+
   const int ordinal_;
   const std::chrono::duration<double> hang_limit_;
-  std::once_flag once_;
-  std::string cause_;
-  std::atomic<bool> lost_ = false;
+  // Whoever first looks after a fault has been reported fills these in.
+  mutable std::once_flag once_;
+  mutable std::string cause_;
+  mutable std::atomic<bool> lost_ = false;
 };
 
 }  // namespace tensormill::gpu

@@ -10,6 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "kernels/core/status_macros.h"
 #include "kernels/gpu/module_abi.h"
 
@@ -120,13 +121,15 @@ absl::StatusOr<LoadedModule> LoadModule(const std::filesystem::path& path, const
   }
   TM_ASSIGN_OR_RETURN(const ModuleTable* table, OpenTable(path));
 
-  ModuleText error{};
-  const int count = table->count_devices(&error);
+  ModuleLines left_out{};
+  const int count = table->count_devices(&left_out);
+  LoadedModule module{.skipped = absl::StrSplit(left_out.text, '\n', absl::SkipEmpty())};
   if (count == 0) {
-    return absl::UnavailableError(absl::StrCat("no ", table->runtime, " device: ", error.text));
+    return absl::UnavailableError(
+        absl::StrCat("no ", table->runtime, " device: ", absl::StrJoin(module.skipped, "; ")));
   }
 
-  LoadedModule module;
+  ModuleText error{};
   std::vector<std::tuple<int, std::string, std::string>> found;
   for (int ordinal = 0; ordinal < count; ++ordinal) {
     std::string name = absl::StrCat(table->runtime, ":", ordinal);

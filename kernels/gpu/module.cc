@@ -8,7 +8,8 @@
 namespace tensormill::gpu {
 namespace {
 
-void Say(const std::string& text, ModuleText* out) {
+template <typename Text>
+void Say(const std::string& text, Text* out) {
   std::snprintf(out->text, sizeof(out->text), "%s", text.c_str());
 }
 
@@ -17,10 +18,10 @@ bool Succeeded(const vendor::Status& status, ModuleText* error) {
   return status.ok();
 }
 
-int CountDevices(ModuleText* error) {
+int CountDevices(ModuleLines* left_out) {
   std::string why_none;
   const int count = vendor::CountDevices(why_none);
-  Say(why_none, error);
+  Say(why_none, left_out);
   return count;
 }
 

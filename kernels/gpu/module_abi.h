@@ -8,12 +8,17 @@
 
 namespace tensormill::gpu {
 
-inline constexpr uint32_t kModuleTableRevision = 1;
+inline constexpr uint32_t kModuleTableRevision = 2;
 inline constexpr uint32_t kModuleVersion = 1'000'000 * kModuleTableRevision + kModuleAbiVersion;
 
 // A terminated string, filled by the module.
 struct ModuleText {
   char text[400];
+};
+
+// A terminated string of lines.
+struct ModuleLines {
+  char text[4000];
 };
 
 struct DeviceOptions {
@@ -37,7 +42,8 @@ struct ModuleTable {
   const char* runtime;   // "hip" or "cuda"
   bool pins_pages;
 
-  int (*count_devices)(ModuleText* error);
+  // Even if it finds some, `left_out` says why others are not counted.
+  int (*count_devices)(ModuleLines* left_out);
   // Puts no work on the device.
   bool (*describe)(int ordinal, ModuleText* description, ModuleText* error);
   // Succeeds only once the device has run a test kernel.

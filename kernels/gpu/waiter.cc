@@ -46,7 +46,8 @@ vendor::Status Waiter::Await(vendor::Event event) {
     const Clock::time_point now = Clock::now();
     const Clock::duration waited = now - start;
     const vendor::Status status = vendor::Query(event);
-    if (status.ok()) return status;
+    // Work can reach its end across a fault or a reset, with wrong results.
+    if (status.ok() && !health_.lost()) return status;
     if (status.code != vendor::Status::kNotReady) health_.Lose(status.text);
     if (health_.GivesUp(waited)) return {vendor::Status::kFailed, "the device has left service"};
     if (waited < kWaitSpinTime) continue;

@@ -16,12 +16,17 @@ foreach(module tensormill_stale_module tensormill_foreign_module)
 endforeach()
 
 tensormill_test(gpu_test
-  SOURCES module_test.cc parts_test.cc pieces_test.cc
+  SOURCES amd_choice_test.cc module_test.cc parts_test.cc pieces_test.cc
     ${PROJECT_SOURCE_DIR}/kernels/gpu/health.cc ${PROJECT_SOURCE_DIR}/kernels/gpu/memory_pool.cc
     ${PROJECT_SOURCE_DIR}/kernels/gpu/pieces.cc ${PROJECT_SOURCE_DIR}/kernels/gpu/slice.cc
+    ${PROJECT_SOURCE_DIR}/kernels/gpu/vendor/amd_choice.cc
+    ${PROJECT_SOURCE_DIR}/kernels/gpu/vendor/amd_host.cc
   LIBRARIES tensormill::gpu_loader tensormill::conformance tensormill_testgpu_runtime)
 target_compile_definitions(gpu_test PRIVATE
   TESTGPU_MODULE="$<TARGET_FILE:tensormill_testgpu>"
   STALE_MODULE="$<TARGET_FILE:tensormill_stale_module>"
   FOREIGN_MODULE="$<TARGET_FILE:tensormill_foreign_module>")
 add_dependencies(gpu_test tensormill_testgpu tensormill_stale_module tensormill_foreign_module)
+
+add_test(NAME hip_targets_test
+  COMMAND ${CMAKE_COMMAND} -P ${CMAKE_CURRENT_SOURCE_DIR}/hip_targets_test.cmake)

@@ -102,6 +102,13 @@ TEST_F(Module, SkipsOnlyTheDeviceThatFails) {
   for (const auto& device : loaded_.devices) EXPECT_TRUE(Reversal().Succeeds(*device));
 }
 
+TEST_F(Module, SaysWhyTheRuntimeDidNotCountADevice) {
+  setenv("TENSORMILL_TESTGPU_DEVICES", "10", 1);
+  Load({.streams_per_device = 1});
+  EXPECT_EQ(loaded_.devices.size(), 8);
+  EXPECT_THAT(loaded_.skipped, testing::ElementsAre("8 is too many", "9 is too many"));
+}
+
 TEST_F(Module, StagesTransfersOfAnySizeAroundItsSlots) {
   GpuDevice& device = Load();
   constexpr int64_t kSlot = (1 << 20) / sizeof(int32_t);
@@ -341,6 +348,23 @@ TEST_F(Module, AFaultTakesOnlyItsDeviceOutOfServiceAndForGood) {
   EXPECT_THAT(device.health().ToString(), HasSubstr("UNAVAILABLE: testgpu:0 has left service"));
   EXPECT_EQ(device.Allocate(4000).status().code(), absl::StatusCode::kUnavailable);
   EXPECT_TRUE(reversal.Succeeds(*loaded_.devices[1]));
+}
+
+TEST_F(Module, AJobThatEndsAcrossAResetFailsAndEveryDeviceLeavesService) {
+  setenv("TENSORMILL_TESTGPU_DEVICES", "2", 1);
+  for (const int64_t count : {1000, 3'000'000}) {
+    GpuDevice& device = Load();
+    Inject("reset 0");
+    const Reversal reversal(count);
+    const JobReport report = device.Run(reversal.job);
+    Heal();
+    EXPECT_EQ(report.outcome, Outcome::kDeviceLost);
+    EXPECT_STREQ(report.message, "a reset (injected)");
+    EXPECT_EQ(std::ranges::count(reversal.output, kUntouched), count);
+    // This one has made no call since.
+    EXPECT_THAT(loaded_.devices[1]->health().ToString(), HasSubstr("left service: a reset"));
+    loaded_ = {};
+  }
 }
 
 TEST_F(Module, AfterAHangEveryJobEndsAndNothingWritesToPlainMemory) {

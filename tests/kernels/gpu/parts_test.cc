@@ -1,5 +1,5 @@
-// The parts of a module that a job cannot steer: the memory pool's timing, index arithmetic past
-// 32 bits, and the advice for AMD cards.
+// The parts of a module that a job cannot steer: the memory pool's timing, and index arithmetic
+// past 32 bits.
 #include <gmock/gmock.h>
 
 #include <future>
@@ -7,7 +7,6 @@
 
 #include "kernels/gpu/device/walk.h"
 #include "kernels/gpu/memory_pool.h"
-#include "kernels/gpu/vendor/amd_targets.h"
 #include "kernels/gpu/vendor/runtime.h"
 #include "tests/kernels/gpu/fault_file.h"
 
@@ -17,7 +16,6 @@ namespace {
 using std::chrono::hours;
 using std::chrono::milliseconds;
 using testing::HasSubstr;
-using testing::Not;
 
 constexpr int64_t kMiB = 1 << 20;
 
@@ -131,20 +129,6 @@ TEST(Walk, AgreesWithItsLoopOnBothSidesOf32Bits) {
       ASSERT_EQ(walk.Offset(position), loop.Offset(0, position)) << "round " << round;
     }
   }
-}
-
-TEST(AmdTargets, MatchWholeNames) {
-  EXPECT_TRUE(vendor::HasAmdTarget("gfx90a:xnack- gfx1030", "gfx90a"));
-  EXPECT_TRUE(vendor::HasAmdTarget("gfx90a gfx1030", "gfx1030"));
-  EXPECT_FALSE(vendor::HasAmdTarget("gfx90a gfx1030", "gfx103"));
-}
-
-TEST(AmdTargets, AnOverrideIsAdvisedOnlyForCodeThatWasBuilt) {
-  EXPECT_THAT(vendor::AmdTargetAdvice("gfx90a gfx1030", "gfx1035"),
-              HasSubstr("set HSA_OVERRIDE_GFX_VERSION=10.3.0"));
-  const std::string advice = vendor::AmdTargetAdvice("gfx90a gfx1030", "gfx1103");
-  EXPECT_THAT(advice, Not(HasSubstr("HSA_OVERRIDE")));
-  EXPECT_THAT(advice, HasSubstr("-DTENSORMILL_HIP_TARGETS=gfx1103"));
 }
 
 }  // namespace

@@ -12,6 +12,8 @@
 //     out_of_memory   allocations fail; the module's pool still serves from its idle blocks
 //     launch          kernel launches are refused
 //     sticky          the next kernel faults, and every later call fails until the device is opened
+//     reset           at the next kernel, the device's memory is wiped and the fault is reported as
+//                     ROCm does: apart from the calls, which all go on succeeding
 //     hang            a stream stalls at its next kernel, and goes on once the file says otherwise
 //     hang_download   the same, at its next transfer to the host
 //     register        host memory cannot be registered
@@ -41,6 +43,7 @@
 #include <vector>
 
 #include "kernels/gpu/vendor/kernel.h"
+#include "kernels/gpu/vendor/reported_fault.h"
 #include "kernels/gpu/vendor/sort.h"
 #include "tests/kernels/gpu/runtime/blocks.h"
 
@@ -105,6 +108,9 @@ class Ranges {
     --range;
     return static_cast<const char*>(data) + bytes <= range->first + range->second;
   }
+  void Wipe() const {
+    for (const auto& [data, bytes] : sizes_) std::memset(const_cast<char*>(data), 0, bytes);
+  }
 
  private:
   std::map<const char*, int64_t> sizes_;
@@ -141,8 +147,13 @@ struct Machine {
           emulated::Abort("a queue error (injected)");
         if (work.is_kernel && HasFault(stream.device, "sticky"))
           devices[stream.device].faulted = true;
+        const bool resets = work.is_kernel && HasFault(stream.device, "reset");
+        if (resets) {
+          devices[stream.device].memory.Wipe();
+          reported_fault = "a reset (injected)";
+        }
         lock.unlock();
-        if (!devices[stream.device].faulted) work.run();
+        if (!devices[stream.device].faulted && !resets) work.run();
         lock.lock();
         stream.queue.pop_front();
         worked = true;
@@ -231,8 +242,11 @@ bool PinsPages() { return Setting("TENSORMILL_TESTGPU_PINS", 1) != 0; }
 
 int CountDevices(std::string& why_none) {
   if (HasFault(0, "abort_load")) emulated::Abort("no code for a device (injected)");
-  why_none = "TENSORMILL_TESTGPU_DEVICES is 0";
-  return static_cast<int>(std::min<int64_t>(Setting("TENSORMILL_TESTGPU_DEVICES", 1), kMaxDevices));
+  reported_fault = nullptr;
+  const int64_t count = Setting("TENSORMILL_TESTGPU_DEVICES", 1);
+  if (count == 0) why_none = "TENSORMILL_TESTGPU_DEVICES is 0";
+  for (int64_t i = kMaxDevices; i < count; ++i) why_none += std::to_string(i) + " is too many\n";
+  return static_cast<int>(std::min<int64_t>(count, kMaxDevices));
 }
 
 Status Describe(int ordinal, Properties& properties) {

@@ -1,0 +1,57 @@
+# Which AMD GPUs the HIP module is compiled for. vendor/amd_choice.cc decides the same at run time.
+
+# Sets RESULT to a pattern for the targets that HIP of VERSION cannot drive.
+function(tensormill_hip_too_new result version)
+  if(version VERSION_LESS 5.3)
+    set(${result} "^gfx(1036|1[1-9]..|9[4-9].)" PARENT_SCOPE)
+  elseif(version VERSION_LESS 6.0)
+    set(${result} "^gfx(11[1-9].|1[2-9]..|9[5-9].)" PARENT_SCOPE)
+  else()
+    set(${result} "^$" PARENT_SCOPE)
+  endif()
+endfunction()
+
+# Sets RESULT to the targets for the GPUs that the kernel lists under ROOT, or else to two of the
+# commonest, one for each width of wave.
+function(tensormill_hip_host_targets result version root)
+  tensormill_hip_too_new(too_new ${version})
+  file(GLOB nodes ${root}/sys/devices/virtual/kfd/kfd/topology/nodes/*/properties)
+  set(targets "")
+  foreach(node IN LISTS nodes)
+    # A container may be barred from reading it, which file(READ) would not survive.
+    execute_process(COMMAND cat ${node} OUTPUT_VARIABLE properties ERROR_QUIET)
+    if(NOT properties MATCHES "gfx_target_version (9|[1-9][0-9])0([0-9])([0-9][0-9])\n")
+      continue()
+    endif()
+    set(target gfx${CMAKE_MATCH_1}${CMAKE_MATCH_2})
+    math(EXPR stepping "1${CMAKE_MATCH_3} - 100" OUTPUT_FORMAT HEXADECIMAL)
+    string(REPLACE 0x ${target} target ${stepping})
+    if(target STREQUAL gfx1036 AND target MATCHES "${too_new}")
+      list(APPEND targets gfx1030)
+    elseif(target MATCHES "${too_new}")
+      message(WARNING "This host's ${target} is too new for HIP ${version}: see docs/amd.md")
+    else()
+      list(APPEND targets ${target})
+    endif()
+  endforeach()
+  list(REMOVE_DUPLICATES targets)
+  if(NOT targets)
+    set(targets gfx90a gfx1030)
+  endif()
+  set(${result} "${targets}" PARENT_SCOPE)
+endfunction()
+
+# Sets RESULT to those of the targets after VERSION that such a HIP can drive. Its compiler knows
+# more of them than its runtime does.
+function(tensormill_hip_drivable_targets result version)
+  tensormill_hip_too_new(too_new ${version})
+  set(targets ${ARGN})
+  list(FILTER targets EXCLUDE REGEX "${too_new}")
+  list(FILTER ARGN INCLUDE REGEX "${too_new}")
+  if(NOT targets)
+    message(FATAL_ERROR "HIP ${version} can drive none of the targets '${ARGN}': see docs/amd.md")
+  elseif(ARGN)
+    message(WARNING "Leaving out ${ARGN}, which HIP ${version} cannot drive: see docs/amd.md")
+  endif()
+  set(${result} "${targets}" PARENT_SCOPE)
+endfunction()
