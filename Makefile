@@ -27,7 +27,7 @@ SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.cc' '*.cu
 
 .PHONY: build run demo test test-huge test-crashes test-torch test-asan test-asan-simd test-tsan \
   test-images soak package lint lint-proto format schema bench bench-gpu configure \
-  demo-detect example-networks test-detector test-networks
+  demo-detect example-networks test-scenes test-detector test-networks
 
 build: configure
 	cmake --build $(BUILD) --target product
@@ -64,6 +64,11 @@ test-huge: configure
 # 100,000 of Frigate's detections with repeated handshakes, which must leave memory flat.
 test-detector: build $(VENV)/installed
 	$(PYTEST) -m slow -s tests/e2e/test_detector_handshake.py
+
+# The Frigate companion's rates of hits and false alarms, on seeded scenes.
+test-scenes: build $(VENV)/installed
+	scripts/install-packages video fonts-dejavu-core
+	$(PYTEST) -m slow -s tests/e2e/test_frigate_pictures.py
 
 # Kills a server 200 times under writing load.
 test-crashes: build $(VENV)/installed

@@ -4,6 +4,7 @@ tests:
     input_series:
       - {series: 'tensormill_camera_state{camera="door", state="covered"}', values: 0 1 0 1 1 1 1 1 1 1}
       - {series: 'tensormill_camera_state{camera="yard", state="stale"}', values: 1x9}
+      - {series: 'tensormill_camera_state{camera="gate", state="stalled"}', values: 0 0 1 0 1 1 0 0 0 0}
       - {series: tensormill_frigate_up, values: 1x4 0x4}
       - {series: 'tensormill_camera_failures_total{camera="door"}', values: 0x9}
       - {series: 'up{job="tensormill-frigate"}', values: 1x5 0x3}
@@ -17,6 +18,10 @@ tests:
         alertname: CameraSilent
         exp_alerts:
           - {exp_labels: {camera: yard, state: stale}, exp_annotations: {summary: Camera yard sends no frames.}}
+      - {eval_time: 1m, alertname: FrigateDetectorStalled}
+      - eval_time: 4m
+        alertname: FrigateDetectorStalled
+        exp_alerts: [{exp_annotations: {summary: "Cameras send frames, but Frigate's detector does not keep up."}}]
       - {eval_time: 7m, alertname: CameraSilent}
       - eval_time: 7m
         alertname: FrigateDown
@@ -26,4 +31,4 @@ tests:
         alertname: CamerasNotWatched
         exp_alerts:
           - exp_labels: {job: tensormill-frigate}
-            exp_annotations: {summary: "The companion or its server is down, so no other alert can fire."}
+            exp_annotations: {summary: "Frames are not being measured, so faults go unseen. The companion's page and log say why."}

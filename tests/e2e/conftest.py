@@ -156,3 +156,14 @@ def make_segment():
 def name():
     """A name for a resident tensor that no other test uses."""
     return f"test-{secrets.token_hex(6)}"
+
+
+@pytest.fixture
+def watch(start_server, tmp_path, program):
+    """The Frigate companion's surroundings. Only the server has been started."""
+    from watch import GRANT, Watch  # The other tests can run without ZeroMQ.
+
+    program("ffmpeg")
+    server = start_server(*GRANT)
+    with contextlib.ExitStack() as stack:
+        yield Watch(server, tmp_path, stack)

@@ -1,212 +1,172 @@
-"""The companion, beside a stand-in that publishes real footage as Frigate does."""
+"""How the companion follows a stand-in for Frigate: its cameras, its settings and its silences."""
 
-import contextlib
 import io
 import itertools
-import secrets
-import signal
 import subprocess
+import sys
+import time
 import urllib.error
 from pathlib import Path
 
-import numpy as np
 import pytest
 from PIL import Image
 
 from harness import wait_until
-from stand_in import FPS, PASSWORD, SLOTS, Companion, StandIn, footage
-from tensormill.frigate.health import STATES
+from stand_in import FPS, PASSWORD, SLOTS, footage
+from watch import SMALL
 
-SMALL = (360, 640)
-STILL = "loop=-1:1:0"
-NOISE = "noise=alls=6:allf=t"
+BLACK = bytes([16]) * (360 * 640) + bytes([128]) * (180 * 640)
 
 
-class Scene:
-    def __init__(self, server, directory, stack):
-        self.server, self._directory, self._stack = server, directory, stack
-        self.camera = f"test-{secrets.token_hex(4)}"
-        self.heatmap = directory / "heatmaps" / f"{self.camera}.npy"
-        self.frigate = StandIn(server.directory)
-        stack.callback(self.frigate.close)
-
-    def start_companion(self, *flags):
-        self.companion = Companion(self.frigate, self.server.address, self._directory, *flags)
-        self._stack.callback(self.companion.process.wait)
-        self._stack.callback(self.companion.process.kill)
-        wait_until(lambda: self.companion.url, "the companion to start")
-
-    def start(self, size=(720, 1280), flags=()):
-        self.frigate.add(self.camera, size)
-        self.frigate.start()
-        self.start_companion(*flags)
-        self.frigate.wait_for_subscriber()
-        wait_until(self.metrics, "the camera to be found")
-
-    def metrics(self, camera=None):
-        return self.companion.metrics(camera or self.camera)
-
-    def states(self):
-        metrics = self.metrics()
-        return {state for state in STATES if metrics[state]}
-
-    def play(self, frames, count="frames_total"):
-        """As fast as the companion follows, and never so fast that a slot is overwritten unread."""
-        frames, done = iter(frames), self.metrics()[count]
-        while batch := list(itertools.islice(frames, SLOTS)):
-            for frame in batch:
-                self.frigate.publish(self.camera, frame)
-            done += len(batch)
-            wait_until(lambda done=done: self.metrics()[count] == done, "the frames to be read")
-
-
-@pytest.fixture
-def scene(start_server, tmp_path, program):
-    program("ffmpeg")
-    server = start_server("--shm-read", "test-*_frame*")
-    with contextlib.ExitStack() as stack:
-        yield Scene(server, tmp_path, stack)
-
-
-@pytest.mark.parametrize(
-    ("state", "effect"),
-    [
-        ("black", f"eq=brightness=-1:saturation=0,{NOISE}"),
-        ("covered", f"drawbox=color=0x705848:thickness=fill,vignette=0.3,{NOISE}"),
-        ("blurred", f"gblur=sigma=8,{NOISE}"),
-        ("frozen", STILL),
-    ],
-)
-def test_a_bad_stretch_is_flagged_within_ten_seconds_and_then_cleared(scene, state, effect):
-    scene.start(flags=["--stale-seconds", "600"])
-    scene.play(footage(3))
-    assert scene.states() == set()
-    scene.play(footage(10, effect, start=3, encoded=state != "frozen"))
-    assert scene.states() == {state}, scene.metrics()
-    scene.play(footage(2, start=13))
-    assert scene.states() == set()
-
-
-@pytest.mark.parametrize(
-    ("seconds", "effect", "encoded"),
-    [
-        (79, "null", False),
-        (14, f"{STILL},noise=alls=2:allf=t", False),
-        (14, f"{STILL},{NOISE}", True),
-        (14, f"lutyuv=y=16+(val-16)/3,hue=s=0,{NOISE}", True),
-    ],
-    ids=["all of the footage", "still with faint noise", "still through H.264", "dusk"],
-)
-def test_untouched_footage_raises_nothing(scene, seconds, effect, encoded):
-    scene.start(flags=["--stale-seconds", "600"])
-    scene.play(footage(seconds, effect, encoded=encoded))
-    assert scene.metrics()["frames_total"] == seconds * FPS
-    assert f"{scene.camera}' is" not in scene.companion.log
-
-
-def test_readings_match_numpy_and_pass_promtool(scene, program):
-    scene.start(SMALL)
-    frames = list(footage(2, size=SMALL))
-    scene.play(frames)
-    luma = np.frombuffer(b"".join(frames[-2:]), np.uint8).reshape(2, 540, 640)[:, :360]
-    before, now = np.clip((luma.reshape(2, 180, 2, 320, 2).mean((2, 4)) - 16) / 219, 0, 1)
-    metrics = scene.metrics()
-    assert metrics["brightness"] == pytest.approx(now.mean(), rel=1e-4)
-    assert metrics["contrast"] == pytest.approx(now.std(), rel=1e-3)
-    assert metrics["motion"] == pytest.approx((abs(now - before) * 255 > 15).mean(), rel=0.01)
-    page = scene.companion.get("/metrics")
-    subprocess.run([program("promtool"), "check", "metrics"], input=page, check=True)
-
-
-def test_the_heatmap_shows_the_paths_and_survives_either_restart(scene):
-    flags = ["--half-life-hours", "inf", "--save-seconds", "0.1"]
-    scene.start(SMALL, flags)
-    frames = list(footage(30, size=SMALL))
-    scene.play(frames)
-    picture = Image.open(io.BytesIO(scene.companion.get(f"/heatmaps/{scene.camera}.png")))
-    assert picture.size == SMALL[::-1]
-    assert scene.companion.stop() == 0
-    first = np.load(scene.heatmap)
-    assert (first.dtype, first.shape) == (np.float32, (180, 320))
-    # People cross the road in the middle, and keep off the building and the lawn's near corner.
-    assert first[55:100, 100:300].mean() > 2
-    assert first[:20, 130:230].mean() < 0.3
-    assert first[150:, :60].mean() < 0.05
-
-    scene.server.restart(signal.SIGKILL)
-    scene.start_companion(*flags)
-    scene.frigate.wait_for_subscriber()
-    wait_until(scene.metrics, "the camera to be found")
-    scene.play(frames)
-    wait_until(lambda: np.array_equal(np.load(scene.heatmap), 2 * first), "the heat to be saved")
-
-    scene.server.stop(signal.SIGKILL)
-    scene.play(frames[:3], count="failures_total")
-    assert "brightness" not in scene.metrics()
-    scene.server.start()
-    scene.play(frames)
-    assert scene.companion.stop() == 0
-    np.testing.assert_array_equal(np.load(scene.heatmap), 3 * first)
-
-
-def saved(array):
-    np.save(file := io.BytesIO(), array)
-    return file.getvalue()
-
-
-@pytest.mark.parametrize(
-    "contents",
-    [b"", saved(np.ones((180, 320)))[:999], saved(np.ones(3)), saved(np.full((180, 320), np.nan))],
-    ids=["empty", "cut short", "another shape", "NaN"],
-)
-def test_an_unreadable_heatmap_is_kept_aside(scene, contents):
-    scene.heatmap.parent.mkdir()
-    scene.heatmap.write_bytes(contents)
-    scene.start(SMALL)
-    [aside] = scene.heatmap.parent.glob("*.unreadable-*")
-    assert aside.read_bytes() == contents
-    assert aside.name in scene.companion.log
-
-
-def test_it_waits_for_frigate_and_follows_its_cameras(scene):
-    scene.start_companion("--stale-seconds", "1")
-    wait_until(lambda: "waiting for Frigate" in scene.companion.log, "a complaint")
-    assert b"tensormill_frigate_up 0" in scene.companion.get("/metrics")
-    scene.frigate.add(scene.camera, SMALL)
-    scene.frigate.start()
-    scene.frigate.wait_for_subscriber()
-    wait_until(lambda: scene.metrics().get("stale"), "a silent camera to go stale")
+def test_it_waits_for_frigate_and_follows_its_cameras(watch):
+    watch.start_companion("--stale-seconds", "1")
+    wait_until(lambda: "waiting for Frigate" in watch.companion.log, "a complaint")
+    assert b"tensormill_frigate_up 0" in watch.companion.get("/metrics")
+    watch.frigate.add(watch.camera, SMALL)
+    watch.frigate.start()
+    watch.frigate.wait_for_subscriber()
+    wait_until(lambda: watch.metrics().get("stale"), "a silent camera to go stale")
 
     # The second has the first one's bytes, so only the configuration tells that it was turned.
     for size in (SMALL, SMALL[::-1], (480, 640)):
-        scene.frigate.add(scene.camera, size)
-        scene.play(footage(1, size=size))
-        png = scene.companion.get(f"/heatmaps/{scene.camera}.png")
+        watch.frigate.add(watch.camera, size)
+        watch.play(footage(1, size=size))
+        png = watch.companion.get(f"/heatmaps/{watch.camera}.png")
         assert Image.open(io.BytesIO(png)).size == size[::-1]
 
-    odd = f"{scene.camera}<b>&"
-    scene.frigate.remove(scene.camera)
-    scene.frigate.add(odd, SMALL)
-    wait_until(lambda: scene.metrics(odd) and not scene.metrics(), "the cameras to change")
-    assert scene.heatmap.exists()
-    assert b"<b>" not in scene.companion.get("/")
+    odd = f"{watch.camera}<b>&"
+    watch.frigate.remove(watch.camera)
+    watch.frigate.add(odd, SMALL)
+    watch.frigate.publish(odd, BLACK)
+    wait_until(lambda: watch.metrics(odd) and not watch.metrics(), "the cameras to change")
+    wait_until(watch.heatmap.exists, "the heatmap of the camera that has gone")
+    assert "<b>" not in watch.page()
     with pytest.raises(urllib.error.HTTPError, match="404"):
-        scene.companion.get(f"/heatmaps/{scene.camera}.png")
-    assert PASSWORD not in scene.companion.log
+        watch.companion.get(f"/heatmaps/{watch.camera}.png")
+    assert PASSWORD not in watch.companion.log
 
 
-def test_it_only_reads_frames_and_only_through_the_server(scene):
-    scene.start(SMALL)
+def test_it_only_reads_frames_and_only_through_the_server(watch):
+    watch.start()
     for text in [
         "{",
         "[]",
-        f'["{scene.camera}", "go2rtc.yaml", 1]',
+        f'["{watch.camera}", "go2rtc.yaml", 1]',
+        f'["{watch.camera}", "{watch.camera}_frame0", NaN]',
         "[1, 2, 3]",
         '["a", "a_frame0", 1]',
     ]:
-        scene.frigate.announce(f"detection/video {text}")
-    scene.play(footage(1, size=SMALL))
-    assert scene.metrics()["failures_total"] == 0
-    assert "/dev/shm" not in Path(f"/proc/{scene.companion.process.pid}/maps").read_text()
-    maps = Path(f"/proc/{scene.server.pid}/maps").read_text().splitlines()
+        watch.frigate.announce(f"detection/video {text}")
+    watch.play(footage(1, size=SMALL))
+    assert (watch.metrics()["frames_total"], watch.metrics()["failures_total"]) == (FPS, 0)
+    assert "/dev/shm" not in Path(f"/proc/{watch.companion.process.pid}/maps").read_text()
+    maps = Path(f"/proc/{watch.server.pid}/maps").read_text().splitlines()
     assert {line.split()[1] for line in maps if "/dev/shm" in line} == {"r--s"}
+    assert watch.frigate.requests == {"GET /api/config", "GET /api/version"}
+
+
+def test_a_camera_that_the_server_may_not_read_leaves_the_others_measured(watch):
+    watch.frigate.add(refused := f"refused-{watch.camera}", SMALL)
+    watch.start()
+    for _ in range(SLOTS):
+        watch.frigate.publish(refused, BLACK)
+        watch.frigate.publish(watch.camera, BLACK)
+    wait_until(lambda: watch.metrics(refused)["failures_total"] == SLOTS, "the refusals")
+    wait_until(lambda: watch.metrics()["frames_total"] == SLOTS, "the other camera's frames")
+    assert "--shm-read allows more" in watch.companion.log
+
+
+def test_each_camera_can_have_settings_and_exemptions_of_its_own(watch):
+    quick, dark, battery = (f"{watch.camera}-{name}" for name in ("quick", "dark", "battery"))
+    for camera in (quick, dark, battery):
+        watch.frigate.add(camera, SMALL)
+    settings = [f"{quick}:hold-seconds=1", f"{dark}:ignore=frozen,black", "absent:ignore=all"]
+    settings += [f"{battery}:ignore=stale", f"{battery}:stale-seconds=0", f"{dark}:hold_seconds=1"]
+    watch.start(SMALL, *(f"--camera={setting}" for setting in settings))
+    for camera in (watch.camera, quick, dark):
+        watch.play([BLACK] * 3 * FPS, camera=camera)
+    assert watch.states(quick) == {"black"}
+    assert watch.states() == watch.states(dark) == watch.states(battery) == set()
+    assert f"{dark}: black, which is ignored" in watch.page()
+    assert watch.companion.log.count("--camera names 'absent'") == 1
+
+
+@pytest.mark.parametrize(
+    ("flag", "words"),
+    [
+        ("--camera=door", "expected NAME:SETTING=VALUE"),
+        ("--camera=door:colour=1", "got the setting 'colour', expected one of black-brightness"),
+        ("--camera=door:hold-seconds=nan", "got 'nan', expected a non-negative number"),
+        ("--ignore=silent", "got 'silent', expected all or some of black,"),
+    ],
+)
+def test_a_wrong_setting_is_named(flag, words):
+    command = [sys.executable, "-m", "tensormill.frigate", flag]
+    ran = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
+    assert ran.returncode == 2
+    assert words in ran.stderr
+
+
+def test_a_stalled_detector_is_told_from_a_silent_camera(watch):
+    watch.frigate.add(silent := f"{watch.camera}-silent", SMALL)
+    watch.start(SMALL, "--stale-seconds", "1")
+    frames = list(footage(7, size=SMALL))[1:]
+    for camera in (watch.camera, silent):
+        watch.play(frames[:SLOTS], camera=camera)
+    # From here on the slots stay mapped, and their times no longer move.
+    for frame in frames[:SLOTS]:
+        watch.frigate.capture(watch.camera, frame)
+    more, start = itertools.cycle(frames), time.monotonic()
+
+    def stalled_for_long():
+        watch.frigate.capture(watch.camera, next(more))
+        return time.monotonic() - start > 5 and watch.states() == {"stalled"}
+
+    wait_until(stalled_for_long, "the stall to be noticed")
+    assert watch.states(silent) == {"stale"}
+    wait_until(lambda: watch.states() == {"stale"}, "the camera to fall silent too")
+
+
+@pytest.mark.parametrize("version", ["0.16.4-0123abc", "0.17.2-0123abc"])
+def test_a_camera_that_is_switched_off_is_not_silent(watch, version):
+    watch.frigate.version = version
+    watch.frigate.add(other := f"{watch.camera}-other", SMALL)
+    watch.start()
+    for _ in range(2):  # It subscribes to each version's topic.
+        watch.frigate.wait_for_subscriber("config")
+    for on in (False, True, False):
+        watch.frigate.switch(watch.camera, on)
+        wait_until(lambda on=on: bool(watch.metrics()) == on, "the switch to be followed")
+
+    assert watch.companion.stop() == 0
+    watch.start_companion()
+    wait_until(lambda: watch.metrics(other), "the cameras to be found")
+    assert not watch.metrics()
+    watch.frigate.wait_for_subscriber()
+    watch.frigate.publish(watch.camera, BLACK)
+    wait_until(watch.metrics, "a frame to show that it has been switched on meanwhile")
+
+
+def test_a_replay_is_no_camera(watch):
+    watch.frigate.add(replay := f"_replay_{watch.camera}", SMALL)
+    watch.start()
+    watch.frigate.publish(replay, BLACK)
+    watch.play([BLACK])
+    assert replay not in watch.page() + watch.companion.log
+
+
+@pytest.mark.parametrize(
+    ("version", "words"),
+    [
+        ("0.14.1-f4f3cfa", "ERROR Frigate '0.14.1-f4f3cfa' is not supported"),
+        ("0.18.0-e3fa701", "INFO Frigate's version is '0.18.0-e3fa701'"),
+        ("0.19.0\nforged", r"WARNING Frigate '0.19.0\nforged' is not supported"),
+    ],
+)
+def test_the_log_names_a_version_that_is_not_supported(watch, version, words):
+    watch.start()
+    assert "not supported" not in watch.companion.log
+    watch.frigate.stop()
+    watch.frigate.version = version
+    watch.frigate.start()
+    wait_until(lambda: words in watch.companion.log, "the version to be logged")

@@ -130,6 +130,9 @@ def test_the_frigate_page_s_compose_file(program, tmp_path):
     own["include"] = [own["include"][0].replace("tensormill", str(ROOT), 1)]
     (tmp_path / "compose.yml").write_text(yaml.safe_dump(own))
     services = compose(program, tmp_path / "compose.yml")
-    assert services["tensormill"]["ipc"] == "service:frigate"
-    [cache] = services["frigate"]["volumes"]
-    assert cache["source"] in [v["source"] for v in services["tensormill-frigate"]["volumes"]]
+    mounts = {
+        name: {volume["target"]: volume["source"] for volume in service["volumes"]}
+        for name, service in services.items()
+    }
+    assert mounts["frigate"]["/dev/shm"] == mounts["tensormill"]["/dev/shm"]
+    assert mounts["frigate"]["/tmp/cache"] == mounts["tensormill-frigate"]["/tmp/cache"]

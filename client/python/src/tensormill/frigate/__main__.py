@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import functools
 import logging
 import os
 import re
@@ -9,29 +10,40 @@ import signal
 import sys
 import tempfile
 import threading
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import tensormill
+from tensormill.frigate.settings import SETTINGS, Thresholds, by_camera, parse_override, parse_value
 
 try:
     import zmq
 
+    from tensormill.frigate.api import Api
     from tensormill.frigate.feed import Feed
-    from tensormill.frigate.health import Thresholds
     from tensormill.frigate.monitor import Monitor, Settings
     from tensormill.frigate.web import make_server
 except ModuleNotFoundError as error:
     sys.exit(f"tensormill-frigate: {error}; install the package as tensormill[frigate]")
 
+_SEE = "see docs/frigate.md"
 
-def _number(text: str) -> float:
-    if not (number := float(text)) >= 0:
-        raise ValueError
-    return number
+
+def _explaining(parse: Callable[[str], Any]) -> Callable[[str], Any]:
+    """So that argparse shows the message of a ValueError."""
+
+    def parsed(text: str) -> Any:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(error) from None
+
+    return parsed
 
 
 def _positive(text: str) -> float:
-    if (number := _number(text)) == 0:
+    if not (number := float(text)) > 0:
         raise ValueError
     return number
 
@@ -48,7 +60,7 @@ def _url(text: str) -> str:
     return text
 
 
-_number.__name__, _positive.__name__ = "non-negative number", "positive number"  # For argparse.
+_positive.__name__ = "positive number"  # For argparse.
 
 
 def _parse() -> argparse.Namespace:
@@ -67,19 +79,30 @@ def _parse() -> argparse.Namespace:
     add("--heatmaps", type=Path, default="heatmaps", help="the directory that they are saved in")
     add("--save-seconds", type=_positive, default=60, help="between savings, besides that at exit")
     add("--half-life-hours", type=_positive, default=24, help="of heat; inf keeps it for good")
-    for field in dataclasses.fields(Thresholds):
-        flag = "--" + field.name.replace("_", "-")
-        add(flag, type=_number, default=field.default, metavar="N", help="see docs/frigate.md")
+    for setting, field in zip(SETTINGS, dataclasses.fields(Thresholds), strict=True):
+        parse = _explaining(functools.partial(parse_value, setting))
+        if setting != "ignore":
+            add(f"--{setting}", type=parse, default=field.default, metavar="N", help=_SEE)
+        else:
+            add("--ignore", type=parse, action="extend", default=[], metavar="STATES", help=_SEE)
+    add(
+        "--camera",
+        type=_explaining(parse_override),
+        action="append",
+        default=[],
+        metavar="NAME:SETTING=VALUE",
+        help="one of the seven flags above, for one camera: doorbell:ignore=stale",
+    )
     return parser.parse_args()
 
 
 def main() -> None:
     flags = _parse()
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    thresholds = Thresholds(*(getattr(flags, f.name) for f in dataclasses.fields(Thresholds)))
-    settings = Settings(
-        flags.heatmaps, flags.save_seconds, flags.half_life_hours * 3600, thresholds
-    )
+    flags.ignore = frozenset(flags.ignore)
+    common = Thresholds(*(getattr(flags, f.name) for f in dataclasses.fields(Thresholds)))
+    half_life, own = flags.half_life_hours * 3600, by_camera(common, flags.camera)
+    settings = Settings(flags.heatmaps, flags.save_seconds, half_life, common, own)
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
@@ -88,12 +111,12 @@ def main() -> None:
         os.makedirs(flags.heatmaps, exist_ok=True)
         tempfile.TemporaryFile(dir=flags.heatmaps).close()
         doing = f"use {flags.frigate_socket}"
-        feed = Feed(flags.frigate_socket, flags.frigate_url)
+        feed = Feed(flags.frigate_socket)
         doing = "use the server's address and token"
         token = flags.token_file and flags.token_file.read_text("utf-8", "replace")
         # Its own tensors are small or rare, so spare segments would only hold memory.
         client = tensormill.Client(flags.address, timeout=5, shared_memory=False, token=token)
-        monitor = Monitor(client, feed, settings)
+        monitor = Monitor(client, Api(flags.frigate_url), feed, settings)
         doing = "listen on {}:{}".format(*flags.listen)
         pages = make_server(flags.listen[0], flags.listen[1], monitor)
         threading.Thread(target=pages.serve_forever, daemon=True).start()

@@ -1,11 +1,12 @@
-"""The requests that measure a frame. The frame and all state stay on the server."""
+"""The requests that measure a camera's frames. The frames and all state stay on the server."""
 
+import itertools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensormill import Client, Fill, Request, Resident, SharedView
+from tensormill import Client, Fill, Request, Resident, SharedView, Value
 from tensormill._operands import Array
 
 # Every frame is averaged down to this, which also takes out most of a sensor's noise.
@@ -13,64 +14,133 @@ GRID = (180, 320)
 _PIXELS = math.prod(GRID)
 _MOTION_LEVELS = 15
 _MOST_MOTION = 0.4  # More of the picture than this changes when the light does.
-_KEEP_SECONDS = 3600  # How long the server keeps the state of a camera that has gone.
+_TILES = (9, 16)  # Change is judged in those that are not flat, nor in the first or last row.
+_FLAT_LEVELS = 2
+_LEAST_MOVER_PIXELS = 12
+# Detail is judged in bands of 10 rows. Clocks and captions are level lines of text, and most are
+# near the top or the bottom. So two bands are left out there, and then the four that have most.
+_BANDS, _MIDDLE, _OVERLAID_BANDS = 14, slice(20, 160), 4
+_EDGE_PIXELS = 7
+
+# In float32 it would stop counting at 2^24. The time to live is for a camera that has gone.
+HEAT = Resident("frigate/heat", ttl=30 * 86400)
+# It does not outlast the server, so the first frame after a restart raises NotFoundError.
+_PREVIOUS = Resident("frigate/previous", ttl=3600, transient=True)
 
 
 class Reading(NamedTuple):
+    """Of one frame. The changes are in levels, and are NaN for the first."""
+
     brightness: float  # The mean level, from 0 to 1.
     contrast: float  # The levels' standard deviation, on that scale.
-    sharpness: float  # The strength of the finest detail, relative to that of all edges.
     motion: float  # The share of the picture that changed.
-    change: float  # The mean difference from the frame before, in levels. NaN for the first.
+    moved_rows: int  # A bit for each row of tiles in which something moved.
+    median_change: float  # The mean difference from the frame before, in the median tile.
+    change: float  # The same, in the tile that only a quarter of the tiles exceed.
+
+
+class Look(NamedTuple):
+    """What the picture is like without its overlays."""
+
+    level: float  # That of the median band, from 0 to 1.
+    detail: float  # How far it departs from a smooth gradient, on that scale.
+    sharpness: float  # Twice the share of an edge's height that it climbs in one pixel.
+
+
+def _measuring() -> Request:
+    r = Request()
+    image = r.image(r.input("frame"), "i420", GRID, filter="area", target="gray", dtype="f4")
+    small = r.reorder(image, reshape=GRID)
+
+    def change() -> Value:
+        """Each use has steps of its own, so that they are fused with it, and nothing is stored."""
+        return r.map(small, _PREVIOUS, "abs_difference")
+
+    def moving() -> Value:
+        return r.map(change(), np.float32(_MOTION_LEVELS), "greater", dtype="f4")
+
+    rows = r.sum(r.reorder(moving(), reshape=(_TILES[0], -1)), axis=1)
+    columns = r.sum(r.reorder(change(), reshape=(_TILES[0], -1, GRID[1])), axis=1)
+    tiles = r.sum(r.reorder(columns[1:-1], reshape=(-1, GRID[1] // _TILES[1])), axis=1)
+    counts = r.map(r.sum(rows), np.float32(_MOST_MOTION * _PIXELS), "less", dtype="f4")
+    totals = (r.reduce(small, op, keepdims=True) for op in ("sum", "sum_square"))
+    numbers = [*(r.reorder(total, reshape=1) for total in totals), rows, tiles]
+    r.output(r.concat(numbers, 0))
+    r.map(HEAT, r.map(moving(), counts, "multiply"), "add", out=HEAT)
+    r.output(small, out=_PREVIOUS)
+    return r
+
+
+def _looking() -> Request:
+    r = Request()
+    # Averaging along an edge keeps it steep, and takes out noise, which would pass for steepness.
+    across, down = r.blur(_PREVIOUS, "box", (3, 1)), r.blur(_PREVIOUS, "box", (1, 3))
+    for reach in (1, _EDGE_PIXELS):
+        top = _MIDDLE.start - reach // 2
+        above, below = (down[y : y + 10 * _BANDS] for y in (top, top + reach))
+        steps = []
+        for a, b in ((across[_MIDDLE, reach:], across[_MIDDLE, :-reach]), (above, below)):
+            each_row = r.max(r.map(a, b, "abs_difference"), axis=1)
+            steps.append(r.reorder(each_row, reshape=(_BANDS, -1)))
+        r.output(r.max(r.concat(steps, 1), axis=1))
+    lines = r.mean(r.reorder(r.reorder(_PREVIOUS)[_MIDDLE], reshape=(-1, 5, GRID[1])), axis=1)
+    r.output(r.mean(r.reorder(lines, reshape=(2 * _BANDS, -1, 5)), axis=2))
+    return r
+
+
+_MEASURE, _LOOK = _measuring(), _looking()
+
+
+def _beside_overlays(bands: Array) -> float:
+    return float(sorted(bands.tolist())[-1 - _OVERLAID_BANDS])
 
 
 class Analysis:
     def __init__(self, client: Client, camera: str) -> None:
-        def resident(role: str, initial: float) -> Resident:
-            start = Fill((1, 1, *GRID), np.float32, initial)
-            # Heat that came back from a save would be collected a second time.
-            return Resident(f"frigate/{camera}/{role}", start, ttl=_KEEP_SECONDS, transient=True)
+        self._client, self._camera = client, camera
+        self._coarse: Array | None = None
+        self._textured: list[bool] = []  # For each tile, unless none is.
 
-        self._client = client
-        previous, average = resident("previous", math.nan), resident("average", 0)
-        heat = resident("heat", 0)
-
-        self._measure = r = Request()
-        small = r.image(r.input("frame"), "i420", GRID, filter="area", target="gray", dtype="f4")
-        r.output(r.mean(small, dtype="f4"))
-        r.output(r.reduce(small, "sum_square"))
-
-        # Averaging over time leaves edges and removes noise, which would pass for detail.
-        detail = r.reorder(small, scale=0.25, accumulate=average, factor=0.75, out=average)
-        for _ in range(2):
-            right, left = (r.reorder(detail, slices=s) for s in (np.s_[..., 1:], np.s_[..., :-1]))
-            detail = r.map(right, left, "subtract")
-            r.output(r.reduce(detail, "l2"))
-
-        change = r.map(small, previous, "abs_difference")
-        moving = r.map(change, np.float32(_MOTION_LEVELS), "greater", dtype="f4")
-        motion = r.mean(moving, dtype="f4")
-        r.output(motion)
-        r.output(r.mean(change, dtype="f4"))
-        counts = r.map(motion, np.float32(_MOST_MOTION), "less", dtype="f4")
-        r.map(heat, r.map(moving, counts, "multiply"), "add", out=heat)
-        r.output(small, out=previous)
-
-        self._drain = Request()
-        self._drain.output(heat)
-        self._drain.output(Fill((1, 1, *GRID), np.float32), out=heat)
+    def start(self) -> None:
+        """Needed before the first frame, and after a restart of the server."""
+        r = Request()
+        r.output(Fill(GRID, np.float32, math.nan), out=_PREVIOUS)
+        self._client.run(r, state_key=self._camera)
+        self._coarse = None
 
     def measure(self, frame: SharedView) -> Reading:
-        outputs = self._client.run(self._measure, [frame])
-        mean, squares, first, second, motion, change = (
-            float(output) for output in outputs if isinstance(output, np.ndarray)
+        """Also adds the frame's motion to the heat."""
+        numbers: Any = self._client.run(_MEASURE, [frame], state_key=self._camera)[0]
+        total, squares, *rest = numbers.tolist()
+        rows, changes = rest[: _TILES[0]], rest[_TILES[0] :]
+        tiles = sorted(itertools.compress(changes, self._textured) if self._textured else changes)
+        mean, tile_pixels = total / _PIXELS, _PIXELS / math.prod(_TILES)
+        return Reading(
+            brightness=mean / 255,
+            contrast=math.sqrt(max(squares / _PIXELS - mean * mean, 0)) / 255,
+            motion=sum(rows) / _PIXELS,
+            moved_rows=sum(1 << i for i, count in enumerate(rows) if count >= _LEAST_MOVER_PIXELS),
+            median_change=tiles[len(tiles) // 2] / tile_pixels,
+            change=tiles[len(tiles) * 3 // 4] / tile_pixels,
         )
-        spread = math.sqrt(max(squares / _PIXELS - mean * mean, 0))
-        return Reading(mean / 255, spread / 255, second / first if first else 0, motion, change)
 
-    def take_heat(self) -> Array:
-        """How often each place has moved since the last call."""
-        return self._client.run(self._drain)[0].reshape(GRID)
+    def look(self) -> Look:
+        """At the latest frame. For its detail it is averaged with that of the look before."""
+        reply: Any = self._client.run(_LOOK, state_key=self._camera)
+        steepest, highest, coarse = reply
+        both = coarse if self._coarse is None else (coarse + self._coarse) / 2
+        self._coarse = coarse
+        # A black sky or a privacy mask never changes, also in a picture that is alive.
+        spans = np.ptp(coarse.reshape(-1, 4, _TILES[1], 4), axis=(1, 3)).ravel()
+        self._textured = (spans > _FLAT_LEVELS).tolist() if spans.max() > _FLAT_LEVELS else []
+        bends = abs(both[:, 2:] + both[:, :-2] - 2 * both[:, 1:-1]).reshape(_BANDS, -1)
+        levels = sorted(coarse.reshape(_BANDS, -1).sum(1).tolist())
+        height = _beside_overlays(highest)
+        return Look(
+            level=levels[_BANDS // 2] / (coarse.size / _BANDS) / 255,
+            detail=_beside_overlays(bends.max(1)) / 255,
+            sharpness=2 * _beside_overlays(steepest) / height if height else 0,
+        )
 
     def picture(self, frame: SharedView, size: tuple[int, int]) -> Array:
         rgb: Array = self._client.image(frame, "i420", size, filter="area", channels_last=True)[0]

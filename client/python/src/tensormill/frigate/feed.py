@@ -1,115 +1,101 @@
-"""All that is known of Frigate: its cameras, its announcements and its frames in shared memory."""
+"""What Frigate publishes on its sockets: its frames, and cameras that are switched on or off."""
 
 import json
 import logging
 import math
+import os
+import pickletools
 import re
 import time
-import urllib.request
-from http.client import HTTPException
-from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import zmq
 
-from tensormill import SharedView
-
-_TOPIC = b"detection/video"
-_CONFIG_SECONDS = 10  # Between readings of the configuration, unless a frame asks for one.
-_RETRY_SECONDS = 1
+_FRAMES = b"detection/video"
+# The topics of Frigate 0.16, and of later ones.
+_SWITCH_TOPICS = (b"config/enabled/", b"config/cameras/")
+_SWITCH = re.compile(rb"config/(?:enabled/(.+)|cameras/(.+)/enabled)")
+_BATCH_SECONDS = 0.2
+_MOST_IN_BATCH = 100
 
 log = logging.getLogger(__name__)
 
 
-class Frame(NamedTuple):
+class Announcement(NamedTuple):
     camera: str
-    view: SharedView  # I420.
+    slot: str  # The segment that holds the frame.
     time: float  # By Frigate's clock.
 
 
-def _enabled_sizes(config: bytes) -> dict[str, tuple[int, int]]:
-    sizes = {}
-    for name, camera in json.loads(config)["cameras"].items():
-        height, width = (camera["detect"].get(side) for side in ("height", "width"))
-        if camera.get("enabled", True) and height and width:
-            sizes[name] = (int(height), int(width))
-    return sizes
+def _announcement(message: bytes) -> Announcement:
+    camera, slot, frame_time, *_ = json.loads(message.partition(b" ")[2])
+    if slot.rstrip("0123456789") != camera + "_frame" or "/" in slot:
+        raise ValueError
+    if not math.isfinite(frame_time):
+        raise ValueError
+    return Announcement(camera, slot, frame_time)
+
+
+def _is_on(pickled: bytes) -> bool:
+    """It is a bool, or settings whose first bool is `enabled`. Unpickling could run code."""
+    names = (opcode.name for opcode, _, _ in pickletools.genops(pickled))
+    return next((name for name in names if name in ("NEWTRUE", "NEWFALSE")), "") != "NEWFALSE"
 
 
 class Feed:
-    """Gives each announced frame that has its camera's size. It opens no segment itself."""
+    """Its sockets keep trying until Frigate is up."""
 
-    def __init__(self, socket_address: str, api_url: str) -> None:
-        self.cameras: dict[str, tuple[int, int]] = {}  # Height and width.
-        self.reachable: bool | None = None
-        self._config_url = api_url.rstrip("/") + "/api/config"
-        self._asked_at = -math.inf
-        self._inodes: dict[str, int] = {}  # Of each camera's first slot.
-        self._complaints: set[str] = set()
-        self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.SUB)
-        self._socket.subscribe(_TOPIC)
-        self._socket.connect(socket_address)  # It keeps trying until Frigate is up.
+    def __init__(self, address: str) -> None:
+        self._path = address.removeprefix("ipc://") if address.startswith("ipc://") else None
+        self._complained = False
+        self._frames: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.SUB)
+        self._frames.subscribe(_FRAMES)
+        self._frames.connect(address)
+        self._switches: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.SUB)
+        self._switches.setsockopt(zmq.RECONNECT_IVL, 1000)
+        for topic in _SWITCH_TOPICS:
+            self._switches.subscribe(topic)
+        if self._path:
+            self._switches.connect("ipc://" + os.path.join(os.path.dirname(self._path), "config"))
 
-    def next_frame(self, seconds: float) -> Frame | None:
-        self._read_config(unless_within=_CONFIG_SECONDS if self.reachable else _RETRY_SECONDS)
-        if not self._socket.poll(int(seconds * 1000)):
-            return None
+    def started_unix_ns(self) -> int:
+        """When Frigate last started, which is when it made its socket. 0 if that is unknown."""
         try:
-            camera, slot, frame_time, *_ = json.loads(self._socket.recv().partition(b" ")[2])
-            if not re.fullmatch(rf"{re.escape(camera)}_frame\d+", slot) or "/" in slot:
-                raise ValueError
-            return self._frame(camera, slot, float(frame_time))
-        except (ValueError, TypeError):
-            self._complain("an announcement is not [camera, frame name, time, ...]")
-        except OSError as error:
-            self._complain(f"a frame of {camera!r} is not in /dev/shm ({error.strerror})")
-        return None
+            return os.stat(self._path).st_mtime_ns if self._path else 0
+        except OSError:
+            return 0
 
-    def _frame(self, camera: str, slot: str, frame_time: float) -> Frame | None:
-        file = Path("/dev/shm", slot).stat()
-        # Slots are made anew when their camera restarts, perhaps turned, with as many bytes.
-        inode = Path("/dev/shm", f"{camera}_frame0").stat().st_ino
-        if self._inodes.get(camera) != inode:
-            self._inodes[camera] = inode
-            self._read_config(unless_within=0)
-        elif math.prod(self.cameras.get(camera, (0,))) * 3 // 2 != file.st_size:
-            self._read_config(unless_within=_RETRY_SECONDS)
-        if camera not in self.cameras:
-            return None
-        height, width = self.cameras[camera]
-        if file.st_size != height * width * 3 // 2:
-            self._complain(f"{camera!r} is {width}x{height}, but a frame has {file.st_size} bytes")
-            return None
-        return Frame(camera, SharedView(slot, (height * 3 // 2, width), np.uint8), frame_time)
+    def next_batch(self, cameras: int) -> list[Announcement]:
+        """Waits briefly for a frame from each of so many cameras, or for a second from one.
 
-    def _read_config(self, unless_within: float) -> None:
-        if (now := time.monotonic()) - self._asked_at < unless_within:
-            return
-        self._asked_at = now
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        try:
-            with direct.open(self._config_url, timeout=2) as reply:
-                self.cameras = _enabled_sizes(reply.read())
-        except (
-            OSError,
-            HTTPException,
-            ValueError,
-            LookupError,
-            TypeError,
-            AttributeError,
-        ) as error:
-            if self.reachable is not False:
-                # The configuration holds passwords, so nothing from its text is shown.
-                cause = error if isinstance(error, OSError) else "the reply lists no cameras"
-                log.warning("waiting for Frigate's API: %s", cause)
-            self.reachable = False
-            return
-        if not self.reachable:
-            log.info("Frigate has %d enabled cameras", len(self.cameras))
-        self.reachable = True
+        Frames that are measured together find the caches warm.
+        """
+        batch: list[Announcement] = []
+        heard, end = set[str](), time.monotonic() + _BATCH_SECONDS
+        while len(batch) < _MOST_IN_BATCH:
+            full = len(heard) >= max(cameras, 1) or len(heard) < len(batch)
+            wait_ms = 0 if full else max(0, int((end - time.monotonic()) * 1000))
+            self._frames.setsockopt(zmq.RCVTIMEO, wait_ms)
+            try:
+                batch.append(_announcement(self._frames.recv()))
+                heard.add(batch[-1].camera)
+            except zmq.Again:
+                break
+            except (ValueError, TypeError, AttributeError, OverflowError):
+                if not self._complained:
+                    log.warning("passing over announcements that are not [camera, slot, time, ...]")
+                self._complained = True
+                break
+        return batch
 
-    def _complain(self, text: str) -> None:
-        if text not in self._complaints:
-            self._complaints.add(text)
-            log.warning("passing over frames: %s", text)
+    def switches(self) -> dict[str, bool]:
+        """The cameras that have been switched since the last call, and whether each is now on."""
+        switched = {}
+        while self._switches.poll(0):
+            parts = self._switches.recv_multipart()
+            if found := _SWITCH.fullmatch(parts[0]):
+                try:
+                    switched[(found[1] or found[2]).decode()] = _is_on(parts[-1])
+                except ValueError:
+                    log.warning("passing over a message on %r", parts[0])
+        return switched

@@ -1,45 +1,63 @@
-"""Turns a camera's readings into states."""
+"""Turns a camera's frames into the states of its picture."""
 
-from dataclasses import dataclass
+import math
 
-from tensormill.frigate.analysis import Reading
+from tensormill import SharedView
+from tensormill.frigate.analysis import Analysis, Look, Reading
+from tensormill.frigate.settings import Thresholds
+from tensormill.frigate.stillness import Stillness
 
-STATES = ("black", "covered", "blurred", "frozen", "stale")
-
-
-@dataclass(frozen=True)
-class Thresholds:
-    """Each field is also a flag."""
-
-    black_brightness: float = 0.04
-    covered_contrast: float = 0.03
-    blurred_sharpness: float = 0.9
-    frozen_change: float = 0.005
-    hold_seconds: float = 6
-    stale_seconds: float = 8
+_LOOK_SECONDS = 0.9  # Of footage, between two looks at the picture's detail.
+# Below this level the detail that a picture needs falls with its light, down to a half.
+_DIM_LEVEL = 0.1
 
 
-def _symptoms(reading: Reading, limits: Thresholds) -> set[str]:
-    """A picture with nothing in it is also soft and still, which says nothing more."""
-    if reading.contrast < limits.covered_contrast:
-        return {"black" if reading.brightness < limits.black_brightness else "covered"}
-    tests = {
-        "blurred": reading.sharpness < limits.blurred_sharpness,
-        "frozen": reading.change < limits.frozen_change,
-    }
-    return {state for state, holds in tests.items() if holds}
+def _symptom(look: Look, limits: Thresholds) -> str | None:
+    if look.detail < limits.covered_contrast * min(max(look.level / _DIM_LEVEL, 0.5), 1):
+        return "black" if look.level < limits.black_brightness else "covered"
+    return "blurred" if look.sharpness < limits.blurred_sharpness else None
 
 
 class Health:
-    """A state is raised once its symptom has lasted `hold_seconds` of footage, and ends with it."""
+    """A state is raised once its symptom has lasted `hold_seconds` of footage, and ends with it.
 
-    def __init__(self, limits: Thresholds) -> None:
-        self._limits = limits
-        self._since: dict[str, float] = {}
+    still: whether the picture has rested for that long, with nothing to show that it is frozen.
+    """
+
+    def __init__(self, analysis: Analysis, limits: Thresholds) -> None:
+        self.reading: Reading | None = None
+        self.look: Look | None = None
         self.states: frozenset[str] = frozenset()
+        self.still = False
+        self._analysis, self._limits = analysis, limits
+        self._stillness = Stillness(limits.frozen_change)
+        self._looked_at = -math.inf
+        self._symptom: str | None = None
+        self._since = 0.0
 
-    def note(self, reading: Reading, frame_time: float) -> None:
-        symptoms = _symptoms(reading, self._limits)
-        self._since = {s: min(self._since.get(s, frame_time), frame_time) for s in symptoms}
-        held = (s for s in symptoms if frame_time - self._since[s] >= self._limits.hold_seconds)
-        self.states = frozenset(held)
+    def measure(self, frame: SharedView, now: float) -> None:
+        reading = self._analysis.measure(frame)
+        self._stillness.note(reading, now)
+        if self.look is None or not 0 <= now - self._looked_at < _LOOK_SECONDS:
+            self.look, self._looked_at = self._analysis.look(), now
+            symptom = _symptom(self.look, self._limits)
+            # A fault can hover between two kinds, and must not start over each time.
+            self._since = min(self._since, now) if self._symptom else now
+            self._symptom = symptom
+        self.reading = reading
+
+        hold, resting_since = self._limits.hold_seconds, self._stillness.since
+        rested = resting_since is not None and now - resting_since >= hold
+        frozen = self._stillness.is_frozen(now)
+        # A picture with nothing sharp in it is also still, which says nothing more.
+        soft_by_nature = self._symptom == "blurred" and "blurred" in self._limits.ignore
+        if self._symptom and not soft_by_nature:
+            self.states = frozenset({self._symptom} if now - self._since >= hold else ())
+        else:
+            self.states = frozenset({"frozen"} if rested and frozen else ())
+        self.still = rested and not frozen and not self._symptom
+
+    def forget(self) -> None:
+        """For a frame that could not be measured."""
+        self.reading = self.look = self._symptom = None
+        self.states, self.still = frozenset(), False

@@ -1,24 +1,24 @@
-"""Follows the cameras: each frame goes to the server, and its reading to that camera's state."""
+"""Follows Frigate: its restarts, its cameras, and the frames that it announces."""
 
-import contextlib
+import copy
 import logging
 import threading
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
+from tensormill import Client, SegmentInfo, TensormillError
+from tensormill.frigate.api import Api, is_replay
+from tensormill.frigate.camera import Camera
+from tensormill.frigate.feed import Announcement, Feed
+from tensormill.frigate.heatmap import Heatmap
+from tensormill.frigate.settings import Thresholds
+from tensormill.frigate.switches import SwitchedOff
 
-from tensormill import Client, TensormillError
-from tensormill.frigate.analysis import GRID, Analysis, Reading
-from tensormill.frigate.feed import Feed, Frame
-from tensormill.frigate.health import Health, Thresholds
-from tensormill.frigate.heatmap import Heatmap, as_png
-
-# The most heat that a restart of the server can lose.
-_COLLECT_SECONDS = 2
-_PICTURE_WIDTH = 960
+_CONFIG_SECONDS = 10  # Between readings of the configuration, unless a frame asks for one.
+_RETRY_SECONDS = 1
+_PROBE_SECONDS = 2
 
 log = logging.getLogger(__name__)
 
@@ -29,103 +29,115 @@ class Settings:
     save_seconds: float
     half_life_seconds: float
     thresholds: Thresholds
-
-
-@dataclass
-class Camera:
-    analysis: Analysis
-    health: Health
-    heatmap: Heatmap
-    heard_at: float = field(default_factory=time.monotonic)
-    frame: Frame | None = None
-    reading: Reading | None = None  # Of that frame, unless the server failed it.
-    frames: int = 0
-    failures: int = 0
-    last_error: str = ""
+    by_camera: Mapping[str, Thresholds]
 
 
 class Monitor:
-    """One thread calls `run`. Others may read `cameras`, and call `states` and `heatmap_png`."""
+    """One thread calls `run`. Others may read `api` and `cameras`."""
 
-    def __init__(self, client: Client, feed: Feed, settings: Settings) -> None:
+    def __init__(self, client: Client, api: Api, feed: Feed, settings: Settings) -> None:
+        self.api = api
         self.cameras: dict[str, Camera] = {}  # Replaced, and never changed.
-        self.feed = feed
-        self._client, self._settings = client, settings
+        self._client, self._feed, self._settings = client, feed, settings
+        self._switched_off = SwitchedOff(client)
+        self._started_ns = feed.started_unix_ns()
+        self._sizes_are_current = False
+        self._inodes: dict[str, int] = {}  # Of each camera's first slot.
+        self._unknown = set[str]()  # Cameras that have settings, and that Frigate lacks.
 
     def run(self, stop: threading.Event) -> None:
-        collect, save = _every(_COLLECT_SECONDS), _every(self._settings.save_seconds)
+        probe, save = _every(_PROBE_SECONDS), _every(self._settings.save_seconds)
+        self._follow_frigate([])
+        self._switched_off.keep()
         while not stop.is_set():
-            frame = self.feed.next_frame(0.2)
-            if self.cameras.keys() != self.feed.cameras.keys():
-                self._follow_configuration()
-            if frame is not None:
-                self._measure(frame)
-            if (saving := next(save)) or next(collect):
+            self._follow_cameras()
+            batch = self._feed.next_batch(sum(not c.is_silent(0.25) for c in self.cameras.values()))
+            self._follow_frigate(batch)
+            if batch:
+                self._measure(batch)
+            if next(probe):
+                self._switched_off.keep()
                 for camera in self.cameras.values():
-                    self._collect(camera, saving)
+                    camera.probe()
+            if next(save):
+                for camera in self.cameras.values():
+                    camera.save()
+        self._switched_off.keep()
         for camera in self.cameras.values():
-            self._collect(camera, saving=True)
+            camera.close()
 
-    def states(self, camera: Camera) -> frozenset[str]:
-        if time.monotonic() - camera.heard_at > self._settings.thresholds.stale_seconds:
-            return frozenset({"stale"})
-        return camera.health.states if camera.reading else frozenset()
+    def _follow_frigate(self, batch: Sequence[Announcement]) -> None:
+        started_ns = self._feed.started_unix_ns()
+        restarted = started_ns not in (0, self._started_ns)
+        if restarted:
+            log.info("Frigate has started")
+            self._started_ns, self._sizes_are_current = started_ns, False
+            for camera in self.cameras.values():
+                camera.slots.forget()
+        self._switched_off.note(self._feed.switches(), batch, self._started_ns)
 
-    def heatmap_png(self, name: str) -> bytes:
-        camera = self.cameras[name]
-        height, width = self.feed.cameras.get(name, GRID)
-        size = (
-            max(1, height * _PICTURE_WIDTH // max(width, _PICTURE_WIDTH)),
-            min(width, _PICTURE_WIDTH),
-        )
-        background = np.zeros((*size, 3), np.uint8)
-        with contextlib.suppress(TensormillError):  # The heat is worth seeing without its picture.
-            background = (
-                camera.analysis.picture(camera.frame.view, size) if camera.frame else background
-            )
-        return as_png(camera.heatmap.heat, background)
+        known = all(f.camera in self.api.cameras or is_replay(f.camera) for f in batch)
+        usual = self.api.reachable and self._sizes_are_current and known
+        was_reachable = self.api.reachable
+        self._read_config(0 if restarted else _CONFIG_SECONDS if usual else _RETRY_SECONDS)
+        if restarted and was_reachable and self.api.reachable:
+            self.api.check_version()
 
-    def _follow_configuration(self) -> None:
-        for name in self.cameras.keys() - self.feed.cameras.keys():
-            log.info("camera %r has gone", name)
-            self._collect(self.cameras[name], saving=True)
-        self.cameras = {
-            name: self.cameras.get(name) or self._new(name) for name in self.feed.cameras
-        }
+    def _read_config(self, unless_within: float) -> None:
+        if not self.api.read(unless_within):
+            return
+        self._sizes_are_current = True
+        unknown = self._settings.by_camera.keys() - self.api.cameras.keys()
+        for name in sorted(unknown - self._unknown):
+            log.warning("--camera names %r, which is not an enabled camera of Frigate's", name)
+        self._unknown = unknown
+
+    def _follow_cameras(self) -> None:
+        wanted = [name for name in self.api.cameras if name not in self._switched_off]
+        if wanted == list(self.cameras):
+            return
+        before = self.cameras
+        self.cameras = {name: before.get(name) or self._new(name) for name in wanted}
+        for name in before.keys() - self.cameras.keys():
+            log.info("camera %r has gone, or has been switched off", name)
+            before[name].close()
 
     def _new(self, name: str) -> Camera:
         log.info("following camera %r", name)
-        settings = self._settings
-        heatmap = Heatmap(settings.directory, name, settings.half_life_seconds)
-        return Camera(Analysis(self._client, name), Health(settings.thresholds), heatmap)
+        # A connection keeps 256 requests prepared, and each of a camera's slots makes one.
+        client, settings = copy.deepcopy(self._client), self._settings
+        heatmap = Heatmap(client, settings.directory, name, settings.half_life_seconds)
+        return Camera(client, name, settings.by_camera.get(name, settings.thresholds), heatmap)
 
-    def _measure(self, frame: Frame) -> None:
-        camera = self.cameras[frame.camera]
-        camera.heard_at, camera.frame = time.monotonic(), frame
+    def _measure(self, batch: Sequence[Announcement]) -> None:
+        self._follow_cameras()
+        batch = [frame for frame in batch if frame.camera in self.cameras]
+        first_slots = {frame.camera: f"{frame.camera}_frame0" for frame in batch}
         try:
-            camera.reading = camera.analysis.measure(frame.view)
+            slots = self._client.stat_segments(*first_slots.values(), *(f.slot for f in batch))
         except TensormillError as error:
-            if type(error).__name__ != camera.last_error:
-                log.warning("camera %r is not being measured: %s", frame.camera, error)
-            camera.reading, camera.last_error = None, type(error).__name__
-            camera.failures += 1
+            if len(first_slots) > 1:  # The server may refuse the name of only one of them.
+                for name in first_slots:
+                    self._measure([frame for frame in batch if frame.camera == name])
+            else:
+                for frame in batch:
+                    self.cameras[frame.camera].fail(error)
             return
-        before = camera.health.states
-        camera.health.note(camera.reading, frame.time)
-        if camera.health.states != before or camera.last_error:
-            log.info(
-                "camera %r is %s", frame.camera, ", ".join(sorted(camera.health.states)) or "fine"
-            )
-        camera.frames, camera.last_error = camera.frames + 1, ""
+        self._follow_sizes(
+            {name: slots[slot] for name, slot in first_slots.items() if slot in slots}
+        )
+        for frame in batch:
+            if self._sizes_are_current and (size := self.api.cameras.get(frame.camera)):
+                camera = self.cameras[frame.camera]
+                camera.measure(frame, slots.get(frame.slot), size, self._started_ns)
 
-    def _collect(self, camera: Camera, saving: bool) -> None:
-        with contextlib.suppress(TensormillError):  # Each frame reports the same failure.
-            camera.heatmap.add(camera.analysis.take_heat())
-        if saving:
-            try:
-                camera.heatmap.save()
-            except OSError as error:
-                log.warning("a heatmap was not saved, and is kept in memory: %s", error)
+    def _follow_sizes(self, first_slots: Mapping[str, SegmentInfo]) -> None:
+        """Slots are made anew when their camera restarts, perhaps turned, with as many bytes."""
+        inodes = {name: slot.inode for name, slot in first_slots.items()}
+        if not inodes.items() <= self._inodes.items():
+            self._inodes |= inodes
+            self._sizes_are_current = False
+            self._read_config(unless_within=0)
 
 
 def _every(seconds: float) -> Iterator[bool]:
