@@ -162,7 +162,7 @@ def companion_load(client: tensormill.Client, server_pid: int, seconds: int) -> 
     frames = list(stand_in.footage(seconds))
     cameras = [f"bench-{os.getpid()}-{i}" for i in range(8)]
     with tempfile.TemporaryDirectory() as directory:
-        frigate = stand_in.StandIn(directory)
+        frigate = stand_in.StandIn(directory, slots=50)  # As many as Frigate has, given room.
         companion = stand_in.Companion(frigate, client.address, directory)
         try:
             for camera in cameras:
@@ -170,13 +170,19 @@ def companion_load(client: tensormill.Client, server_pid: int, seconds: int) -> 
             frigate.start()
             frigate.wait_for_subscriber()
             time.sleep(2)
+            for frame, camera in itertools.product(frames[:50], cameras):  # Each slot gets mapped.
+                frigate.publish(camera, frame)
+                time.sleep(0.005)
+            time.sleep(1)
+            measured = -sum(companion.metrics(camera)["frames_total"] for camera in cameras)
             pids, start = (companion.process.pid, server_pid), time.monotonic()
             before = np.array([*map(cpu_seconds, pids)])
             for turn, (frame, camera) in enumerate(itertools.product(frames, cameras), 1):
                 frigate.publish(camera, frame)
                 time.sleep(max(0, start + turn / len(cameras) / stand_in.FPS - time.monotonic()))
             shares = ([*map(cpu_seconds, pids)] - before) / (time.monotonic() - start)
-            measured = sum(companion.metrics(camera)["frames_total"] for camera in cameras)
+            time.sleep(1)
+            measured += sum(companion.metrics(camera)["frames_total"] for camera in cameras)
         finally:
             companion.stop()
             frigate.close()
@@ -188,7 +194,7 @@ def companion_load(client: tensormill.Client, server_pid: int, seconds: int) -> 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=int, default=20, help="of footage for the companion")
+    parser.add_argument("--seconds", type=int, default=70, help="of footage for the companion")
     flags = parser.parse_args()
     cv2.setNumThreads(THREADS)
     with own_server("--models", ROOT / "pipelines", "--shm-read", "bench-*_frame*") as (

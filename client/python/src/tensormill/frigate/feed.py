@@ -28,7 +28,9 @@ class Announcement(NamedTuple):
 
 
 def _announcement(message: bytes) -> Announcement:
-    camera, slot, frame_time, *_ = json.loads(message.partition(b" ")[2])
+    """The tracked objects that follow can be long, and are left unread. No name has a comma."""
+    head = b",".join(message[:1024].partition(b" ")[2].split(b",", 3)[:3])
+    camera, slot, frame_time = json.loads(head.decode().removesuffix("]") + "]")
     if slot.rstrip("0123456789") != camera + "_frame" or "/" in slot:
         raise ValueError
     if not math.isfinite(frame_time):
