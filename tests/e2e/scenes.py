@@ -72,7 +72,8 @@ LIGHTS = {
 class Scene:
     """fault: the state that it should raise, or None.
 
-    onset: the seconds of healthy footage that come before the fault.
+    onset: the seconds of healthy footage that come before the fault. With no fault, all motion
+        stops then, and the sensor goes on.
     strength: of a blur, its sigma in pixels of a picture 640 wide. Of a cover, its glow's level.
     stopped: for a frozen scene, whether the stream repeats, clock and all, in place of the sensor.
     still: whether one picture is all that the camera looks at.
@@ -120,6 +121,7 @@ class Scene:
             "scale=640:480:out_range=limited,format=yuv420p",
             "hflip" if self.flipped else "null",
             f"loop=-1:1,setpts=N/{self.rate}/TB,fps={self.rate}" if self.still else "null",
+            freeze if self.onset and not self.fault else "null",
             self._lens(),
             LIGHTS[self.light],
             "scale={1}:{0}".format(*self.size),
@@ -192,8 +194,12 @@ def _half(seed):
         scenes += [_drawn(draw, "frozen", stopped=True, onset=5)]
     # The encoder hides all of these sensors' noise, so their pictures rest between key frames.
     quiet = {"still": True, "quality": "-crf 23", "size": (360, 640)}
-    return scenes + [_drawn(draw, None, noise=noise, **quiet) for noise in (1, 1, 2, 2)]
+    scenes += [_drawn(draw, None, noise=noise, **quiet) for noise in (1, 1, 2, 2)]
+    # The other videos have so much noise of their own that stopping them is a freeze.
+    halted = {"source": STREET, "onset": 5, "size": (360, 640)}
+    return scenes + [_drawn(draw, None, noise=noise, **halted) for noise in (1, 2, 3, 4)]
 
 
-# The companion's rules and thresholds were chosen on the first, and are judged on the second.
-TUNING, HELD_OUT = _half(1), _half(2)
+# The first is for choosing rules and thresholds. The second is only for judging them, and needs a
+# new seed once it has been used for more.
+TUNING, HELD_OUT = _half(1), _half(3)

@@ -37,6 +37,7 @@ class Reading(NamedTuple):
     moved_rows: int  # A bit for each row of tiles in which something moved.
     median_change: float  # The mean difference from the frame before, in the median tile.
     change: float  # The same, in the tile that only a quarter of the tiles exceed.
+    noise: float  # The same, in the tile that three quarters exceed. Wind moves only some of them.
 
 
 class Look(NamedTuple):
@@ -121,6 +122,7 @@ class Analysis:
             motion=sum(rows) / _PIXELS,
             moved_rows=sum(1 << i for i, count in enumerate(rows) if count >= _LEAST_MOVER_PIXELS),
             median_change=tiles[len(tiles) // 2] / tile_pixels,
+            noise=tiles[len(tiles) // 4] / tile_pixels,
             change=tiles[len(tiles) * 3 // 4] / tile_pixels,
         )
 

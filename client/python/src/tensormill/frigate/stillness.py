@@ -5,25 +5,24 @@ next. And an encoder that is fed one picture may code it anew at each key frame.
 nothing, and nor does a change at a key frame. A spell of rest is called frozen only on evidence:
 
 - The picture has stayed the same for longer than this camera's key frames are apart.
-- The picture had never rested, and then in the same light its plain noise vanished, or it stopped
-  dead in mid-motion.
+- The camera is not one that rests, and in the same light its plain noise has vanished, or its
+  picture has stopped dead in mid-motion and stayed the same.
 """
 
 import math
-import statistics
 from collections import deque
 
 from tensormill.frigate.analysis import Reading
 
-# These three are changes between frames, in levels.
+# These two are changes between frames, in levels.
 _KEY_FRAME_CHANGE = 0.1
-_LIVE_CHANGE = 0.3  # More than an encoder makes for a second by refining one picture.
 _PLAIN_NOISE = 0.4  # More than an encoder hides from one second to the next.
 
+_NOISE_SECONDS = 2  # Noise is plain if it is in most frames of so long a time.
+_REFINING_SECONDS = 4  # For how long an encoder may go on improving one picture.
 _LONGEST_KEY_SECONDS = 60
-_REFINING_SECONDS = 4  # For how long after a key frame an encoder may keep a picture from resting.
-_PAST_SECONDS = 3
-_SAME_LIGHT = 0.04
+_HABIT_SECONDS = 600  # For how long a camera that has rested is taken for one that rests.
+_SAME_LIGHT = 0.2
 _CLOCK_ROWS = 2
 # Evidence lapses, so that a wrong guess does. Vanished noise is seen once, and must raise an alert.
 _SAMENESS_LASTS_SECONDS, _VANISHED_NOISE_LASTS_SECONDS = 10, 300
@@ -40,8 +39,8 @@ class Stillness:
         self._stopped_dead = False
         self._key_seconds = 0.0  # The longest time between two key frames, or 0 if none is known.
         self._key_at: float | None = None
-        # When a frame last changed by less than a live one, by almost nothing, and not at all.
-        self._calm_at = self._rested_at = self._repeated_at = -math.inf
+        self._noisy_at = self._moved_at = self._settled_at = -math.inf
+        self._rested_at = self._repeated_at = -math.inf  # With almost no change, and with none.
         self._same_since = self._frozen_until = -math.inf
 
     def is_frozen(self, now: float) -> bool:
@@ -53,35 +52,27 @@ class Stillness:
             self._start_over(now)
         if first:
             return
-        if reading.median_change < _LIVE_CHANGE:
-            self._calm_at = now
+        self._past.append((now, reading))
+        while now - self._past[0][0] > _REFINING_SECONDS + _NOISE_SECONDS:
+            self._past.popleft()
+        recent = [r.noise >= _PLAIN_NOISE for at, r in self._past if now - at < _NOISE_SECONDS]
+        if now - self._past[0][0] > _NOISE_SECONDS / 2 and 2 * sum(recent) > len(recent):
+            self._noisy_at = now
         self._note_key_frame(reading, now)
         self._note_spell(reading, now)
-
-        if reading.change < self._frozen_change / 10:
-            self._repeated_at = now
-        if reading.median_change >= self._frozen_change or now - self._repeated_at > 1:
-            self._same_since = now
-        if (
-            self.since is not None
-            and now - max(self._same_since, self.since) > self._longest_same()
-        ):
-            self._frozen_until = max(self._frozen_until, now + _SAMENESS_LASTS_SECONDS)
-
-        self._past.append((now, reading))
-        while now - self._past[0][0] > _PAST_SECONDS:
-            self._past.popleft()
+        self._note_sameness(reading, now)
 
     def _start_over(self, now: float) -> None:
         """Frames are missing, so nothing is known of the picture just before."""
         self._past.clear()
         self.since = self._key_at = None
-        self._calm_at = self._same_since = self._repeated_at = now
-        self._rested_at = min(self._rested_at, now)
+        self._noisy_at = self._moved_at = -math.inf
+        self._same_since = self._repeated_at = now
+        self._rested_at, self._settled_at = min(self._rested_at, now), min(self._settled_at, now)
 
     def _note_key_frame(self, reading: Reading, now: float) -> None:
-        before = self._past[-1][1].median_change if self._past else math.inf
-        if now - self._calm_at >= 1:
+        before = self._past[-2][1].median_change if len(self._past) > 1 else math.inf
+        if self._noisy_at == now:
             self._key_at = None  # Noise hides them.
         elif reading.median_change >= max(_KEY_FRAME_CHANGE, 3 * before):
             # The end of a real freeze is a jump too, but then things have moved.
@@ -92,34 +83,40 @@ class Stillness:
 
     def _note_spell(self, reading: Reading, now: float) -> None:
         self._moved_rows |= reading.moved_rows
-        if (
-            self._moved_rows.bit_count() > _CLOCK_ROWS
-            or now - self._calm_at >= 1
-            or now - self._rested_at > _REFINING_SECONDS
-        ):
-            self.since, self._moved_rows = None, 0
-        if reading.change < self._frozen_change:
-            if self.since is None:
-                self._begin_spell(reading, now)
-            self._rested_at = now
+        if self._moved_rows.bit_count() > _CLOCK_ROWS:
+            self._moved_at, self._moved_rows = now, 0
+        lively = now in (self._moved_at, self._noisy_at)
+        if lively or now - self._rested_at > _REFINING_SECONDS:
+            self.since = None
+        if reading.change >= self._frozen_change or lively:
+            return
+        if self.since is None:
+            self._begin_spell(now)
+        elif now - self.since >= _NOISE_SECONDS and not (self.is_frozen(now) or self._stopped_dead):
+            self._settled_at = now
+        self._rested_at = now
 
-    def _begin_spell(self, reading: Reading, now: float) -> None:
+    def _begin_spell(self, now: float) -> None:
         self.since, self._moved_rows = now, 0
         self._frozen_until, self._stopped_dead = -math.inf, False
-        past = [earlier for _, earlier in self._past]
-        if not past or now - self._rested_at <= _LONGEST_KEY_SECONDS:
+        light = [reading.brightness for _, reading in self._past]
+        if now - self._settled_at < _HABIT_SECONDS or min(light) < (1 - _SAME_LIGHT) * max(light):
             return
-        if not all(
-            math.isclose(r.brightness, reading.brightness, rel_tol=_SAME_LIGHT) for r in past
-        ):
-            return
-        seen_seconds = now - self._past[0][0]
-        self._stopped_dead = seen_seconds > 1 and all(r.moved_rows for r in past[-3:])
-        if seen_seconds > 2 and statistics.median(r.median_change for r in past) >= _PLAIN_NOISE:
+        if now - self._noisy_at <= _REFINING_SECONDS:
+            # The noise was last called plain up to half of its window after it had vanished.
+            self.since = max(self._noisy_at - _NOISE_SECONDS / 2, self._moved_at)
             self._frozen_until = now + _VANISHED_NOISE_LASTS_SECONDS
+        elif now - self._past[0][0] > 1 and now - self._rested_at > _LONGEST_KEY_SECONDS:
+            self._stopped_dead = all(reading.moved_rows for _, reading in list(self._past)[-4:-1])
 
-    def _longest_same(self) -> float:
-        """For how long a live picture of this camera may stay the same."""
+    def _note_sameness(self, reading: Reading, now: float) -> None:
+        if reading.change < self._frozen_change / 10:
+            self._repeated_at = now
+        if reading.median_change >= self._frozen_change or now - self._repeated_at > 1:
+            self._same_since = now
         if self._key_seconds:
-            return max(_PAST_SECONDS, min(1.4 * self._key_seconds, 2 * _LONGEST_KEY_SECONDS))
-        return _REFINING_SECONDS if self._stopped_dead else _LONGEST_KEY_SECONDS
+            longest = min(max(1.4 * self._key_seconds, 3), 2 * _LONGEST_KEY_SECONDS)
+        else:
+            longest = _REFINING_SECONDS if self._stopped_dead else _LONGEST_KEY_SECONDS
+        if self.since is not None and now - max(self._same_since, self.since) > longest:
+            self._frozen_until = max(self._frozen_until, now + _SAMENESS_LASTS_SECONDS)
