@@ -68,7 +68,7 @@ test-detector: build $(VENV)/installed
 # The Frigate companion's rates of hits and false alarms, on seeded scenes.
 test-scenes: build $(VENV)/installed
 	scripts/install-packages video fonts-dejavu-core
-	$(PYTEST) -m slow -s tests/e2e/test_frigate_pictures.py
+	$(PYTEST) -m slow -s -o faulthandler_timeout=3600 tests/e2e/test_frigate_pictures.py
 
 # Kills a server 200 times under writing load.
 test-crashes: build $(VENV)/installed

@@ -1,6 +1,7 @@
 """What the companion says of a camera's picture."""
 
 import collections
+import functools
 import re
 import subprocess
 
@@ -123,12 +124,17 @@ def test_readings_match_numpy_and_pass_promtool(watch, program):
 def test_the_rates_on_the_seeded_scenes(watch, scenes):
     """A fault counts as flagged if its own state, and no other, is up after 10 s of its footage."""
     watch.start()
+
+    def is_found(camera):
+        # A frame from a camera that it does not know has the companion read the configuration.
+        watch.frigate.announce('detection/video ["unknown", "unknown_frame0", 0]')
+        return watch.metrics(camera)
+
     right, total, unsaid = collections.Counter(), collections.Counter(), []
     for number, scene in enumerate(scenes):
         watch.frigate.add(camera := f"{watch.camera}-{number}", scene.size)
-        watch.frigate.announce(f'detection/video ["{camera}-", "{camera}-_frame0", 0]')
-        wait_until(lambda camera=camera: watch.metrics(camera), "the camera to be found")
         frames = list(scene.frames())
+        wait_until(functools.partial(is_found, camera), "the camera to be found")
         assert len(frames) == scene.seconds * FPS
         watch.play(frames[: scene.onset * FPS], camera=camera)
         early = raised(watch, camera)
