@@ -14,10 +14,11 @@ FROM build AS build-vulkan
 RUN cmake -B /build -DTENSORMILL_NETWORK_RUNTIME=vulkan && scripts/stage-image /build /stage
 
 FROM build AS build-rocm
-ARG HIP_TARGETS="gfx900;gfx90a;gfx90c;gfx1030;gfx1035;gfx1036;gfx1100;gfx1103;gfx1150"
-# AMD's own images bring their compiler.
-RUN { [ -d /opt/rocm ] || scripts/install-packages hip; } \
- && cmake -B /build -DTENSORMILL_HIP=ON "-DTENSORMILL_HIP_TARGETS=${HIP_TARGETS}" \
+# Debian 13's HIP ends at gfx1103. With HIP_SUITE=experimental, HIP comes from there.
+ARG HIP_SUITE
+ARG HIP_TARGETS="gfx900;gfx906;gfx90a;gfx1010;gfx1030;gfx1100;gfx1101;gfx1102;gfx1103${HIP_SUITE:+;gfx1150;gfx1151;gfx1152;gfx1153;gfx1200;gfx1201}"
+RUN scripts/take-hip-from "${HIP_SUITE}" && scripts/install-packages hip
+RUN cmake -B /build -DTENSORMILL_HIP=ON -DTENSORMILL_IN_IMAGE=ON "-DTENSORMILL_HIP_TARGETS=${HIP_TARGETS}" \
  && scripts/stage-image /build /stage
 
 FROM ${CUDA_TOOLKIT} AS cuda-toolkit
@@ -52,8 +53,11 @@ ENV TENSORMILL_NETWORK_RUNTIME=vulkan MESA_SHADER_CACHE_DIR=/var/lib/tensormill
 USER 10001:10001
 
 FROM runtime AS rocm
+ARG HIP_SUITE
+COPY scripts/take-hip-from /usr/local/sbin/
 COPY --from=build-rocm /stage /usr/local
-RUN install-packages $(cat /usr/local/packages) && apt-get clean && rm -r /var/lib/apt/lists/*
+RUN take-hip-from "${HIP_SUITE}" && install-packages $(cat /usr/local/packages) \
+ && apt-get clean && rm -r /var/lib/apt/lists/*
 USER 10001:10001
 
 FROM runtime AS cuda

@@ -20,9 +20,9 @@ def kustomize(program, overlay):
     return {item["kind"]: item for item in yaml.safe_load_all(subprocess.check_output(command))}
 
 
-def compose(program, *files):
+def compose(program, *files, **variables):
     command = [program("docker-compose"), *(f"--file={ROOT / file}" for file in files)]
-    environment = os.environ | {"RENDER_GROUP": "105", "MODELS": "./pipelines"}
+    environment = os.environ | {"RENDER_GROUP": "105", "MODELS": "./pipelines"} | variables
     text = subprocess.check_output([*command, "config", "--format=json"], env=environment)
     services = json.loads(text)["services"]
     targets = re.findall(r" AS (\S+)", (ROOT / "Dockerfile").read_text())
@@ -121,6 +121,19 @@ def test_compose_serves_a_folder_of_networks_on_a_gpu(program):
     assert set(mounts) == {"/run/tensormill", "/var/lib/tensormill"}
     assert [device["source"] for device in service["devices"]] == ["/dev/dri"]
     assert service["group_add"] == ["105"]
+
+
+def test_compose_passes_on_only_the_amd_settings_that_are_set(program):
+    def settings(**variables):
+        files = ["docker-compose.yml", "deploy/compose.amd.yml"]
+        service = compose(program, *files, **variables)["tensormill"]
+        both = service["environment"] | service["build"].get("args", {})
+        return {name: both[name] for name in given if both.get(name) is not None}
+
+    given = {"HSA_OVERRIDE_GFX_VERSION": "11.0.0", "ROCR_VISIBLE_DEVICES": "1"}
+    given |= {"HIP_SUITE": "experimental", "HIP_TARGETS": "gfx1201;gfx1036"}
+    assert settings(**given) == given
+    assert settings() == {}
 
 
 def test_the_frigate_page_s_compose_file(program, tmp_path):
