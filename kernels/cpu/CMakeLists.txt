@@ -12,8 +12,14 @@ tensormill_library(cpu
     ranker.cc sweep.cc tile_io.cc tiling.cc ${kernels} ${simd}
   PUBLIC tensormill::core absl::function_ref Threads::Threads
   PRIVATE DNNL::dnnl hwy::hwy hwy::hwy_contrib JPEG::JPEG OpenMP::OpenMP_CXX PNG::PNG)
-target_compile_definitions(tensormill_cpu PRIVATE
-  "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_SSE4|HWY_NEON|HWY_EMU128|HWY_SCALAR))")
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+  # Every arm64 CPU has NEON, and the kernels use none of its extensions, so one target serves all.
+  target_compile_definitions(tensormill_cpu PRIVATE HWY_COMPILE_ONLY_STATIC
+    "HWY_DISABLED_TARGETS=(HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
+else()
+  target_compile_definitions(tensormill_cpu PRIVATE
+    "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_SSE4|HWY_NEON|HWY_EMU128|HWY_SCALAR))")
+endif()
 # These let loops with comparisons and square roots be vectorized, and change no result.
 target_compile_options(tensormill_cpu PRIVATE -fopenmp-simd -fno-trapping-math -fno-math-errno
   $<$<CXX_COMPILER_ID:GNU>:--param=vect-epilogues-nomask=0>)

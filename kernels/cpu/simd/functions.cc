@@ -37,8 +37,7 @@ struct Functions {
   static HWY_INLINE T FromBits(Bits bits) { return __builtin_bit_cast(T, bits); }
 
   static HWY_INLINE T MulAdd(T a, T b, T c) {
-    constexpr bool kHasFma =
-        HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON;
+    constexpr bool kHasFma = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64;
     return kHasFma ? std::fma(a, b, c) : a * b + c;
   }
 

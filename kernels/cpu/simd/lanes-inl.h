@@ -66,7 +66,7 @@ HWY_INLINE uint64_t MaskBits(D d, hn::Mask<D> mask) {
 
 // Highway's emulation of float16 on other targets mistakes infinities and NaN for numbers.
 inline constexpr bool kHasFloat16 =
-    HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON;
+    HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64;
 
 // Returns `visit(T())` for the signed integer T of that size.
 template <typename Visit>

@@ -65,6 +65,12 @@ reference::Case Scatter(ScatterKind kind, DType type, int64_t rows, int64_t leng
               Numbers(kInt64, {count, 1}, rows), Numbers(type, {count, length}));
 }
 
+#ifdef __aarch64__
+constexpr const char* kBlockedLayouts = "simd.move";  // oneDNN has no NEON code just for them
+#else
+constexpr const char* kBlockedLayouts = "onednn.reorder";
+#endif
+
 std::vector<Path> Paths() {
   constexpr ScatterKind kAdd = ScatterKind::kAdd;
   return {
@@ -76,11 +82,11 @@ std::vector<Path> Paths() {
        [] {
          return Case(Permute({0, 2, 1}), Numbers(kUInt8, {60013, 3, 3}, 256));
        }},
-      {"IntoBlocks", "onednn.reorder",
+      {"IntoBlocks", kBlockedLayouts,
        [] {
          return Case(Permute({0, 2, 1}), Numbers(kFloat32, {5, 16, 1764}, 9000));
        }},
-      {"OutOfBlocks", "onednn.reorder",
+      {"OutOfBlocks", kBlockedLayouts,
        [] {
          return Case(Permute({0, 2, 1}), Numbers(kFloat32, {11, 1600, 8}, 9000));
        }},
@@ -288,6 +294,12 @@ TEST(CpuBackend, KeepsOneDnnFromStartingThreads) {
   ASSERT_EQ(prepared.last_kernel(), "onednn.reorder");
   EXPECT_LE(count_threads(), before);
 }
+
+#ifdef __aarch64__
+TEST(CpuBackend, UsesNeonOnEveryArm64Cpu) {
+  EXPECT_THAT(SimdTargets(), testing::ElementsAre("NEON"));
+}
+#endif
 
 TEST(CpuBackend, RefusesAnUnknownSimdTargetAndListsTheKnown) {
   const absl::Status status = UseSimdTarget("MMX");
