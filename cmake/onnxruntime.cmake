@@ -27,7 +27,7 @@ set(libraries "")
 foreach(flavour IN LISTS TENSORMILL_NETWORK_RUNTIMES)
   set(folder ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/onnxruntime/${flavour})
   add_custom_command(OUTPUT ${folder}/libonnxruntime.so
-    COMMAND ${fetch} ${flavour} ${folder}
+    COMMAND ${fetch} ${flavour} ${folder} ${CMAKE_SYSTEM_PROCESSOR}
     DEPENDS ${fetch}
     COMMENT "Setting up ONNX Runtime for ${flavour}"
     VERBATIM)
