@@ -20,6 +20,9 @@ NETWORKS := $(BUILD)/networks
 PYTHON_BENCH := TENSORMILL_BUILD=$(BUILD) $(BENCH_VENV)/bin/python bench/python
 SANITIZED := -DTENSORMILL_HIP=OFF -DTENSORMILL_CUDA=OFF -DTENSORMILL_BENCH=OFF \
   -DTENSORMILL_NATIVE=ON
+ARM64 := $(abspath $(BUILD))/arm64
+ARM64_TESTS := ctest --test-dir $(ARM64) --output-on-failure --parallel $$(nproc) \
+  -R '^(conformance|core|cpu|plan)_test$$'
 PYTEST := TENSORMILL_BUILD=$(BUILD) $(VENV)/bin/pytest
 # Tests spend much of their time waiting, so there is one more worker than cores.
 WORKERS = $(shell echo $$(($$(nproc) < 8 ? $$(nproc) + 1 : 8)))
@@ -27,7 +30,7 @@ SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.cc' '*.cu
 
 .PHONY: build run demo test test-huge test-crashes test-torch test-asan test-asan-simd test-tsan \
   test-images soak package lint lint-proto format schema bench bench-gpu configure \
-  demo-detect example-networks test-scenes test-detector test-networks
+  demo-detect example-networks test-scenes test-detector test-networks test-arm64 test-ubuntu
 
 build: configure
 	cmake --build $(BUILD) --target product
@@ -115,6 +118,22 @@ test-images: $(VENV)/installed
 	scripts/install-packages images
 	$(PYTEST) -m slow -o faulthandler_timeout=7200 tests/e2e/test_images.py $(IMAGE_FLAGS)
 
+# Cross-compiles, and runs the kernel tests under qemu as a Raspberry Pi 4 and as a server's CPU.
+test-arm64: $(ARM64)/sysroot $(VENV)/installed
+	scripts/install-packages arm64 curl
+	$(MAKE) configure BUILD=$(ARM64) CMAKE_FLAGS="--toolchain cmake/arm64.cmake -DCMAKE_SYSROOT=$< \
+	  -DTENSORMILL_HIP=OFF -DTENSORMILL_CUDA=OFF -DTENSORMILL_BENCH=OFF -DTENSORMILL_WERROR=ON"
+	cmake --build $(ARM64) --target product pi4_features conformance_test core_test cpu_test plan_test
+	QEMU_CPU=cortex-a72 QEMU_SET_ENV=LD_PRELOAD=$(ARM64)/test/libpi4_features.so $(ARM64_TESTS)
+	QEMU_CPU=neoverse-n1 $(ARM64_TESTS)
+	$(PYTEST) -m slow -k arm64 tests/e2e/test_hosts.py
+
+# Follows the README in a bare Ubuntu 24.04, which needs root, and calls that server.
+test-ubuntu: $(VENV)/installed
+	scripts/install-packages debootstrap git curl
+	scripts/build-in-ubuntu $(BUILD)/ubuntu
+	$(PYTEST) -m slow -k ubuntu tests/e2e/test_hosts.py
+
 package: build
 	cmake --build $(BUILD) --target tensormill_client
 	cd $(BUILD) && cpack
@@ -183,6 +202,13 @@ configure:
 	scripts/install-packages build networks-$(NETWORK_RUNTIME)
 	cmake -S . -B $(BUILD) -G Ninja -DCMAKE_CXX_COMPILER_LAUNCHER=ccache \
 	  -DTENSORMILL_NETWORK_RUNTIME=$(NETWORK_RUNTIME) $(CMAKE_FLAGS)
+
+# The libraries for arm64, from this machine's release of Debian.
+$(ARM64)/sysroot: scripts/install-packages
+	scripts/unpack-packages --arch arm64 --with-dependencies \
+	  $$(. /etc/os-release && echo $$VERSION_CODENAME) $@ \
+	  $$(scripts/install-packages --list libraries) libgomp1 libstdc++6
+	touch $@
 
 $(VENV)/installed: requirements-dev.txt requirements-perf-analyzer.txt \
   requirements-stock-clients.txt
