@@ -44,6 +44,6 @@ volumes:
   tensormill-heatmaps:
   # Docker gives a container a new /dev/shm at each start, and would leave its neighbours the old one.
   frigate-shm:
-    driver_opts: {type: tmpfs, device: tmpfs, o: "size=${FRIGATE_SHM_SIZE:-1g}"}
+    driver_opts: {type: tmpfs, device: tmpfs, o: "size=${FRIGATE_SHM_MB:-1024}m"}
   frigate-cache:
     driver_opts: {type: tmpfs, device: tmpfs, o: size=1g}

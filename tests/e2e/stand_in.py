@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from types import SimpleNamespace
@@ -51,12 +52,14 @@ class StandIn:
     def __init__(self, directory, version="0.17.2-0123abc", slots=SLOTS):
         self.socket_address = f"ipc://{directory}/proxy_sub"
         self.shm, self.version, self.sizes, self.requests = Path("/dev/shm"), version, {}, set()
+        self.api_delay_seconds = 0
         self._directory, self._slot_count = directory, slots
         self._counts, self._mapped, self._sockets = {}, {}, {}
         stand_in = self
 
         class Api(BaseHTTPRequestHandler):
             def do_GET(self):
+                time.sleep(stand_in.api_delay_seconds)
                 cameras = {
                     name: {"detect": {"height": h, "width": w}, "enabled": True, "path": PASSWORD}
                     for name, (h, w) in stand_in.sizes.copy().items()

@@ -76,6 +76,23 @@ def test_a_camera_that_the_server_may_not_read_leaves_the_others_measured(watch)
     assert "--shm-read allows more" in watch.companion.log
 
 
+def test_frames_whose_size_a_slow_api_has_not_told_are_failures_and_no_stall(watch):
+    watch.frigate.add(other := f"{watch.camera}-other", SMALL)
+    watch.start()
+    watch.play([BLACK], camera=other)
+    watch.frigate.api_delay_seconds = 4
+    watch.frigate.add(watch.camera, SMALL)
+    watch.play([BLACK], count="failures_total")
+    assert watch.states() == {"unreadable"}
+    watch.play([BLACK], camera=other)
+
+    def measured():
+        watch.frigate.publish(watch.camera, BLACK)
+        return watch.metrics()["frames_total"]
+
+    wait_until(measured, "the answer to be used")
+
+
 def test_each_camera_can_have_settings_and_exemptions_of_its_own(watch):
     quick, dark, battery = (f"{watch.camera}-{name}" for name in ("quick", "dark", "battery"))
     for camera in (quick, dark, battery):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from harness import wait_until
-from scenes import HELD_OUT, TUNING, Scene
+from scenes import FONT, HELD_OUT, TUNING, Scene
 from stand_in import FPS, footage
 from watch import SMALL
 
@@ -77,6 +77,37 @@ def test_overlays_and_darkness_mislead_nothing(watch, scene):
     watch.start(scene.size)
     watch.play(scene.frames())
     assert watch.states() == raised(watch) == {scene.fault} - {None}, watch.metrics()
+
+
+def test_key_frames_that_repeat_blocks_show_a_freeze(watch):
+    """With this preset, each key frame of one picture differs as much as a live one does."""
+    watch.start()
+    watch.play(Scene("frozen", quality="-preset medium", overlay="clock").frames())
+    assert watch.states() == {"frozen"}
+
+
+@pytest.mark.parametrize("dark", ["y=ih*.31", "h=ih*.68"], ids=["top", "bottom"])
+def test_a_night_that_is_lit_only_at_one_edge_raises_nothing(watch, dark):
+    watch.start()
+    watch.play(footage(9, f"drawbox={dark}:color=black:t=fill,{NOISE}", size=SMALL))
+    assert raised(watch) == set()
+
+
+def test_many_lines_of_text_do_not_hide_a_black_picture(watch):
+    watch.start()
+    lines = [f"drawtext={FONT}:text=East wing:fontcolor=white:y={y}" for y in range(0, 360, 30)]
+    watch.play(footage(9, ",".join(["drawbox=color=black:t=fill", *lines]), size=SMALL))
+    assert watch.states() == {"black"}
+
+
+def test_a_fault_at_the_edge_of_two_kinds_keeps_to_one(watch):
+    watch.start()
+    # Black is under 24.76, and the chroma planes are neutral.
+    dark, light = (
+        bytes([24, level]) * (180 * 640) + bytes([128]) * (180 * 640) for level in (25, 26)
+    )
+    watch.play(([dark] * 2 * FPS + [light] * 2 * FPS) * 4)
+    assert raised(watch) == {"black"}
 
 
 @pytest.mark.parametrize("key_seconds", [2, 30])

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -21,11 +21,16 @@ _LEAST_MOVER_PIXELS = 12
 # near the top or the bottom. So two bands are left out there, and then the four that have most.
 _BANDS, _MIDDLE, _OVERLAID_BANDS = 14, slice(20, 160), 4
 _EDGE_PIXELS = 7
+_DARK_LEVEL = 0.04
+_FEWEST_BLOCKS = 500  # So that a few that repeat by chance are no large share.
 
 # In float32 it would stop counting at 2^24. The time to live is for a camera that has gone.
 HEAT = Resident("frigate/heat", ttl=30 * 86400)
 # It does not outlast the server, so the first frame after a restart raises NotFoundError.
 _PREVIOUS = Resident("frigate/previous", ttl=3600, transient=True)
+_KEY_FRAME = Resident(
+    "frigate/key_frame", Fill(GRID, np.float32, math.nan), ttl=3600, transient=True
+)
 
 
 class Reading(NamedTuple):
@@ -84,12 +89,42 @@ def _looking() -> Request:
             each_row = r.max(r.map(a, b, "abs_difference"), axis=1)
             steps.append(r.reorder(each_row, reshape=(_BANDS, -1)))
         r.output(r.max(r.concat(steps, 1), axis=1))
-    lines = r.mean(r.reorder(r.reorder(_PREVIOUS)[_MIDDLE], reshape=(-1, 5, GRID[1])), axis=1)
-    r.output(r.mean(r.reorder(lines, reshape=(2 * _BANDS, -1, 5)), axis=2))
+    r.output(_in_blocks(r, r.reorder(_PREVIOUS)[_MIDDLE], 5, "mean"))
     return r
 
 
-_MEASURE, _LOOK = _measuring(), _looking()
+def _looking_in_the_dark() -> Request:
+    """Erosion wipes out light text of any amount, and so the bands at the edges can count too."""
+    r = Request()
+    r.output(_in_blocks(r, r.morphology(_PREVIOUS, "erode", 7), 5, "mean"))
+    return r
+
+
+def _comparing_key_frames() -> Request:
+    r = Request()
+    now, before = r.reorder(_PREVIOUS)[_MIDDLE], r.reorder(_KEY_FRAME)[_MIDDLE]
+    spans = _in_blocks(r, now, 4, "max") - _in_blocks(r, now, 4, "min")
+    textured = spans > _FLAT_LEVELS
+    same = _in_blocks(r, r.map(now, before, "abs_difference"), 4, "max") == 0
+    r.output(r.sum(textured & same, axis=1))
+    r.output(r.sum(textured, axis=1))
+    r.output(_PREVIOUS, out=_KEY_FRAME)
+    return r
+
+
+def _in_blocks(r: Request, picture: Value, side: int, op: Literal["mean", "min", "max"]) -> Value:
+    lines = r.reduce(r.reorder(picture, reshape=(-1, side, GRID[1])), op, axis=1)
+    return r.reduce(r.reorder(lines, reshape=(-1, GRID[1] // side, side)), op, axis=2)
+
+
+_MEASURE, _LOOK, _LOOK_IN_THE_DARK = _measuring(), _looking(), _looking_in_the_dark()
+_COMPARE_KEY_FRAMES = _comparing_key_frames()
+
+
+def _detail(coarse: Array) -> float:
+    """Of a picture that has two rows for each band."""
+    bends = abs(coarse[:, 2:] + coarse[:, :-2] - 2 * coarse[:, 1:-1])
+    return _beside_overlays(bends.reshape(len(coarse) // 2, -1).max(1)) / 255
 
 
 def _beside_overlays(bands: Array) -> float:
@@ -135,14 +170,23 @@ class Analysis:
         # A black sky or a privacy mask never changes, also in a picture that is alive.
         spans = np.ptp(coarse.reshape(-1, 4, _TILES[1], 4), axis=(1, 3)).ravel()
         self._textured = (spans > _FLAT_LEVELS).tolist() if spans.max() > _FLAT_LEVELS else []
-        bends = abs(both[:, 2:] + both[:, :-2] - 2 * both[:, 1:-1]).reshape(_BANDS, -1)
-        levels = sorted(coarse.reshape(_BANDS, -1).sum(1).tolist())
+        level = sorted(coarse.reshape(_BANDS, -1).mean(1).tolist())[_BANDS // 2] / 255
+        if level < _DARK_LEVEL:
+            both = self._client.run(_LOOK_IN_THE_DARK, state_key=self._camera)[0]
         height = _beside_overlays(highest)
         return Look(
-            level=levels[_BANDS // 2] / (coarse.size / _BANDS) / 255,
-            detail=_beside_overlays(bends.max(1)) / 255,
+            level=level,
+            detail=_detail(both),
             sharpness=2 * _beside_overlays(steepest) / height if height else 0,
         )
+
+    def repeated_share(self) -> float:
+        """Of the textured blocks, those that are exactly as they were at the last call."""
+        reply: Any = self._client.run(_COMPARE_KEY_FRAMES, state_key=self._camera)
+        rows = sorted(zip(reply[0].tolist(), reply[1].tolist(), strict=True))
+        # An overlay has no noise, so the rows that repeat most are left out.
+        same, textured = map(sum, zip(*rows[: -_OVERLAID_BANDS * len(rows) // _BANDS], strict=True))
+        return float(same / max(textured, _FEWEST_BLOCKS))
 
     def picture(self, frame: SharedView, size: tuple[int, int]) -> Array:
         rgb: Array = self._client.image(frame, "i420", size, filter="area", channels_last=True)[0]

@@ -10,12 +10,19 @@ from tensormill.frigate.stillness import Stillness
 _LOOK_SECONDS = 0.9  # Of footage, between two looks at the picture's detail.
 # Below this level the detail that a picture needs falls with its light, down to a half.
 _DIM_LEVEL = 0.1
+_MARGIN = 1.1
 
 
-def _symptom(look: Look, limits: Thresholds) -> str | None:
-    if look.detail < limits.covered_contrast * min(max(look.level / _DIM_LEVEL, 0.5), 1):
-        return "black" if look.level < limits.black_brightness else "covered"
-    return "blurred" if look.sharpness < limits.blurred_sharpness else None
+def _symptom(look: Look, limits: Thresholds, before: str | None) -> str | None:
+    """A symptom that is there has a margin, so that noise does not end it or change its kind."""
+    needed = limits.covered_contrast * min(max(look.level / _DIM_LEVEL, 0.5), 1)
+    if look.detail < needed * (_MARGIN if before in ("black", "covered") else 1):
+        margin = {"black": _MARGIN, "covered": 1 / _MARGIN}.get(before or "", 1)
+        return "black" if look.level < limits.black_brightness * margin else "covered"
+    if look.level < limits.black_brightness:
+        return None  # Too little is lit to judge its edges.
+    margin = _MARGIN if before == "blurred" else 1
+    return "blurred" if look.sharpness < limits.blurred_sharpness * margin else None
 
 
 class Health:
@@ -30,7 +37,7 @@ class Health:
         self.states: frozenset[str] = frozenset()
         self.still = False
         self._analysis, self._limits = analysis, limits
-        self._stillness = Stillness(limits.frozen_change)
+        self._stillness = Stillness(limits.frozen_change, analysis.repeated_share)
         self._looked_at = -math.inf
         self._symptom: str | None = None
         self._since = 0.0
@@ -40,7 +47,7 @@ class Health:
         self._stillness.note(reading, now)
         if self.look is None or not 0 <= now - self._looked_at < _LOOK_SECONDS:
             self.look, self._looked_at = self._analysis.look(), now
-            symptom = _symptom(self.look, self._limits)
+            symptom = _symptom(self.look, self._limits, self._symptom)
             # A fault can hover between two kinds, and must not start over each time.
             self._since = min(self._since, now) if self._symptom else now
             self._symptom = symptom

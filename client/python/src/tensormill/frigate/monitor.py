@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import math
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,10 +15,9 @@ from tensormill.frigate.camera import Camera
 from tensormill.frigate.feed import Announcement, Feed
 from tensormill.frigate.heatmap import Heatmap
 from tensormill.frigate.settings import Thresholds
+from tensormill.frigate.slots import UnreadableError
 from tensormill.frigate.switches import SwitchedOff
 
-_CONFIG_SECONDS = 10  # Between readings of the configuration, unless a frame asks for one.
-_RETRY_SECONDS = 1
 _PROBE_SECONDS = 2
 
 log = logging.getLogger(__name__)
@@ -41,8 +41,9 @@ class Monitor:
         self._client, self._feed, self._settings = client, feed, settings
         self._switched_off = SwitchedOff(client)
         self._started_ns = feed.started_unix_ns()
-        self._sizes_are_current = False
-        self._inodes: dict[str, int] = {}  # Of each camera's first slot.
+        self._may_look_for_cameras = _every(1, at_once=True)
+        # That of each camera's first slot, and when it was first seen.
+        self._inodes: dict[str, tuple[int, float]] = {}
         self._unknown = set[str]()  # Cameras that have settings, and that Frigate lacks.
 
     def run(self, stop: threading.Event) -> None:
@@ -67,33 +68,25 @@ class Monitor:
             camera.close()
 
     def _follow_frigate(self, batch: Sequence[Announcement]) -> None:
-        started_ns = self._feed.started_unix_ns()
-        restarted = started_ns not in (0, self._started_ns)
-        if restarted:
+        if (started_ns := self._feed.started_unix_ns()) not in (0, self._started_ns):
             log.info("Frigate has started")
-            self._started_ns, self._sizes_are_current = started_ns, False
+            self._started_ns, self._inodes = started_ns, {}
             for camera in self.cameras.values():
                 camera.slots.forget()
+            self.api.refresh()
         self._switched_off.note(self._feed.switches(), batch, self._started_ns)
-
         known = all(f.camera in self.api.cameras or is_replay(f.camera) for f in batch)
-        usual = self.api.reachable and self._sizes_are_current and known
-        was_reachable = self.api.reachable
-        self._read_config(0 if restarted else _CONFIG_SECONDS if usual else _RETRY_SECONDS)
-        if restarted and was_reachable and self.api.reachable:
-            self.api.check_version()
-
-    def _read_config(self, unless_within: float) -> None:
-        if not self.api.read(unless_within):
-            return
-        self._sizes_are_current = True
-        unknown = self._settings.by_camera.keys() - self.api.cameras.keys()
-        for name in sorted(unknown - self._unknown):
-            log.warning("--camera names %r, which is not an enabled camera of Frigate's", name)
-        self._unknown = unknown
+        if not known and next(self._may_look_for_cameras):
+            self.api.refresh()
 
     def _follow_cameras(self) -> None:
-        wanted = [name for name in self.api.cameras if name not in self._switched_off]
+        listed = self.api.cameras
+        unknown = self._settings.by_camera.keys() - listed.keys() if self.api.reachable else set()
+        for name in sorted(unknown - self._unknown):
+            log.warning("--camera names %r, which is not an enabled camera of Frigate's", name)
+        self._unknown |= unknown
+
+        wanted = [name for name in listed if name not in self._switched_off]
         if wanted == list(self.cameras):
             return
         before = self.cameras
@@ -123,26 +116,28 @@ class Monitor:
                 for frame in batch:
                     self.cameras[frame.camera].fail(error)
             return
-        self._follow_sizes(
-            {name: slots[slot] for name, slot in first_slots.items() if slot in slots}
-        )
+        self._follow_slots({name: slots.get(slot) for name, slot in first_slots.items()})
         for frame in batch:
-            if self._sizes_are_current and (size := self.api.cameras.get(frame.camera)):
-                camera = self.cameras[frame.camera]
+            camera, (_, made_at) = self.cameras[frame.camera], self._inodes[frame.camera]
+            if self.api.read_at < made_at:
+                camera.fail(UnreadableError("its size is unknown until Frigate's API answers"))
+            elif size := self.api.cameras.get(frame.camera):
                 camera.measure(frame, slots.get(frame.slot), size, self._started_ns)
 
-    def _follow_sizes(self, first_slots: Mapping[str, SegmentInfo]) -> None:
+    def _follow_slots(self, first_slots: Mapping[str, SegmentInfo | None]) -> None:
         """Slots are made anew when their camera restarts, perhaps turned, with as many bytes."""
-        inodes = {name: slot.inode for name, slot in first_slots.items()}
-        if not inodes.items() <= self._inodes.items():
-            self._inodes |= inodes
-            self._sizes_are_current = False
-            self._read_config(unless_within=0)
+        now, changed = time.monotonic(), False
+        for name, slot in first_slots.items():
+            inode = slot.inode if slot else 0
+            if name not in self._inodes or self._inodes[name][0] != inode:
+                self._inodes[name], changed = (inode, now), True
+        if changed:
+            self.api.refresh()
 
 
-def _every(seconds: float) -> Iterator[bool]:
+def _every(seconds: float, at_once: bool = False) -> Iterator[bool]:
     """Gives True at most that often."""
-    last = time.monotonic()
+    last = -math.inf if at_once else time.monotonic()
     while True:
         due = time.monotonic() - last >= seconds
         last = time.monotonic() if due else last
