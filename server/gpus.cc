@@ -84,8 +84,9 @@ class GpuFinder {
 
     std::vector<std::string> reasons =
         module.ok() ? module->skipped : std::vector{std::string(module.status().message())};
+    const bool partly = module.ok() && !module->devices.empty();
     for (std::string& reason : reasons) {
-      spdlog::info("{} is not used: {}", name, reason);
+      spdlog::info("{}{} is not used: {}", partly ? "a device of " : "", name, reason);
       gpus_.unused.push_back({name, std::move(reason)});
     }
     if (!module.ok()) return module.status();

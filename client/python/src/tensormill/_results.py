@@ -188,7 +188,7 @@ class SegmentInfo(NamedTuple):
 class ServerInfo:
     version: str
     devices: tuple[Device, ...]  # The CPU first.
-    unused_backends: dict[str, str]  # Why "hip" or "cuda" is not used.
+    unused_backends: dict[str, str]  # Why "hip" or "cuda" is not used: a line for each device.
     max_message_bytes: int
     memory_limit_bytes: int
     resident_limit_bytes: int
@@ -337,7 +337,12 @@ def server_info(info: Any) -> ServerInfo:
     return ServerInfo(
         info.version,
         tuple(Device(d.name, d.description, d.parallelism, d.failure) for d in info.devices),
-        {backend.name: backend.reason for backend in info.unused_backends},
+        {
+            backend.name: "\n".join(
+                b.reason for b in info.unused_backends if b.name == backend.name
+            )
+            for backend in info.unused_backends
+        },
         info.limits.max_message_bytes,
         info.limits.memory_limit_bytes,
         info.limits.resident_limit_bytes,
