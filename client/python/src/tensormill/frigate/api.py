@@ -11,7 +11,15 @@ from http.client import HTTPException
 
 _OLDEST, _NEWEST = (0, 15), (0, 18)
 _READING_SECONDS, _RETRY_SECONDS, _QUICK_SECONDS, _TIMEOUT_SECONDS = 10, 1, 1.5, 20
-_BAD_REPLY = (OSError, HTTPException, ValueError, LookupError, TypeError, AttributeError)
+_BAD_REPLY = (
+    OSError,
+    HTTPException,
+    ValueError,
+    OverflowError,
+    LookupError,
+    TypeError,
+    AttributeError,
+)
 
 log = logging.getLogger(__name__)
 

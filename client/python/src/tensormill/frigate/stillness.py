@@ -120,11 +120,8 @@ class Stillness:
             self._moved_at, self._moved_rows = now, 0
         lively = now in (self._moved_at, self._noisy_at)
         if lively or now - self._rested_at > _REFINING_SECONDS:
-            if (
-                self.since is not None
-                and now - self.since > _REFINING_SECONDS
-                and now != self._moved_at
-            ):
+            lasted = self.since is not None and now - self.since > _REFINING_SECONDS
+            if lasted and now != self._moved_at:
                 self._settled_at = now  # Noise has come back to the same scene, as it may again.
             self.since = None
         if reading.change >= self._frozen_change or lively:
