@@ -197,12 +197,12 @@ def main() -> None:
     parser.add_argument("--seconds", type=int, default=70, help="of footage for the companion")
     flags = parser.parse_args()
     cv2.setNumThreads(THREADS)
-    with own_server("--models", ROOT / "pipelines", "--shm-read", "bench-*_frame*") as (
-        client,
-        pid,
-    ):
+    with own_server("--models", ROOT / "pipelines") as (client, _):
         against_opencv(client)
-        if flags.seconds:
+    # The companion's Compose file and manual give its server one thread.
+    for threads in dict.fromkeys((1, THREADS) if flags.seconds else ()):
+        with own_server("--shm-read", "bench-*_frame*", "--threads", threads) as (client, pid):
+            print(f"\nWith --threads {threads}:", end="")
             companion_load(client, pid, flags.seconds)
 
 

@@ -5,6 +5,6 @@
 
 extern "C" unsigned long getauxval(unsigned long type) noexcept {
   const auto real = reinterpret_cast<decltype(&getauxval)>(dlsym(RTLD_NEXT, "getauxval"));
-  constexpr unsigned long kPi4 = HWCAP_FP | HWCAP_ASIMD | HWCAP_EVTSTRM | HWCAP_CRC32 | HWCAP_CPUID;
+  constexpr unsigned long kPi4 = 0x887;  // fp, asimd, evtstrm, crc32 and cpuid
   return type == AT_HWCAP ? real(type) & kPi4 : real(type);
 }

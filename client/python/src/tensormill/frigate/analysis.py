@@ -57,22 +57,16 @@ def _measuring() -> Request:
     r = Request()
     image = r.image(r.input("frame"), "i420", GRID, filter="area", target="gray", dtype="f4")
     small = r.reorder(image, reshape=GRID)
-
-    def change() -> Value:
-        """Each use has steps of its own, so that they are fused with it, and nothing is stored."""
-        return r.map(small, _PREVIOUS, "abs_difference")
-
-    def moving() -> Value:
-        return r.map(change(), np.float32(_MOTION_LEVELS), "greater", dtype="f4")
-
-    rows = r.sum(r.reorder(moving(), reshape=(_TILES[0], -1)), axis=1)
-    columns = r.sum(r.reorder(change(), reshape=(_TILES[0], -1, GRID[1])), axis=1)
+    change = r.map(small, _PREVIOUS, "abs_difference")
+    moving = r.map(change, np.float32(_MOTION_LEVELS), "greater", dtype="u1")
+    rows = r.reorder(r.sum(r.reorder(moving, reshape=(_TILES[0], -1)), axis=1), dtype="f4")
+    columns = r.sum(r.reorder(change, reshape=(_TILES[0], -1, GRID[1])), axis=1)
     tiles = r.sum(r.reorder(columns[1:-1], reshape=(-1, GRID[1] // _TILES[1])), axis=1)
-    counts = r.map(r.sum(rows), np.float32(_MOST_MOTION * _PIXELS), "less", dtype="f4")
+    counts = r.map(r.sum(rows), np.float32(_MOST_MOTION * _PIXELS), "less", dtype="u1")
     totals = (r.reduce(small, op, keepdims=True) for op in ("sum", "sum_square"))
     numbers = [*(r.reorder(total, reshape=1) for total in totals), rows, tiles]
     r.output(r.concat(numbers, 0))
-    r.map(HEAT, r.map(moving(), counts, "multiply"), "add", out=HEAT)
+    r.map(HEAT, r.map(moving, counts, "multiply"), "add", out=HEAT)
     r.output(small, out=_PREVIOUS)
     return r
 

@@ -49,7 +49,7 @@ class Feed:
 
     def __init__(self, address: str) -> None:
         self._path = address.removeprefix("ipc://") if address.startswith("ipc://") else None
-        self._complained = False
+        self._complained = self._is_steady = False
         self._frames: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.SUB)
         self._frames.subscribe(_FRAMES)
         self._frames.connect(address)
@@ -74,6 +74,8 @@ class Feed:
         """
         batch: list[Announcement] = []
         heard, end = set[str](), time.monotonic() + _BATCH_SECONDS
+        if self._is_steady:
+            time.sleep(_BATCH_SECONDS * 0.9)  # Waking for each frame costs more than reading it.
         while len(batch) < _MOST_IN_BATCH:
             full = len(heard) >= max(cameras, 1) or len(heard) < len(batch)
             wait_ms = 0 if full else max(0, int((end - time.monotonic()) * 1000))
@@ -88,6 +90,8 @@ class Feed:
                     log.warning("passing over announcements that are not [camera, slot, time, ...]")
                 self._complained = True
                 break
+        slow = end - time.monotonic() < _BATCH_SECONDS / 4
+        self._is_steady = slow and len(heard) > 1 and len(batch) < 2 * len(heard)
         return batch
 
     def switches(self) -> dict[str, bool]:
