@@ -1,6 +1,7 @@
-"""Starts an image's server as the files in deploy/ would, with bubblewrap for the engine."""
+"""The deployments that deploy/ and the manual describe. Bubblewrap stands in for the engine."""
 
 import os
+import re
 import signal
 import subprocess
 import tempfile
@@ -66,6 +67,16 @@ class Deployment:
 
 def _load(path):
     return yaml.safe_load((ROOT / path).read_text())
+
+
+def write_frigate_compose(directory):
+    """Writes the Compose file that the companion's manual shows, and gives its path."""
+    page = (ROOT / "docs/frigate.md").read_text()
+    own = yaml.safe_load(re.search(r"```yaml\n(.*?) *```", page, re.DOTALL)[1])
+    own["services"]["frigate"]["image"] = "frigate"
+    own["include"] = [own["include"][0].replace("tensormill", str(ROOT), 1)]
+    (path := directory / "compose.yml").write_text(yaml.safe_dump(own))
+    return path
 
 
 def compose_amd():

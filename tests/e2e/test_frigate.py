@@ -13,9 +13,7 @@ from PIL import Image
 
 from harness import wait_until
 from stand_in import FPS, PASSWORD, SLOTS, footage
-from watch import SMALL
-
-BLACK = bytes([16]) * (360 * 640) + bytes([128]) * (180 * 640)
+from watch import BLACK, SMALL
 
 
 def test_it_waits_for_frigate_and_follows_its_cameras(watch):

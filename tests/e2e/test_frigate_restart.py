@@ -2,30 +2,23 @@
 
 import contextlib
 import json
-import re
 import shlex
 import subprocess
 from pathlib import Path
 
 import pytest
-import yaml
 
 import tensormill
-from harness import ROOT, wait_until
+from deployments import write_frigate_compose
+from harness import wait_until
 from stand_in import FPS, SLOTS, footage
-from watch import SMALL, Watch
-
-BLACK = bytes([16]) * (360 * 640) + bytes([128]) * (180 * 640)
+from watch import BLACK, SMALL, Watch
 
 
 @pytest.fixture
 def services(program, tmp_path):
     """Those of the manual's Compose file, with the file that it includes."""
-    page = (ROOT / "docs/frigate.md").read_text()
-    own = yaml.safe_load(re.search(r"```yaml\n(.*?) *```", page, re.DOTALL)[1])
-    own["services"]["frigate"]["image"] = "frigate"
-    own["include"] = [own["include"][0].replace("tensormill", str(ROOT), 1)]
-    (tmp_path / "compose.yml").write_text(yaml.safe_dump(own))
+    write_frigate_compose(tmp_path)
     (tmp_path / ".env").write_text("TENSORMILL_FRIGATE_FLAGS=--camera bell:ignore=stale\n")
     command = [program("docker-compose"), "config", "--format=json"]
     return json.loads(subprocess.check_output(command, cwd=tmp_path))["services"]

@@ -10,6 +10,7 @@ import pytest
 import yaml
 from cloudcoil.models.prometheus_operator.v1 import ServiceMonitor
 
+from deployments import write_frigate_compose
 from harness import ROOT
 from raw import Stub, fails
 from state import put
@@ -137,12 +138,7 @@ def test_compose_passes_on_only_the_amd_settings_that_are_set(program):
 
 
 def test_the_frigate_page_s_compose_file(program, tmp_path):
-    page = (ROOT / "docs/frigate.md").read_text()
-    own = yaml.safe_load(re.search(r"```yaml\n(.*?) *```", page, re.DOTALL)[1])
-    own["services"]["frigate"]["image"] = "frigate"
-    own["include"] = [own["include"][0].replace("tensormill", str(ROOT), 1)]
-    (tmp_path / "compose.yml").write_text(yaml.safe_dump(own))
-    services = compose(program, tmp_path / "compose.yml")
+    services = compose(program, write_frigate_compose(tmp_path))
     mounts = {
         name: {volume["target"]: volume["source"] for volume in service["volumes"]}
         for name, service in services.items()

@@ -8,6 +8,7 @@ from stand_in import SLOTS, Companion, StandIn
 from tensormill.frigate.settings import STATES
 
 SMALL = (360, 640)
+BLACK = bytes([16]) * (360 * 640) + bytes([128]) * (180 * 640)
 GRANT = ("--shm-read", "test-*_frame*")
 
 

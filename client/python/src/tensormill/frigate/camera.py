@@ -1,5 +1,6 @@
 """One camera: each of its frames goes to the server, and the outcome to its state."""
 
+import contextlib
 import logging
 import time
 
@@ -104,13 +105,10 @@ class Camera:
         height, width = size
         shown = min(width, _PICTURE_WIDTH)
         size = (max(1, height * shown // width), shown)
-        try:
-            picture = (
-                None if (frame := self._frame) is None else self._analysis.picture(frame, size)
-            )
-        except TensormillError:
-            picture = None  # The heat is worth seeing without it.
-        background = np.zeros((*size, 3), np.uint8) if picture is None else picture
+        background = np.zeros((*size, 3), np.uint8)
+        if (frame := self._frame) is not None:
+            with contextlib.suppress(TensormillError):  # The heat is worth seeing without it.
+                background = self._analysis.picture(frame, size)
         return as_png(self._heatmap.heat(), background)
 
     def _measure(self, frame: SharedView, frame_time: float) -> None:
