@@ -2,14 +2,14 @@ find_package(dnnl CONFIG REQUIRED)
 find_package(Eigen3 CONFIG REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
-add_library(tensormill_bench MODULE bridge.cc eigen_peer.cc onednn_peer.cc)
+add_library(tensormill_bench MODULE bridge.cc eigen_peer.cc floors.cc onednn_peer.cc)
 target_link_libraries(tensormill_bench PRIVATE
   tensormill::cpu tensormill::gpu_loader tensormill::service DNNL::dnnl Eigen3::Eigen OpenMP::OpenMP_CXX)
 target_link_options(tensormill_bench PRIVATE LINKER:--as-needed LINKER:--exclude-libs=ALL)
 set_target_properties(tensormill_bench PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
-# Eigen has no run-time dispatch, so this is its best form.
-set_source_files_properties(eigen_peer.cc PROPERTIES COMPILE_OPTIONS "-O3;-march=native;-w")
+# These have no run-time dispatch, so this is their best form.
+set_source_files_properties(eigen_peer.cc floors.cc PROPERTIES COMPILE_OPTIONS "-O3;-march=native;-w")
 
 if(TENSORMILL_CUDA)
   find_package(CUDAToolkit REQUIRED)

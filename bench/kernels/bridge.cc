@@ -1,11 +1,11 @@
 // Lets bench/python call a back end with no server between, and the peers that have only a C++ API,
 // so that one clock times them all on the same arrays. bench/python/bridge.py is the other side.
-#include <cstring>
 #include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "bench/kernels/floors.h"
 #include "bench/kernels/peers.h"
 #include "kernels/core/status_macros.h"
 #include "kernels/cpu/backend.h"
@@ -71,7 +71,7 @@ absl::StatusOr<Request> Parse(std::string_view bytes) {
   return request;
 }
 
-// Each call plans again, as each request does.
+// All calls share one plan, as the server's requests do.
 absl::Status PrepareTensormill(Rig& rig, const Request& request, Prepared& prepared) {
   TM_ASSIGN_OR_RETURN(const Program planned,
                       Compile(request.inputs, request.steps, request.outputs));
@@ -82,8 +82,8 @@ absl::Status PrepareTensormill(Rig& rig, const Request& request, Prepared& prepa
   for (const Program::Output& output : planned.outputs) {
     prepared.output_types.push_back(ToString(output.type));
   }
-  prepared.call = [&rig, &prepared, request, workspace_lines](char* const* in, char* const* out) {
-    Program program = *Compile(request.inputs, request.steps, request.outputs);
+  prepared.call = [&rig, &prepared, request, workspace_lines, program = planned](
+                      char* const* in, char* const* out) mutable {
     const auto bind = [&](int buffer, char* data) {
       program.buffers[buffer].data = data;
       program.buffers[buffer].memory = rig.gpu != nullptr ? Memory::kDevice : Memory::kHost;
@@ -103,7 +103,8 @@ absl::Status Prepare(Rig& rig, std::string_view who, std::string_view bytes, Pre
   TM_ASSIGN_OR_RETURN(const Request request, Parse(bytes));
   prepared.input_count = request.inputs.size();
   if (who == "Tensormill") return PrepareTensormill(rig, request, prepared);
-  if (const ProgramInput& x = request.inputs[0]; IsDense(x.type.shape, x.strides)) {
+  const ProgramInput& x = request.inputs[0];
+  if (request.steps.size() == 1 && IsDense(x.type.shape, x.strides)) {
     const auto make = who == "Eigen" ? EigenCall : OneDnnCall;
     prepared.call = make(request.steps[0].op, x.type, rig.copiers->threads());
   }
@@ -147,7 +148,7 @@ const char* bench_describe(void* rig) {
   return static_cast<Rig*>(rig)->backend->description().c_str();
 }
 
-// `who` is Tensormill, oneDNN or Eigen. `request` is a RunRequest, for the last two with one step.
+// `who` is Tensormill, oneDNN or Eigen. `request` is a RunRequest.
 void* bench_prepare(void* rig, const char* who, const char* request, size_t size) {
   auto prepared = std::make_unique<Prepared>();
   return Release(prepared, Prepare(*static_cast<Rig*>(rig), who, {request, size}, *prepared));
@@ -176,14 +177,12 @@ const char* bench_output(void* prepared, int index) {
   return static_cast<Prepared*>(prepared)->output_types[index].c_str();
 }
 
-// memcpy, on every thread.
 void bench_copy(void* rig, char* to, const char* from, int64_t bytes) {
-  cpu::Pool& pool = *static_cast<Rig*>(rig)->copiers;
-  pool.Run(pool.threads(), [&](int64_t part) {
-    const int64_t begin = cpu::PartBegin(bytes, pool.threads(), part);
-    std::memcpy(to + begin, from + begin, cpu::PartBegin(bytes, pool.threads(), part + 1) - begin);
-    return true;
-  });
+  Copy(*static_cast<Rig*>(rig)->copiers, to, from, bytes);
+}
+
+uint64_t bench_read(void* rig, const uint64_t* words, int64_t count) {
+  return Read(*static_cast<Rig*>(rig)->copiers, words, count);
 }
 
 }  // extern "C"

@@ -3,8 +3,8 @@
 import ctypes
 import functools
 import json
-from collections.abc import Callable, Sequence
-from ctypes import c_char_p, c_int, c_int64, c_size_t, c_void_p
+from collections.abc import Callable, Iterable, Sequence
+from ctypes import c_char_p, c_int, c_int64, c_size_t, c_uint64, c_void_p
 from typing import Any
 
 from servers import BUILD
@@ -23,6 +23,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "kernel": (c_char_p, c_void_p),
     "output": (c_char_p, c_void_p, c_int),
     "copy": (None, c_void_p, c_void_p, c_void_p, c_int64),
+    "read": (c_uint64, c_void_p, c_void_p, c_int64),
 }
 
 
@@ -39,7 +40,7 @@ def _checked(handle: int | None) -> int:
     return handle
 
 
-def _request(inputs: Sequence[Array], outputs: Sequence[str]) -> bytes:
+def _request(inputs: Sequence[Array], outputs: Iterable[str]) -> bytes:
     views = [
         {
             "name": str(i),
@@ -83,13 +84,22 @@ class Backend:
         ends = (self.address(to), self.address(source))
         return functools.partial(_function("copy"), self.handle, *ends, to.nbytes)
 
+    def reader(self, x: Array) -> Call:
+        return functools.partial(_function("read"), self.handle, self.address(x), x.nbytes // 8)
 
-class Library(Ops[Call, Call, Call, Call, Call]):
-    """Has the client's ops, but each gives the call to be timed. An instance serves one op."""
+
+class Library(Ops[Any, Any, Any, Any, Any]):
+    """Has the client's ops, and serves one workload.
+
+    An op with no `out` gives names, which later ops take. The op that has one ends the job, and
+    gives the call to be timed.
+    """
 
     def __init__(self, backend: Backend, name: str) -> None:
         self._backend, self._name = backend, name
         self._prepared: int | None = None
+        self._inputs: list[Array] = []
+        self._steps: list[bytes] = []
 
     def __del__(self) -> None:
         _function("release")(self._prepared)
@@ -102,53 +112,47 @@ class Library(Ops[Call, Call, Call, Call, Call]):
     def scratch_bytes(self) -> int:
         return int(_function("scratch_bytes")(self._prepared))
 
-    def _one(self, op: Any, operands: Sequence[Any], out: Any) -> Call:
-        return self._bind(op, operands, [out])
+    def _one(self, op: bytes, operands: Sequence[Any], out: Any) -> Any:
+        result = self._several(tuple, op, operands, [out])
+        return result[0] if out is None else result
 
     def _several(
         self, kind: Callable[..., Any], op: bytes, operands: Sequence[Any], out: Sequence[Any]
-    ) -> Call:
-        return self._bind(op, operands, out)
-
-    def _bind(self, op: bytes, inputs: Sequence[Array], outputs: Sequence[Array]) -> Call:
-        if self._prepared is None:
-            request = _request(inputs, [""] * len(outputs)) + _steps.connect(op)
-            self._prepared = self._backend.prepare(self._name, request)
-        call = self._backend.runner(self._prepared, [*inputs, *outputs], outputs[-1])
+    ) -> Any:
+        names = tuple(f"{len(self._steps)}.{i}" for i in range(len(out)))
+        self._steps.append(_steps.connect(op, tuple(map(self._name_of, operands)), names))
+        wanted = {name: x for name, x in zip(names, out, strict=True) if x is not None}
+        if not wanted:
+            return names
+        outputs = list(wanted.values())
+        call = self._backend.runner(self._prepare(wanted), [*self._inputs, *outputs], outputs[-1])
         call.__dict__["library"] = self  # Which would release what the call runs.
+        self._inputs, self._steps = [], []
         return call
 
-
-class Chain(Ops[str, Sequence[str], Sequence[str], Sequence[str], Sequence[str]]):
-    """Has the client's ops, which take and give names, and collects them as one job's steps."""
-
-    def __init__(self, backend: Backend, arrays: Sequence[Array]) -> None:
-        self._backend, self._arrays = backend, arrays
-        self.inputs = [str(i) for i in range(len(arrays))]
-        self._steps: list[bytes] = []
-
-    def _one(self, op: bytes, operands: Sequence[Any], out: Any) -> str:
-        return self._several(tuple, op, operands, [out])[0]
-
-    def _several(
-        self, kind: Callable[..., Any], op: bytes, operands: Sequence[Any], out: Sequence[Any]
-    ) -> Sequence[str]:
-        names = tuple(f"{len(self._steps)}.{i}" for i in range(len(out)))
-        self._steps.append(_steps.connect(op, tuple(operands), names))
-        return names
-
-    def bind(
+    def allocating(
         self,
         results: Sequence[str],
-        inputs: Sequence[Any],
+        twin_of: Callable[[Array], Any],
         allocate: Callable[[list[int], str], Any],
     ) -> Call:
-        """`inputs` are the arrays' twins on the back end. `allocate` takes a shape and a dtype."""
-        prepared = self._backend.prepare(
-            "Tensormill", b"".join([_request(self._arrays, results), *self._steps])
-        )
+        """Ends the job with outputs from `allocate`, which takes a shape and a dtype."""
+        prepared = self._prepare(results)
         types = [
             _function("output")(prepared, i).decode().partition("[") for i in range(len(results))
         ]
         outputs = [allocate(json.loads(bracket + sizes), dtype) for dtype, bracket, sizes in types]
-        return self._backend.runner(prepared, [*inputs, *outputs], outputs)
+        return self._backend.runner(prepared, [*map(twin_of, self._inputs), *outputs], outputs)
+
+    def _name_of(self, operand: Any) -> str:
+        if isinstance(operand, str):
+            return operand
+        if not any(operand is x for x in self._inputs):
+            self._inputs.append(operand)
+        return str([operand is x for x in self._inputs].index(True))
+
+    def _prepare(self, results: Iterable[str]) -> int:
+        if self._prepared is None:
+            request = b"".join([_request(self._inputs, results), *self._steps])
+            self._prepared = self._backend.prepare(self._name, request)
+        return self._prepared

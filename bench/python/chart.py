@@ -21,7 +21,7 @@ def main() -> None:
         names = [f"{name}:  {ratios[0]:.2f}" for name, ratios in run["ratios"].items()]
         ours, copy = zip(*run["ratios"].values(), strict=True)
         panel.barh(names, [ratio - 1 for ratio in ours], left=1, label="Tensormill")
-        panel.plot(copy, names, "k|", markersize=11, label="a copy of as many bytes")
+        panel.plot(copy, names, "k|", markersize=11, label="a plain copy or read")
         panel.axvline(1, color="black", linewidth=0.8)
         panel.set_xscale("log")
         panel.set_xticks([1, 2, 4, 8, 16], ["1", "2", "4", "8", "16"])

@@ -42,7 +42,7 @@ class Input:
     def draw(self, random: np.random.Generator) -> Array:
         if self.bounds or "int" in self.dtype:
             top = self.bounds or (256 if self.dtype == "uint8" else 1 << 30)
-            return np.asarray(random.integers(0, top, self.shape, np.dtype(self.dtype).type))
+            return np.asarray(random.integers(0, top, self.shape)).astype(self.dtype, copy=False)
         return np.asarray(random.random(self.shape, np.float32)).astype(self.dtype, copy=False)
 
     def __str__(self) -> str:
@@ -59,6 +59,8 @@ class Workload:
     tensormill: Callable[..., Any]  # Takes a client, the inputs and the outputs.
     peers: Sequence[Peer]  # A peer with several forms is timed in its fastest.
     tolerance: float = 0
+    levels: int = 0  # By which an integer result may differ.
+    reads: bool = False  # Whether it writes so little that reading its input is all it must do.
 
     def draw(self, seed: int) -> list[Array]:
         random = np.random.default_rng(seed)
@@ -78,7 +80,9 @@ class Workload:
         result = result.reshape(expected.shape)
         if np.array_equal(result, expected):
             return True
-        if not self.tolerance or expected.dtype.kind in "iub":
+        if expected.dtype.kind in "iub":
+            return self.levels > 0 and np.abs(result.astype(int) - expected).max() <= self.levels
+        if not self.tolerance:
             return False
         step = float(ml_dtypes.finfo(expected.dtype).eps)  # type: ignore[no-untyped-call]
         wide = (result.astype(np.float32), expected.astype(np.float32))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from bridge import Backend, Chain
+from bridge import Backend, Library
 from gpu_rig import race
 from job_suite import JOBS, Job, agree
 from servers import BUILD
@@ -24,8 +24,8 @@ def compare(backend: Backend, job: Job) -> float:
     def allocate(shape: list[int], dtype: str) -> Any:
         return torch.empty(shape, dtype=getattr(torch, dtype), device="cuda")
 
-    chain = Chain(backend, arrays)
-    call = chain.bind(job.steps(chain, *chain.inputs), inputs, allocate)
+    library, twins = Library(backend, "Tensormill"), dict(zip(map(id, arrays), inputs, strict=True))
+    call = library.allocating(job.steps(library, *arrays), lambda x: twins[id(x)], allocate)
     ours = Contender("Tensormill", itertools.repeat(call))
     torch.cuda.synchronize()
     if not all(agree(next(each.calls)(), expected) for each in (ours, *peers)):

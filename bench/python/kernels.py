@@ -1,4 +1,4 @@
-"""Times Tensormill's kernels beside a plain copy and other libraries, and prints Markdown."""
+"""Times Tensormill's kernels beside a plain copy or read and other libraries, and prints Markdown."""
 
 import argparse
 import json
@@ -17,7 +17,7 @@ from servers import THREADS
 from sweep import sweep
 from timing import Contender, heading, row
 
-CLIFF = 0.8  # Of the fastest peer's speed.
+CLIFF = 0.9  # Of the fastest peer's speed.
 CLOSE_SECONDS = 0.25  # A shorter race that is lost is run again for this long, and that one counts.
 
 
@@ -60,7 +60,7 @@ def summarize(what: str, ratios: Sequence[float]) -> None:
 
 
 def against_peers(rig: Rig, workloads: Iterable[Workload]) -> list[Result]:
-    heading("workload", *rig.peers, "Tensormill", "copy", "speed-up", "÷ copy")
+    heading("workload", *rig.peers, "Tensormill", "floor", "speed-up", "÷ floor")
     results = []
     for workload in workloads:
         results.append(result := measure(rig, workload, 0.3))
@@ -69,7 +69,7 @@ def against_peers(rig: Rig, workloads: Iterable[Workload]) -> list[Result]:
         row(result.name, *timings, f"{result.speed_up:.2f}", f"{result.over_floor:.2f}")
     summarize("Speed-up over the fastest peer", [r.speed_up for r in results])
     moves = [r.over_floor for r in results if not r.name.startswith("scatter")]
-    summarize("Time ÷ the copy's, scatters aside", moves)
+    summarize("Time ÷ the floor's, scatters aside", moves)
     return results
 
 

@@ -185,14 +185,23 @@ def top_k(x: Input, k: int, axis: int) -> Workload:
         order = np.flip(np.argsort(np.take_along_axis(x, best, axis), axis), axis)
         return np.take_along_axis(x, np.take_along_axis(best, order, axis), axis)
 
+    def by_sort(x: Any, *_: Any) -> Any:
+        return np.take_along_axis(x, np.flip(np.argsort(x, axis), axis), axis)
+
+    def sorted_by_torch(x: Any, indices: Any, values: Any) -> Any:
+        if k < x.shape[axis]:
+            raise NotImplementedError
+        return torch.sort(x, dim=axis, descending=True, out=(values, indices))[0]
+
     return Workload(
         f"top {k} of {x}, axis {axis}",
         [x],
         solve,
         lambda client, x, *out: client.top_k(x, k, axis, out=out),
         [
-            by_numpy(by_partition),
+            by_numpy(by_sort if k == x.shape[axis] else by_partition),
             by_torch(lambda x, indices, values: torch.topk(x, k, axis, out=(values, indices))[0]),
+            by_torch(sorted_by_torch),
             by_onnx(node("TopK", "x0 k", "y1 y0", axis=axis), k=[k]),
         ],
     )

@@ -119,6 +119,11 @@ class CpuRig(Rig):
     def convert(self, peer: str, x: Array) -> Any:
         return as_peer_takes_it(peer, x)
 
+    def floor(self) -> Contender:
+        if not self.workload.reads:
+            return super().floor()
+        return self._contender("read", [self.backend.reader(copy[0]) for copy in self._copies])
+
     def copier(self, to: Array, source: Array) -> Call:
         return self.backend.copier(to, source)
 

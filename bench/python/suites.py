@@ -15,12 +15,15 @@ floats = functools.partial(Input, "float32")
 def on_cpu(times: int = 1) -> Iterator[Workload]:
     """Eleven jobs from video and inference pipelines, with `times` as many elements."""
     square = floats((4096 * times, 4096))
-    yield total(square, 1)
-    yield total(square, 0)
-    yield argmax(square, 1)
-    yield argmax(floats((times, 80, 8400)), 1)
-    yield argmax(floats((times, 21, 512, 512)), 1)
-    yield channel_mean((1080 * times, 1920, 3))
+    for workload in (
+        total(square, 1),
+        total(square, 0),
+        argmax(square, 1),
+        argmax(floats((times, 80, 8400)), 1),
+        argmax(floats((times, 21, 512, 512)), 1),
+        channel_mean((1080 * times, 1920, 3)),
+    ):
+        yield dataclasses.replace(workload, reads=True)
     yield permute(square, 1, 0, name="transpose")
     yield to_planes((times, 640, 640, 3))
     yield permute(floats((32 * times, 64, 56, 56)), 0, 2, 3, 1, name="nchw to nhwc")

@@ -7,9 +7,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+import chains
 from forms import Input, Workload
+from functions import concat, matmul, softmax, unary, where
 from indexing import gather, gather_elements, scatter
 from moves import cast, combine, flip, permute, to_blocks, to_planes
+from pictures import blur, dilate, resize
 from reductions import argmax, channel_mean, largest, log_sum_exp, norm, top_k, total
 
 F32 = "float32"
@@ -79,6 +82,8 @@ def _selections(draw: Draw) -> Iterator[Workload]:
     yield top_k(draw(F32, ANY, 7), 2, 1)
     yield top_k(draw(F32, 80, ANY), 3, 0)
     yield top_k(draw(F32, ANY, 1009), 1009, 1)
+    for x in (draw(F32, ANY), draw("int64", ANY)):
+        yield top_k(x, x.shape[0], 0)
     for dtype in OTHERS:
         yield top_k(draw(dtype, ANY, ANY), 10, 1)
 
@@ -132,7 +137,59 @@ def _indexing(draw: Draw) -> Iterator[Workload]:
     yield unordered("add", rows, 3 * rows.shape[0], (1,))
 
 
+def _functions(draw: Draw) -> Iterator[Workload]:
+    yield from (unary(op, draw(F32, ANY)) for op in ("abs", "sqrt", "exp", "log", "sigmoid", "tanh"))
+    yield from (unary("sigmoid", draw(dtype, ANY)) for dtype in ("float16", "bfloat16"))
+    for dtype in (F32, "float16", "uint8"):
+        x = draw(dtype, ANY, ANY)
+        yield where(x, x if dtype != "float16" else Input(dtype, ()))
+    for axis, x in enumerate([draw(F32, ANY, ANY), draw(F32, ANY, ANY)]):
+        yield concat(x, x, axis)
+    x = draw(F32, ANY, 4)
+    yield concat(x, Input(F32, (x.shape[0], 1)), 1)
+    yield from (softmax(draw(F32, ANY, inner), 1) for inner in (2, 7, 101, 1000, 50257))
+    yield softmax(draw(F32, ANY, ANY), 0)
+    yield softmax(draw(F32, 2, 21, ANY), 1)
+    yield from (softmax(draw(dtype, ANY, ANY), 1) for dtype in ("float16", "bfloat16"))
+
+
+def _products(draw: Draw) -> Iterator[Workload]:
+    for dtype, queries in ((F32, 1), (F32, 7), (F32, 61), ("float16", 1), ("float16", 61)):
+        yield matmul(Input(dtype, (queries, 384)), draw(dtype, ANY, 384), transpose_b=True)
+    x = draw(F32, ANY, ANY)
+    yield matmul(Input(F32, (1, x.shape[0])), x)
+    yield matmul(x, Input(F32, (x.shape[1], 257)))
+    yield matmul(Input(F32, (20, 32)), draw(F32, 32, ANY))
+    yield matmul(draw(F32, ANY, 3), Input(F32, (3, 3)))
+    yield from (matmul(x, x) for x in (draw(F32, ANY, 4, 4), draw(F32, ANY, 64, 64)))
+
+
+def _pictures(draw: Draw) -> Iterator[Workload]:
+    for mode in ("bilinear", "nearest"):
+        yield resize(draw(F32, 1, ANY, 61, 83), (149, 211), mode)
+        yield resize(draw(F32, 1, ANY, 401, 601), (163, 251), mode)
+    for dtype in ("uint8", F32):
+        yield blur(draw(dtype, ANY, ANY), "gaussian", 5)
+        yield blur(draw(dtype, ANY, ANY), "box", 15)
+        yield from (dilate(draw(dtype, ANY, ANY), side) for side in (3, 15))
+
+
+def _chains(draw: Draw) -> Iterator[Workload]:
+    yield from (chains.distance(draw(dtype, ANY, ANY), 1) for dtype in (F32, "float16"))
+    yield chains.distance(draw(F32, ANY, ANY), 0)
+    yield chains.distance(draw(F32, ANY, 3), 1)
+    yield from (chains.swish(draw(dtype, ANY)) for dtype in (F32, "bfloat16"))
+    yield chains.standardize(draw(F32, ANY, ANY))
+    yield chains.changed_pixels(draw("uint8", ANY, ANY))
+    yield chains.masked_sum(draw(F32, ANY, 128, 384))
+    yield from (chains.likeliest(draw(F32, ANY, inner), 5) for inner in (1000, 21843))
+    yield chains.best_scores(draw(F32, ANY, 27300), 100)
+    yield chains.nearest(7, draw(F32, ANY, 384), 10)
+    yield chains.grown_peak(draw(F32, 1, ANY, 61, 83), (149, 211))
+
+
 def sweep(seed: int, least_bytes: int) -> Iterator[Workload]:
     draw = Draw(seed, least_bytes)
-    for family in (_reductions, _selections, _moves, _maps, _indexing):
+    families = (_reductions, _selections, _moves, _maps, _indexing)
+    for family in (*families, _functions, _products, _pictures, _chains):
         yield from family(draw)
