@@ -42,7 +42,7 @@ constexpr bool IsHostOnly(KernelKind kind) {
 }
 
 // A new kernel changes the version by itself.
-inline constexpr uint32_t kModuleAbiRevision = 4;
+inline constexpr uint32_t kModuleAbiRevision = 5;
 inline constexpr uint32_t kModuleAbiVersion = 1000 * kModuleAbiRevision + kKernelKindCount;
 
 struct Kernel {
@@ -69,6 +69,20 @@ auto VisitPlan(const Kernel& kernel, Visit visit) {
 #undef TM_CASE
   }
   __builtin_unreachable();
+}
+
+// Null for a kernel that takes no slots.
+template <typename KernelType>
+auto SlotSourceOf(KernelType& kernel) -> decltype(&kernel.plan.gather.source) {
+  if (kernel.kind == KernelKind::kGather) return &kernel.plan.gather.source;
+  return kernel.kind == KernelKind::kScatter ? &kernel.plan.scatter.source : nullptr;
+}
+
+// Null for a kernel that checks no indices.
+inline const LocatePlan* LocatePlanOf(const Kernel& kernel) {
+  if (kernel.kind == KernelKind::kLocate) return &kernel.plan.locate;
+  const SlotSource* source = SlotSourceOf(kernel);
+  return source != nullptr && source->locates ? &source->locate : nullptr;
 }
 
 // A kernel's operands as addresses on its device; null where absent.
@@ -107,6 +121,7 @@ struct Buffer {
   int64_t bytes;
   Memory memory;
   BufferUse use;
+  bool constant;  // the plan's own input, which is likely to come again
 };
 
 struct Job {
@@ -130,7 +145,7 @@ struct Job {
   void* context;
 };
 
-// The first bad index, in row-major order, of the first Locate kernel that met one.
+// The first bad index, in row-major order, of the first kernel that met one.
 struct IndexFault {
   int kernel;
   int64_t position;  // tuple * components + component

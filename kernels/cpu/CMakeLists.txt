@@ -8,8 +8,9 @@ list(TRANSFORM TENSORMILL_KERNELS APPEND .cc OUTPUT_VARIABLE kernels)
 file(GLOB simd CONFIGURE_DEPENDS fused/*.cc simd/*.cc)
 tensormill_library(cpu
   SOURCES
-    backend.cc box.cc context.cc decode_jpeg.cc decode_png.cc exact_folds.cc onednn.cc pool.cc
-    ranker.cc sweep.cc tile_io.cc tiling.cc ${kernels} ${simd}
+    backend.cc box.cc context.cc decode_jpeg.cc decode_png.cc exact_folds.cc onednn.cc
+    picked_boxes.cc pool.cc ranker.cc scatterer.cc sweep.cc tile_io.cc tiling.cc
+    ${kernels} ${simd}
   PUBLIC tensormill::core absl::function_ref Threads::Threads
   PRIVATE DNNL::dnnl hwy::hwy hwy::hwy_contrib JPEG::JPEG OpenMP::OpenMP_CXX PNG::PNG)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)

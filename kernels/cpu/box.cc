@@ -22,6 +22,14 @@ struct Remaining {
     return axis;
   }
 
+  // A long axis along which the source is dense, since a core has to wait for reads.
+  Axis TakeLong(int64_t run_bytes) {
+    for (int i = 0; i < rank; ++i) {
+      if (axes[i].from == run_bytes && axes[i].size >= kShortLoop) return Take(i);
+    }
+    return TakeLong();
+  }
+
   // The innermost axis that is not short, or else the longest.
   Axis TakeLong() {
     int best = 0;
@@ -140,7 +148,7 @@ void Box::Copy(const void* source, void* destination, simd::Stores stores) const
   if (box.rank > 0 && box.axes[0].to == run_bytes && CopyByVectors(box, run_bytes, first, out)) {
     return;
   }
-  const Axis inner = run_bytes >= 64 ? box.Take(0) : box.TakeLong();
+  const Axis inner = run_bytes >= 64 ? box.Take(0) : box.TakeLong(run_bytes);
   const Axis outer = box.TakeLong();
   box.ForEach(first, out, [&](const char* from, char* to) {
     simd::CopyRuns(run_bytes, inner, outer, from, to, stores);

@@ -84,8 +84,19 @@ class JpegReader {
     for (int c = 0; c < info_.num_components; ++c) {
       if (info_.comp_info[c].quant_table == nullptr) Fail("no scan has one of its colours");
     }
+    SkipUnreadColumns();
     while (info_.output_scanline < info_.output_height) ReadStrip();
     jpeg_finish_decompress(&info_);
+  }
+
+  // Their codes are still read, so damage there is noticed.
+  void SkipUnreadColumns() {
+    // The library blends the colours of neighbouring pixels, but not across a cut.
+    constexpr int kBlendedColumns = 8;
+    if (job_.plan.unread_columns <= kBlendedColumns || jpeg_has_multiple_scans(&info_)) return;
+    first_column_ = job_.plan.unread_columns - kBlendedColumns;
+    JDIMENSION columns = info_.output_width - 2 * first_column_;
+    jpeg_crop_scanline(&info_, &first_column_, &columns);
   }
 
   J_COLOR_SPACE ChooseColors() {
@@ -97,13 +108,15 @@ class JpegReader {
   void ReadStrip() {
     const Canvas::Grid grid{
         .y = static_cast<int>(info_.output_scanline),
+        .x = static_cast<int>(first_column_),
         .rows = std::min<int>(Canvas::kStripRows, info_.output_height - info_.output_scanline),
-        .columns = job_.plan.header.width};
+        .columns = static_cast<int>(info_.output_width)};
     const int samples = info_.output_components;
     const bool in_place = job_.canvas.RowInPlace(grid.y, samples) != nullptr;
     JSAMPROW rows[Canvas::kStripRows];
     for (int i = 0; i < grid.rows; ++i) {
-      rows[i] = in_place ? job_.canvas.RowInPlace(grid.y + i, samples) : job_.canvas.StripRow(i);
+      rows[i] = in_place ? job_.canvas.RowInPlace(grid.y + i, samples) + int64_t{grid.x} * samples
+                         : job_.canvas.StripRow(i);
     }
     for (int done = 0; done < grid.rows;) {
       done += static_cast<int>(jpeg_read_scanlines(&info_, rows + done, grid.rows - done));
@@ -225,6 +238,7 @@ class JpegReader {
   int64_t block_bytes_ = 0;
   int64_t index_begin_ = job_.plan.header.coefficient_bytes;
 
+  JDIMENSION first_column_ = 0;
   int64_t position_ = 0;  // in the file, of what follows `piece_`
   bool in_scans_ = false;
   bool may_lack_end_ = false;

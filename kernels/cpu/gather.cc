@@ -1,9 +1,13 @@
-// Gather: the innermost loop runs over whichever is long: the slots, or the axes around them.
+// Gather: the innermost loop runs over whichever is long: the slots, or the axes around them. Each
+// index is read once. Its slot is used at once, or if it serves many outer positions is stored
+// first.
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <type_traits>
 
 #include "kernels/core/convert.h"
+#include "kernels/cpu/locate.h"
 #include "kernels/cpu/ops.h"
 #include "kernels/cpu/tile_io.h"
 
@@ -53,13 +57,115 @@ void CopyOrFillSlices(const GatherPlan& plan, const char* data, const simd::Plac
   }
 }
 
-// For slices that are dense, or have few elements.
+auto SliceCopier(const GatherPlan& plan) {
+  if (plan.invalid_slot < 0) return CopySlices;
+  return plan.slot_type == DType::kUInt32 ? CopyOrFillSlices<uint32_t> : CopyOrFillSlices<int64_t>;
+}
+
+// Checks and uses tuples [first, first + count), which lie on the innermost axis. Says whether all
+// are good.
+template <typename Index, typename Element>
+bool PickElements(const LocatePlan& plan, const KernelArgs& args, int64_t first, int64_t count,
+                  Context& context) {
+  using enum LocatePlan::Tensor;
+  const auto* indices = static_cast<const Index*>(args.in[0]) + plan.tuples.Offset(kIndices, first);
+  const auto* data =
+      static_cast<const Element*>(args.in[1]) + plan.first_slot + plan.tuples.Offset(kSlot, first);
+  auto* out = static_cast<Element*>(args.out[0]) + first;
+  const auto size = static_cast<uint64_t>(plan.sizes[0]);
+  const int64_t step = plan.tuples.InnerStride(kSlot);
+  const int64_t weight = plan.weights[0];
+  // Where each row of indices picks from a row of its own, the next one comes faster in order.
+  const int64_t next_row =
+      plan.tuples.rank > 1 ? plan.tuples.strides[kSlot][plan.tuples.rank - 2] : 0;
+  const uintptr_t ahead = reinterpret_cast<uintptr_t>(data) +
+                          (next_row + first % plan.tuples.InnerSize()) * sizeof(Element);
+  constexpr int64_t kGroup = 8;
+  const auto pick = [&](int64_t i) {
+    const int64_t given = __atomic_load_n(indices + i, __ATOMIC_RELAXED);
+    const uint64_t index = given + (given >> 63 & size);
+    if (index >= size) [[unlikely]] {
+      context.NoteBadIndex({.position = first + i, .value = static_cast<uint64_t>(given)});
+      return false;
+    }
+    out[i] = data[i * step + static_cast<int64_t>(index) * weight];
+    return true;
+  };
+  int64_t i = 0;
+  for (; i + kGroup <= count; i += kGroup) {
+    __builtin_prefetch(
+        reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(indices + i) + 1024));
+    if (next_row != 0)
+      __builtin_prefetch(reinterpret_cast<const void*>(ahead + i * sizeof(Element)));
+#pragma GCC unroll 8
+    for (int64_t j = 0; j < kGroup; ++j) {
+      if (!pick(i + j)) return false;
+    }
+  }
+  for (; i < count; ++i) {
+    if (!pick(i)) return false;
+  }
+  return true;
+}
+
+using Picker = bool (*)(const LocatePlan&, const KernelArgs&, int64_t, int64_t, Context&);
+
+template <typename Index>
+Picker PickerOf(int element_bytes) {
+  if (element_bytes == 1) return PickElements<Index, uint8_t>;
+  if (element_bytes == 2) return PickElements<Index, uint16_t>;
+  return element_bytes == 4 ? PickElements<Index, uint32_t> : PickElements<Index, uint64_t>;
+}
+
+// Null unless single elements are picked by long runs of single indices of a common type.
+Picker PickerOf(const GatherPlan& plan) {
+  const LocatePlan& locate = plan.source.locate;
+  if (plan.inner.Count() > 1 || locate.components != 1 || locate.tolerant ||
+      locate.tuples.InnerStride(LocatePlan::kIndices) != 1 ||
+      locate.tuples.InnerSize() < 4 * kFew) {
+    return nullptr;
+  }
+  if (locate.index_type == DType::kUInt8) return PickerOf<uint8_t>(plan.element_bytes);
+  if (locate.index_type == DType::kInt32) return PickerOf<int32_t>(plan.element_bytes);
+  return locate.index_type == DType::kInt64 ? PickerOf<int64_t>(plan.element_bytes) : nullptr;
+}
+
+void GatherElements(const GatherPlan& plan, Picker pick, const KernelArgs& args, Context& context) {
+  const int64_t row = plan.source.locate.tuples.InnerSize();
+  context.ParallelFor(plan.count, 32, [&](int64_t first, int64_t end) {
+    while (first < end) {
+      const int64_t count = std::min(end - first, row - first % row);
+      if (!pick(plan.source.locate, args, first, count, context)) return;
+      first += count;
+    }
+  });
+}
+
+// For one outer position and small slices.
+void GatherByTiles(const GatherPlan& plan, const KernelArgs& args, Context& context) {
+  const LocatePlan& locate = plan.source.locate;
+  const int64_t slice_bytes = plan.inner.Count() * plan.element_bytes;
+  const Tiling tiling = Locator::Tiles(locate, 4 * kTileBytes / slice_bytes);
+  const int64_t tile_bytes =
+      tiling.tile_elements() * (2 * slice_bytes + 16 + Locator::TupleBytes(locate));
+  context.ParallelFor(tiling.count(), tile_bytes, [&](int64_t begin, int64_t end) {
+    Locator locator(locate, args.in[0], context);
+    alignas(64) char slots[Locator::kMaxTuples * sizeof(int64_t)];
+    tiling.ForEach(begin, end, [&](const Tile& tile) {
+      if (!locator.Locate(tile, slots)) return;
+      SliceCopier(plan)(
+          plan, static_cast<const char*>(args.in[1]),
+          {slots, plan.slot_type, tile.count, plan.element_bytes},
+          static_cast<char*>(args.out[0]) + Locator::FirstTuple(locate, tile) * slice_bytes);
+    });
+  });
+}
+
+// For slices that are dense, or have few elements. It and the next take stored slots.
 void GatherBySlots(const GatherPlan& plan, const KernelArgs& args, Context& context) {
   const int64_t bytes = plan.element_bytes;
   const int64_t slice_bytes = plan.inner.Count() * bytes;
-  const auto copy = plan.invalid_slot < 0              ? CopySlices
-                    : plan.slot_type == DType::kUInt32 ? CopyOrFillSlices<uint32_t>
-                                                       : CopyOrFillSlices<int64_t>;
+  const auto copy = SliceCopier(plan);
   // Where most lines of each outer position will be read, they come far faster in order.
   const int64_t span_bytes = plan.outer.InnerStride(0) * bytes;
   const bool fetch =
@@ -122,20 +228,35 @@ void GatherByBoxes(const GatherPlan& plan, const KernelArgs& args, Context& cont
   context.ParallelFor(outer_tiles.count() * plan.count * pieces, 2 * box_bytes + 256, copy_boxes);
 }
 
+bool HasSmallSlices(const GatherPlan& plan) {
+  const bool dense = plan.inner.rank == 1 && plan.inner.InnerStride(0) == 1;
+  return plan.inner.Count() <= (dense ? kTileBytes / plan.element_bytes : kFew);
+}
+
+bool StoresSlots(const GatherPlan& plan) { return plan.outer.Count() > 1 || !HasSmallSlices(plan); }
+
 }  // namespace
 
-int64_t WorkspaceBytes(const GatherPlan& /*plan*/, int /*threads*/) { return 0; }
+int64_t WorkspaceBytes(const GatherPlan& plan, int /*threads*/) {
+  return StoresSlots(plan) ? SlotsBytes(plan.source.locate) : 0;
+}
 
 const char* Run(const GatherPlan& plan, const KernelArgs& args, Context& context) {
-  const int64_t elements = plan.inner.Count();
-  const bool dense = plan.inner.rank == 1 && plan.inner.InnerStride(0) == 1;
-  const bool small_slices = elements <= (dense ? kTileBytes / plan.element_bytes : kFew);
-  if (small_slices && (plan.count >= kFew || plan.outer.Count() < kFew)) {
-    GatherBySlots(plan, args, context);
-    return "simd.gather_slots";
+  if (!StoresSlots(plan)) {
+    if (const Picker pick = PickerOf(plan)) {
+      GatherElements(plan, pick, args, context);
+      return "simd.gather_elements";
+    }
+    GatherByTiles(plan, args, context);
+    return "simd.gather_tiles";
   }
-  GatherByBoxes(plan, args, context);
-  return "simd.gather_boxes";
+  KernelArgs with_slots = args;
+  with_slots.in[0] = context.workspace();
+  const bool by_slots = HasSmallSlices(plan) && (plan.count >= kFew || plan.outer.Count() < kFew);
+  if (LocateAll(plan.source.locate, args.in[0], context.workspace(), context)) {
+    (by_slots ? GatherBySlots : GatherByBoxes)(plan, with_slots, context);
+  }
+  return by_slots ? "simd.gather_slots" : "simd.gather_boxes";
 }
 
 }  // namespace tensormill::cpu

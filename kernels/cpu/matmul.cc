@@ -61,7 +61,11 @@ struct Shares {
     blocks_down = CeilDiv(plan.a.lines, rows);
     blocks_across = CeilDiv(plan.b.lines, columns);
     blocks = plan.batches.Count() * blocks_down * blocks_across;
-    parts = std::max<int64_t>(1, std::min({plan.depth / 4096, 32 / blocks, (1 << 20) / results}));
+    // A few rows times a matrix only read it, and its rows are best read whole.
+    const bool streams = rows <= 8 && columns >= 512 && MethodFor(plan) == Method::kRows;
+    const int64_t least_depth = streams ? 128 : 4096;
+    parts = std::max<int64_t>(
+        1, std::min({plan.depth / least_depth, 32 / blocks, (1 << 20) / results}));
   }
 
   int64_t rows;

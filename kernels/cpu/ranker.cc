@@ -126,6 +126,20 @@ void Ranker::JoinParts(int64_t row, char* storages) {
   Write(row, selector);
 }
 
+void Ranker::List(int64_t row, int64_t begin, int64_t end, char* storage) {
+  Selector all(layout_.wide, plan_.length, plan_.last_tie,
+               storage + begin * (layout_.wide ? 16 : 8));
+  Offer(Row(row), plan_.input_stride, begin, end, all);
+}
+
+void Ranker::SortAndWrite(int64_t row, int64_t begin, int64_t end, char* storage) {
+  if (begin >= std::min(end, plan_.k)) return;
+  Selector part(layout_.wide, end - begin, plan_.last_tie,
+                storage + begin * (layout_.wide ? 16 : 8));
+  part.AddStored();
+  Write(row, part, begin, std::min(end, plan_.k) - begin);
+}
+
 const char* Ranker::Input(int64_t offset) const {
   return static_cast<const char*>(args_.in[0]) + offset * bytes_;
 }
@@ -199,14 +213,14 @@ void Ranker::FilterLazily(int64_t first_row, int64_t begin, int64_t end, char* s
   for (int64_t row = 0; row < rows; ++row) finish(first_row + row, selectors[row]);
 }
 
-void Ranker::Write(int64_t row, Selector& selector) {
+void Ranker::Write(int64_t row, Selector& selector, int64_t first_rank, int64_t ranks) {
   selector.Sort();
-  const int64_t start = plan_.rows.Offset(kOutput, row);
   const int64_t stride = plan_.output_stride;
+  const int64_t start = plan_.rows.Offset(kOutput, row) + first_rank * stride;
   constexpr int64_t kMost = kTileBytes / sizeof(int64_t);
   auto* positions = reinterpret_cast<int64_t*>(keys_);
-  for (int64_t first = 0; first < plan_.k; first += kMost) {
-    const int64_t count = std::min(kMost, plan_.k - first);
+  for (int64_t first = 0; first < ranks; first += kMost) {
+    const int64_t count = std::min(kMost, ranks - first);
     selector.ListPositions(first, count, positions);
     if (args_.out[0] != nullptr) {
       TileWriter(static_cast<char*>(args_.out[0]) + start * ElementBytes(plan_.index_type),

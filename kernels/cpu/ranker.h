@@ -19,7 +19,8 @@ struct RankingLayout {
 
   bool wide;  // whether keys take 64 bits
   bool side_by_side;
-  int64_t group = 1;  // rows that are computed together, and so are filtered together
+  bool sorts = false;  // all threads sort all of one row's candidates
+  int64_t group = 1;   // rows that are computed together, and so are filtered together
   int64_t block = simd::Selector::kBlock;
   int64_t parts = 1;            // of each row
   int64_t candidate_bytes = 0;  // for one part of one row
@@ -42,6 +43,10 @@ class Ranker {
   // Leaves the best k of a part of each row of a group in that row's and that part's storage.
   void RankPart(int64_t first_row, int64_t part, char* storages);
   void JoinParts(int64_t row, char* storages);
+  // Makes a candidate of each of the row's positions [begin, end), in those places of `storage`.
+  void List(int64_t row, int64_t begin, int64_t end, char* storage);
+  // Sorts the candidates in places [begin, end), which are to have those ranks, and writes them.
+  void SortAndWrite(int64_t row, int64_t begin, int64_t end, char* storage);
 
  private:
   const char* Input(int64_t offset) const;
@@ -55,7 +60,8 @@ class Ranker {
              simd::Selector& selector);
   void FilterLazily(int64_t first_row, int64_t begin, int64_t end, char* storage, int64_t pitch,
                     absl::FunctionRef<void(int64_t row, simd::Selector&)> finish);
-  void Write(int64_t row, simd::Selector& selector);
+  void Write(int64_t row, simd::Selector& selector) { Write(row, selector, 0, plan_.k); }
+  void Write(int64_t row, simd::Selector& selector, int64_t first_rank, int64_t ranks);
 
   const TopKPlan& plan_;
   const KernelArgs& args_;

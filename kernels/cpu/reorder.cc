@@ -59,8 +59,13 @@ void Move(const ReorderPlan& plan, const KernelArgs& args, Context& context) {
       .GrowAlong(from, kStagedSourceRunBytes / bytes, limit);
   // Few rows on either side are as many streams, which need neither large tiles nor a stage.
   const Tile first = tiling.At(0);
-  const bool scattered = std::abs(loop.InnerStride(kSource)) > 8 && first.InnerSize() > 8 &&
-                         first.count / first.InnerSize() > 8;
+  // A few dense elements, such as a pixel's channels, move as one.
+  const bool in_pixels =
+      loop.rank > 2 && loop.InnerStride(kSource) == 1 && loop.InnerSize() * bytes <= 32;
+  const int along = loop.rank - (in_pixels ? 2 : 1);
+  const int64_t unit = in_pixels ? loop.InnerSize() : 1;
+  const bool scattered = std::abs(from[along]) > 8 * unit && first.sizes[along] > 8 &&
+                         first.count / unit / first.sizes[along] > 8;
   const bool long_runs = loop.InnerStride(kSource) == 1 && loop.InnerSize() * bytes >= 256;
   // Streaming needs whole cache lines, which only a finished tile has.
   const bool staged =

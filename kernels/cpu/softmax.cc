@@ -39,11 +39,28 @@ Producer<SoftmaxPlan>::Producer(const SoftmaxPlan& plan, const KernelArgs& args,
 void Producer<SoftmaxPlan>::Produce(const Block& block, void* out) {
   auto* results = static_cast<char*>(out);
   if (plan_.length <= kLongestShortRow) return ProduceShortRows(block, results);
+  if (block.columns == plan_.length && plan_.length * bytes_ <= kKeptBytes &&
+      plan_.input_stride == 1 && plan_.input_type == form_.type &&
+      plan_.output_type == form_.type) {
+    return ProduceWholeRows(block, results);
+  }
   for (int64_t i = 0; i < block.rows; ++i) {
     if (row_ != block.first_row + i) MeasureRow(block.first_row + i);
     if (context_.stopped()) return;
     WriteRow(block.first_column, block.columns,
              results + i * block.columns * ElementBytes(plan_.output_type));
+  }
+}
+
+void Producer<SoftmaxPlan>::ProduceWholeRows(const Block& block, char* out) {
+  const Loop<2>& lines = plan_.lines;
+  for (int64_t done = 0; done < block.rows;) {
+    const int64_t row = block.first_row + done;
+    const int64_t rows = std::min(block.rows - done, lines.InnerSize() - row % lines.InnerSize());
+    simd::SoftmaxRows(form_, input_ + lines.Offset(SoftmaxPlan::kInput, row) * bytes_,
+                      lines.InnerStride(SoftmaxPlan::kInput), rows, plan_.length,
+                      out + done * plan_.length * bytes_);
+    done += rows;
   }
 }
 

@@ -38,6 +38,7 @@ class Producer<SoftmaxPlan> {
     int64_t count;
   };
 
+  void ProduceWholeRows(const Block& block, char* out);
   void ProduceShortRows(const Block& block, char* out);
   void SideBySide(const Tile& lines, const Destination& destination);
 

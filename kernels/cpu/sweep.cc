@@ -30,6 +30,8 @@ constexpr int64_t kMinRowTileBytes = 128 << 10;
 constexpr int64_t kMaxRowTileBytes = 1 << 20;
 constexpr int64_t kLazyColumns = 1024;
 constexpr int64_t kItemsPerThread = 8;
+// A part is long enough that its states are small beside its input.
+constexpr int64_t kLeastPartRows = 64;
 constexpr int64_t kPollBytes = 1 << 20;
 
 int64_t Distance(int64_t stride) { return stride == 0 ? INT64_MAX : std::abs(stride); }
@@ -84,13 +86,16 @@ void Sweep::ChooseTiles(const Side& kept, int threads) {
     form_ = Form::kColumns;
     if (in_place(kept, reduced)) {
       // Many rows can be cut into parts instead, which keeps each read long.
-      const int64_t share = reduced.count >= items * 64 ? kept.count : kept.count / items;
+      const bool many_rows = reduced.count >= items * kLeastPartRows / 4;
+      const int64_t share = many_rows ? kept.count : kept.count / items;
       kept_tiles_.Grow(
           std::min({kept.inner_size, kMaxFoldStates, std::max(share, kColumnRunBytes / bytes),
                     fused_ != nullptr ? std::min(longest_run, kLazyColumns) : INT64_MAX}));
       // Each tile's states are merged, which costs as much as several rows do.
       const int64_t rows =
-          fused_ != nullptr ? LazyTiles::kMaxElements / kept_tiles_.tile_elements() : INT64_MAX;
+          fused_ != nullptr
+              ? LazyTiles::kMaxElements / kept_tiles_.tile_elements()
+              : std::max(reduced.count / CeilDiv(items, kept_tiles_.count()), kLeastPartRows);
       reduced_tiles_.Grow(std::min({reduced.inner_size, kMaxFoldRows, rows}));
     } else {
       const int64_t rows = std::min(reduced.count, kept_inside && wide ? 8 : kLongRowElements);
@@ -116,9 +121,8 @@ void Sweep::ChooseTiles(const Side& kept, int threads) {
   }
 
   if (fused_ != nullptr && LazyTiles(*fused_).needs_whole_rows) return;
-  // A part is long enough that its states are small beside its input.
   if (kept.count * reduced.count >= kMinParallelBytes / std::max(bytes, ElementCostBytes())) {
-    const int64_t parts = std::min(reduced_tiles_.count(), reduced.count / 128);
+    const int64_t parts = std::min(reduced_tiles_.count(), reduced.count / kLeastPartRows);
     parts_ = std::max<int64_t>(std::min(CeilDiv(items, kept_tiles_.count()), parts), 1);
   }
 }
@@ -192,8 +196,20 @@ class Sweep::Worker {
   void FoldTile(Form form, const char* data, const Tile& kept, const Tile& reduced,
                 int64_t position, States states) {
     if (form == Form::kRows) {
-      const Matrix matrix = Read(data, kept, kept_strides_, reduced, reduced_strides_);
-      fold_.rows(fold_, matrix, position, states);
+      // Short rows can be read in place too, but for the last few, which others must follow.
+      const int64_t stride_bytes = kept_strides_[kept.rank - 1] * bytes_;
+      Tile rest = kept;
+      if (sweep_.input_type_ == fold_.type && kept.count == kept.InnerSize() && stride_bytes > 0 &&
+          reduced.count * bytes_ < kMaxVectorBytes && reduced.IsDense(reduced_strides_)) {
+        const int64_t rows =
+            std::max<int64_t>(kept.count - CeilDiv(kMaxVectorBytes, stride_bytes), 0);
+        fold_.rows(fold_, {data, rows, reduced.count, stride_bytes}, position, states);
+        data += rows * stride_bytes;
+        states = fold_.Skip(states, rows);
+        rest.sizes[rest.rank - 1] = rest.count -= rows;
+      }
+      fold_.rows(fold_, Read(data, rest, kept_strides_, reduced, reduced_strides_), position,
+                 states);
     } else {
       const Matrix matrix = Read(data, reduced, reduced_strides_, kept, kept_strides_);
       fold_.columns(fold_, matrix, position, states);

@@ -1,14 +1,16 @@
 // TopK, on keys. Rows that are short, or that lie side by side in memory, are ranked by insertion,
 // one in each lane. Any other row is filtered against the k-th best key so far, and only what
 // passes is sorted; if there are too few rows for the threads, each is cut into parts whose winners
-// meet.
+// meet. If much of such a row is wanted, it is partitioned instead, and the parts are sorted.
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <cstdlib>
 
 #include "kernels/cpu/fused/consumers.h"
 #include "kernels/cpu/ops.h"
 #include "kernels/cpu/ranker.h"
+#include "kernels/cpu/simd/sort.h"
 
 namespace tensormill::cpu {
 namespace {
@@ -41,6 +43,13 @@ RankingLayout LayOut(const TopKPlan& plan, const FusedPlan* fused, int threads) 
                        .side_by_side = RanksSideBySide(plan, threads)};
   if (layout.side_by_side) return layout;
   const int64_t rows = plan.rows.Count();
+  constexpr int64_t kManyRanks = 16 << 10;
+  if (fused == nullptr && rows < 2 * threads && plan.k >= std::max(kManyRanks, plan.length / 4)) {
+    layout.sorts = true;
+    layout.candidate_bytes = simd::Selector::StorageBytes(layout.wide, plan.length, plan.length, 0);
+    layout.storages = 1;
+    return layout;
+  }
   const bool multiplies = fused != nullptr && fused->producer == FusedPlan::Producer::kMatmul;
   if (multiplies) layout.block = std::min(layout.block, LazyTiles(*fused).run);
   layout.candidate_bytes =
@@ -62,6 +71,36 @@ RankingLayout LayOut(const TopKPlan& plan, const FusedPlan* fused, int threads) 
     layout.storages = layout.group * std::min<int64_t>(groups, threads);
   }
   return layout;
+}
+
+void SortRow(const TopKPlan& plan, const KernelArgs& args, const RankingLayout& layout, int64_t row,
+             Context& context) {
+  char* const storage = context.workspace();
+  context.ParallelFor(plan.length, 32, [&](int64_t begin, int64_t end) {
+    Ranker(plan, nullptr, args, layout, context).List(row, begin, end, storage);
+  });
+  // Enough parts to keep the threads busy, and for each to be over soon.
+  constexpr int64_t kMostParts = 1024;
+  const auto parts = static_cast<int64_t>(std::bit_ceil<uint64_t>(
+      std::min(std::max<int64_t>(2 * context.threads(), plan.length >> 20), kMostParts)));
+  int64_t bounds[kMostParts + 1] = {};
+  bounds[parts] = plan.length;
+  for (int64_t step = parts; step > 1 && !context.ShouldStop(); step /= 2) {
+    context.ParallelFor(parts / step, kMaxTaskBytes, [&](int64_t i, int64_t /*end*/) {
+      const int64_t begin = bounds[i * step];
+      const int64_t count = begin < plan.k ? bounds[(i + 1) * step] - begin : 0;
+      bounds[i * step + step / 2] =
+          begin +
+          (layout.wide
+               ? simd::PartitionDescending(reinterpret_cast<Int128*>(storage) + begin, count)
+               : simd::PartitionDescending(reinterpret_cast<int64_t*>(storage) + begin, count));
+    });
+  }
+  if (context.stopped()) return;
+  context.ParallelFor(parts, kMaxTaskBytes, [&](int64_t i, int64_t /*end*/) {
+    Ranker(plan, nullptr, args, layout, context)
+        .SortAndWrite(row, bounds[i], bounds[i + 1], storage);
+  });
 }
 
 }  // namespace
@@ -92,6 +131,12 @@ const char* Run(const TopKPlan& plan, const FusedPlan* fused, const KernelArgs& 
   };
   const int64_t rows = plan.rows.Count();
   const int64_t row_bytes = plan.length * ElementCostBytes(fused) + plan.k * 64;
+  if (layout.sorts) {
+    for (int64_t row = 0; row < rows && !context.stopped(); ++row) {
+      SortRow(plan, args, layout, row, context);
+    }
+    return "simd.top_k_sort";
+  }
   if (layout.side_by_side) {
     // Dense rows are read whole, and others in wide strips.
     const int64_t wanted =

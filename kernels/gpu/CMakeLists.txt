@@ -7,7 +7,7 @@ tensormill_gpu_objects(tensormill_gpu_host
   device.cc health.cc memory_pool.cc module.cc pieces.cc run_job.cc slice.cc staging.cc stream.cc
   waiter.cc)
 
-set(TENSORMILL_GPU_KERNELS fold_shape steps ${TENSORMILL_KERNELS})
+set(TENSORMILL_GPU_KERNELS fold_shape packed_formula steps ${TENSORMILL_KERNELS})
 list(REMOVE_ITEM TENSORMILL_GPU_KERNELS ${TENSORMILL_HOST_KERNELS})
 list(TRANSFORM TENSORMILL_GPU_KERNELS REPLACE ".+" "${CMAKE_CURRENT_SOURCE_DIR}/device/\\0.cc")
 set(TENSORMILL_GPU_KERNELS ${TENSORMILL_GPU_KERNELS} PARENT_SCOPE)

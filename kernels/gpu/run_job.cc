@@ -50,8 +50,8 @@ bool IsOnDevice(const Buffer& buffer) {
 }
 
 int64_t IndexCount(const Kernel& kernel) {
-  if (kernel.kind != KernelKind::kLocate) return 0;
-  return kernel.plan.locate.tuples.Count() * kernel.plan.locate.components;
+  const LocatePlan* plan = LocatePlanOf(kernel);
+  return plan == nullptr ? 0 : plan->tuples.Count() * plan->components;
 }
 
 class JobRun {
@@ -71,7 +71,8 @@ class JobRun {
   ~JobRun() {
     stream_.staging().Reset();
     for (int i = 0; i < job_.buffer_count; ++i) {
-      if (bases_[i] != nullptr && !IsOnDevice(job_.buffers[i])) resources_.memory.Free(bases_[i]);
+      if (bases_[i] == nullptr || IsOnDevice(job_.buffers[i]) || IsCached(i)) continue;
+      resources_.memory.Free(bases_[i]);
     }
     if (workspace_ != nullptr) resources_.memory.Free(workspace_);
   }
@@ -84,10 +85,16 @@ class JobRun {
     if (!status.ok() && (resources_.health.lost() || !DrainAll().ok())) return Lost();
     if (stream_.met_bad_index()) return ExplainBadIndex();
     if (stopped_) return {.outcome = Outcome::kStopped};
-    return status.ok() ? report_ : Failure(Outcome::kLaunchFailed, status.text);
+    if (!status.ok()) return Failure(Outcome::kLaunchFailed, status.text);
+    if (constants_ != nullptr) constants_->uploaded = true;
+    return report_;
   }
 
  private:
+  bool IsCached(int buffer) const {
+    return constants_ != nullptr && bases_[buffer] == constants_->device;
+  }
+
   Status Execute() {
     const int64_t up_bytes = TransferredBytes(job_, BufferUse::kInput);
     const int64_t down_bytes = TransferredBytes(job_, BufferUse::kOutput);
@@ -180,6 +187,9 @@ class JobRun {
       if (buffer.use == BufferUse::kUnused) continue;
       if (IsOnDevice(buffer)) {
         bases_[i] = static_cast<char*>(buffer.data);
+      } else if (constants_ == nullptr && ConstantCache::Takes(buffer)) {
+        constants_ = &stream_.constants().SlotFor(buffer);
+        bases_[i] = constants_->device;
       } else {
         TM_GPU_TRY(TakeBlock(buffer.bytes, bases_[i]));
       }
@@ -207,7 +217,7 @@ class JobRun {
 
   Status TransferAll(int piece, BufferUse use) {
     for (int i = 0; i < job_.buffer_count; ++i) {
-      if (!IsTransferred(job_.buffers[i], use)) continue;
+      if (!IsTransferred(job_.buffers[i], use) || (IsCached(i) && constants_->uploaded)) continue;
       const Range range = pieces_.Transfer(piece, i);
       if (range.size() == 0) continue;
       TM_GPU_TRY(Pace());
@@ -297,6 +307,7 @@ class JobRun {
   const vendor::Stream downloads_;
   std::vector<char*> bases_;  // of the job's buffers, on the device
   char* workspace_ = nullptr;
+  ConstantCache::Slot* constants_ = nullptr;
   int64_t queued_calls_ = 0;
   bool stopped_ = false;
   bool committed_ = false;

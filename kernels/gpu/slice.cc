@@ -82,6 +82,15 @@ class Slicer {
         {Dense(plan.loop.Count() / plan.loop.sizes[0], plan.output_type)});
   }
 
+  bool Cut(ConcatPlan& plan) {
+    for (int part = 0; part < plan.parts; ++part) {
+      Move({Dense(plan.part_bytes[part], DType::kUInt8)}, StepsOf(plan.rows),
+           slice_.kernel.in + part, slice_.in + part);
+    }
+    Cut(plan.rows, {}, {Dense(plan.RowBytes(), DType::kUInt8)});
+    return true;
+  }
+
   bool Cut(ImagePlan& plan) {
     Range frame = kOneElement;
     for (int i = 0; i < plan.plane_count; ++i) {
@@ -181,6 +190,8 @@ bool Cut(Kernel& kernel, Slicer slicer) {
       return slicer.Cut(kernel.plan.map);
     case KernelKind::kFused:
       return slicer.Cut(kernel.plan.fused);
+    case KernelKind::kConcat:
+      return slicer.Cut(kernel.plan.concat);
     case KernelKind::kImage:
       return slicer.Cut(kernel.plan.image);
     default:

@@ -44,7 +44,9 @@ vendor::Status Stream::Open() {
   sink_.raised = static_cast<uint32_t*>(on_device) + kStagingWords;
 
   void* record = nullptr;
-  TM_GPU_TRY(vendor::AllocateDevice(sizeof(BadIndexRecord), record));
+  constexpr int64_t kRecordBytes = 256;  // which keeps what follows aligned
+  TM_GPU_TRY(vendor::AllocateDevice(kRecordBytes + ConstantCache::kDeviceBytes, record));
+  constants_.Open(static_cast<char*>(record) + kRecordBytes);
   sink_.record = static_cast<BadIndexRecord*>(record);
   TM_GPU_TRY(vendor::Fill(handle_, record, 0, sizeof(BadIndexRecord)));
   return Drain();

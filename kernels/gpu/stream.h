@@ -7,6 +7,7 @@
 #include <optional>
 #include <vector>
 
+#include "kernels/gpu/constant_cache.h"
 #include "kernels/gpu/device/kernels.h"
 #include "kernels/gpu/health.h"
 #include "kernels/gpu/pieces.h"
@@ -43,6 +44,7 @@ class Stream {
   vendor::Stream uploads() const { return uploads_; }
   vendor::Stream downloads() const { return downloads_; }
   const Marks& marks() const { return marks_; }
+  ConstantCache& constants() { return constants_; }
   Waiter& waiter() { return waiter_; }
   Staging& staging() { return *staging_; }  // NOLINT(bugprone-unchecked-optional-access)
 
@@ -50,7 +52,7 @@ class Stream {
   vendor::Status Drain(vendor::Stream stream);
   vendor::Status Drain() { return Drain(handle_); }
 
-  // Where Locate kernels report. The next two need an idle stream.
+  // Where kernels report a bad index. The next two need an idle stream.
   const BadIndexSink& bad_index_sink() const { return sink_; }
   bool met_bad_index() const { return *raised_ != 0; }
   // Also clears the record for the next job.
@@ -69,7 +71,8 @@ class Stream {
   vendor::Event drained_ = nullptr;
   void* pinned_ = nullptr;
   volatile uint32_t* raised_ = nullptr;  // the host's address of sink_.raised
-  BadIndexSink sink_{};
+  BadIndexSink sink_{};                  // its record starts the stream's device memory
+  ConstantCache constants_;
   std::optional<Staging> staging_;
 };
 

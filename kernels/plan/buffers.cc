@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "kernels/core/status_macros.h"
+#include "kernels/ops/decode/unread.h"
 #include "kernels/ops/fused/fuse.h"
 
 namespace tensormill::plan {
@@ -69,6 +70,46 @@ class Assigner {
     if (const int output = OutputOf(target); output >= 0) program_.outputs[output].buffer = source;
   }
 
+  // The scatter after a copy that has to stay reads the old values itself.
+  void MoveCopyIntoScatter(int copy) {
+    if (dropped_[copy] || dropped_[copy + 1]) return;
+    program_.kernels[copy + 1].in[2] = program_.kernels[copy].in[0];
+    dropped_[copy] = true;
+  }
+
+  // The one kernel that reads a Locate's slots checks the indices itself, unless it could change
+  // a resident tensor or those indices before it had seen them all.
+  void MoveLocateIntoReader(Program::IndexSource& source) {
+    const Kernel& locate = program_.kernels[source.kernel];
+    const auto is_slots = [&](int buffer) { return buffer == locate.out[0].buffer; };
+    // It is in the same step, after the copies that the step needs.
+    int k = source.kernel + 1;
+    while (k < kernel_count() && program_.kernels[k].kind == KernelKind::kReorder) ++k;
+    if (k >= std::min(kernel_count(), first_in_place_) || dropped_[k]) return;
+    Kernel& reader = program_.kernels[k];
+    if (!is_slots(reader.in[0].buffer) || IsTouchedAfter(k, is_slots) ||
+        reader.out[0].buffer == locate.in[0].buffer) {
+      return;
+    }
+    *SlotSourceOf(reader) = {.locates = true, .locate = locate.plan.locate};
+    reader.in[0] = locate.in[0];
+    dropped_[source.kernel] = true;
+    source.kernel = k;
+  }
+
+  // Tells a Decode what its one reader cuts off.
+  void NarrowDecode(int k) {
+    Kernel& decode = program_.kernels[k];
+    if (dropped_[k] || decode.kind != KernelKind::kDecode) return;
+    const auto is_picture = [&](int buffer) { return buffer == decode.out[0].buffer; };
+    if (OutputOf(decode.out[0].buffer) >= 0 || k + 1 == kernel_count() || dropped_[k + 1]) return;
+    const Kernel& reader = program_.kernels[k + 1];
+    if (reader.kind == KernelKind::kImage && is_picture(reader.in[0].buffer) &&
+        reader.in[1].buffer < 0 && !IsTouchedAfter(k + 1, is_picture)) {
+      decode.plan.decode.unread_columns = UnreadColumns(decode.plan.decode, reader.plan.image);
+    }
+  }
+
   void RemoveDroppedKernels() {
     int kept = 0;
     auto source = program_.index_sources.begin();
@@ -77,7 +118,7 @@ class Assigner {
     for (int k = 0; k < static_cast<int>(dropped_.size()); ++k) {
       if (dropped_[k]) continue;
       if (k == first_in_place_) program_.commit_kernel = kept;
-      if (program_.kernels[k].kind == KernelKind::kLocate) (source++)->kernel = kept;
+      if (LocatePlanOf(program_.kernels[k]) != nullptr) (source++)->kernel = kept;
       if (fusion != program_.fusions.end() && fusion->kernel == k) (fusion++)->kernel = kept;
       program_.kernel_steps[kept] = program_.kernel_steps[k];
       program_.kernels[kept++] = program_.kernels[k];
@@ -191,6 +232,9 @@ absl::StatusOr<Program> Assign(Draft draft, bool fuses, std::span<const ProgramI
   assigner.DropUnneededKernels();
   if (fuses) assigner.Fuse(draft.protective_copies);
   for (const int copy : draft.protective_copies) assigner.DropCopyIfUnneeded(copy);
+  for (const int copy : draft.protective_copies) assigner.MoveCopyIntoScatter(copy);
+  for (auto& source : draft.program.index_sources) assigner.MoveLocateIntoReader(source);
+  for (int k = 0; k < std::ssize(draft.program.kernels); ++k) assigner.NarrowDecode(k);
   assigner.RemoveDroppedKernels();
   TM_RETURN_IF_ERROR(assigner.PlaceTemporaries());
   return std::move(draft.program);

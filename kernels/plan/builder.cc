@@ -15,6 +15,7 @@ Builder::Builder(std::span<const ProgramInput> inputs, std::span<const ProgramOu
   program.constants_buffer = static_cast<int>(inputs.size());
   program.scratch_buffer = program.constants_buffer + 1;
   program.buffers.resize(program.scratch_buffer + 1);
+  program.buffers[program.constants_buffer].constant = true;
 }
 
 absl::StatusOr<Value> Builder::AddInput(const ProgramInput& input) {

@@ -38,7 +38,7 @@ using Values = absl::InlinedVector<Value, 2>;
 // Each is filled by one step and only read from then on.
 struct Draft {
   Program program;
-  // Kernels that copy a whole buffer only so that the next one may change the copy.
+  // Kernels that copy a whole buffer only so that the next one, a Scatter, may change the copy.
   std::vector<int> protective_copies;
 };
 
@@ -80,7 +80,8 @@ class Builder {
   absl::StatusOr<Value> Copy(const Value& value, DType dtype);
   // `value` itself if it is dense and has `dtype`, or else a copy.
   absl::StatusOr<Value> Dense(const Value& value, DType dtype);
-  // A copy that the next kernel may change. It costs nothing if `value` is never needed again.
+  // A copy that the next kernel, a Scatter, may change. It costs nothing if `value` is never needed
+  // again.
   absl::StatusOr<Value> Changeable(const Value& value);
 
   bool IsWholeBuffer(const Value& value) const;

@@ -325,7 +325,7 @@ absl::Status Program::Explain(const JobReport& report) const {
 }
 
 absl::Status Program::Explain(const IndexFault& fault) const {
-  const LocatePlan& plan = kernels[fault.kernel].plan.locate;
+  const LocatePlan& plan = *LocatePlanOf(kernels[fault.kernel]);
   const IndexSource& source =
       *std::find_if(index_sources.begin(), index_sources.end(),
                     [&](const IndexSource& other) { return other.kernel == fault.kernel; });

@@ -110,7 +110,7 @@ class Bench {
   Block memory_;
 };
 
-// A probe's other kernels, such as a scatter's Locate, are charged to its main one.
+// A probe's other kernels are charged to its main one.
 absl::Status MeasureKernels(Bench& bench, bool on_gpu, Memory memory, Rates& rates) {
   for (int number = 0; number < kKernelKindCount; ++number) {
     const auto kind = static_cast<KernelKind>(number);

@@ -117,6 +117,29 @@ def test_a_picture_is_turned_upright(client, photo, orientation):
     assert_decodes(client, png(photo, interlaced=True, after=chunk(b"eXIf", tag)))
 
 
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_columns_that_an_image_cuts_off_change_nothing(client, orientation):
+    random = np.random.default_rng(orientation)
+    for sampling in (0x111111, 0x211111, 0x121111, 0x221111, 0x411111) * 4:
+        noise = random.integers(256, size=(random.integers(9, 70), random.integers(99, 700), 3))
+        grey = random.random() < 0.2
+        noise = np.uint8(noise[..., 0] if grey else noise)
+        file = cv2.imencode(".jpg", noise, [cv2.IMWRITE_JPEG_SAMPLING_FACTOR, sampling])[1]
+        file = with_segment(file.tobytes(), 0xE1, b"Exif\0\0" + exif(orientation))
+        target = random.choice(["rgb", "gray"])
+        how = random.choice(["nearest", "area", "bilinear", "bicubic"])
+        options = {"filter": how, "antialias": how[0] == "b" and random.random() < 0.7}
+        options["shorter_side"] = int(random.choice([5, 12, 40, 200]))
+        size = random.integers(1, options["shorter_side"], 2).tolist()
+
+        steps = tensormill.Request()
+        picture = steps.decode(steps.input("file"), target=target)
+        steps.output(steps.image(picture, target, size, **options))
+        [image] = client.run(steps, [file])
+        whole = client.decode(file, target=target)
+        assert_array_equal(image, client.image(whole, target, size, **options))
+
+
 def test_broken_exif_counts_as_upright(client, photo):
     plain = saved(photo, "JPEG")
     for tag in (b"", b"junk" * 9, exif(0), exif(9), exif(6)[:30], b"MM\0*\xff\xff\xff\xff"):

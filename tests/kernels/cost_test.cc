@@ -40,6 +40,7 @@ TEST(Probes, EndWithTheirKernelFitTheirMemoryAndGrow) {
     }
   }
   probed[static_cast<int>(KernelKind::kDecode)] = true;  // no probe's numbers make a file
+  probed[static_cast<int>(KernelKind::kLocate)] = true;  // Scatter's and Gather's do its work
   EXPECT_EQ(probed, std::vector<bool>(kKernelKindCount, true));
 }
 

@@ -211,34 +211,47 @@ TEST_F(InPlace, UpdatesThatCanVanishAreCopiedFirst) {
 
 TEST_F(InPlace, NotUnlessTheOutputReplacesTheInput) {
   outputs[0].replaces_input = -1;
-  EXPECT_EQ(KindsAndCommit(), "locate reorder scatter");
+  EXPECT_EQ(KindsAndCommit(), "scatter");
 }
 
 TEST_F(InPlace, NotIfTheOldValueIsStillNeeded) {
   outputs.push_back({"map"});
-  EXPECT_EQ(KindsAndCommit(), "locate reorder scatter reorder");
+  EXPECT_EQ(KindsAndCommit(), "scatter reorder");
 }
 
 TEST_F(InPlace, NotIfALaterIndexCanBeBad) {
   steps.push_back({GatherOp{}, {"new", "points"}});
-  EXPECT_EQ(KindsAndCommit(), "locate reorder scatter locate");
+  EXPECT_EQ(KindsAndCommit(), "scatter locate");
 }
 
 TEST_F(InPlace, NotIfAnOutputCanVanish) {
   outputs.push_back({.name = "weights", .unreliable = true});
-  EXPECT_EQ(KindsAndCommit(), "locate reorder scatter reorder");
+  EXPECT_EQ(KindsAndCommit(), "scatter reorder");
 }
 
 TEST_F(InPlace, NotIfALaterInputCanVanish) {
   inputs[1].unreliable = true;
   outputs.push_back({"points"});
-  EXPECT_EQ(KindsAndCommit(), "locate reorder scatter reorder");
+  EXPECT_EQ(KindsAndCommit(), "scatter reorder");
 }
 
 TEST_F(InPlace, AnIntermediateIsChangedWithoutACopy) {
   steps = {{MapOp{}, {"map", "map"}, {"twice"}},
            {ScatterOp{}, {"twice", "points", "weights"}, {"new"}}};
+  EXPECT_EQ(KindsAndCommit(), "map scatter");
+}
+
+TEST_F(InPlace, IndicesThatAreTheDataAreReadBeforeItChanges) {
+  inputs[0].type.dtype = kInt32;
+  steps = {{MapOp{}, {"map", "map"}, {"twice"}},
+           {ScatterOp{.mode = ScatterOp::Mode::kElements}, {"twice", "twice", "map"}, {"new"}}};
   EXPECT_EQ(KindsAndCommit(), "map locate scatter");
+}
+
+TEST_F(InPlace, SlotsThatTwoKernelsNeedAreKept) {
+  outputs[0].replaces_input = -1;
+  steps[0].op = ScatterOp{.kind = ScatterKind::kAdd, .exclude_old = true};
+  EXPECT_EQ(KindsAndCommit(), "locate scatter scatter");
 }
 
 }  // namespace

@@ -14,7 +14,7 @@ Producer<BilinearPlan>::Producer(const BilinearPlan& plan, const KernelArgs& arg
       taps_(static_cast<const char*>(args.in[1])),
       bytes_(ElementBytes(plan.output_type)) {}
 
-const char* Producer<BilinearPlan>::Resized(int slot, const Piece& wanted) {
+const char* Producer<BilinearPlan>::Resized(int slot, const Piece& wanted, int64_t rows_ahead) {
   Piece& kept = pieces_[slot];
   if (kept.source_row != wanted.source_row || wanted.first_column < kept.first_column ||
       wanted.first_column + wanted.columns > kept.first_column + kept.columns) {
@@ -22,8 +22,8 @@ const char* Producer<BilinearPlan>::Resized(int slot, const Piece& wanted) {
     const int64_t rows_left = plan_.planes * plan_.source_height - wanted.source_row;
     const char* firsts = taps_ + wanted.first_column * bytes_;
     simd::BlendAlong(plan_.output_type, source_ + wanted.source_row * plan_.source_width * bytes_,
-                     rows_left * plan_.source_width, firsts, firsts + plan_.width * bytes_,
-                     resized_[slot], wanted.columns);
+                     rows_left * plan_.source_width, rows_ahead * plan_.source_width * bytes_,
+                     firsts, firsts + plan_.width * bytes_, resized_[slot], wanted.columns);
   }
   return resized_[slot] + (wanted.first_column - kept.first_column) * bytes_;
 }
@@ -41,8 +41,12 @@ void Producer<BilinearPlan>::Produce(const Block& block, void* out) {
     int64_t plane = block.first_row / plan_.height;
     int64_t y = block.first_row - plane * plan_.height;
     const auto resized = [&](int64_t source_y) {
+      // The source row that the next row has in this one's place, unless they share it.
+      const auto step =
+          static_cast<int64_t>(tap(std::min<int64_t>(y + 1, plan_.height - 1)) - tap(y));
       return Resized(static_cast<int>(plane % kPlanes * 2 + source_y % 2),
-                     {plane * plan_.source_height + source_y, block.first_column + done, columns});
+                     {plane * plan_.source_height + source_y, block.first_column + done, columns},
+                     std::max<int64_t>(step, 1));
     };
     for (int64_t row = 0; row < block.rows; ++row) {
       const auto first = static_cast<int64_t>(tap(y));

@@ -28,7 +28,7 @@ class Producer<BilinearPlan> {
     int64_t columns = 0;
   };
 
-  const char* Resized(int slot, const Piece& wanted);
+  const char* Resized(int slot, const Piece& wanted, int64_t rows_ahead);
 
   const BilinearPlan& plan_;
   const char* source_;

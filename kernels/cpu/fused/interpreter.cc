@@ -40,9 +40,31 @@ bool ScalesAndShifts(const Formula& formula, int i) {
          is_plain(scaled) && is_plain(shift.operands[1]) && is_plain(scaled + 1);
 }
 
+// These functions fetch ahead as they go, which is more even.
+bool FetchesByItself(const Formula& formula) {
+  const Instruction& first = formula.instructions[0];
+  using enum UnaryKind;
+  return formula.instruction_count == 1 && first.kind == Instruction::Kind::kUnary &&
+         ElementBytes(formula.result_type()) >= 4 &&
+         (first.unary == kExp || first.unary == kLog || first.unary == kSigmoid ||
+          first.unary == kTanh);
+}
+
+bool ChoosesRows(const Formula& formula) {
+  const Instruction& first = formula.instructions[0];
+  const auto is_leaf = [](int value) { return value < Formula::kProduced; };
+  if (formula.instruction_count != 1 || first.kind != Instruction::Kind::kWhere ||
+      !std::ranges::all_of(first.operands, is_leaf)) {
+    return false;
+  }
+  const Loop<1>& conditions = formula.leaves[first.operands[2]];
+  return conditions.InnerStride(0) == 0 && conditions.InnerSize() >= kLongRowElements / 4;
+}
+
 }  // namespace
 
-Interpreter::Interpreter(const Formula& formula, const void* const* leaves) : formula_(formula) {
+Interpreter::Interpreter(const Formula& formula, const void* const* leaves)
+    : formula_(formula), chooses_rows_(ChoosesRows(formula)) {
   for (int leaf = 0; leaf < formula.leaf_count; ++leaf) {
     leaves_[leaf] = static_cast<const char*>(leaves[leaf]);
   }
@@ -107,7 +129,23 @@ const char* Interpreter::ReadLeaf(int leaf, int64_t first, int64_t count) {
   return buffers_[leaf];
 }
 
+// What is not chosen is not read.
+void Interpreter::ChooseRows(int64_t first, int64_t count, char* out) {
+  const uint8_t* operands = formula_.instructions[0].operands;
+  const Loop<1>& conditions = formula_.leaves[operands[2]];
+  const int64_t bytes = ElementBytes(formula_.result_type());
+  for (const int64_t end = first + count; first < end;) {
+    const int leaf = operands[leaves_[operands[2]][conditions.Offset(0, first)] != 0 ? 0 : 1];
+    const int64_t length =
+        std::min({end - first, piece_, conditions.InnerSize() - first % conditions.InnerSize()});
+    std::memcpy(out, ReadLeaf(leaf, first, length), length * bytes);
+    first += length;
+    out += length * bytes;
+  }
+}
+
 void Interpreter::Run(int64_t first, int64_t count, const char* produced, char* out) {
+  if (chooses_rows_) return ChooseRows(first, count, out);
   const int64_t produced_bytes = ElementBytes(formula_.types[Formula::kProduced]);
   const int64_t result_bytes = ElementBytes(formula_.result_type());
   for (int64_t done = 0, length = 0; done < count; done += length) {
@@ -120,6 +158,7 @@ void Interpreter::Run(int64_t first, int64_t count, const char* produced, char* 
     }
     if (produced != nullptr) values_[Formula::kProduced] = produced + done * produced_bytes;
     streams_[stream_count_++] = {out + done * result_bytes, result_bytes};
+    if (FetchesByItself(formula_)) stream_count_ = 0;
     Compute(length, out + done * result_bytes);
   }
 }

@@ -35,6 +35,7 @@ class Interpreter {
     int64_t element_bytes;
   };
 
+  void ChooseRows(int64_t first, int64_t count, char* out);
   void FetchAhead(int64_t begin, int64_t end) const;
   int64_t PieceLength(int64_t first, int64_t count) const;
   const char* ReadLeaf(int leaf, int64_t first, int64_t count);
@@ -51,6 +52,7 @@ class Interpreter {
   const char* values_[Formula::kMaxValues] = {};
   int64_t share_;                                // of a piece, for each instruction
   bool scales_[Formula::kMaxInstructions] = {};  // together with the next instruction
+  bool chooses_rows_;  // it is one Where, whose condition is the same all along long rows
   Stream streams_[Formula::kMaxLeaves + 1];
   int stream_count_ = 0;
   Packed packed_[Formula::kMaxLeaves];

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "kernels/core/half.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/simd/arithmetic.cc"
 #include "hwy/foreach_target.h"
@@ -85,7 +87,67 @@ void MapAs(MapKind kind, const void* a, const void* b, void* out, int64_t n) {
   }
 }
 
+// `function` takes floats or vectors of them.
+template <typename Half, typename Function>
+void PairsOfHalves(DType type, const Half* a, const Half* b, Half* out, int64_t count,
+                   const Function function) {
+  int64_t i = 0;
+  if constexpr (kHasFloat16) {
+    constexpr int64_t kN = kLanes<float>;
+    const hn::Rebind<Half, Tag<float>> halves;
+    for (; type == DType::kFloat16 && i + 2 * kN <= count; i += 2 * kN) {
+      for (const Half* array : {a, b, static_cast<const Half*>(out)}) Prefetch(array + i);
+#pragma GCC unroll 2
+      for (int64_t at = i; at < i + 2 * kN; at += kN) {
+        const Vec<float> result = function(LoadWidened<float>(a + at), LoadWidened<float>(b + at));
+        hn::StoreU(hn::DemoteTo(halves, result), halves, out + at);
+      }
+    }
+    // A lane holds two bfloat16s. A NaN that they give has no low bits for the rounding to carry.
+    const Tag<uint32_t> words;
+    const auto load = [words](const Half* from) HWY_ATTR {
+      return hn::BitCast(words, LoadWidened<uint16_t>(reinterpret_cast<const uint16_t*>(from)));
+    };
+    const auto rounded = [&](Vec<uint32_t> x, Vec<uint32_t> y) HWY_ATTR {
+      const auto bits =
+          hn::BitCast(words, function(hn::BitCast(Tag<float>(), x), hn::BitCast(Tag<float>(), y)));
+      return bits + Splat<uint32_t>(0x7FFF) + (hn::ShiftRight<16>(bits) & Splat<uint32_t>(1));
+    };
+    const Vec<uint32_t> upper = Splat<uint32_t>(0xFFFF0000);
+    for (; i + 2 * kN <= count; i += 2 * kN) {
+      for (const Half* array : {a, b, static_cast<const Half*>(out)}) Prefetch(array + i);
+      const Vec<uint32_t> x = load(a + i);
+      const Vec<uint32_t> y = load(b + i);
+      const Vec<uint32_t> low = rounded(hn::ShiftLeft<16>(x), hn::ShiftLeft<16>(y));
+      const Vec<uint32_t> both = hn::ShiftRight<16>(low) | (rounded(x & upper, y & upper) & upper);
+      hn::StoreU(hn::BitCast(Tag<uint16_t>(), both), Tag<uint16_t>(),
+                 reinterpret_cast<uint16_t*>(out + i));
+    }
+  }
+  if (type == DType::kFloat16) {
+    return Pairs<uint16_t>(a + i, b + i, out + i, count - i, [=](uint16_t x, uint16_t y) HWY_ATTR {
+      return FloatToFloat16(function(Float16ToFloat(x), Float16ToFloat(y)));
+    });
+  }
+  Pairs<uint16_t>(a + i, b + i, out + i, count - i, [=](uint16_t x, uint16_t y) HWY_ATTR {
+    return FloatToBFloat16(function(BFloat16ToFloat(x), BFloat16ToFloat(y)));
+  });
+}
+
+void MapHalves(MapKind kind, DType type, const void* a, const void* b, void* out, int64_t count) {
+  const auto with = [&](auto function) HWY_ATTR {
+    using Half = hwy::float16_t;
+    PairsOfHalves(type, static_cast<const Half*>(a), static_cast<const Half*>(b),
+                  static_cast<Half*>(out), count, function);
+  };
+  if (kind == MapKind::kAdd) return with([](auto x, auto y) HWY_ATTR { return x + y; });
+  if (kind == MapKind::kSubtract) return with([](auto x, auto y) HWY_ATTR { return x - y; });
+  if (kind == MapKind::kMultiply) return with([](auto x, auto y) HWY_ATTR { return x * y; });
+  with([](auto x, auto y) HWY_ATTR { return x / y; });
+}
+
 void MapOn(MapKind kind, DType type, const void* a, const void* b, void* out, int64_t count) {
+  if (IsFloat(type) && ElementBytes(type) == 2) return MapHalves(kind, type, a, b, out, count);
   if (type == DType::kFloat32) return MapAs<float>(kind, a, b, out, count);
   if (type == DType::kFloat64) return MapAs<double>(kind, a, b, out, count);
   if (type == DType::kUInt8) return MapAs<uint8_t>(kind, a, b, out, count);

@@ -11,11 +11,14 @@
 namespace tensormill::cpu::simd {
 
 // For uint8, uint64, the signed integers, float32 and float64. Integers wrap, and comparisons
-// give bools.
+// give bools. float16 and bfloat16 have the four basic operations.
 void Map(MapKind kind, DType type, const void* a, const void* b, void* out, int64_t count);
 
 // The narrowest of those types that gives the same result as `compute`.
 inline DType MapLanes(MapKind kind, DType a, DType b, DType compute, DType output) {
+  const bool basic = kind == MapKind::kAdd || kind == MapKind::kSubtract ||
+                     kind == MapKind::kMultiply || kind == MapKind::kDivide;
+  if (basic && IsFloat(output) && ElementBytes(output) == 2 && a == output && b == output) return a;
   if (IsFloat(compute)) return compute;
   // A result that wraps in the lanes is still right if the output wraps too, and is no wider.
   const bool wraps = !IsComparison(kind) && kind != MapKind::kMin && kind != MapKind::kMax;

@@ -24,9 +24,9 @@ void BlendEach(const T* row, const T* firsts, const T* weights, T* out, int64_t 
 }
 
 // Where a row grows, a vector's elements all come from one vector of the source, and a shuffle is
-// several times as quick as a gather.
-void BlendFloats(const float* row, int64_t readable, const float* firsts, const float* weights,
-                 float* out, int64_t count) {
+// several times as quick as a gather. That still holds for a few vectors, where it shrinks.
+void BlendFloats(const float* row, int64_t readable, int64_t ahead_bytes, const float* firsts,
+                 const float* weights, float* out, int64_t count) {
   constexpr int64_t kN = kLanes<float>;
   const Tag<float> d;
   const Tag<int32_t> integers;
@@ -34,14 +34,22 @@ void BlendFloats(const float* row, int64_t readable, const float* firsts, const 
   for (; kN > 1 && i + kN <= count; i += kN) {
     const auto lowest = static_cast<int32_t>(firsts[i]);
     const auto highest = static_cast<int32_t>(firsts[i + kN - 1]);
-    if (highest - lowest >= kN || lowest + kN >= readable) {
+    if (highest - lowest >= 4 * kN || highest + kN >= readable) {
       BlendEach(row, firsts, weights, out, i, i + kN);
       continue;
     }
-    const auto lanes =
-        hn::IndicesFromVec(d, hn::ConvertTo(integers, hn::LoadU(d, firsts + i) - Splat(firsts[i])));
-    const Vec<float> first = hn::TableLookupLanes(hn::LoadU(d, row + lowest), lanes);
-    const Vec<float> next = hn::TableLookupLanes(hn::LoadU(d, row + lowest + 1), lanes);
+    Prefetch(row + lowest, ahead_bytes);
+    const auto places = hn::ConvertTo(integers, hn::LoadU(d, firsts + i) - Splat(firsts[i]));
+    const auto lanes = hn::IndicesFromVec(d, places & Splat<int32_t>(kN - 1));
+    Vec<float> first = hn::TableLookupLanes(hn::LoadU(d, row + lowest), lanes);
+    Vec<float> next = hn::TableLookupLanes(hn::LoadU(d, row + lowest + 1), lanes);
+    for (int32_t from = kN; lowest + from <= highest; from += kN) {
+      const float* window = row + lowest + from;
+      Prefetch(window, ahead_bytes);
+      const auto earlier = hn::RebindMask(d, places < Splat(from));
+      first = hn::IfThenElse(earlier, first, hn::TableLookupLanes(hn::LoadU(d, window), lanes));
+      next = hn::IfThenElse(earlier, next, hn::TableLookupLanes(hn::LoadU(d, window + 1), lanes));
+    }
     const Vec<float> weight = hn::LoadU(d, weights + i);
     const Vec<float> blended = first * (Splat(1.0F) - weight) + next * weight;
     hn::StoreU(hn::IfThenElse(weight == hn::Zero(d), first, blended), d, out + i);
@@ -49,11 +57,12 @@ void BlendFloats(const float* row, int64_t readable, const float* firsts, const 
   BlendEach(row, firsts, weights, out, i, count);
 }
 
-void BlendAlongOn(DType type, const void* row, int64_t readable, const void* firsts,
-                  const void* weights, void* out, int64_t count) {
+void BlendAlongOn(DType type, const void* row, int64_t readable, int64_t ahead_bytes,
+                  const void* firsts, const void* weights, void* out, int64_t count) {
   if (type == DType::kFloat32) {
-    return BlendFloats(static_cast<const float*>(row), readable, static_cast<const float*>(firsts),
-                       static_cast<const float*>(weights), static_cast<float*>(out), count);
+    return BlendFloats(static_cast<const float*>(row), readable, ahead_bytes,
+                       static_cast<const float*>(firsts), static_cast<const float*>(weights),
+                       static_cast<float*>(out), count);
   }
   BlendEach(static_cast<const double*>(row), static_cast<const double*>(firsts),
             static_cast<const double*>(weights), static_cast<double*>(out), 0, count);
@@ -90,9 +99,9 @@ namespace tensormill::cpu::simd {
 HWY_EXPORT(BlendAlongOn);
 HWY_EXPORT(BlendRowsOn);
 
-void BlendAlong(DType type, const void* row, int64_t readable, const void* firsts,
-                const void* weights, void* out, int64_t count) {
-  HWY_DYNAMIC_DISPATCH(BlendAlongOn)(type, row, readable, firsts, weights, out, count);
+void BlendAlong(DType type, const void* row, int64_t readable, int64_t ahead_bytes,
+                const void* firsts, const void* weights, void* out, int64_t count) {
+  HWY_DYNAMIC_DISPATCH(BlendAlongOn)(type, row, readable, ahead_bytes, firsts, weights, out, count);
 }
 
 void BlendRows(DType type, const void* first, const void* next, double weight, void* out,

@@ -39,6 +39,7 @@ void Convert(const void* source, void* destination, int64_t count) {
     }
   } else if constexpr (sizeof(From) == 1 && std::is_same_v<To, float>) {
     for (; i + kLanes<To> <= count; i += kLanes<To>) {
+      Prefetch(static_cast<To*>(destination) + i);
       const auto x = LoadWidened<int32_t>(static_cast<const From*>(source) + i);
       hn::StoreU(hn::ConvertTo(Tag<To>(), x), Tag<To>(), static_cast<To*>(destination) + i);
     }

@@ -28,13 +28,24 @@ void CombineAs(const Updates& given, char* bytes, int64_t row_stride) {
   auto* data = reinterpret_cast<T*>(bytes);
   const auto* values = reinterpret_cast<const T*>(updates.values);
   const int64_t last = updates.count - 1;
+  const auto pick = [&](int64_t i) HWY_ATTR {
+    return (updates.picks != nullptr ? updates.picks[i] : i) * updates.update_stride;
+  };
   if (updates.length == 1 && row_stride == 1) {
     constexpr int64_t kAhead = 40;
+    constexpr int64_t kGroup = 8;
     const auto apply = [&](int64_t i) HWY_ATTR {
       T& place = data[updates.rows[i]];
-      place = Combined<kKind>(place, values[updates.picks[i] * updates.update_stride]);
+      place = Combined<kKind>(place, values[pick(i)]);
     };
     int64_t i = 0;
+    for (; updates.upcoming != nullptr && updates.picks == nullptr && i + kGroup <= updates.count;
+         i += kGroup) {
+      Prefetch(updates.upcoming, 8 * i);
+      Prefetch(values + i * updates.update_stride);
+#pragma GCC unroll 8
+      for (int64_t j = i; j < i + kGroup; ++j) apply(j);
+    }
     for (; i + kAhead <= last; ++i) {
       Prefetch(data + updates.rows[i + kAhead], 0);
       apply(i);
@@ -50,11 +61,10 @@ void CombineAs(const Updates& given, char* bytes, int64_t row_stride) {
     const int64_t next = std::min(i + kAhead, last);
     for (int64_t j = 0; j < fetched; j += kLine) {
       __builtin_prefetch(data + updates.rows[next] * row_stride + j);
-      __builtin_prefetch(values + updates.picks[next] * updates.update_stride +
-                         j * updates.element_stride);
+      __builtin_prefetch(values + pick(next) + j * updates.element_stride);
     }
     T* row = data + updates.rows[i] * row_stride;
-    const T* update = values + updates.picks[i] * updates.update_stride;
+    const T* update = values + pick(i);
     if (updates.element_stride == 1) {
 #pragma omp simd
       for (int64_t j = 0; j < updates.length; ++j) row[j] = Combined<kKind>(row[j], update[j]);

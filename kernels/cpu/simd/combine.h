@@ -8,7 +8,8 @@
 
 namespace tensormill::cpu::simd {
 
-// For each i in order, update picks[i] goes into row rows[i]. Strides are in elements.
+// For each i in order, update picks[i], or with no picks update i, goes into row rows[i]. Strides
+// are in elements.
 struct Updates {
   const uint32_t* rows;
   const uint32_t* picks;
@@ -17,6 +18,7 @@ struct Updates {
   int64_t length;
   int64_t update_stride;
   int64_t element_stride;
+  const char* upcoming = nullptr;  // if set, 8 bytes for each update are fetched, and not the data
 };
 
 using Combine = void (*)(const Updates& updates, char* data, int64_t row_stride);

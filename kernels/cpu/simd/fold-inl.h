@@ -151,8 +151,13 @@ void FoldRows(const Fold& fold, const Matrix& matrix, int64_t, States states) {
   auto* totals = states.As<typename Op::State>();
   ForRows(
       matrix, sizeof(typename Op::In),
-      [&](const Streams& streams) HWY_ATTR { return FoldStreams(op, streams); }, Op::Join,
-      [totals](int64_t row, auto total) HWY_ATTR { totals[row] = total; });
+      [&](const Streams& streams) HWY_ATTR {
+        // A call would cost more than a row of two vectors does.
+        if (sizeof(typename Op::In) < 8 || matrix.length > 2 * kLanes<typename Op::Lane>)
+          return FoldStreams(op, streams);
+        return FoldSpans(op, RowsOf<Op>(streams), 0, matrix.length);
+      },
+      Op::Join, [totals](int64_t row, auto total) HWY_ATTR { totals[row] = total; });
 }
 
 // A lane for each column. The last vector of a row overlaps the one before it, and has lanes of its

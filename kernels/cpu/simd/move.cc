@@ -90,6 +90,23 @@ void CopyEach(Copier copy, Axis inner, Axis outer, const char* source, char* des
   for (int64_t row = 0; row < outer.size; ++row) {
     const char* from = source + row * outer.from;
     char* to = destination + row * outer.to;
+    // The hardware does not follow short runs from one to the next.
+    if constexpr (std::is_same_v<Copier, Long>) {
+      if (copy.bytes <= kPrefetchBytes) {
+        const int64_t ahead = 2 * kPrefetchBytes / copy.bytes;
+        for (int64_t i = 0; i < inner.size; ++i, from += inner.from, to += inner.to) {
+          for (int64_t at = 0; at < copy.bytes + kLineBytes - 1; at += kLineBytes) {
+            Prefetch(from, ahead * inner.from + std::min(at, copy.bytes - 1));
+            Prefetch(to, ahead * inner.to + std::min(at, copy.bytes - 1));
+          }
+          copy(from, to);
+        }
+        continue;
+      }
+    } else if (outer.size > 1 && inner.from > 0 && inner.from < kLineBytes) {
+      const int64_t bytes = std::min(inner.size * inner.from, 2 * kPrefetchBytes);
+      for (int64_t at = 0; at < bytes; at += kLineBytes) Prefetch(from, 2 * outer.from + at);
+    }
 #pragma GCC unroll 2
     for (int64_t i = 0; i < inner.size; ++i) copy(from + i * inner.from, to + i * inner.to);
   }

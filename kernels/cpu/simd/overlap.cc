@@ -3,29 +3,40 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/simd/overlap.cc"
 #include "hwy/foreach_target.h"
-// This is read once for each target.
-#include "hwy/highway.h"
+// These are read once for each target.
+#include "kernels/cpu/simd/lanes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tensormill::cpu::simd::HWY_NAMESPACE {
 namespace {
 
-Rivals CountRivalsOn(const PickedBoxes& given, Rectangle box, int64_t its_class,
-                     bool across_classes, float threshold) {
-  const PickedBoxes picked = given;
-  const int any_class = across_classes ? 1 : 0;
-  int overlapping = 0;
-  int of_its_class = 0;
-#pragma omp simd reduction(+ : overlapping, of_its_class)
-  for (int64_t i = 0; i < picked.count; ++i) {
-    const int same = picked.classes[i] == its_class ? 1 : 0;
-    const bool overlaps = box.Overlaps(
-        {picked.corners[0][i], picked.corners[1][i], picked.corners[2][i], picked.corners[3][i]},
-        threshold);
-    overlapping += overlaps ? same | any_class : 0;
-    of_its_class += same;
+bool OverlapsAnyOn(const BoxList& list, const Rectangle& box, uint32_t group, float threshold) {
+// Highway's portable x / 0 is 0 in version 1.2.
+#if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
+  for (int64_t i = 0; i < list.count; ++i) {
+    if (list.groups[i] == group && box.Overlaps(list.At(i), threshold)) return true;
   }
-  return {overlapping, of_its_class};
+#else
+  const Tag<float> d;
+  const Vec<float> area = Splat(box.Area());
+  // What Min and Max make of a NaN does not matter, since an area is then NaN.
+  const auto shared = [](Vec<float> low, Vec<float> high, float own_low, float own_high) HWY_ATTR {
+    const Vec<float> side = hn::Min(high, Splat(own_high)) - hn::Max(low, Splat(own_low));
+    return hn::IfThenElseZero(side > Splat(0.0F), side);
+  };
+  for (int64_t i = 0; i < list.count; i += kLanes<float>) {
+    const Vec<float> x0 = hn::LoadU(d, list.corners[0] + i);
+    const Vec<float> y0 = hn::LoadU(d, list.corners[1] + i);
+    const Vec<float> x1 = hn::LoadU(d, list.corners[2] + i);
+    const Vec<float> y1 = hn::LoadU(d, list.corners[3] + i);
+    const Vec<float> both = shared(x0, x1, box.x0, box.x1) * shared(y0, y1, box.y0, box.y1);
+    const auto overlaps = both / (area + (x1 - x0) * (y1 - y0) - both) > Splat(threshold);
+    const auto same = hn::RebindMask(d, LoadWidened<uint32_t>(list.groups + i) == Splat(group));
+    const uint64_t found = MaskBits(d, hn::And(overlaps, same));
+    if (found != 0) return i + __builtin_ctzll(found) < list.count;
+  }
+#endif
+  return false;
 }
 
 }  // namespace
@@ -35,11 +46,10 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tensormill::cpu::simd {
 
-HWY_EXPORT(CountRivalsOn);
+HWY_EXPORT(OverlapsAnyOn);
 
-Rivals CountRivals(const PickedBoxes& picked, const Rectangle& box, int64_t its_class,
-                   bool across_classes, float threshold) {
-  return HWY_DYNAMIC_DISPATCH(CountRivalsOn)(picked, box, its_class, across_classes, threshold);
+bool OverlapsAny(const BoxList& list, const Rectangle& box, uint32_t group, float threshold) {
+  return HWY_DYNAMIC_DISPATCH(OverlapsAnyOn)(list, box, group, threshold);
 }
 
 }  // namespace tensormill::cpu::simd

@@ -1,4 +1,4 @@
-// Compares a box with all that have been picked.
+// Compares a box with a list of others.
 #pragma once
 
 #include <cstdint>
@@ -7,18 +7,30 @@
 
 namespace tensormill::cpu::simd {
 
-struct PickedBoxes {
-  int64_t* classes;
-  float* corners[4];  // x0, y0, x1, y1
-  int64_t count;
+struct BoxList {
+  static constexpr int64_t kBoxBytes = 5 * sizeof(float);
+  static constexpr int64_t kPadding = 16;
+
+  // `room` is a multiple of kPadding.
+  BoxList(char* storage, int64_t room) : groups(reinterpret_cast<uint32_t*>(storage)) {
+    for (int i = 0; i < 4; ++i) corners[i] = reinterpret_cast<float*>(storage) + (i + 1) * room;
+  }
+
+  Rectangle At(int64_t i) const {
+    return {corners[0][i], corners[1][i], corners[2][i], corners[3][i]};
+  }
+  void Add(const Rectangle& box, uint32_t group) {
+    const float places[] = {box.x0, box.y0, box.x1, box.y1};
+    for (int i = 0; i < 4; ++i) corners[i][count] = places[i];
+    groups[count++] = group;
+  }
+
+  uint32_t* groups;
+  float* corners[4];
+  int64_t count = 0;
 };
 
-struct Rivals {
-  int overlapping;  // of the box's class, or with `across_classes` of any
-  int of_its_class;
-};
-
-Rivals CountRivals(const PickedBoxes& picked, const Rectangle& box, int64_t its_class,
-                   bool across_classes, float threshold);
+// As Rectangle::Overlaps, with any box of the group.
+bool OverlapsAny(const BoxList& list, const Rectangle& box, uint32_t group, float threshold);
 
 }  // namespace tensormill::cpu::simd

@@ -130,7 +130,7 @@ HWY_INLINE void RowTile(D d, const Product& p, int64_t row, int64_t column, Slab
   const bool resumes = p.accumulate || slab.first > 0;
   const int64_t a_step = slab.spread * p.a.depth_stride;
   const int64_t b_step = slab.spread * p.b.depth_stride;
-  const int64_t ahead_bytes = slab.count > 8 ? 4 * kLineBytes : kPrefetchBytes;
+  const int64_t ahead_bytes = slab.count > 8 ? 6 * kLineBytes : kPrefetchBytes;
   hn::Vec<D> sums[kRows][kVectors];
 #pragma GCC unroll 4
   for (int i = 0; i < kRows; ++i) {
@@ -158,7 +158,9 @@ HWY_INLINE void RowTile(D d, const Product& p, int64_t row, int64_t column, Slab
   for (int i = 0; i < kRows; ++i) {
 #pragma GCC unroll 4
     for (int j = 0; j < kVectors; ++j) {
-      hn::StoreU(sums[i][j], d, results + i * p.pitch + j * kWidth);
+      T* at = results + i * p.pitch + j * kWidth;
+      if (j * kWidth * sizeof(T) % kLineBytes == 0) Prefetch(at, 6 * kLineBytes);
+      hn::StoreU(sums[i][j], d, at);
     }
   }
 }
@@ -182,6 +184,8 @@ void Rows(const Product& p) {
   const auto add = [&](Slab slab) HWY_ATTR {
     int64_t column = RowTiles<3>(Tag<T>(), p, 0, slab);
     if (column + kLanes<T> <= p.b.count) column = RowTiles<1>(Tag<T>(), p, column, slab);
+    constexpr int64_t kFew = 16 / sizeof(T);
+    if (column + kFew <= p.b.count) column = RowTiles<1>(hn::CappedTag<T, kFew>(), p, column, slab);
     if (column < p.b.count) RowTiles<1>(hn::CappedTag<T, 1>(), p, column, slab);
   };
   const int64_t thickness = p.a.count < 4 ? 4 : p.a.count <= 8 ? 8 : 32;

@@ -3,11 +3,9 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
-#include <functional>
-#include <limits>
 
-#include "hwy/contrib/sort/vqsort.h"
 #include "kernels/core/wide_integer.h"
+#include "kernels/cpu/simd/sort.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/simd/select.cc"
@@ -111,39 +109,6 @@ void GroupPeaks(const Key* keys, int64_t count, int64_t groups, Key* peaks) {
   }
 }
 
-// Counts, for each value, those that are larger. With few values that beats any sort that branches.
-template <typename T>
-void SortFew(T* values, int64_t count) {
-  const Tag<T> d;
-  HWY_ALIGN T given[kFewToSort + 2 * kLanes<T>];
-  HWY_ALIGN T ranks[kFewToSort];
-  std::copy_n(values, count, given);
-  // The last two vectors reach past the values.
-  std::fill_n(given + count, 2 * kLanes<T>, T{0});
-  for (int64_t first = 0; first < count; first += 2 * kLanes<T>) {
-    const Vec<T> low = hn::Load(d, given + first);
-    const Vec<T> high = hn::Load(d, given + first + kLanes<T>);
-    Vec<T> low_ranks = hn::Zero(d);
-    Vec<T> high_ranks = hn::Zero(d);
-    for (int64_t i = 0; i < count; ++i) {
-      low_ranks -= hn::VecFromMask(d, Splat(given[i]) > low);
-      high_ranks -= hn::VecFromMask(d, Splat(given[i]) > high);
-    }
-    hn::Store(low_ranks, d, ranks + first);
-    hn::Store(high_ranks, d, ranks + first + kLanes<T>);
-  }
-  // Equal values share a rank, and leave the next ones to be filled in.
-  std::fill_n(values, count, std::numeric_limits<T>::max());
-  for (int64_t i = 0; i < count; ++i) values[ranks[i]] = given[i];
-  T least = values[0];
-  for (int64_t i = 1; i < count; ++i) values[i] = least = std::min(least, values[i]);
-}
-
-void SortFewOn(bool wide, void* values, int64_t count) {
-  if (wide) return SortFew(static_cast<int64_t*>(values), count);
-  SortFew(static_cast<int32_t*>(values), count);
-}
-
 int64_t MarkOn(bool wide, const void* keys, int64_t count, int64_t floor, uint64_t* words) {
   if (wide) return Mark(static_cast<const int64_t*>(keys), count, floor, words);
   const auto narrow_floor = static_cast<int32_t>(std::max<int64_t>(floor, INT32_MIN));
@@ -167,22 +132,9 @@ namespace tensormill::cpu::simd {
 namespace {
 
 HWY_EXPORT(RankColumnsOn);
-HWY_EXPORT(SortFewOn);
 HWY_EXPORT(MarkOn);
 HWY_EXPORT(MarkFloatsOn);
 HWY_EXPORT(GroupPeaksOn);
-
-template <typename T>
-void SortDescending(T* values, int64_t count) {
-  if (count <= kFewToSort) return HWY_DYNAMIC_DISPATCH(SortFewOn)(sizeof(T) == 8, values, count);
-  thread_local const hwy::Sorter sorter;
-  sorter(values, count, hwy::SortDescending());
-}
-
-// Highway's portable target cannot sort these.
-void SortDescending(Int128* values, int64_t count) {
-  std::sort(values, values + count, std::greater<>());
-}
 
 }  // namespace
 

@@ -8,8 +8,6 @@
 namespace tensormill::cpu::simd {
 
 inline constexpr int64_t kMaxColumnRanks = 32;
-// For more, Highway's sort is faster, although its older versions start with a system call.
-inline constexpr int64_t kFewToSort = 128;
 
 // Ranks many rows at once, as the columns of a matrix that arrives a few rows at a time.
 struct ColumnRanks {
@@ -42,7 +40,7 @@ class Selector {
   // For a row that is offered at most `block` keys at a time.
   static int64_t StorageBytes(bool wide, int64_t k, int64_t length, int64_t block);
 
-  // Keys and positions have 64 bits if `wide`, and else 32. `storage` is aligned to 64.
+  // Keys and positions have 64 bits if `wide`, and else 32. `storage` is aligned to 16 or 8.
   Selector(bool wide, int64_t k, bool last_tie, void* storage)
       : wide_(wide), k_(k), last_tie_(last_tie), storage_(storage) {}
 
@@ -54,6 +52,9 @@ class Selector {
                    int64_t first_position);
   // Takes the best k from the storage of a selector that has sorted them.
   void AddWinners(const void* storage);
+
+  // Takes the k candidates that are in its storage already, as other selectors left them.
+  void AddStored() { count_ = k_; }
 
   // Drops all but the best k, and puts those in order.
   void Sort();

@@ -72,8 +72,9 @@ bool MakeSlotsOn(const LocatePlan& plan, const Tuples& tuples, void* slots) {
   return table;
 }();
 
-int64_t PickSlotsOn(const void* slots, DType type, int64_t count, int64_t first, int64_t size,
+int64_t PickSlotsOn(const void* slots, DType type, int64_t count, WantedSlots wanted,
                     uint32_t* rows, uint32_t* picks) {
+  const auto [first, size, except] = wanted;
   const auto* narrow = static_cast<const uint32_t*>(slots);
   int64_t picked = 0;
   int64_t i = 0;
@@ -85,7 +86,7 @@ int64_t PickSlotsOn(const void* slots, DType type, int64_t count, int64_t first,
     for (; i + kN <= count; i += kN) {
       Prefetch(narrow + i);
       const Vec<uint32_t> row = hn::LoadU(d, narrow + i) - low;
-      const auto mine = row < limit;
+      const auto mine = hn::AndNot(row == Splat<uint32_t>(except - first), row < limit);
 #if HWY_TARGET == HWY_AVX3
       const Vec<uint32_t> lanes = hn::Compress(hn::Iota(d, 0), mine);
 #else
@@ -100,7 +101,7 @@ int64_t PickSlotsOn(const void* slots, DType type, int64_t count, int64_t first,
     const int64_t slot = type == DType::kUInt32 ? narrow[i] : static_cast<const int64_t*>(slots)[i];
     rows[picked] = slot - first;
     picks[picked] = i;
-    picked += slot >= first && slot < first + size ? 1 : 0;
+    picked += slot >= first && slot < first + size && slot != except ? 1 : 0;
   }
   return picked;
 }
@@ -119,9 +120,9 @@ bool MakeSlots(const LocatePlan& plan, const Tuples& tuples, void* slots) {
   return HWY_DYNAMIC_DISPATCH(MakeSlotsOn)(plan, tuples, slots);
 }
 
-int64_t PickSlots(const void* slots, DType type, int64_t count, int64_t first, int64_t size,
-                  uint32_t* rows, uint32_t* picks) {
-  return HWY_DYNAMIC_DISPATCH(PickSlotsOn)(slots, type, count, first, size, rows, picks);
+int64_t PickSlots(const void* slots, DType type, int64_t count, WantedSlots wanted, uint32_t* rows,
+                  uint32_t* picks) {
+  return HWY_DYNAMIC_DISPATCH(PickSlotsOn)(slots, type, count, wanted, rows, picks);
 }
 
 }  // namespace tensormill::cpu::simd

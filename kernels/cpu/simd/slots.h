@@ -23,8 +23,15 @@ bool MakeSlots(const LocatePlan& plan, const Tuples& tuples, void* slots);
 // The entries that PickSlots may write past those it returns.
 inline constexpr int64_t kPickSlack = 16;
 
-// Lists the slots in [first, first + size), less `first`, and their positions. Returns how many.
-int64_t PickSlots(const void* slots, DType type, int64_t count, int64_t first, int64_t size,
-                  uint32_t* rows, uint32_t* picks);
+// The slots in [first, first + size), but for one, which may be -1.
+struct WantedSlots {
+  int64_t first;
+  int64_t size;
+  int64_t except;
+};
+
+// Lists the wanted slots, less the first, and their positions. Returns how many.
+int64_t PickSlots(const void* slots, DType type, int64_t count, WantedSlots wanted, uint32_t* rows,
+                  uint32_t* picks);
 
 }  // namespace tensormill::cpu::simd

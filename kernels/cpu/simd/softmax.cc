@@ -151,9 +151,13 @@ void AddRowExps(const T* x, int64_t count, RowTotals& totals, T* exps, const voi
   const Tag<T> d;
   const Vec<T> peak = Splat(static_cast<T>(totals.peak));
   const int64_t whole = count / kLanes<T> * kLanes<T>;
+  // The last vector ends with the row, if that is long enough. It is read before `exps` changes it.
+  const int64_t last_at = std::max<int64_t>(count - kLanes<T>, 0);
   alignas(64) T last[kLanes<T>];
-  for (int64_t lane = 0; lane < kLanes<T>; ++lane) {
-    last[lane] = whole + lane < count ? x[whole + lane] : kMinusInfinity<T>;
+  if (whole > 0) {
+    hn::Store(hn::LoadU(d, x + last_at), d, last);
+  } else {
+    std::fill(std::copy_n(x, count, last), last + kLanes<T>, kMinusInfinity<T>);
   }
   for (int64_t first = 0; first < count; first += kTermsPerLane * kLanes<T>) {
     const int64_t end = first + kTermsPerLane * kLanes<T>;
@@ -165,11 +169,18 @@ void AddRowExps(const T* x, int64_t count, RowTotals& totals, T* exps, const voi
 #pragma GCC unroll 4
       for (int64_t at = 0; at < kChains * kLanes<T> * int64_t{sizeof(T)}; at += kLineBytes) {
         Prefetch(upcoming, i * int64_t{sizeof(T)} + at);
+        if constexpr (!kLog) Prefetch(exps + i, kPrefetchBytes + at);
       }
       AddTerms<T, kLog, kChains>(x + i, kLanes<T>, peak, sum, ties, exps + i);
     }
-    for (; i < std::min(end, count); i += kLanes<T>) {
-      AddTerms<T, kLog>(i < whole ? x + i : last, 0, peak, sum, ties, exps + i);
+    for (; i < stop; i += kLanes<T>) AddTerms<T, kLog>(x + i, 0, peak, sum, ties, exps + i);
+    if (i < std::min(end, count)) {
+      Vec<T> terms = hn::Zero(d);
+      Vec<T> tied = hn::Zero(d);
+      AddTerms<T, kLog>(last, 0, peak, terms, tied, exps + last_at);
+      const auto counted = hn::FirstN(d, whole - last_at);
+      sum = sum + hn::IfThenZeroElse(counted, terms);
+      ties = ties + hn::IfThenZeroElse(counted, tied);
     }
     totals.sum += hn::GetLane(hn::SumOfLanes(d, sum));
     if constexpr (kLog) totals.ties += hn::GetLane(hn::SumOfLanes(d, ties));
@@ -211,6 +222,37 @@ void NormalizeOn(SoftmaxForm form, const void* values, int64_t count, const RowT
   WithFloat(form.type, [&](auto zero) HWY_ATTR {
     using T = decltype(zero);
     NormalizeRow(form.log, static_cast<const T*>(values), count, totals, static_cast<T*>(results));
+  });
+}
+
+// Each pass takes a few short rows in turn, so that one's last steps overlap the next one's first.
+template <typename T>
+void WholeRows(bool log, const T* x, int64_t stride, int64_t rows, int64_t length, T* out) {
+  constexpr int64_t kMostRows = 8;
+  const int64_t most = std::clamp<int64_t>(1024 / length, 1, kMostRows);
+  for (int64_t first = 0; first < rows; first += most) {
+    const int64_t count = std::min(most, rows - first);
+    const T* from = x + first * stride;
+    T* to = out + first * length;
+    RowTotals totals[kMostRows];
+    for (int64_t i = 0; i < count; ++i) totals[i] = {.peak = PeakOf(from + i * stride, length)};
+    for (int64_t i = 0; i < count; ++i) {
+      const T* next = x + std::min(first + count + i, rows - 1) * stride;
+      const auto add = log ? AddRowExps<T, true> : AddRowExps<T, false>;
+      add(from + i * stride, length, totals[i], to + i * length, next);
+    }
+    for (int64_t i = 0; i < count; ++i) {
+      NormalizeRow(log, log ? from + i * stride : to + i * length, length, totals[i],
+                   to + i * length);
+    }
+  }
+}
+
+void SoftmaxRowsOn(SoftmaxForm form, const void* x, int64_t stride, int64_t rows, int64_t length,
+                   void* out) {
+  WithFloat(form.type, [&](auto zero) HWY_ATTR {
+    using T = decltype(zero);
+    WholeRows(form.log, static_cast<const T*>(x), stride, rows, length, static_cast<T*>(out));
   });
 }
 
@@ -336,6 +378,7 @@ namespace tensormill::cpu::simd {
 HWY_EXPORT(RaisePeakOn);
 HWY_EXPORT(AddExpsOn);
 HWY_EXPORT(NormalizeOn);
+HWY_EXPORT(SoftmaxRowsOn);
 HWY_EXPORT(StartColumnsOn);
 HWY_EXPORT(RunColumnsOn);
 
@@ -351,6 +394,11 @@ void AddExps(SoftmaxForm form, const void* x, int64_t count, RowTotals& totals, 
 void Normalize(SoftmaxForm form, const void* values, int64_t count, const RowTotals& totals,
                void* results) {
   HWY_DYNAMIC_DISPATCH(NormalizeOn)(form, values, count, totals, results);
+}
+
+void SoftmaxRows(SoftmaxForm form, const void* x, int64_t stride, int64_t rows, int64_t length,
+                 void* out) {
+  HWY_DYNAMIC_DISPATCH(SoftmaxRowsOn)(form, x, stride, rows, length, out);
 }
 
 ColumnSoftmax::ColumnSoftmax(SoftmaxForm form, int64_t width) : form_(form), width_(width) {

@@ -8,7 +8,7 @@
 
 namespace tensormill::cpu::simd {
 
-// Arrays of exponentials are written a whole vector at a time, up to a multiple of this.
+// An array of exponentials has room for at least this many.
 inline constexpr int64_t kSoftmaxLanes = 16;
 
 struct SoftmaxForm {
@@ -32,6 +32,11 @@ void AddExps(SoftmaxForm form, const void* x, int64_t count, RowTotals& totals, 
 // `values` are the exponentials, or in the log form x.
 void Normalize(SoftmaxForm form, const void* values, int64_t count, const RowTotals& totals,
                void* results);
+
+// All three, to the same bits, for rows of kSoftmaxLanes or more that are `stride` elements apart.
+// `out` is dense.
+void SoftmaxRows(SoftmaxForm form, const void* x, int64_t stride, int64_t rows, int64_t length,
+                 void* out);
 
 // The same for many lines at once, which are the columns of a dense (height, width) tile. Each
 // column's results depend on that column alone.

@@ -212,7 +212,8 @@ Fold FloatFoldAs(DType type, Total total, bool skip_nan) {
     case Total::kAbsoluteSum:
       return FoldOf<Absolute<Skipping<T, T>>>(type);
     case Total::kSquares:  // A float's square always fits a double.
-      return FoldOf<Squared<Skipping<T, double>>>(type);
+      return skip_nan ? FoldOf<Squared<Skipping<T, double>>>(type)
+                      : FoldOf<Squared<Sum<T, double>>>(type);
     case Total::kProduct:
       return FoldOf<Multiplied<Skipping<T, double, 1>>>(type);
     case Total::kSumAndCount:
@@ -228,6 +229,12 @@ Fold FloatFoldAs(DType type, Total total, bool skip_nan) {
 
 Fold FloatFoldOn(Total total, DType input, bool precise, bool skip_nan) {
   if (precise) return FloatFoldAs<double>(DType::kFloat64, total, skip_nan);
+  if constexpr (kHasFloat16) {
+    // Such a square always fits a float.
+    if (total == Total::kSquares && input == DType::kFloat16 && !skip_nan) {
+      return FoldOf<Squared<Sum<hwy::float16_t, float>>>(input);
+    }
+  }
   if (total == Total::kSum && !skip_nan) {
     if (input == DType::kBFloat16) return FoldOf<Sum<hwy::bfloat16_t, float>>(input);
     if constexpr (kHasFloat16) {

@@ -168,7 +168,9 @@ void Split(const Block block) {
     if constexpr (kChannels == 4) hn::LoadInterleaved4(d, from, v[0], v[1], v[2], v[3]);
 #pragma GCC unroll 4
     for (int i = 0; i < kChannels; ++i) {
-      StoreAt(v[i], d, block.destination + i * block.destination_pitch + row * sizeof(T));
+      char* to = block.destination + i * block.destination_pitch + row * sizeof(T);
+      Prefetch(to, kPrefetchBytes / 2);
+      StoreAt(v[i], d, to);
     }
   }
 }

@@ -28,36 +28,38 @@ TM_DEVICE_CALL Number DivideIntegers(Number a, Number b) {
 }
 
 struct Operation {
-  // Wrapping is the type in which sums and products are defined for all inputs.
-  template <typename Wrapping, typename Number, int kCount>
-  TM_DEVICE void Apply(Number (&a)[kCount], const Number (&b)[kCount]) const {
+  // Calls `use` with the function of two numbers that `kind` names. Wrapping is the type in which
+  // sums and products are defined for all inputs.
+  template <typename Wrapping, typename Number, typename Use>
+  TM_DEVICE static void WithFunction(MapKind kind, Use use) {
     switch (kind) {
       case MapKind::kAdd:
-        return Zip(a, b, [](Wrapping x, Wrapping y) { return x + y; });
+        return use([](Wrapping x, Wrapping y) { return x + y; });
       case MapKind::kSubtract:
-        return Zip(a, b, [](Wrapping x, Wrapping y) { return x - y; });
+        return use([](Wrapping x, Wrapping y) { return x - y; });
       case MapKind::kMultiply:
-        return Zip(a, b, [](Wrapping x, Wrapping y) { return x * y; });
+        return use([](Wrapping x, Wrapping y) { return x * y; });
       case MapKind::kDivide:
-        return Zip(a, b, [](Number x, Number y) { return Quotient(x, y); });
+        return use([](Number x, Number y) { return Quotient(x, y); });
       case MapKind::kAbsDifference:
-        return Zip(a, b, [](Number x, Number y) { return Distance<Wrapping>(x, y); });
+        return use([](Number x, Number y) { return Distance<Wrapping>(x, y); });
       case MapKind::kMin:
-        return Zip(a, b, [](Number x, Number y) { return MinOrNan(x, y); });
+        return use([](Number x, Number y) { return MinOrNan(x, y); });
       case MapKind::kMax:
-        return Zip(a, b, [](Number x, Number y) { return MaxOrNan(x, y); });
+        return use([](Number x, Number y) { return MaxOrNan(x, y); });
       default:
-        return Compare(a, b);
+        break;
     }
+    if (kind == MapKind::kGreater) return use([](Number x, Number y) { return x > y; });
+    if (kind == MapKind::kGreaterEqual) return use([](Number x, Number y) { return x >= y; });
+    if (kind == MapKind::kLess) return use([](Number x, Number y) { return x < y; });
+    if (kind == MapKind::kLessEqual) return use([](Number x, Number y) { return x <= y; });
+    use([kind](Number x, Number y) { return (x == y) == (kind == MapKind::kEqual); });
   }
 
-  template <typename Number, int kCount>
-  TM_DEVICE void Compare(Number (&a)[kCount], const Number (&b)[kCount]) const {
-    if (kind == MapKind::kGreater) return Zip(a, b, [](Number x, Number y) { return x > y; });
-    if (kind == MapKind::kGreaterEqual) return Zip(a, b, [](Number x, Number y) { return x >= y; });
-    if (kind == MapKind::kLess) return Zip(a, b, [](Number x, Number y) { return x < y; });
-    if (kind == MapKind::kLessEqual) return Zip(a, b, [](Number x, Number y) { return x <= y; });
-    Zip(a, b, [this](Number x, Number y) { return (x == y) == (kind == MapKind::kEqual); });
+  template <typename Wrapping, typename Number, int kCount>
+  TM_DEVICE void Apply(Number (&a)[kCount], const Number (&b)[kCount]) const {
+    WithFunction<Wrapping, Number>(kind, [&](auto f) { Zip(a, b, f); });
   }
 
   template <typename Number>

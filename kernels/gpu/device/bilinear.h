@@ -159,7 +159,8 @@ class Bilinear {
   template <typename Real>
   TM_DEVICE Real Between(const Column<Real>& column, int row, Real weight) const {
     const Real upper = Along(column, Read(column, int64_t{row} * source_width_));
-    return Blend(upper, Along(column, Read(column, int64_t{Below(row)} * source_width_)), weight);
+    const int lower = weight == 0 ? row : Below(row);
+    return Blend(upper, Along(column, Read(column, int64_t{lower} * source_width_)), weight);
   }
 
   template <typename Real>

@@ -1,9 +1,10 @@
-// The kernels that can read a LazyTensor straight into their registers. Each is in its op's file.
+// The kernels that can read a formula straight into their registers. Each is in its op's file.
 #pragma once
 
 #include "kernels/core/job.h"
 #include "kernels/gpu/device/launcher.h"
 #include "kernels/gpu/device/lazy_tensor.h"
+#include "kernels/gpu/device/packed_formula.h"
 
 namespace tensormill::gpu {
 
@@ -12,6 +13,8 @@ namespace tensormill::gpu {
 // forms.
 bool Consume(const ReducePlan& plan, const LazyTensor<uint32_t>& lazy, const KernelArgs& args,
              Launcher& launcher);
+bool Consume(const ReducePlan& plan, const PackedFormula<DType::kFloat32>& formula,
+             const KernelArgs& args, Launcher& launcher);
 bool Consume(const IndexReducePlan& plan, const LazyTensor<uint32_t>& lazy, const KernelArgs& args,
              Launcher& launcher);
 bool Consume(const TopKPlan& plan, const LazyTensor<uint32_t>& lazy, const KernelArgs& args,

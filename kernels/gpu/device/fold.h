@@ -14,6 +14,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "kernels/core/job.h"
 #include "kernels/gpu/device/fold_shape.h"
@@ -51,13 +52,12 @@ struct FoldKernel {
       } else {
         int64_t offsets[kDepth];
         shape.reduced.Offsets(first, step, offsets);
-        Chunk<4> chunks[kDepth];
+        // Loading the first again is cheaper than a branch.
         TM_UNROLL
-        for (int pack = 0; pack < kDepth; ++pack) {
-          // Loading the first again is cheaper than a branch.
-          chunks[pack] =
-              Load<Chunk<4>>(start + (valid(pack) ? offsets[pack] : offsets[0]) * kBytes);
-        }
+        for (int pack = 1; pack < kDepth; ++pack)
+          offsets[pack] = valid(pack) ? offsets[pack] : offsets[0];
+        Chunk<4> chunks[kDepth];
+        input.template LoadPacks<kBytes>(start, offsets, chunks);
         TM_UNROLL
         for (int pack = 0; pack < kDepth; ++pack) {
           if (valid(pack)) ReadPack(chunks[pack], done + pack, visit);
@@ -101,46 +101,61 @@ struct FoldRows : FoldKernel<Op, kBytes, Input> {
     const int64_t first_thread = shape.blocks_per_slice.Split(slice) * kBlockThreads;
     const int64_t output = (first_thread + ThreadIndex()) >> team_bits;
     const int member = ThreadIndex() & (shape.team - 1);
-    const int64_t first_pack = slice * shape.slice_length;
-    typename Op::Lane lane = op.Start();
-    if (output < shape.outputs) ReadRow(output, slice, member, lane);
-    const auto state = MergeTeam(op.Close(lane, first_pack * kLanes, 1), shape.team,
-                                 [this](const auto& a, const auto& b) { return op.Merge(a, b); });
+    auto state = op.Close(op.Start(), 0, 0);
+    if (output < shape.outputs) state = ReadRow(output, slice, member);
+    state = MergeTeam(state, shape.team,
+                      [this](const auto& a, const auto& b) { return op.Merge(a, b); });
     if (member == 0 && output < shape.outputs) this->Emit(state, slice, output);
   }
 
   // Steps count from the slice's first pack, as it would lie in a row with no ragged head.
-  TM_DEVICE void ReadRow(int64_t output, int64_t slice, int member, typename Op::Lane& lane) const {
+  TM_DEVICE typename Op::State ReadRow(int64_t output, int64_t slice, int member) const {
+    constexpr bool kMayBeRagged = kBytes != 0 && std::is_same_v<Input, StoredTensor>;
     const auto row = this->input.At(shape.kept.Offset(output));
     const int64_t first_pack = slice * shape.slice_length;
     int head = 0;
-    if constexpr (kBytes != 0) {
+    if constexpr (kMayBeRagged) {
       head = static_cast<int>(-reinterpret_cast<uintptr_t>(row) % kChunkBytes) / kBytes;
-      if (shape.ragged && slice == 0) ReadEdge(row, member, head, lane);
     }
     const int64_t packs_left = static_cast<uint64_t>(shape.length - head) / kLanes - first_pack;
     const auto packs = static_cast<int>(Smaller(packs_left, shape.slice_length));
+
+    // The elements before the first pack and after the last are loaded now, and looked at later.
+    const int heads = slice == 0 ? head : 0;
+    const int tails =
+        slice == shape.slices - 1 ? static_cast<int>(shape.length - head) & (kLanes - 1) : 0;
+    const auto step_of = [&](int edge) {
+      return edge < heads ? edge : edge - heads + head + packs * kLanes;
+    };
+    typename Op::Word word[1] = {};
+    if constexpr (kMayBeRagged) {
+      if (member < heads + tails) word[0] = LoadEdge(row, first_pack, step_of(member));
+    }
+
+    typename Op::Lane lane = op.Start();
     const int step = shape.team * kLanes;
     this->Read(row + head * kBytes, (first_pack + member) * kLanes, step,
                (packs - member + shape.team - 1) >> team_bits, [&](int n, int i, const auto& term) {
                  op.Add(lane, term, head + member * kLanes + n * step + i);
                });
-    if constexpr (kBytes != 0) {
-      if (shape.ragged && slice == shape.slices - 1) {
-        ReadEdge(row + first_pack * kChunkBytes, head + packs * kLanes + member,
-                 static_cast<int>(shape.length - first_pack * kLanes), lane);
+    auto state = op.Close(lane, first_pack * kLanes, 1);
+    if constexpr (kMayBeRagged) {
+      if (member >= heads + tails) return state;
+      lane = op.Start();
+      TM_NO_UNROLL
+      for (int edge = member; edge < heads + tails; edge += shape.team) {
+        if (edge != member) word[0] = LoadEdge(row, first_pack, step_of(edge));
+        typename Op::Term term[1];
+        op.template Prepare<kBytes>(word, term);
+        op.Add(lane, term[0], step_of(edge));
       }
+      state = op.Merge(state, op.Close(lane, first_pack * kLanes, 1));
     }
+    return state;
   }
 
-  TM_DEVICE void ReadEdge(const char* start, int first, int end, typename Op::Lane& lane) const {
-    TM_NO_UNROLL
-    for (int step = first; step < end; step += shape.team) {
-      typename Op::Word word[1] = {LoadOne<typename Op::Word>(start, kBytes, step)};
-      typename Op::Term term[1];
-      op.template Prepare<kBytes>(word, term);
-      op.Add(lane, term[0], step);
-    }
+  TM_DEVICE static typename Op::Word LoadEdge(const char* row, int64_t first_pack, int step) {
+    return LoadOne<typename Op::Word>(row + first_pack * kChunkBytes, kBytes, step);
   }
 
   int team_bits;
@@ -211,24 +226,38 @@ template <typename Op>
 struct FoldShort : FoldKernel<Op, 0> {
   using FoldKernel<Op, 0>::op;
   using FoldKernel<Op, 0>::shape;
+  // Those whose loads are in flight together.
+  static constexpr int kSteps = sizeof(typename Op::Word) == 4 ? 4 : 1;
 
   TM_DEVICE void operator()(int64_t block) const {
     const int64_t first = block * kShortOutputs * kBlockThreads + ThreadIndex();
     const FirstFew valid = ItemsInBlock<kShortOutputs>(block, shape.outputs);
     int64_t offsets[kShortOutputs];
     shape.kept.Offsets(first, kBlockThreads, offsets);
+    TM_UNROLL
+    for (int i = 0; i < kShortOutputs; ++i) offsets[i] = valid(i) ? offsets[i] : 0;
     typename Op::Lane lanes[kShortOutputs];
     TM_UNROLL
     for (int i = 0; i < kShortOutputs; ++i) lanes[i] = op.Start();
     TM_NO_UNROLL
-    for (int step = 0; step < shape.length; ++step) {
-      typename Op::Word words[kShortOutputs];
-      typename Op::Term terms[kShortOutputs];
-      const char* start = this->input.At(shape.reduced.Offset(step));
-      LoadEach(start, this->input.bytes, offsets, valid, words);
-      op.template Prepare<0>(words, terms);
+    for (int done = 0; done < shape.length; done += kSteps) {
+      const FirstFew exists{static_cast<int>(shape.length) - done};
+      int64_t starts[kSteps];
+      shape.reduced.Offsets(done, 1, starts);
+      typename Op::Word words[kSteps][kShortOutputs] = {};
       TM_UNROLL
-      for (int i = 0; i < kShortOutputs; ++i) op.Add(lanes[i], terms[i], step);
+      for (int step = 0; step < kSteps; ++step) {
+        if (!exists(step)) continue;
+        LoadEach(this->input.At(starts[step]), this->input.bytes, offsets, Every(), words[step]);
+      }
+      TM_UNROLL
+      for (int step = 0; step < kSteps; ++step) {
+        if (!exists(step)) continue;
+        typename Op::Term terms[kShortOutputs];
+        op.template Prepare<0>(words[step], terms);
+        TM_UNROLL
+        for (int i = 0; i < kShortOutputs; ++i) op.Add(lanes[i], terms[i], done + step);
+      }
     }
     // Finish is long, so the lanes pass by one copy of it.
     TM_NO_UNROLL
@@ -239,6 +268,10 @@ struct FoldShort : FoldKernel<Op, 0> {
     }
   }
 };
+
+// It spends much of its time finishing, which more blocks hide.
+template <typename Op>
+inline constexpr int kResidentBlocks<FoldShort<Op>> = sizeof(typename Op::Lane) == 4 ? 6 : 4;
 
 template <typename Op>
 struct MergeParts {
@@ -304,12 +337,12 @@ void LaunchFoldKernel(const Op& op, const FoldShape& shape, const Input& input,
   LaunchBlocks(launcher, blocks, FoldRows<Op, kBytes, Input>{kernel, BitsFor(shape.team)});
 }
 
-template <int... kPackedBytes, typename Op, typename Input>
+// kWidths are the values of kBytes that the shape may need.
+template <int... kWidths, typename Op, typename Input>
 void LaunchFold(const Op& op, const FoldShape& shape, const Input& input, Launcher& launcher) {
   auto* partials =
       shape.parts == 1 ? nullptr : launcher.Take<typename Op::State>(shape.parts * shape.outputs);
-  LaunchFoldKernel<0>(op, shape, input, partials, launcher);
-  (LaunchFoldKernel<kPackedBytes>(op, shape, input, partials, launcher), ...);
+  (LaunchFoldKernel<kWidths>(op, shape, input, partials, launcher), ...);
   if (shape.parts > 1) {
     const int team_bits =
         BitsFor(std::min<int64_t>(DivideUp(shape.parts, MergeParts<Op>::kDepth), kBlockThreads));
@@ -331,7 +364,7 @@ const char* Fold(const Op& op, const FoldInput& input, Launcher& launcher) {
                  FoldShort<Op>{{op, shape, stored, nullptr}});
     return "gpu.fold.short";
   }
-  LaunchFold<kPackedBytes...>(op, shape, stored, launcher);
+  LaunchFold<0, kPackedBytes...>(op, shape, stored, launcher);
   if (shape.by_columns) return shape.lanes > 1 ? "gpu.fold.columns.packed" : "gpu.fold.columns";
   return shape.lanes > 1 ? "gpu.fold.rows.packed" : "gpu.fold.rows";
 }

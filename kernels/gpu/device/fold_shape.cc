@@ -11,7 +11,6 @@ namespace {
 // Shorter walks gain less from packs than their edges or their extra parts cost.
 constexpr int kMinRaggedPacks = 4;
 constexpr int kMinFoldedRows = 64;
-constexpr int kMaxShortLength = 6;
 
 bool StridesAlign(const Loop<1>& loop, int lanes) {
   const Walk walk(loop, 0);
@@ -24,7 +23,9 @@ void Slice(FoldShape& shape, int64_t items, int64_t max_items_per_thread, int64_
   const int64_t round = int64_t{shape.team} * FoldDepth(shape.lanes);
   // It is best if all blocks run at once. Otherwise, enough that the last few hardly matter.
   const int64_t blocks = resident_blocks * (blocks_per_slice <= resident_blocks ? 1 : 4);
-  const int64_t slices = std::max<int64_t>(blocks / blocks_per_slice, 1);
+  // A short walk would gain less than a second kernel costs.
+  const bool stays_whole = blocks_per_slice >= resident_blocks && items <= 8 * round;
+  const int64_t slices = stays_whole ? 1 : std::max<int64_t>(blocks / blocks_per_slice, 1);
   const int64_t rounds = std::min(std::max<int64_t>(DivideUp(items, slices * round), 2),
                                   max_items_per_thread / FoldDepth(shape.lanes));
   shape.slice_length = rounds * round;
@@ -122,7 +123,8 @@ FoldShape ShapeFold(const FoldProblem& problem, int64_t resident_blocks) {
       (problem.reduced.Count() == 1 ||
        std::abs(problem.kept.InnerStride(0)) < std::abs(problem.reduced.InnerStride(0)));
   FoldShape shape = (by_columns ? ShapeColumns : ShapeRows)(problem, lanes, resident_blocks);
-  shape.is_short = shape.lanes == 1 && shape.parts == 1 && shape.length <= kMaxShortLength &&
+  shape.is_short = shape.lanes == 1 && shape.parts == 1 &&
+                   shape.length <= (problem.element_bytes < 8 ? 8 : 6) &&
                    shape.outputs >= kShortOutputs * kBlockThreads;
   return shape;
 }

@@ -27,29 +27,36 @@ TM_DEVICE Real Sigmoid(Real x) {
   return DivideByOneToTwo(x > 0 ? 1 : small, 1 + small);
 }
 
-template <typename Real>
-TM_DEVICE_CALL Real ApplyToOne(UnaryKind kind, Real x) {
+// Calls `use` with the function that `kind` names.
+template <typename Real, typename Use>
+TM_DEVICE void WithFunction(UnaryKind kind, Use use) {
   switch (kind) {
     case UnaryKind::kSqrt:
-      return std::sqrt(x);
+      return use([](Real x) { return std::sqrt(x); });
     case UnaryKind::kExp:
-      return std::exp(x);
+      return use([](Real x) { return std::exp(x); });
     case UnaryKind::kLog:
-      return std::log(x);
+      return use([](Real x) { return std::log(x); });
     case UnaryKind::kSigmoid:
-      return Sigmoid(x);
+      return use([](Real x) { return Sigmoid(x); });
     case UnaryKind::kTanh:
-      return std::tanh(x);
+      return use([](Real x) { return std::tanh(x); });
     case UnaryKind::kFloor:
-      return std::floor(x);
+      return use([](Real x) { return std::floor(x); });
     case UnaryKind::kCeil:
-      return std::ceil(x);
+      return use([](Real x) { return std::ceil(x); });
     default:
-      return std::rint(x);
+      return use([](Real x) { return std::rint(x); });
   }
 }
 
-// Every kernel that reads a formula has a copy of this, so only the commonest are inlined.
+template <typename Real>
+TM_DEVICE_CALL Real ApplyToOne(UnaryKind kind, Real x) {
+  WithFunction<Real>(kind, [&](auto f) { x = f(x); });
+  return x;
+}
+
+// Every kernel that reads a LazyTensor has a copy of this, so only the commonest are inlined.
 template <typename Real, int kCount>
 TM_DEVICE void Apply(UnaryKind kind, Real (&x)[kCount]) {
   if constexpr (sizeof(Real) == 4) {

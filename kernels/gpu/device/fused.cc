@@ -8,6 +8,7 @@
 #include "kernels/gpu/device/kernels.h"
 #include "kernels/gpu/device/lazy_tensor.h"
 #include "kernels/gpu/device/matmul.h"
+#include "kernels/gpu/device/packed_formula.h"
 #include "kernels/gpu/device/softmax.h"
 
 namespace tensormill::gpu {
@@ -105,6 +106,7 @@ class FusedLaunch {
         results_(plan.consumer == Consumer::kTopK ? plan.top_k.k : plan.inner) {}
 
   const char* Run() {
+    if (plan_.producer == Producer::kNone && RunPacked()) return "gpu.fused.packed";
     if (!plan_.ProducesInBulk() && plan_.consumer == Consumer::kStore) {
       Store(0, plan_.Count(), nullptr, args_.out[0]);
       return "gpu.fused.store";
@@ -115,6 +117,18 @@ class FusedLaunch {
   }
 
  private:
+  bool RunPacked() {
+    const Formula& formula = plan_.formula;
+    const void* const* leaves = args_.in + FusedPlan::kFirstLeaf;
+    if (plan_.consumer == Consumer::kStore) {
+      return StorePacked(formula, leaves, plan_.Count(), args_.out[0], launcher_);
+    }
+    return plan_.consumer == Consumer::kReduce && formula.result_type() == DType::kFloat32 &&
+           PackedTypeOf(formula, leaves, plan_.Count()) == DType::kFloat32 &&
+           Consume(plan_.reduce, PackedFormula<DType::kFloat32>(formula, leaves, plan_.Count()),
+                   args_, launcher_);
+  }
+
   void Store(int64_t first, int64_t count, const void* slab, void* out) {
     if (!narrow_) return StoreAs<uint64_t, true>({plan_, args_, slab, first}, first, count, out);
     const LazyTensor<uint32_t> lazy(plan_, args_, slab, first);

@@ -21,35 +21,40 @@ TM_DEVICE_CALL Chunk<4> LoadUnaligned(const char* address) {
   return chunk;
 }
 
-template <typename Part>
+// Int is int32_t where all positions and offsets fit it.
+template <typename Part, typename Int>
 struct GatherKernel {
-  static constexpr bool kPacked = sizeof(Part) == kChunkBytes;
+  static constexpr int kBytes = sizeof(Part);
+  static constexpr bool kPacked = kBytes == kChunkBytes;
   static constexpr int kParts = 4;
 
   TM_DEVICE void operator()(int64_t block) const {
-    const int64_t first = block * kParts * kBlockThreads + ThreadIndex();
-    const FirstFew valid = ItemsInBlock<kParts>(block, parts);
-    int64_t offsets[kParts];
-    int64_t of_slots[kParts];
-
-    data_walk.Offsets(first, kBlockThreads, offsets);
-    slot_walk.Offsets(first, kBlockThreads, of_slots);
-    bool reads[kParts];
+    const Int first = static_cast<Int>(block) * kParts * kBlockThreads + ThreadIndex();
+    Int outers[kParts];
+    Int tuples[kParts];
+    Int inners[kParts];
+    TM_UNROLL
+    for (int i = 0; i < kParts; ++i) {
+      outers[i] = Smaller(first + i * kBlockThreads, last);
+      inners[i] = slice_parts.Split(outers[i]);
+      tuples[i] = tuple_count.Split(outers[i]);
+    }
+    outer.OffsetsAt(outers, outers);
+    inner.OffsetsAt(inners, inners);
+    TM_UNROLL
+    for (int i = 0; i < kParts; ++i) outers[i] += inners[i];
+    Int slots[kParts];
+    locator.Read(tuples, slots);
     Part loaded[kParts];
     TM_UNROLL
     for (int i = 0; i < kParts; ++i) {
-      const int64_t slot = valid(i) ? slots[of_slots[i]] : invalid_slot;
-      reads[i] = slot != invalid_slot;
-      offsets[i] += slot;
+      const int64_t offset = int64_t{slots[i]} + outers[i];
       loaded[i] = fill;
+      if (slots[i] != invalid_slot) loaded[i] = Read(data + offset * (kPacked ? bytes : kBytes));
     }
     TM_UNROLL
     for (int i = 0; i < kParts; ++i) {
-      if (reads[i]) loaded[i] = Read(data + offsets[i] * (kPacked ? bytes : int{sizeof(Part)}));
-    }
-    TM_UNROLL
-    for (int i = 0; i < kParts; ++i) {
-      if (valid(i)) Store(output + first + i * kBlockThreads, loaded[i]);
+      if (first + i * kBlockThreads <= last) Store(output + first + i * kBlockThreads, loaded[i]);
     }
   }
 
@@ -60,63 +65,59 @@ struct GatherKernel {
     return Load<Part>(address);
   }
 
-  Slots slots;
   const char* data;
   Part* output;
-  int bytes;
-  int64_t parts;
-  Walk data_walk;
-  Walk slot_walk;
-  int64_t invalid_slot;
+  int bytes;  // of an element
+  Int last;   // of the output's parts
+  Int invalid_slot;
   Part fill;
+  Divisor slice_parts;
+  Divisor tuple_count;
+  Walk outer;
+  Walk inner;
+  Locator locator;
 };
-
-// The walks of the data and of the slots. The output has at most kMaxRank axes, but its plan may
-// add one of size 1 for each of its three groups.
-Loop<2> OutputLoop(const GatherPlan& plan, int lanes) {
-  Loop<2> loop{};
-  const auto add = [&loop](int64_t size, int64_t data_stride, int64_t slot_stride) {
-    if (size == 1) return;
-    loop.sizes[loop.rank] = size;
-    loop.strides[0][loop.rank] = data_stride;
-    loop.strides[1][loop.rank++] = slot_stride;
-  };
-  for (int i = 0; i < plan.outer.rank; ++i) add(plan.outer.sizes[i], plan.outer.strides[0][i], 0);
-  add(plan.count, 0, 1);
-  for (int i = 0; i < plan.inner.rank; ++i) {
-    const int merged = i == plan.inner.rank - 1 ? lanes : 1;
-    add(plan.inner.sizes[i] / merged, plan.inner.strides[0][i] * merged, 0);
-  }
-  return loop;
-}
-
-template <typename Part>
-void LaunchParts(const GatherPlan& plan, const KernelArgs& args, Launcher& launcher) {
-  const Loop<2> loop = OutputLoop(plan, static_cast<int>(sizeof(Part)) / plan.element_bytes);
-  const uint64_t words[] = {plan.fill, plan.fill};
-  Part fill;
-  std::memcpy(&fill, words, sizeof(fill));
-  LaunchBlocks(
-      launcher, DivideUp(loop.Count(), GatherKernel<Part>::kParts * kBlockThreads),
-      GatherKernel<Part>{Slots(args.in[0], plan.slot_type), static_cast<const char*>(args.in[1]),
-                         static_cast<Part*>(args.out[0]), plan.element_bytes, loop.Count(),
-                         Walk(loop, 0), Walk(loop, 1), plan.invalid_slot, fill});
-}
 
 }  // namespace
 
-const char* Launch(const GatherPlan& plan, const KernelArgs& args, Launcher& launcher) {
+template <typename Part>
+inline constexpr int kResidentBlocks<GatherKernel<Part, int32_t>> = sizeof(Part) < kChunkBytes ? 6
+                                                                                               : 4;
+
+const char* Launch(const GatherPlan& plan, const KernelArgs& args, const BadIndexSink& sink,
+                   Launcher& launcher) {
   const int bytes = plan.element_bytes;
-  if (plan.inner.InnerStride(0) == 1 && plan.inner.InnerSize() * bytes % kChunkBytes == 0 &&
-      IsAligned(args.in[1], kChunkBytes) && IsAligned(args.out[0], kChunkBytes)) {
-    LaunchParts<Chunk<4>>(plan, args, launcher);
-    return "gpu.gather.packed";
+  const bool packed = plan.inner.InnerStride(0) == 1 &&
+                      plan.inner.InnerSize() * bytes % kChunkBytes == 0 &&
+                      IsAligned(args.in[1], kChunkBytes) && IsAligned(args.out[0], kChunkBytes);
+  Loop<1> slice = plan.inner;
+  if (packed) {
+    slice.sizes[slice.rank - 1] /= kChunkBytes / bytes;
+    slice.strides[0][slice.rank - 1] = kChunkBytes / bytes;
   }
-  if (bytes == 1) LaunchParts<uint8_t>(plan, args, launcher);
-  if (bytes == 2) LaunchParts<uint16_t>(plan, args, launcher);
-  if (bytes == 4) LaunchParts<uint32_t>(plan, args, launcher);
-  if (bytes == 8) LaunchParts<uint64_t>(plan, args, launcher);
-  return "gpu.gather";
+  const Walk outer(plan.outer, 0);
+  const Walk inner(slice, 0);
+  const Locator locator(plan.source.locate, args.in[0], sink);
+  const int64_t parts = plan.outer.Count() * plan.count * slice.Count();
+  WithUnit(packed ? kChunkBytes : bytes, [&](auto fill) {
+    const uint64_t words[] = {plan.fill, plan.fill};
+    std::memcpy(&fill, words, sizeof(fill));
+    const auto launch = [&](auto last) {
+      using Int = decltype(last);
+      using Kernel = GatherKernel<decltype(fill), Int>;
+      LaunchBlocks(
+          launcher, DivideUp(parts, Kernel::kParts * kBlockThreads),
+          Kernel{static_cast<const char*>(args.in[1]), static_cast<decltype(fill)*>(args.out[0]),
+                 bytes, last, static_cast<Int>(plan.invalid_slot), fill, Divisor(slice.Count()),
+                 Divisor(plan.count), outer, inner, locator});
+    };
+    if (std::max(parts, SpanOf(plan.outer, 0) + SpanOf(slice, 0)) <= INT32_MAX / 2 &&
+        locator.narrow()) {
+      return launch(static_cast<int32_t>(parts - 1));
+    }
+    launch(parts - 1);
+  });
+  return packed ? "gpu.gather.packed" : "gpu.gather";
 }
 
 }  // namespace tensormill::gpu

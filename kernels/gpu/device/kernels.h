@@ -39,8 +39,12 @@ struct BadIndexSink {
 TM_FOR_EACH_KERNEL(TM_DECLARE)
 #undef TM_DECLARE
 
-// Only Locate can meet a bad index, so it has this form instead, and the others drop the sink.
+// Those that can meet a bad index have this form instead, and the others drop the sink.
 const char* Launch(const LocatePlan& plan, const KernelArgs& args, const BadIndexSink& sink,
+                   Launcher& launcher);
+const char* Launch(const GatherPlan& plan, const KernelArgs& args, const BadIndexSink& sink,
+                   Launcher& launcher);
+const char* Launch(const ScatterPlan& plan, const KernelArgs& args, const BadIndexSink& sink,
                    Launcher& launcher);
 template <typename KernelPlan>
 const char* Launch(const KernelPlan& plan, const KernelArgs& args, const BadIndexSink& /*sink*/,

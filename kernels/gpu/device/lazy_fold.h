@@ -73,7 +73,7 @@ void Fold(const Op& op, const FoldInput& input, const LazyTensor<uint32_t>& lazy
   }
   const FoldProblem problem{nullptr,       input.element_bytes, input.kept,
                             input.reduced, Op::kMaxSteps,       false};
-  LaunchFold(op, ShapeFold(problem, launcher.resident_blocks()), lazy, launcher);
+  LaunchFold<0>(op, ShapeFold(problem, launcher.resident_blocks()), lazy, launcher);
 }
 
 }  // namespace tensormill::gpu

@@ -1,73 +1,29 @@
-// Locate: each thread checks a few tuples, one component of all of them at a time.
+// Locate: each thread checks a few tuples.
 #include "kernels/gpu/device/kernels.h"
-#include "kernels/gpu/device/numbers.h"
-#include "kernels/gpu/device/walk.h"
-#include "kernels/gpu/device/words.h"
+#include "kernels/gpu/device/slots.h"
 
 namespace tensormill::gpu {
 namespace {
-
-TM_DEVICE_CALL void ReportBadIndex(BadIndexSink sink, int64_t position, uint64_t value) {
-  const int64_t ordinal = sink.indices_before + position;
-  // Where every index is bad, most threads can leave without an atomic.
-  const volatile uint64_t& first = sink.record->words[0];
-  if (first > BadIndexRecord::Word(0, ordinal, value)) return;
-  for (int word = 0; word < BadIndexRecord::kWords; ++word) {
-    AtomicMax(&sink.record->words[word], BadIndexRecord::Word(word, ordinal, value));
-  }
-  *sink.raised = 1;
-}
 
 struct LocateKernel {
   static constexpr int kTuples = 4;
 
   TM_DEVICE void operator()(int64_t block) const {
     const int64_t first = block * kTuples * kBlockThreads + ThreadIndex();
-    const FirstFew valid = ItemsInBlock<kTuples>(block, count);
-    int64_t offsets[kTuples];
+    int64_t tuples[kTuples];
     int64_t found[kTuples];
-    tuple_indices.Offsets(first, kBlockThreads, offsets);
-    tuple_slots.Offsets(first, kBlockThreads, found);
-    uint32_t invalid = 0;  // a bit for each tuple
-    TM_NO_UNROLL
-    for (int c = 0; c < plan.components; ++c) {
-      uint64_t values[kTuples];
-      LoadEach(indices + c * plan.component_stride * format.bytes(), format.bytes(), offsets, valid,
-               values);
-      format.Extend(values);
-      const auto size = static_cast<uint64_t>(plan.sizes[c]);
-      TM_UNROLL
-      for (int i = 0; i < kTuples; ++i) {
-        const bool negative = IsSigned(format.type()) && values[i] >> 63 != 0;
-        const uint64_t index = negative && !plan.tolerant ? values[i] + size : values[i];
-        if (index < size) {
-          found[i] += static_cast<int64_t>(index) * plan.weights[c];
-        } else if (plan.tolerant) {
-          invalid |= 1U << i;
-        } else if (valid(i)) {
-          ReportBadIndex(sink, (first + i * kBlockThreads) * plan.components + c, values[i]);
-        }
-      }
-    }
-    uint64_t words[kTuples];
     TM_UNROLL
-    for (int i = 0; i < kTuples; ++i) {
-      words[i] = (invalid >> i & 1) != 0 ? plan.invalid_slot
-                                         : static_cast<uint64_t>(found[i]) + plan.first_slot;
-      offsets[i] = first + i * kBlockThreads;
-    }
-    StoreEach(slots, slot_bytes, offsets, valid, words);
+    for (int i = 0; i < kTuples; ++i) tuples[i] = Smaller(first + i * kBlockThreads, count - 1);
+    locator.Read(tuples, found);
+    uint64_t words[kTuples];
+    Transform(found, words, [](uint64_t slot) { return slot; });
+    StoreEach(slots, slot_bytes, tuples, ItemsInBlock<kTuples>(block, count), words);
   }
 
-  LocatePlan plan;
-  BadIndexSink sink;
   int64_t count;
-  Format format;
   int slot_bytes;
-  const char* indices;
   char* slots;
-  Walk tuple_indices;
-  Walk tuple_slots;
+  Locator locator;
 };
 
 struct ProbeKernel {
@@ -83,11 +39,9 @@ struct ProbeKernel {
 const char* Launch(const LocatePlan& plan, const KernelArgs& args, const BadIndexSink& sink,
                    Launcher& launcher) {
   const int64_t count = plan.tuples.Count();
-  LaunchBlocks(
-      launcher, DivideUp(count, LocateKernel::kTuples * kBlockThreads),
-      LocateKernel{plan, sink, count, Format(plan.index_type), ElementBytes(plan.slot_type),
-                   static_cast<const char*>(args.in[0]), static_cast<char*>(args.out[0]),
-                   Walk(plan.tuples, LocatePlan::kIndices), Walk(plan.tuples, LocatePlan::kSlot)});
+  LaunchBlocks(launcher, DivideUp(count, LocateKernel::kTuples * kBlockThreads),
+               LocateKernel{count, ElementBytes(plan.slot_type), static_cast<char*>(args.out[0]),
+                            Locator(plan, args.in[0], sink)});
   return "gpu.locate";
 }
 

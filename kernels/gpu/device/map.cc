@@ -1,7 +1,9 @@
-// Map: one kernel for each domain of arithmetic.h.
+// Map: a formula of one step for the common types, and otherwise a kernel for each domain of
+// arithmetic.h.
 #include "kernels/gpu/device/arithmetic.h"
 #include "kernels/gpu/device/elementwise.h"
 #include "kernels/gpu/device/kernels.h"
+#include "kernels/gpu/device/packed_formula.h"
 
 namespace tensormill::gpu {
 namespace {
@@ -42,9 +44,20 @@ void LaunchIn(const MapPlan& plan, const KernelArgs& args, Launcher& launcher) {
                             {args.out[0], ElementBytes(plan.output_type), Walk::Dense(count)}});
 }
 
+bool LaunchPacked(const MapPlan& plan, const KernelArgs& args, Launcher& launcher) {
+  Formula formula{};
+  formula.instructions[formula.instruction_count++] = {
+      Formula::Instruction::Kind::kMap, {0, 1}, plan.compute_type, plan.kind};
+  formula.types[Formula::kFirstResult] = plan.output_type;
+  return AddLeaf(plan.loop, MapPlan::kA, plan.a_type, formula) &&
+         AddLeaf(plan.loop, MapPlan::kB, plan.b_type, formula) &&
+         StorePacked(formula, args.in, plan.loop.Count(), args.out[0], launcher);
+}
+
 }  // namespace
 
 const char* Launch(const MapPlan& plan, const KernelArgs& args, Launcher& launcher) {
+  if (LaunchPacked(plan, args, launcher)) return "gpu.map.packed";
   const Domain domain =
       DomainOf(plan.kind, plan.a_type, plan.b_type, plan.compute_type, plan.output_type);
   if (domain == Domain::kFloat32) {

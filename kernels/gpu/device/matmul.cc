@@ -22,15 +22,13 @@ constexpr int kFewLines = 8;
 // factor lies, eight neighbouring lanes read neighbouring quads.
 template <int kLefts>
 struct MatmulStream {
-  TM_PORTABLE static int TeamOf(const MatmulFactor& right) { return right.along_depth ? 8 : 4; }
-
   TM_DEVICE void operator()(int64_t block) const {
     const MatmulFactor& left = work.left;
     const MatmulFactor& right = work.right;
     const int64_t thread = ItemOfThread(block);
-    const int team = TeamOf(right);
-    const int member = right.along_depth ? ThreadIndex() % 8 : ThreadIndex() / 8 % 4;
-    int64_t part = right.along_depth ? thread / 8 : thread / kGroupLanes * 8 + thread % 8;
+    const int team = 1 << team_bits;
+    const int member = right.along_depth ? ThreadIndex() & (team - 1) : ThreadIndex() / 8 % 4;
+    int64_t part = right.along_depth ? thread >> team_bits : thread / kGroupLanes * 8 + thread % 8;
     const int64_t line = line_quads.Split(part) * kQuad;
     const int64_t batch = work.batches.Split(part);
     const int depth = static_cast<int>(Larger<int64_t>(work.DepthOf(part), 0));
@@ -94,12 +92,13 @@ struct MatmulStream {
       TM_UNROLL
       for (int j = 1; j < kQuad; ++j) own = member == j ? sums[i][j] : own;
       if (depth == 0 || member >= lines) continue;
-      StoreProducts(work.output_type, work.output, results + i * work.left_pitch, 0, 1, {{own}});
+      work.StoreSums(results + i * work.left_pitch, 1, {{own}});
     }
   }
 
   MatmulWork work;
   Divisor line_quads;
+  int team_bits;  // 2, or if the right factor lies along the depth 3 to 5
 };
 
 // A thread for each result: for float64, integers, and sums of very few terms.
@@ -219,13 +218,18 @@ template <int kLefts>
 const char* LaunchStream(MatmulWork whole, Launcher& launcher) {
   ChooseQuads(whole.left, /*along_depth=*/true, whole.depth);
   const int64_t line_quads = DivideUp(whole.right.lines, kQuad);
-  const int team = MatmulStream<kLefts>::TeamOf(whole.right);
   const int64_t teams = whole.batches.value() * line_quads;
+  // A larger team fills the device with no second kernel.
+  int team = whole.right.along_depth ? 8 : 4;
+  while (whole.right.along_depth && team < kGroupLanes && 2 * team * kQuad <= whole.depth &&
+         2 * team * teams <= launcher.resident_blocks() * kBlockThreads / (kLefts == 1 ? 1 : 2)) {
+    team *= 2;
+  }
   const int64_t wanted = launcher.resident_blocks() * kBlockThreads / (teams * team);
   const int64_t least = 16 * std::max<int64_t>(team, whole.left.lines);
   InParts<float>(whole, wanted, least, launcher, [&](const MatmulWork& work, int64_t parts) {
     LaunchBlocks(launcher, DivideUp(parts * teams, kBlockThreads / team),
-                 MatmulStream<kLefts>{work, Divisor(line_quads)});
+                 MatmulStream<kLefts>{work, Divisor(line_quads), BitsFor(team)});
   });
   return "gpu.matmul.stream";
 }
@@ -237,11 +241,17 @@ using FlatTiles = MatmulTiles<32, 256, 1, 2, kFloatQuads>;
 using WideTiles = MatmulTiles<64, 256, 2, 2, /*kFloatQuads=*/true>;
 using SmallTiles = MatmulTiles<64, 64, 1, 1, /*kFloatQuads=*/false>;
 
-// The results that tiles of this size compute, wanted or not.
+constexpr int64_t kLeastTileDepth = 64;
+
+// The results that tiles of this size compute, wanted or not. Idle multiprocessors count too.
 template <typename Tiles>
-double CoveredBy(const MatmulWork& work) {
-  return static_cast<double>(DivideUp(work.left.lines, Tiles::kLeftLines) * Tiles::kLeftLines) *
-         static_cast<double>(DivideUp(work.right.lines, Tiles::kRightLines) * Tiles::kRightLines);
+double CoveredBy(const MatmulWork& work, const Launcher& launcher) {
+  const int64_t tiles = work.batches.value() * DivideUp(work.left.lines, Tiles::kLeftLines) *
+                        DivideUp(work.right.lines, Tiles::kRightLines);
+  const int64_t parts = std::max<int64_t>(work.depth / (2 * kLeastTileDepth), 1);
+  return std::max(static_cast<double>(tiles), static_cast<double>(launcher.resident_blocks()) / 2 /
+                                                  static_cast<double>(parts)) *
+         Tiles::kLeftLines * Tiles::kRightLines;
 }
 
 template <typename Tiles>
@@ -249,24 +259,26 @@ const char* LaunchTiles(const MatmulWork& whole, Launcher& launcher) {
   const int64_t down = DivideUp(whole.left.lines, Tiles::kLeftLines);
   const int64_t across = DivideUp(whole.right.lines, Tiles::kRightLines);
   const int64_t tiles = whole.batches.value() * down * across;
-  const int64_t wanted = launcher.resident_blocks() / 2 / tiles;
-  InParts<float>(whole, wanted, 128, launcher, [&](const MatmulWork& work, int64_t parts) {
-    const bool stores_quads = work.output_type == DType::kFloat32 && work.right_pitch == 1 &&
-                              work.right.lines % kQuad == 0 && IsAligned(work.output, kChunkBytes);
-    LaunchBlocks(launcher, parts * tiles,
-                 Tiles{work, Divisor(down), Divisor(across), stores_quads});
-  });
+  const int64_t wanted = (launcher.resident_blocks() + tiles) / (2 * tiles);
+  InParts<float>(
+      whole, wanted, kLeastTileDepth, launcher, [&](const MatmulWork& work, int64_t parts) {
+        const bool stores_quads = work.output_type == DType::kFloat32 && work.right_pitch == 1 &&
+                                  work.right.lines % kQuad == 0 &&
+                                  IsAligned(work.output, kChunkBytes);
+        LaunchBlocks(launcher, parts * tiles,
+                     Tiles{work, Divisor(down), Divisor(across), stores_quads});
+      });
   return "gpu.matmul.tiles";
 }
 
 template <bool kFloatQuads>
 const char* LaunchBestTiles(const MatmulWork& work, Launcher& launcher) {
   // A thread with fewer sums reads shared memory more often for each.
-  const double square = CoveredBy<SquareTiles<kFloatQuads>>(work);
-  const double flat = CoveredBy<FlatTiles<kFloatQuads>>(work) * 1.4;
-  const double small = CoveredBy<SmallTiles>(work) * 1.8;
+  const double square = CoveredBy<SquareTiles<kFloatQuads>>(work, launcher);
+  const double flat = CoveredBy<FlatTiles<kFloatQuads>>(work, launcher) * 1.4;
+  const double small = CoveredBy<SmallTiles>(work, launcher) * 1.8;
   const double least = std::min({square, flat, small});
-  if (kFloatQuads && CoveredBy<WideTiles>(work) * 1.1 < least) {
+  if (kFloatQuads && CoveredBy<WideTiles>(work, launcher) * 1.1 < least) {
     return LaunchTiles<WideTiles>(work, launcher);
   }
   if (least == square) return LaunchTiles<SquareTiles<kFloatQuads>>(work, launcher);

@@ -70,6 +70,17 @@ struct MatmulWork {
     return (part * batches.value() + batch) * left.lines * right.lines;
   }
 
+  // Stores the first `count`, which are for neighbouring lines of the right factor.
+  TM_DEVICE void StoreSums(int64_t offset, int count, FloatQuad sums) const {
+    if (output_type != DType::kFloat32) {
+      return StoreProducts(output_type, output, offset, right_pitch, count, sums);
+    }
+    TM_UNROLL
+    for (int i = 0; i < kQuad; ++i) {
+      if (i < count) static_cast<float*>(output)[offset + i * right_pitch] = sums.values[i];
+    }
+  }
+
   TM_DEVICE int64_t DepthOf(int64_t part) const {
     return Smaller(part_depth, depth - part * part_depth);
   }

@@ -207,7 +207,7 @@ struct MatmulTiles {
           continue;
         }
         const auto count = static_cast<int>(Smaller<int64_t>(work.right.lines - right, kQuad));
-        StoreProducts(work.output_type, work.output, offset, work.right_pitch, count, quad);
+        work.StoreSums(offset, count, quad);
       }
     }
   }

@@ -103,7 +103,7 @@ class Format {
     } else if (type_ == DType::kFloat16) {
       Transform(values, words, [](float value) { return FloatToHalf(value); });
     } else if (type_ == DType::kBFloat16) {
-      Transform(values, words, [](float value) { return FloatToBFloat16(value); });
+      Transform(values, words, [](float value) { return FloatToBrainHalf(value); });
     } else if (type_ == DType::kBool) {
       Transform(values, words, [](float value) { return value != 0 ? 1 : 0; });
     } else {

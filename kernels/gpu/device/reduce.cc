@@ -70,6 +70,28 @@ const char* Launch(const ReducePlan& plan, const KernelArgs& args, Launcher& lau
   }
 }
 
+template <>
+[[maybe_unused]] inline constexpr int
+    kResidentBlocks<FoldRows<FloatSum, 4, PackedFormula<DType::kFloat32>>> = 3;
+template <>
+[[maybe_unused]] inline constexpr int
+    kResidentBlocks<FoldColumns<FloatSum, 4, PackedFormula<DType::kFloat32>>> = 3;
+
+bool Consume(const ReducePlan& plan, const PackedFormula<DType::kFloat32>& formula,
+             const KernelArgs& args, Launcher& launcher) {
+  const bool adds = plan.kind == ReduceKind::kSum || plan.kind == ReduceKind::kL1 ||
+                    plan.kind == ReduceKind::kSumSquare ||
+                    (plan.kind == ReduceKind::kMean && !plan.skip_nan);
+  if (!adds || !IsFloat32Enough(plan)) return false;
+  const FoldInput input(plan, args);
+  const FoldShape shape =
+      ShapeFold({nullptr, 4, input.kept, input.reduced, FloatSum::kMaxSteps, true},
+                launcher.resident_blocks());
+  if (shape.lanes == 1 || shape.ragged) return false;
+  LaunchFold<4>(FloatSum(plan, args), shape, formula, launcher);
+  return true;
+}
+
 bool Consume(const ReducePlan& plan, const LazyTensor<uint32_t>& lazy, const KernelArgs& args,
              Launcher& launcher) {
   const auto fold = [&](const auto& op) {

@@ -57,6 +57,9 @@ struct ReduceBase {
     StoreOne(output, result.bytes(), kept.Offset(position), bits);
   }
   TM_DEVICE void StoreReal(int64_t position, double value) const {
+    if (result.type() == DType::kFloat32) {
+      return Store(output + kept.Offset(position) * 4, static_cast<float>(value));
+    }
     double values[1] = {value};
     uint64_t bits[1];
     result.Encode(values, bits);

@@ -5,6 +5,7 @@
 
 #include "kernels/gpu/device/elementwise.h"
 #include "kernels/gpu/device/kernels.h"
+#include "kernels/gpu/device/packed_formula.h"
 #include "kernels/gpu/device/tiles.h"
 #include "kernels/gpu/vendor/runtime.h"
 
@@ -46,6 +47,70 @@ struct LinearKernel {
   QuadView old;
   QuadView channels;
 };
+
+// Takes a few interleaved channels apart. A thread's reads of all but the first come from the
+// cache.
+struct SplitKernel {
+  static constexpr int kPixels = 4;
+
+  TM_DEVICE void operator()(int64_t block) const {
+    const int64_t first = block * kPixels * kBlockThreads + ThreadIndex();
+    const FirstFew valid = ItemsInBlock<kPixels>(block, pixels);
+    WithWidth<uint32_t>(bytes, [&](auto bits) {
+      using Bits = decltype(bits);
+      const Bits* from = static_cast<const Bits*>(source) + first * channels;
+      Bits* to = static_cast<Bits*>(destination) + first;
+      TM_NO_UNROLL
+      for (int channel = 0; channel < channels; ++channel, ++from, to += pixels) {
+        Bits elements[kPixels];
+        TM_UNROLL
+        for (int i = 0; i < kPixels; ++i) {
+          elements[i] = valid(i) ? from[i * kBlockThreads * channels] : 0;
+        }
+        TM_UNROLL
+        for (int i = 0; i < kPixels; ++i) {
+          if (valid(i)) to[i * kBlockThreads] = elements[i];
+        }
+      }
+    });
+  }
+
+  const void* source;
+  void* destination;
+  int64_t pixels;
+  int channels;
+  int bytes;
+};
+
+constexpr int kFewChannels = 8;
+
+// For planes that tiles could not write in quads. Says whether it could.
+bool LaunchSplit(const ReorderPlan& plan, const KernelArgs& args, Launcher& launcher) {
+  const Loop<3>& loop = plan.loop;
+  const int64_t channels = loop.sizes[0];
+  const int64_t pixels = loop.sizes[1];
+  const int bytes = ElementBytes(plan.source_type);
+  if (loop.rank != 2 || channels > kFewChannels || pixels % kQuad == 0 || bytes == 8 ||
+      loop.strides[kSource][0] != 1 || loop.strides[kSource][1] != channels ||
+      loop.strides[kDestination][0] != pixels || loop.strides[kDestination][1] != 1) {
+    return false;
+  }
+  LaunchBlocks(launcher, DivideUp(pixels, SplitKernel::kPixels * kBlockThreads),
+               SplitKernel{args.in[0], args.out[0], pixels, static_cast<int>(channels), bytes});
+  return true;
+}
+
+// For a cast from float32 or a move of 64-bit elements, along one axis.
+bool LaunchPacked(const ReorderPlan& plan, const KernelArgs& args, Launcher& launcher) {
+  const Loop<3>& loop = plan.loop;
+  if (loop.rank > 1 || loop.InnerStride(kDestination) != 1) return false;
+  const bool moves = plan.source_type == plan.destination_type;
+  Formula formula{};
+  formula.instruction_count = 1;
+  formula.types[Formula::kFirstResult] = moves ? DType::kInt64 : plan.destination_type;
+  return AddLeaf(loop, kSource, moves ? DType::kInt64 : plan.source_type, formula) &&
+         StorePacked(formula, args.in, loop.Count(), args.out[0], launcher);
+}
 
 Loop<3> Without(Loop<3> loop, int axis) {
   loop.sizes[axis] = 1;  // Walk skips it
@@ -119,7 +184,12 @@ const char* LaunchWith(const ReorderPlan& plan, const KernelArgs& args, Launcher
   const Walk channels(plan.loop, kChannel);
   const Conversion<Word> conversion(plan, args, !channels.IsConstant());
   const int axis = AxisToTile(plan.loop);
-  if (axis >= 0 && LaunchTiles<Word, kConverts>(plan, args, axis, conversion, launcher)) {
+  // Tiles would read such planes a byte at a time too.
+  const bool weaves_bytes = axis >= 0 && ElementBytes(plan.source_type) == 1 &&
+                            plan.loop.InnerSize() <= kFewChannels &&
+                            plan.loop.sizes[axis] % kQuad != 0;
+  if (axis >= 0 && !weaves_bytes &&
+      LaunchTiles<Word, kConverts>(plan, args, axis, conversion, launcher)) {
     return "gpu.reorder.tiles";
   }
   const int64_t count = plan.loop.Count();
@@ -172,8 +242,10 @@ const char* LaunchMove(ReorderPlan plan, const KernelArgs& args, Launcher& launc
   }
   while (PairElements(plan, args)) {
   }
-  return ElementBytes(plan.source_type) == 8 ? LaunchWith<uint64_t, true>(plan, args, launcher)
-                                             : LaunchWith<uint32_t, false>(plan, args, launcher);
+  if (LaunchSplit(plan, args, launcher)) return "gpu.reorder.split";
+  if (ElementBytes(plan.source_type) < 8) return LaunchWith<uint32_t, false>(plan, args, launcher);
+  if (LaunchPacked(plan, args, launcher)) return "gpu.reorder.packed";
+  return LaunchWith<uint64_t, true>(plan, args, launcher);
 }
 
 bool IsFloat32Enough(const ReorderPlan& plan) {
@@ -188,9 +260,9 @@ bool IsFloat32Enough(const ReorderPlan& plan) {
 }  // namespace
 
 const char* Launch(const ReorderPlan& plan, const KernelArgs& args, Launcher& launcher) {
-  if (plan.arithmetic == ReorderPlan::Arithmetic::kCast &&
-      plan.source_type == plan.destination_type) {
-    return LaunchMove(plan, args, launcher);
+  if (plan.arithmetic == ReorderPlan::Arithmetic::kCast) {
+    if (plan.source_type == plan.destination_type) return LaunchMove(plan, args, launcher);
+    if (LaunchPacked(plan, args, launcher)) return "gpu.reorder.packed";
   }
   return IsFloat32Enough(plan) ? LaunchWith<uint32_t, true>(plan, args, launcher)
                                : LaunchWith<uint64_t, true>(plan, args, launcher);

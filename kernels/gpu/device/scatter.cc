@@ -16,8 +16,9 @@ static_assert(kMaxGpuMeanUpdates <= kMaxSorted);
 
 int64_t SlotCount(const ScatterPlan& plan) { return plan.rows + (plan.drops ? 1 : 0); }
 
-UpdateElements ElementsOf(const ScatterPlan& plan, const KernelArgs& args) {
-  return {Slots(args.in[0], plan.slot_type),
+UpdateElements ElementsOf(const ScatterPlan& plan, const KernelArgs& args,
+                          const BadIndexSink& sink) {
+  return {SlotReader(plan.source, args.in[0], plan.slot_type, sink),
           plan.rows,
           static_cast<const char*>(args.in[1]),
           ElementBytes(plan.type),
@@ -32,12 +33,22 @@ bool AreRowsPacked(const ScatterPlan& plan, const KernelArgs& args, int lanes) {
   const int alignment = std::min(ElementBytes(plan.type) * lanes, kChunkBytes);
   return plan.row_length % lanes == 0 && plan.element_stride == 1 &&
          plan.update_stride % lanes == 0 && IsAligned(args.in[1], alignment) &&
-         IsAligned(args.out[0], alignment);
+         IsAligned(args.in[2], alignment) && IsAligned(args.out[0], alignment);
+}
+
+void CopyOldValues(const ScatterPlan& plan, const KernelArgs& args, Launcher& launcher) {
+  if (args.in[2] == nullptr) return;
+  launcher.Queue([&] {
+    return vendor::Copy(launcher.stream(), vendor::Direction::kWithinDevice, args.out[0],
+                        args.in[2], plan.rows * plan.row_length * ElementBytes(plan.type));
+  });
 }
 
 template <typename Word>
-const char* LaunchAtomic(const ScatterPlan& plan, const KernelArgs& args, Launcher& launcher) {
-  const UpdateElements elements = ElementsOf(plan, args);
+const char* LaunchAtomic(const ScatterPlan& plan, const KernelArgs& args, const BadIndexSink& sink,
+                         Launcher& launcher) {
+  CopyOldValues(plan, args, launcher);
+  const UpdateElements elements = ElementsOf(plan, args, sink);
   const int64_t batches = DivideUp(elements.count, UpdateElements::kBatch);
   auto* data = static_cast<Word*>(args.out[0]);
   const bool adds = plan.kind == ScatterKind::kAdd;
@@ -60,13 +71,15 @@ const char* LaunchAtomic(const ScatterPlan& plan, const KernelArgs& args, Launch
   return "gpu.scatter.atomic";
 }
 
-const char* LaunchReplace(ScatterPlan plan, const KernelArgs& args, Launcher& launcher) {
+const char* LaunchReplace(ScatterPlan plan, const KernelArgs& args, const BadIndexSink& sink,
+                          Launcher& launcher) {
+  CopyOldValues(plan, args, launcher);
   if (const int merged = 8 / ElementBytes(plan.type); AreRowsPacked(plan, args, merged)) {
     plan.type = DType::kUInt64;
     plan.row_length /= merged;
     plan.update_stride /= merged;
   }
-  const UpdateElements elements = ElementsOf(plan, args);
+  const UpdateElements elements = ElementsOf(plan, args, sink);
   auto* winners = launcher.Take<uint32_t>(SlotCount(plan));
   launcher.Queue([&] { return vendor::Fill(launcher.stream(), winners, 0, SlotCount(plan) * 4); });
   LaunchBlocks(launcher, DivideUp(plan.count, kBlockThreads),
@@ -109,6 +122,10 @@ vendor::SortArgs SortBySlot(const ScatterPlan& plan, const void* slots, Launcher
 template <typename Number, int kLanes>
 void LaunchSortedAs(const ScatterPlan& plan, const KernelArgs& args, Launcher& launcher) {
   using Updates = SortedUpdates<Number, kLanes>;
+  // A table of the rows' runs should cost little next to the sort.
+  const bool by_rows = plan.rows <= 4 * plan.count;
+  Run* runs = by_rows ? launcher.Take<Run>(SlotCount(plan)) : nullptr;
+  if (!by_rows) CopyOldValues(plan, args, launcher);
   const vendor::SortArgs sort = SortBySlot(plan, args.in[0], launcher);
   const int bytes = ElementBytes(plan.type);
   const int64_t pieces = plan.row_length / kLanes;
@@ -130,16 +147,16 @@ void LaunchSortedAs(const ScatterPlan& plan, const KernelArgs& args, Launcher& l
                  SumStretches<Number, kLanes>{updates, updates.levels});
   }
 
-  constexpr int64_t kBlockItems = 16 * kBlockThreads;
-  const int64_t groups = DivideUp(pieces, kBlockThreads);
-  const int64_t block_pieces = DivideUp(pieces, groups);
-  const int64_t block_updates = std::clamp<int64_t>(
-      plan.count * groups / (4 * launcher.resident_blocks()), DivideUp(kBlockThreads, block_pieces),
-      std::min<int64_t>(kBlockItems / block_pieces, WalkRuns<Number, kLanes>::kMaxBlockUpdates));
-  LaunchBlocks(launcher, DivideUp(plan.count, block_updates) * groups,
-               WalkRuns<Number, kLanes>{updates, static_cast<char*>(args.out[0]), plan.rows,
-                                        plan.old_weight, static_cast<int>(block_updates),
-                                        Divisor(block_pieces), Divisor(groups)});
+  if (by_rows) {
+    launcher.Queue(
+        [&] { return vendor::Fill(launcher.stream(), runs, 0, SlotCount(plan) * sizeof(Run)); });
+    LaunchBlocks(launcher, DivideUp(plan.count, kBlockThreads),
+                 FindRuns{updates.slots, sort.count, runs});
+  }
+  auto* data = static_cast<char*>(args.out[0]);
+  const char* old = by_rows && args.in[2] != nullptr ? static_cast<const char*>(args.in[2]) : data;
+  LaunchBlocks(launcher, DivideUp((by_rows ? plan.rows : plan.count) * pieces, kBlockThreads),
+               WalkRuns<Number, kLanes>{updates, runs, old, data, plan.rows, plan.old_weight});
 }
 
 void LaunchSorted(const ScatterPlan& plan, const KernelArgs& args, Launcher& launcher) {
@@ -163,26 +180,35 @@ bool AllowsAtomics(const ScatterPlan& plan) {
 
 }  // namespace
 
-const char* Launch(const ScatterPlan& plan, const KernelArgs& args, Launcher& launcher) {
+const char* Launch(const ScatterPlan& plan, const KernelArgs& args, const BadIndexSink& sink,
+                   Launcher& launcher) {
   // A sort costs by the update and atomics by the element, so many long rows are better sorted.
   const bool many_long_rows = plan.row_length >= 16 && plan.count * plan.row_length >= 1 << 24;
   if (plan.kind == ScatterKind::kNone) {
     // The table of winners should cost little next to a sort.
     if (plan.count <= kMaxSorted && plan.rows <= std::max<int64_t>(8 * plan.count, 1 << 22)) {
-      return LaunchReplace(plan, args, launcher);
+      return LaunchReplace(plan, args, sink, launcher);
     }
   } else if (!many_long_rows && AllowsAtomics(plan)) {
-    return ElementBytes(plan.type) == 4 ? LaunchAtomic<uint32_t>(plan, args, launcher)
-                                        : LaunchAtomic<uint64_t>(plan, args, launcher);
+    return ElementBytes(plan.type) == 4 ? LaunchAtomic<uint32_t>(plan, args, sink, launcher)
+                                        : LaunchAtomic<uint64_t>(plan, args, sink, launcher);
   }
+  const char* slots = static_cast<const char*>(args.in[0]);
+  if (plan.source.locates) {
+    char* located = launcher.Take<char>(plan.count * ElementBytes(plan.slot_type));
+    Launch(plan.source.locate, {{args.in[0]}, {located}}, sink, launcher);
+    slots = located;
+  }
+  const int64_t kept_bytes = launcher.taken_bytes();
   for (int64_t first = 0; first < plan.count; first += kMaxSorted) {
     ScatterPlan batch = plan;
     batch.count = std::min(kMaxSorted, plan.count - first);
     KernelArgs rest = args;
-    rest.in[0] = static_cast<const char*>(args.in[0]) + first * ElementBytes(plan.slot_type);
+    rest.in[0] = slots + first * ElementBytes(plan.slot_type);
     rest.in[1] =
         static_cast<const char*>(args.in[1]) + first * plan.update_stride * ElementBytes(plan.type);
-    launcher.ReuseWorkspace();
+    if (first > 0) rest.in[2] = nullptr;
+    launcher.ReuseWorkspace(kept_bytes);
     LaunchSorted(batch, rest, launcher);
   }
   return "gpu.scatter.sorted";

@@ -41,7 +41,7 @@ TM_DEVICE void AtomicSum(Word* target, Word word, bool is_float) {
 
 // The updates as one sequence of elements.
 struct UpdateElements {
-  static constexpr int kDepth = 4;
+  static constexpr int kDepth = 2;
   static constexpr int kBatch = kDepth * kBlockThreads;
 
   // Calls visit(update, slot, offset in the data, element) for this thread's part of a batch.
@@ -50,26 +50,26 @@ struct UpdateElements {
     const int64_t first = batch * kBatch + ThreadIndex();
     const FirstFew valid = ItemsInBlock<kDepth>(batch, count);
     int64_t update[kDepth];
-    int64_t column[kDepth];
     int64_t slot[kDepth];
     int64_t offsets[kDepth];
     TM_UNROLL
     for (int i = 0; i < kDepth; ++i) {
       update[i] = valid(i) ? first + i * kBlockThreads : 0;
-      column[i] = row_length.Split(update[i]);
-      slot[i] = slots[update[i]];
-      offsets[i] = update[i] * update_stride + column[i] * element_stride;
+      const int64_t column = row_length.value() == 1 ? 0 : row_length.Split(update[i]);
+      offsets[i] = update[i] * update_stride + column * element_stride;
     }
     Word words[kDepth];
     LoadEach(updates, bytes, offsets, valid, words);
+    slots.Read(update, slot);
     TM_UNROLL
     for (int i = 0; i < kDepth; ++i) {
       if (!valid(i) || slot[i] == rows) continue;
-      visit(update[i], slot[i], slot[i] * row_length.value() + column[i], words[i]);
+      const int64_t column = first + i * kBlockThreads - update[i] * row_length.value();
+      visit(update[i], slot[i], slot[i] * row_length.value() + column, words[i]);
     }
   }
 
-  Slots slots;
+  SlotReader slots;
   int64_t rows;  // the slot of an update that is dropped
   const char* updates;
   int bytes;
@@ -96,6 +96,9 @@ struct AtomicScatter {
   bool is_float;
   Ranking<Word> ranking;
 };
+
+template <typename Word>
+inline constexpr int kResidentBlocks<AtomicScatter<Word>> = 6;
 
 // Add into data so small that atomics on it would queue up: each block sums in shared memory first.
 template <typename Word>
@@ -132,13 +135,15 @@ struct ClaimRows {
     // From the last update down, so that most of the losers see that they are.
     const int64_t update = count - 1 - ItemOfThread(block);
     if (update < 0) return;
-    uint32_t* winner = winners + slots[update];
+    int64_t slot[1];
+    slots.Read({update}, slot);
+    uint32_t* winner = winners + slot[0];
     if (!crowded || *static_cast<volatile uint32_t*>(winner) < update) {
       AtomicMax(winner, static_cast<uint32_t>(update));
     }
   }
 
-  Slots slots;
+  SlotReader slots;
   int64_t count;
   uint32_t* winners;  // starts as zeros, and has an entry for the updates that are dropped
   bool crowded;

@@ -30,7 +30,8 @@ struct SortedUpdates {
   struct Piece {
     Number lanes[kLanes];
   };
-  static constexpr int kDepth = 4;  // loads in flight
+  static constexpr int kDepth =
+      sizeof(Piece) <= 16 && sizeof(Number) == 4 ? 8 : 4;  // loads in flight
   static constexpr bool kWide = std::is_same_v<Number, Int128>;
 
   TM_DEVICE void Request(const char* address, Word (&words)[kLanes]) const {
@@ -68,6 +69,10 @@ struct SortedUpdates {
     } else {
       Transform(piece.lanes, words, [](Number number) { return BitCast<Word>(number); });
     }
+    Write(address, words);
+  }
+
+  TM_DEVICE void Write(char* address, const Word (&words)[kLanes]) const {
     if constexpr (kLanes == kQuad) {
       const int here[1] = {0};
       StoreQuads(address, format.bytes(), here, Every(), words);
@@ -130,13 +135,12 @@ struct SortedUpdates {
     return stretches[level - 1][(first >> kStretchBits * level) * pieces.value() + piece];
   }
 
-  // The highest level at which a stretch of `slot` starts at `first`, or 0.
-  TM_DEVICE int LongestStretch(int first, int64_t slot) const {
+  // The highest level at which a stretch starts at `first` and stays before `end`, or 0.
+  TM_DEVICE int LongestStretch(int first, int end) const {
     int level = 0;
     for (; level < levels; ++level) {
       const int length = 1 << kStretchBits * (level + 1);
-      if ((first & (length - 1)) != 0 || length > count - first) break;
-      if (slots[first + length - 1] != slot) break;
+      if ((first & (length - 1)) != 0 || length > end - first) break;
     }
     return level;
   }
@@ -186,75 +190,95 @@ struct SumStretches : SortedUpdates<Number, kLanes> {
   int level;
 };
 
-// A block takes the runs that start among `block_updates` sorted updates, and `block_pieces` of
-// each.
+// The sorted updates of one row.
+struct alignas(8) Run {
+  int first;
+  int end;
+};
+
+struct FindRuns {
+  TM_DEVICE void operator()(int64_t block) const {
+    const auto i = static_cast<int>(ItemOfThread(block));
+    if (i >= count) return;
+    const int64_t slot = slots[i];
+    const int64_t before = i > 0 ? slots[i - 1] : -1;
+    if (i == count - 1) runs[slot].end = count;
+    if (slot == before) return;
+    runs[slot].first = i;
+    if (i > 0) runs[before].end = i;
+  }
+
+  Slots slots;
+  int count;
+  Run* runs;  // starts as zeros, and has an entry for the updates that are dropped
+};
+
+// A thread takes a piece of each row, or with no table of runs, of each run's first update.
 template <typename Number, int kLanes>
 struct WalkRuns : SortedUpdates<Number, kLanes> {
   using Base = SortedUpdates<Number, kLanes>;
-  static constexpr int kMaxBlockUpdates = 4 * kBlockThreads;
 
   TM_DEVICE void operator()(int64_t block) const {
-    TM_SHARED int starts[kMaxBlockUpdates];
-    TM_SHARED uint32_t start_count;
-    const int64_t first_piece = piece_groups.Split(block) * block_pieces.value();
-    const int first = static_cast<int>(block) * block_updates;
-    const int end = Smaller(first + block_updates, this->count);
-    if (ThreadIndex() == 0) start_count = 0;
-    SyncBlock();
-    for (int i = first + ThreadIndex(); i < end; i += kBlockThreads) {
-      if (i == 0 || this->slots[i] != this->slots[i - 1]) starts[AtomicAdd(&start_count, 1U)] = i;
+    int64_t row = ItemOfThread(block);
+    const int64_t piece = this->pieces.Split(row);
+    if (row >= (runs != nullptr ? rows : this->count)) return;
+    const Run run = runs != nullptr ? runs[row] : RunFrom(static_cast<int>(row));
+    if (runs == nullptr) row = this->slots[row];
+    if (row == rows || (run.first == run.end && old == data)) return;
+
+    const int64_t offset = (row * this->pieces.value() + piece) * kLanes * this->format.bytes();
+    typename Base::Word words[kLanes] = {};
+    this->Request(old + offset, words);
+    if (run.first == run.end) {
+      if constexpr (kLanes == kQuad) SpreadQuads(this->format.bytes(), words);
+      return this->Write(data + offset, words);
     }
-    SyncBlock();
-    const auto items = static_cast<int>(start_count * block_pieces.value());
-    TM_NO_UNROLL
-    for (int item = ThreadIndex(); item < items; item += kBlockThreads) {
-      int run = item;
-      const int64_t piece = first_piece + block_pieces.Split(run);
-      if (piece < this->pieces.value()) WalkRun(starts[run], piece);
-    }
+    const auto total = Total(run, piece);
+    auto result = this->Receive(words);
+    this->Combine(result, total);
+    if (this->kind == ScatterKind::kMean) Base::Divide(result, run.end - run.first + old_weight);
+    this->Write(data + offset, result);
   }
 
-  TM_DEVICE void WalkRun(int next, int64_t piece) const {
-    const int64_t slot = this->slots[next];
-    if (slot == rows) return;
-    const int first = next;
-    char* address = data + (slot * this->pieces.value() + piece) * kLanes * this->format.bytes();
-    typename Base::Word old[kLanes] = {};
-    this->Request(address, old);
+  // It is empty unless it starts there.
+  TM_DEVICE Run RunFrom(int first) const {
+    const int64_t slot = this->slots[first];
+    if (first > 0 && this->slots[first - 1] == slot) return {0, 0};
+    const auto has = [&](int64_t i) { return i < this->count && this->slots[i] == slot; };
+    int64_t step = 1;
+    while (has(first + step)) step *= 2;
+    int64_t last = first + step / 2;
+    for (step /= 4; step > 0; step /= 2) last += has(last + step) ? step : 0;
+    return {first, static_cast<int>(last + 1)};
+  }
+
+  TM_DEVICE typename Base::Piece Total(Run run, int64_t piece) const {
     typename Base::Piece total{};
     TM_NO_UNROLL
-    for (bool starting = true;; starting = false) {
-      if (const int level = this->LongestStretch(next, slot); level > 0) {
+    for (int next = run.first; next < run.end;) {
+      const bool starting = next == run.first;
+      if (const int level = this->LongestStretch(next, run.end); level > 0) {
         const auto stretch = this->Stretch(level, next, piece);
         if (starting) total = stretch;
         if (!starting) this->Combine(total, stretch);
         next += 1 << kStretchBits * level;
         continue;
       }
-      // A step stops where a stretch could start.
-      const int limit = Smaller((next | ((1 << kStretchBits) - 1)) + 1, this->count);
-      int valid = 0;
-      TM_UNROLL
-      for (int i = 0; i < Base::kDepth; ++i) {
-        valid += next + i < limit && this->slots[next + i] == slot ? 1 : 0;
-      }
-      if (valid == 0) break;
+      // A step stops where a stretch starts.
+      const int boundary = (next | ((1 << kStretchBits) - 1)) + 1;
+      const int limit = run.end - boundary >= 1 << kStretchBits ? boundary : run.end;
+      const int valid = Smaller(limit - next, int{Base::kDepth});
       this->Absorb(total, next, valid, piece, starting);
       next += valid;
-      if (valid < Base::kDepth && next < limit) break;
     }
-    auto result = this->Receive(old);
-    this->Combine(result, total);
-    if (this->kind == ScatterKind::kMean) Base::Divide(result, next - first + old_weight);
-    this->Write(address, result);
+    return total;
   }
 
+  const Run* runs;
+  const char* old;  // the data itself, unless there is a table of runs
   char* data;
   int64_t rows;  // the slot of an update that is dropped
   int old_weight;
-  int block_updates;
-  Divisor block_pieces;
-  Divisor piece_groups;
 };
 
 }  // namespace tensormill::gpu

@@ -13,6 +13,7 @@ namespace tensormill::gpu {
 namespace {
 
 // The elements that a thread holds.
+constexpr int kFewestFloats = 4;
 constexpr int kFewFloats = 16;
 constexpr int kManyFloats = 96;
 constexpr int kFewDoubles = 4;
@@ -193,7 +194,7 @@ struct SoftmaxKernel : SoftmaxLines {
     } else if (output_type == DType::kFloat16) {
       each(2, [](char* at, Real y) { Store(at, FloatToHalf(y)); });
     } else {
-      each(2, [](char* at, Real y) { Store(at, FloatToBFloat16(y)); });
+      each(2, [](char* at, Real y) { Store(at, FloatToBrainHalf(y)); });
     }
   }
 };
@@ -228,6 +229,8 @@ struct MergeSegments {
 
 template <>
 [[maybe_unused]] inline constexpr int kResidentBlocks<SoftmaxKernel<float, kManyFloats>> = 2;
+template <>
+[[maybe_unused]] inline constexpr int kResidentBlocks<SoftmaxKernel<float, kFewestFloats>> = 8;
 
 namespace {
 
@@ -242,7 +245,8 @@ const char* LaunchLines(const SoftmaxPlan& plan, const KernelArgs& args, int64_t
   const bool wide = plan.compute_type == DType::kFloat64;
   const bool many =
       !wide && plan.length > kFewFloats << most_bits && plan.length <= kManyFloats << most_bits;
-  const int items = wide ? kFewDoubles : many ? kManyFloats : kFewFloats;
+  const bool fewest = plan.length <= kFewFloats;
+  const int items = wide ? kFewDoubles : many ? kManyFloats : fewest ? kFewestFloats : kFewFloats;
   int team_bits = BitsFor(DivideUp(plan.length, items));
   if (plan.AlongRows()) {
     team_bits = std::max(team_bits, std::min(BitsFor(plan.length) - 2, 3));
@@ -279,6 +283,7 @@ const char* LaunchLines(const SoftmaxPlan& plan, const KernelArgs& args, int64_t
     work.stage = stage;
     if (wide) return LaunchBlocks(launcher, blocks, SoftmaxKernel<double, kFewDoubles>{work});
     if (many) return LaunchBlocks(launcher, blocks, SoftmaxKernel<float, kManyFloats>{work});
+    if (fewest) return LaunchBlocks(launcher, blocks, SoftmaxKernel<float, kFewestFloats>{work});
     LaunchBlocks(launcher, blocks, SoftmaxKernel<float, kFewFloats>{work});
   };
   if (segments == 1) {

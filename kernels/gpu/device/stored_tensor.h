@@ -17,6 +17,14 @@ struct StoredTensor {
   template <typename Word, int kCount>
   TM_DEVICE void Load(Cursor start, const Walk& walk, int64_t first, int step, FirstFew valid,
                       Word (&words)[kCount]) const {
+    if (walk.rank() == 1 && valid(kCount - 1)) {
+      return WithWidth<Word>(bytes, [&](auto bits) {
+        const auto* next =
+            reinterpret_cast<const decltype(bits)*>(start) + first * walk.inner_stride();
+        TM_UNROLL
+        for (int i = 0; i < kCount; ++i, next += step * walk.inner_stride()) words[i] = *next;
+      });
+    }
     int64_t offsets[kCount];
     walk.Offsets(first, step, offsets);
     LoadEach(start, bytes, offsets, valid, words);
@@ -30,6 +38,14 @@ struct StoredTensor {
     TM_UNROLL
     for (int i = 0; i < kCount; ++i) offsets[i] = first + i * step;
     LoadEach(data, bytes, offsets, valid, words);
+  }
+
+  // The packs of kBytes-wide elements at these offsets from `start`.
+  template <int kBytes, int kPacks>
+  TM_DEVICE void LoadPacks(Cursor start, const int64_t (&offsets)[kPacks],
+                           Chunk<4> (&packs)[kPacks]) const {
+    TM_UNROLL
+    for (int p = 0; p < kPacks; ++p) packs[p] = gpu::Load<Chunk<4>>(start + offsets[p] * kBytes);
   }
 
   const char* data;

@@ -1,10 +1,11 @@
-// TopK, in one of four ways.
+// TopK, in one of five ways.
 // - A short row lies in the registers of a few threads, which take out its best entry k times.
 // - For a small k, a longer row is filtered, as top_k_filter.h says.
 // - Otherwise it is cut into segments, and a block selects the best k of each by their leading
 //   digits. The survivors form a shorter row, until one block holds them all and sorts its k.
 // - If k is too large for that to shorten the row, segments are sorted whole and merged in pairs.
 //   Before that, a row much longer than k is sifted by all its blocks together.
+// - A few very long rows, of which a good part is wanted, go to the vendor's radix sort.
 #include <algorithm>
 #include <utility>
 
@@ -14,6 +15,7 @@
 #include "kernels/gpu/device/top_k_filter.h"
 #include "kernels/gpu/device/top_k_rows.h"
 #include "kernels/gpu/vendor/runtime.h"
+#include "kernels/gpu/vendor/sort.h"
 
 namespace tensormill::gpu {
 namespace {
@@ -108,7 +110,7 @@ struct SelectKernel {
     SortInBlock(kept, sorted_length);
     TM_NO_UNROLL
     for (int rank = ThreadIndex(); rank < Smaller(count, keep); rank += kBlockThreads) {
-      write(rank, kept[rank]);
+      write(rank, kept[sorted_length > 0 ? SortedPlace(rank) : rank]);
     }
   }
 
@@ -219,6 +221,44 @@ struct MergeKernel {
   Survivors<Entry> to;
 };
 
+// Lists a row for a stable, rising sort: what wins ties comes first, and the best has the least
+// key.
+template <typename Entry>
+struct ListForSort {
+  using Word = typename TopKRows<Entry>::Word;
+
+  TM_DEVICE void operator()(int64_t block) const {
+    const int64_t item = ItemOfThread(block);
+    if (item >= length) return;
+    const int64_t position = last_tie ? length - 1 - item : item;
+    Word key[1];
+    rows.ReadKeys(rows.OffsetOf(row, position), 0, 0, 1, key);
+    keys[item] = ~key[0] & mask;
+    positions[item] = static_cast<uint32_t>(position);
+  }
+
+  TopKRows<Entry> rows;
+  int64_t row;
+  int64_t length;
+  bool last_tie;
+  Word mask;
+  Word* keys;
+  uint32_t* positions;
+};
+
+template <typename Entry>
+struct WriteSorted {
+  TM_DEVICE void operator()(int64_t block) const {
+    const int64_t rank = ItemOfThread(block);
+    if (rank < k) rows.Write(row, rank, rows.EntryOf(0, positions[rank]));
+  }
+
+  TopKRows<Entry> rows;
+  int64_t row;
+  int64_t k;
+  const uint32_t* positions;
+};
+
 }  // namespace
 
 // Sixteen entries and a formula need more registers.
@@ -275,6 +315,13 @@ class TopKLaunch {
       SelectAll(survivors);
       return "gpu.top_k.select";
     }
+    constexpr int64_t kLongRow = 1 << 17;
+    constexpr int64_t kFewRows = 16;
+    if (plan_.length >= kLongRow && plan_.length <= INT32_MAX && plan_.k >= plan_.length / 8 &&
+        row_count_ <= kFewRows) {
+      SortRows();
+      return "gpu.top_k.sort";
+    }
     const bool sifts = plan_.length >= 2 * plan_.k && plan_.length <= UINT32_MAX;
     survivors =
         Select(sifts ? Sift() : survivors, kSortedEntries<Entry>, kSortedEntries<Entry>, true);
@@ -304,6 +351,32 @@ class TopKLaunch {
     do {
       survivors = Select(survivors, 2 * kSortedEntries<Entry>, plan_.k, false);
     } while (survivors.data != nullptr);
+  }
+
+  void SortRows() {
+    using Word = typename TopKRows<Entry>::Word;
+    const int bits = 8 * ElementBytes(plan_.input_type);
+    auto* keys = launcher_.Take<Word>(plan_.length);
+    auto* positions = launcher_.Take<uint32_t>(plan_.length);
+    const vendor::SortArgs sort{keys,
+                                launcher_.Take<Word>(plan_.length),
+                                positions,
+                                launcher_.Take<uint32_t>(plan_.length),
+                                static_cast<int>(plan_.length),
+                                sizeof(Word),
+                                bits};
+    size_t bytes = 0;
+    launcher_.Note(vendor::SortPairs(launcher_.stream(), sort, nullptr, bytes));
+    char* workspace = launcher_.Take<char>(static_cast<int64_t>(bytes));
+    for (int64_t row = 0; row < row_count_; ++row) {
+      LaunchBlocks(launcher_, DivideUp(plan_.length, kBlockThreads),
+                   ListForSort<Entry>{rows_, row, plan_.length, plan_.last_tie,
+                                      ~Word{0} >> (8 * sizeof(Word) - bits), keys, positions});
+      launcher_.Queue(
+          [&] { return vendor::SortPairs(launcher_.stream(), sort, workspace, bytes); });
+      LaunchBlocks(launcher_, DivideUp(plan_.k, kBlockThreads),
+                   WriteSorted<Entry>{rows_, row, plan_.k, sort.sorted_values});
+    }
   }
 
   Survivors<Entry> Sift() {

@@ -114,25 +114,47 @@ TM_DEVICE uint32_t SortInGroup(uint32_t value) {
   return value;
 }
 
-// Bitonic sort, largest first. `count` is a power of two.
+// Where SortInBlock leaves each rank. This spreads all its accesses over the banks.
+TM_DEVICE int SortedPlace(int rank) { return rank ^ (rank >> 4 & 3) * 5; }
+
+// Bitonic sort, largest first. `count` is a power of two. A thread takes two rounds at a time for
+// four entries, which halves the barriers and the traffic.
 template <typename Entry>
 TM_DEVICE void SortInBlock(Entry* entries, int count) {
+  const auto order = [](Entry& a, Entry& b, bool falls) {
+    const bool swaps = (a < b) == falls;
+    const Entry first = swaps ? b : a;
+    b = swaps ? a : b;
+    a = first;
+  };
   TM_NO_UNROLL
   for (int run = 2; run <= count; run *= 2) {
+    int near = run / 4;
     TM_NO_UNROLL
-    for (int distance = run / 2; distance > 0; distance /= 2) {
+    for (; near > 0; near /= 4) {
       TM_NO_UNROLL
-      for (int pair = ThreadIndex(); pair < count / 2; pair += kBlockThreads) {
-        const int low = 2 * pair - (pair & (distance - 1));
-        const Entry a = entries[low];
-        const Entry b = entries[low + distance];
-        if ((a < b) == ((low & run) == 0)) {
-          entries[low] = b;
-          entries[low + distance] = a;
-        }
+      for (int four = ThreadIndex(); four < count / 4; four += kBlockThreads) {
+        const int low = 4 * four - 3 * (four & (near - 1));
+        Entry own[4];
+        TM_UNROLL
+        for (int i = 0; i < 4; ++i) own[i] = entries[SortedPlace(low + i * near)];
+        const bool falls = (low & run) == 0;
+        order(own[0], own[2], falls);
+        order(own[1], own[3], falls);
+        order(own[0], own[1], falls);
+        order(own[2], own[3], falls);
+        TM_UNROLL
+        for (int i = 0; i < 4; ++i) entries[SortedPlace(low + i * near)] = own[i];
       }
       SyncBlock();
     }
+    // An odd number of rounds leaves the last.
+    if ((run & 0x2AAAAAAA) == 0) continue;
+    TM_NO_UNROLL
+    for (int low = 2 * ThreadIndex(); low < count; low += 2 * kBlockThreads) {
+      order(entries[SortedPlace(low)], entries[SortedPlace(low + 1)], (low & run) == 0);
+    }
+    SyncBlock();
   }
 }
 

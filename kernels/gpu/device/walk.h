@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <cstdlib>
+#include <type_traits>
 
 #include "kernels/core/loop.h"
 #include "kernels/core/wide_integer.h"
@@ -46,6 +47,16 @@ class Divisor {
   int shift_;
 };
 
+// From one tensor's lowest offset in a loop to its highest.
+template <int kTensors>
+int64_t SpanOf(const Loop<kTensors>& loop, int tensor) {
+  int64_t reach = 0;
+  for (int axis = 0; axis < loop.rank; ++axis) {
+    reach += std::abs(loop.strides[tensor][axis]) * (loop.sizes[axis] - 1);
+  }
+  return reach;
+}
+
 // One tensor's way through a Loop. It merges the axes that only other tensors kept apart, and
 // works in 32 bits where everything fits.
 template <int kAxes>
@@ -55,11 +66,9 @@ class BasicWalk {
   template <int kTensors>
   BasicWalk(const Loop<kTensors>& loop, int tensor) : rank_(0), sizes_{}, strides_{} {
     int64_t sizes[kMaxRank] = {1};
-    int64_t reach = 0;
     for (int axis = loop.rank - 1; axis >= 0; --axis) {
       const int64_t stride = loop.strides[tensor][axis];
       if (loop.sizes[axis] == 1) continue;
-      reach += std::abs(stride) * (loop.sizes[axis] - 1);
       if (rank_ > 0 && stride == strides_[rank_ - 1] * sizes[rank_ - 1]) {
         sizes[rank_ - 1] *= loop.sizes[axis];
       } else {
@@ -70,11 +79,13 @@ class BasicWalk {
     if (rank_ == 0) rank_ = 1;
     for (int axis = 0; axis < rank_ - 1; ++axis) sizes_[axis] = Divisor(sizes[axis]);
     outer_stride_ = strides_[rank_ - 1];
-    narrow_ = reach <= INT32_MAX && loop.Count() <= INT32_MAX;
+    narrow_ = SpanOf(loop, tensor) <= INT32_MAX && loop.Count() <= INT32_MAX;
   }
 
   static BasicWalk Dense(int64_t count) { return BasicWalk(Loop<1>{1, {count}, {{1}}}, 0); }
 
+  // Whether positions and offsets fit in 32 bits.
+  bool narrow() const { return narrow_; }
   TM_PORTABLE int rank() const { return rank_; }
   TM_PORTABLE int64_t inner_stride() const { return strides_[0]; }
   TM_PORTABLE bool IsConstant() const { return rank_ == 1 && strides_[0] == 0; }
@@ -92,6 +103,9 @@ class BasicWalk {
   bool IsPacked(int lanes) const {
     return strides_[0] == 1 && KeepsRuns(lanes) && OuterStridesAlign(lanes);
   }
+
+  // Whether those runs are each one element, again and again.
+  bool IsUniform(int lanes) const { return strides_[0] == 0 && KeepsRuns(lanes); }
 
   // The offsets of `first`, `first + step` and so on. Positions past the end give arbitrary ones.
   template <int kCount>
@@ -116,15 +130,16 @@ class BasicWalk {
     return offset[0];
   }
 
- private:
-  // Sums are unsigned, so that those of positions past the end may wrap.
-  template <typename Int, typename Unsigned, int kCount>
-  TM_DEVICE void Compute(int64_t first, int64_t step, int64_t (&offsets)[kCount]) const {
+  // The offsets of any positions. Int is int64_t, or if the walk is narrow int32_t. Sums are
+  // unsigned, so that those of positions past the end may wrap.
+  template <typename Int, int kCount>
+  TM_DEVICE void OffsetsAt(const Int (&positions)[kCount], Int (&offsets)[kCount]) const {
+    using Unsigned = std::make_unsigned_t<Int>;
     Unsigned rest[kCount];
     Unsigned sums[kCount];
     TM_UNROLL
     for (int i = 0; i < kCount; ++i) {
-      rest[i] = static_cast<Unsigned>(first) + i * static_cast<Unsigned>(step);
+      rest[i] = positions[i];
       sums[i] = 0;
     }
     TM_NO_UNROLL
@@ -141,6 +156,19 @@ class BasicWalk {
     for (int i = 0; i < kCount; ++i) {
       offsets[i] = static_cast<Int>(sums[i] + rest[i] * static_cast<Unsigned>(outer_stride_));
     }
+  }
+
+ private:
+  template <typename Int, typename Unsigned, int kCount>
+  TM_DEVICE void Compute(int64_t first, int64_t step, int64_t (&offsets)[kCount]) const {
+    Int places[kCount];
+    TM_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      places[i] = static_cast<Int>(static_cast<Unsigned>(first) + i * static_cast<Unsigned>(step));
+    }
+    OffsetsAt(places, places);
+    TM_UNROLL
+    for (int i = 0; i < kCount; ++i) offsets[i] = places[i];
   }
 
   int rank_;

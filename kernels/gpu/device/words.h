@@ -56,6 +56,19 @@ TM_DEVICE void WithWidth(int bytes, Function f) {
   f(uint16_t{});
 }
 
+// The widest access that a number of bytes, or an address, is a multiple of.
+inline int AlignmentOf(uintptr_t bytes) { return 1 << __builtin_ctzll(bytes | kChunkBytes); }
+
+// For the host: calls `f` with something of that many bytes, a power of two up to kChunkBytes.
+template <typename Function>
+void WithUnit(int bytes, Function f) {
+  if (bytes == 1) return f(uint8_t{});
+  if (bytes == 2) return f(uint16_t{});
+  if (bytes == 4) return f(uint32_t{});
+  if (bytes == 8) return f(uint64_t{});
+  f(Chunk<4>{});
+}
+
 // What is not valid loads as zero.
 template <typename Word, typename Offset, int kCount, typename Valid>
 TM_DEVICE void LoadEach(const char* data, int bytes, const Offset (&offsets)[kCount], Valid valid,

@@ -1,4 +1,5 @@
-// Concat: a Reorder kernel casts each input into its part of the result.
+// Concat: one kernel joins a few dense inputs of the result's type. Otherwise a Reorder kernel
+// casts each input into its part of the result.
 #include <algorithm>
 #include <optional>
 #include <vector>
@@ -46,6 +47,25 @@ absl::StatusOr<Dims> JoinedShape(Inputs inputs, int axis) {
   return shape;
 }
 
+// Says whether it could.
+bool JoinAtOnce(Inputs inputs, int axis, const Value& result, Builder& builder) {
+  if (result.empty()) return false;
+  ConcatPlan plan{.rows = Product(Part(result.shape(), 0, axis))};
+  Operand parts[ConcatPlan::kMaxParts];
+  for (const Value& input : inputs) {
+    if (input.empty()) continue;
+    if (plan.parts == ConcatPlan::kMaxParts || input.dtype() != result.dtype() ||
+        !IsDense(input.shape(), input.strides)) {
+      return false;
+    }
+    parts[plan.parts] = input.start;
+    plan.part_bytes[plan.parts++] = input.type.bytes() / plan.rows;
+  }
+  builder.Emit(KernelKind::kConcat, {}, {result.start}).concat = plan;
+  std::ranges::copy(parts, builder.draft().program.kernels.back().in);
+  return true;
+}
+
 }  // namespace
 
 absl::StatusOr<Values> Plan(const ConcatOp& op, Inputs inputs, Builder& builder) {
@@ -56,6 +76,7 @@ absl::StatusOr<Values> Plan(const ConcatOp& op, Inputs inputs, Builder& builder)
   if (inputs.size() == 1 && inputs[0].dtype() == dtype) return Values{inputs[0]};
 
   TM_ASSIGN_OR_RETURN(const Value result, builder.NewTensor({dtype, shape}));
+  if (JoinAtOnce(inputs, axis, result, builder)) return Values{result};
   const Dims no_channels(shape.size(), 0);
   int64_t position = 0;
   for (const Value& input : inputs) {
@@ -71,6 +92,14 @@ absl::StatusOr<Values> Plan(const ConcatOp& op, Inputs inputs, Builder& builder)
     position += input.shape()[axis];
   }
   return Values{result};
+}
+
+Cost CostOf(const ConcatPlan& plan, const Kernel& /*kernel*/) {
+  return {2 * static_cast<double>(plan.rows * plan.RowBytes())};
+}
+
+std::optional<Probe> ProbeOf(Tag<ConcatPlan>, int64_t bytes) {
+  return Probe{{Probe::Matrix(bytes / 2), Probe::Matrix(bytes / 2)}, ConcatOp{.axis = 1}};
 }
 
 }  // namespace tensormill::plan

@@ -35,6 +35,8 @@ struct DecodePlan {
   int64_t file_bytes;
   int channels;  // 3, or 1 for grey
   bool blue_first;
+  // So many stored columns at each side are never read, and need not be written.
+  int unread_columns;
 };
 
 }  // namespace tensormill

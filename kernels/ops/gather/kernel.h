@@ -5,10 +5,11 @@
 
 #include "kernels/core/dtype.h"
 #include "kernels/core/loop.h"
+#include "kernels/ops/locate/kernel.h"
 
 namespace tensormill {
 
-// in: slots, data. out: output, dense (outer, count, inner).
+// in: indices, data. out: output, dense (outer, count, inner).
 // output[o, i, j] = data[outer.Offset(0, o) + slots[i] + inner.Offset(0, j)], or `fill` where
 // slots[i] is `invalid_slot`.
 struct GatherPlan {
@@ -19,6 +20,7 @@ struct GatherPlan {
   uint64_t fill;         // the element, repeated
   int element_bytes;
   DType slot_type;
+  SlotSource source;  // in a finished program, it always locates
 };
 
 }  // namespace tensormill

@@ -29,4 +29,12 @@ struct LocatePlan {
   bool tolerant;
 };
 
+// What the first input of a Scatter or Gather holds: the slots of a Locate kernel, or if it
+// `locates` the indices, with which it does that kernel's work too. A bad index then leaves its
+// output arbitrary.
+struct SlotSource {
+  bool locates;
+  LocatePlan locate;
+};
+
 }  // namespace tensormill

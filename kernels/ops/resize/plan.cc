@@ -1,5 +1,5 @@
-// Resize: where each row and column comes from is worked out here, once. Nearest is then two
-// gathers, and bilinear a fused kernel's producer.
+// Resize: where each row and column comes from is worked out here, once. Bilinear is then a fused
+// kernel's producer. So is nearest for dense float32, with no weights, and otherwise two gathers.
 #include <algorithm>
 #include <vector>
 
@@ -25,14 +25,16 @@ Centre CentreOf(const ResizeOp& op, int64_t element, int64_t size, int64_t sourc
   return {std::clamp<int64_t>(numerator, 0, 2 * size * (source_size - 1)), 2 * size};
 }
 
+int64_t Nearest(Centre centre) {
+  return (2 * centre.numerator + centre.denominator) / (2 * centre.denominator);
+}
+
 absl::StatusOr<Value> PickNearest(const ResizeOp& op, const Value& x, int axis, int64_t size,
                                   Builder& builder) {
   if (size == x.shape()[axis]) return x;
   std::vector<double> nearest(size);
   for (int64_t i = 0; i < size; ++i) {
-    const auto [numerator, denominator] = CentreOf(op, i, size, x.shape()[axis]);
-    const int64_t element = (2 * numerator + denominator) / (2 * denominator);
-    nearest[i] = static_cast<double>(element);
+    nearest[i] = static_cast<double>(Nearest(CentreOf(op, i, size, x.shape()[axis])));
   }
   const std::array inputs = {x, builder.Constant(DType::kInt32, nearest)};
   TM_ASSIGN_OR_RETURN(const Values picked, Plan(GatherOp{.axis = axis}, inputs, builder));
@@ -43,7 +45,9 @@ void AppendTaps(const ResizeOp& op, int64_t size, int64_t source_size, std::vect
   const size_t begin = taps.size();
   taps.resize(begin + 2 * size);
   for (int64_t i = 0; i < size; ++i) {
-    const auto [numerator, denominator] = CentreOf(op, i, size, source_size);
+    Centre centre = CentreOf(op, i, size, source_size);
+    if (op.filter == ResizeOp::Filter::kNearest) centre = {Nearest(centre), 1};
+    const auto [numerator, denominator] = centre;
     const int64_t first = numerator / denominator;
     taps[begin + i] = static_cast<double>(first);
     taps[begin + size + i] =
@@ -67,7 +71,9 @@ absl::StatusOr<Values> Plan(const ResizeOp& op, Inputs inputs, Builder& builder)
                    kMaxResizedSide);
   }
 
-  if (op.filter == ResizeOp::Filter::kNearest) {
+  const bool plain_floats = x.dtype() == DType::kFloat32 && IsDense(x.shape(), x.strides) &&
+                            op.dtype.value_or(x.dtype()) == x.dtype();
+  if (op.filter == ResizeOp::Filter::kNearest && !plain_floats) {
     // Rows move whole, so elements are picked from whichever has fewer rows.
     Value result = x;
     if (op.height < x.shape()[rank - 2]) {

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "kernels/core/dtype.h"
+#include "kernels/ops/locate/kernel.h"
 
 namespace tensormill {
 
@@ -20,9 +21,10 @@ inline double IdentityOf(ScatterKind kind) {
 // A GPU takes all the updates of a mean in one sort, which has room for this many.
 inline constexpr int64_t kMaxGpuMeanUpdates = int64_t{1} << 30;
 
-// in: slots, updates. out: data, dense (rows, row_length), which holds its old values.
-// Update i, a row, is combined into row slots[i]. A mean adds, and then divides each row that has
-// updates by their number plus `old_weight`. Its integers are added exactly, and rounded down.
+// in: slots or indices, updates, old. out: data. The last two are dense (rows, row_length). If
+// `old` is absent, the data holds its old values. Update i, a row, is combined into row slots[i]. A
+// mean adds, and then divides each row that has updates by their number plus `old_weight`. Its
+// integers are added exactly, and rounded down.
 struct ScatterPlan {
   int64_t count;  // of slots
   int64_t rows;
@@ -35,6 +37,7 @@ struct ScatterPlan {
   DType slot_type;
   bool unordered;
   bool drops;  // a slot may be `rows`, and its update is then left out
+  SlotSource source;
 };
 
 }  // namespace tensormill

@@ -111,13 +111,18 @@ absl::StatusOr<Values> Plan(const ScatterOp& op, Inputs inputs, Builder& builder
   return Values{result};
 }
 
-Cost CostOf(const ScatterPlan& plan, const Kernel& /*kernel*/) {
+Cost CostOf(const ScatterPlan& plan, const Kernel& kernel) {
   const auto row_bytes = static_cast<double>(plan.row_length * ElementBytes(plan.type));
   Cost cost{static_cast<double>(plan.count) * (Cost::kRandomAccessBytes + row_bytes)};
   if (plan.kind == ScatterKind::kMean) {
     // Floats are counted as well as added, and integers are sorted.
     cost.weight = IsFloat(plan.type) ? 1.5 : 16;
     cost.too_long_for_gpu = plan.count > kMaxGpuMeanUpdates;
+  }
+  if (kernel.in[2].buffer >= 0) {
+    const double copied_bytes = 2 * static_cast<double>(plan.rows) * row_bytes;
+    cost.weight = (cost.effort() + copied_bytes) / (cost.bytes + copied_bytes);
+    cost.bytes += copied_bytes;
   }
   return cost;
 }

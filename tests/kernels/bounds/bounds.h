@@ -50,6 +50,10 @@ class BoundsCheck {
     Inside(operand, ElementBytes(type), reach);
   }
 
+  void CheckIndices(const Kernel& k, const LocatePlan& p);
+  // Gives the plan by which the kernel's slots are made.
+  const LocatePlan& CheckSlots(const Kernel& k, DType slot_type, int64_t count);
+
 #define TM_DECLARE(Name, name) void Check(const Kernel& k, const Name##Plan& p);
   TM_FOR_EACH_KERNEL(TM_DECLARE)
 #undef TM_DECLARE

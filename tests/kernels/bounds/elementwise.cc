@@ -16,4 +16,11 @@ void BoundsCheck::Check(const Kernel& k, const MapPlan& p) {
   Inside(k.out[0], p.output_type, Reach().Along(p.loop.Count(), 1));
 }
 
+void BoundsCheck::Check(const Kernel& k, const ConcatPlan& p) {
+  for (int part = 0; part < p.parts; ++part) {
+    Inside(k.in[part], 1, Reach().Along(p.rows * p.part_bytes[part], 1));
+  }
+  Inside(k.out[0], 1, Reach().Along(p.rows * p.RowBytes(), 1));
+}
+
 }  // namespace tensormill

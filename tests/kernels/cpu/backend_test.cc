@@ -65,6 +65,16 @@ reference::Case Scatter(ScatterKind kind, DType type, int64_t rows, int64_t leng
               Numbers(kInt64, {count, 1}, rows), Numbers(type, {count, length}));
 }
 
+// Every other update goes to one row.
+reference::Case ScatterWithHotRow(ScatterKind kind, DType type, int64_t length) {
+  constexpr int64_t kRows = 20011;
+  constexpr int64_t kCount = 30011;
+  Tensor indices = Numbers(kInt64, {kCount, 1}, kRows);
+  for (int64_t i = 0; i < kCount; i += 2) indices.Set(i, 777);
+  return Case(ScatterOp{.kind = kind}, Numbers(type, {kRows, length}), indices,
+              Numbers(type, {kCount, length}, 5));
+}
+
 #ifdef __aarch64__
 constexpr const char* kBlockedLayouts = "simd.move";  // oneDNN has no NEON code just for them
 #else
@@ -130,6 +140,17 @@ std::vector<Path> Paths() {
        [] {
          return Case(TopKOp{.k = 3, .axis = 0, .last_tie = true}, Numbers(kUInt8, {401, 263}, 256));
        }},
+      {"WholeSort", "simd.top_k_sort",
+       [] { return Case(TopKOp{.k = 40009}, Numbers(kFloat32, {40009}, 9000)); }},
+      {"MostOfAWideSort", "simd.top_k_sort",
+       [] {
+         return Case(TopKOp{.k = 17001, .last_tie = true}, Numbers(kInt64, {2, 40009}, 3));
+       }},
+      {"HotPoint", "simd.scatter_shares", [] { return ScatterWithHotRow(kAdd, kInt64, 1); }},
+      {"HotRowOfHalves", "simd.scatter_shares",
+       [] { return ScatterWithHotRow(kAdd, kFloat16, 3); }},
+      {"HotRowOfAMean", "simd.scatter_shares",
+       [] { return ScatterWithHotRow(ScatterKind::kMean, kFloat32, 2); }},
       {"CopiesOfAHistogram", "simd.scatter_copies",
        [] { return Scatter(ScatterKind::kMin, kInt16, 97, 1, 40009); }},
       {"CopiesOfHalves", "simd.scatter_copies",
@@ -140,6 +161,10 @@ std::vector<Path> Paths() {
        [] { return Scatter(kAdd, kBFloat16, 7, 4099, 31); }},
       {"FewRowsOfHalves", "simd.scatter_sorted",
        [] { return Scatter(kAdd, kFloat16, 60013, 2, 877); }},
+      {"ElementsOfALongTable", "simd.gather_elements",
+       [] {
+         return Case(GatherOp{}, Numbers(kFloat32, {9001}, 9000), Numbers(kInt64, {70001}, 9001));
+       }},
       {"FewSlots", "simd.gather_boxes",
        [] {
          return Case(GatherOp{.axis = 1}, Numbers(kUInt8, {70001, 4}, 256),

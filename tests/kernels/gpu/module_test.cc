@@ -11,6 +11,7 @@
 #include <tuple>
 #include <vector>
 
+#include "kernels/gpu/constant_cache.h"
 #include "kernels/gpu/loader.h"
 #include "kernels/plan/program.h"
 #include "tests/kernels/gpu/fault_file.h"
@@ -121,8 +122,11 @@ TEST_F(Module, StagesTransfersOfAnySizeAroundItsSlots) {
 TEST_F(Module, EveryWayOfTopKAgreesWithAStableSort) {
   GpuDevice& device = Load();
   constexpr int64_t kRows = 2;
-  const std::tuple<int64_t, int64_t, const char*> ways[] = {
-      {200, 7, "extract"}, {9001, 1000, "select"}, {9001, 4400, "sift"}, {9001, 7000, "merge"}};
+  const std::tuple<int64_t, int64_t, const char*> ways[] = {{200, 7, "extract"},
+                                                            {9001, 1000, "select"},
+                                                            {9001, 4400, "sift"},
+                                                            {9001, 7000, "merge"},
+                                                            {140009, 130000, "sort"}};
   for (const DType type : {DType::kUInt8, DType::kInt32, DType::kFloat64}) {
     for (const auto& [length, k, way] : ways) {
       const auto element = [](int64_t i) { return i * i % 251; };
@@ -161,6 +165,31 @@ TEST_F(Module, AllocatesNothingForAJobThatItHasSeen) {
   EXPECT_GE(before.device_bytes, 8000);
   EXPECT_EQ(device.usage().device_bytes, before.device_bytes);
   EXPECT_EQ(device.usage().pinned_bytes, before.pinned_bytes);
+}
+
+TEST_F(Module, EachJobGetsItsOwnConstantsWhateverRanOrFailedBefore) {
+  GpuDevice& device = Load({.streams_per_device = 1});
+  const auto scaled = [&](int scale) -> float {
+    const ProgramInput x{.type = {DType::kFloat32, {1}}};
+    const Step step{
+        .op = ReorderOp{.arithmetic = ReorderOp::Affine{.scale = {static_cast<double>(scale)}}}};
+    Program program = Compile({&x, 1}, {&step, 1}, {}).value();
+    float input = 3;
+    float output = kUntouched;
+    program.buffers[0].data = &input;
+    program.buffers[program.constants_buffer].data = program.constants.data();
+    program.buffers[program.outputs[0].buffer].data = &output;
+    const char* name = nullptr;
+    return device.Run(program.MakeJob(&name)).outcome == Outcome::kDone ? output : kUntouched;
+  };
+  // This takes a place for the constants, and uploads nothing.
+  Inject("out_of_memory");
+  EXPECT_EQ(scaled(2), kUntouched);
+  Heal();
+  for (int i = 0; i < 100; ++i) {
+    const int scale = i % 3 == 0 ? 2 : 3 + i % (2 * ConstantCache::kSlots);
+    EXPECT_EQ(scaled(scale), 3 * scale) << i;
+  }
 }
 
 TEST_F(Module, JobsWaitForAStream) {

@@ -84,6 +84,7 @@ std::vector<Family> RandomFamilies(uint64_t seed, int percent) {
           family("map", 1000, RandomMap),
           family("image", 400, RandomImage),
           family("nms", 300, RandomNms),
+          family("crowd", 40, RandomCrowd),
           family("unary", 500, RandomUnary),
           family("where", 200, RandomWhere),
           family("resize", 200, RandomResize),

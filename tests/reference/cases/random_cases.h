@@ -16,6 +16,8 @@ Case RandomReorder(Random& random);
 Case RandomMap(Random& random);
 Case RandomImage(Random& random);
 Case RandomNms(Random& random);
+// An Nms with hundreds of picks, of very different sizes.
+Case RandomCrowd(Random& random);
 Case RandomUnary(Random& random);
 Case RandomWhere(Random& random);
 Case RandomResize(Random& random);

@@ -286,6 +286,34 @@ Case RandomImage(Random& random) {
   return MakeCase("", op, inputs);
 }
 
+Case RandomCrowd(Random& random) {
+  const int64_t count = random.Between(400, 1600);
+  const NmsOp op{.max_total = random.Pick<int64_t>({256, 300, 1100, count}),
+                 .classes = random.Pick({Classes::kSingle, Classes::kIdInput}),
+                 .across_classes = random.OneIn(3)};
+  const double unit = random.Pick({1.0, 1.0, 0x1p-12, 1e-25, 1e15});
+  const int64_t field = random.Pick({100, 400, 3000});
+  const int64_t origin = random.Pick<int64_t>({0, -field / 2, 1 << 22});
+  const int64_t large_one_in = random.Pick({2, 10, 1000});
+  Tensor boxes(kFloat32, {count, 4});
+  for (int64_t i = 0; i < 4 * count; i += 4) {
+    const int64_t most = random.OneIn(large_one_in) ? field : 12;
+    for (int axis = 0; axis < 2; ++axis) {
+      const int64_t start = origin + random.Between(0, field);
+      boxes.Set(i + axis, start * unit);
+      boxes.Set(i + axis + 2, (start + random.Between(-2, most)) * unit);
+    }
+  }
+  if (random.OneIn(2)) random.AddSpecials(boxes, 60);
+  std::vector<Tensor> inputs = {
+      boxes, random.Values(kFloat32, {count}, Flavor::kModerate), Tensor(kFloat32, {}, {-kInf}),
+      Tensor(kFloat32, {}, {random.Pick<Real>({0, 0, 0.125, 0.25, 0.5, -1})})};
+  if (op.classes == Classes::kIdInput) {
+    inputs.push_back(random.Values(kInt32, {count}, Flavor::kTies));
+  }
+  return MakeCase("", op, inputs);
+}
+
 Case RandomNms(Random& random) {
   const NmsOp op{.max_total = random.Pick({1, 3, 20, 20, 70}),
                  .max_per_class = random.Pick({0, 0, 1, 5}),
