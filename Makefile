@@ -178,6 +178,8 @@ bench: configure $(BENCH_VENV)/installed $(VENV)/installed
 	$(PYTHON_BENCH)/round_trip.py
 	$(PYTHON_BENCH)/jobs.py
 	$(PYTHON_BENCH)/video.py
+	$(PYTHON_BENCH)/nms.py
+	$(PYTHON_BENCH)/photos.py
 	$(PYTHON_BENCH)/networks.py
 	$(PYTHON_BENCH)/load.py
 	$(PYTHON_BENCH)/crowd.py

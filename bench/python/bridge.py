@@ -78,6 +78,7 @@ class Backend:
                 raise RuntimeError(f"the job ended with outcome {outcome}")
             return result
 
+        call.__dict__["arrays"] = arrays  # Or they could be freed under it.
         return call
 
     def copier(self, to: Array, source: Array) -> Call:

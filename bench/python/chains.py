@@ -13,7 +13,9 @@ from functions import exactly, shares, sigmoid
 from pictures import resized
 from timing import Array
 
-_spare = functools.cache(lambda shape, dtype, device: torch.empty(shape, dtype=dtype, device=device))
+_spare = functools.cache(
+    lambda shape, dtype, device: torch.empty(shape, dtype=dtype, device=device)
+)
 
 
 def _like(x: Any) -> Any:

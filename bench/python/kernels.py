@@ -1,4 +1,4 @@
-"""Times Tensormill's kernels beside a plain copy or read and other libraries, and prints Markdown."""
+"""Times Tensormill's kernels beside other libraries and a plain copy or read, in Markdown."""
 
 import argparse
 import json

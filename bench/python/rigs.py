@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -48,11 +49,24 @@ class Rig(abc.ABC):
             self._copies.append(workload.views(arrays[: len(dense)]) + arrays[len(dense) : -2])
             self._halves.append(arrays[-2:])
         self._outputs = self._copies[0][len(dense) :]
+        self._results: list[Any] = [None] * count
         self._next = itertools.cycle(range(count))  # Shared, so that none finds another's leavings.
         self.publish(self.arena[: ends[-1]])
 
     def _contender(self, name: str, calls: Sequence[Call]) -> Contender:
         return Contender(name, (calls[index] for index in self._next))
+
+    def _keeping_results(self, calls: Sequence[Call]) -> Iterator[Call]:
+        """A form that makes its own output would get the same memory each time, from the cache.
+
+        So its outputs rotate as the others' do: each is freed only when its turn comes again.
+        """
+        for index in self._next:
+            self._results[index] = None
+            yield functools.partial(self._keep, index, calls[index])
+
+    def _keep(self, index: int, call: Call) -> None:
+        self._results[index] = call()
 
     def _first_result(self, call: Call) -> Any:
         for output in self._outputs:
@@ -81,7 +95,7 @@ class Rig(abc.ABC):
             with contextlib.suppress(Exception):
                 first = next(calls)
                 if self.workload.agree(self._first_result(first), self._expected[-1]):
-                    yield self._contender(name, [first, *calls])
+                    yield Contender(name, self._keeping_results([first, *calls]))
 
     def publish(self, x: Array) -> None:  # noqa: B027
         """Lets the device see this part of the arena."""

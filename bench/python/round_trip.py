@@ -28,14 +28,14 @@ class Trial:
     def __init__(self, workload: Workload) -> None:
         self.workload = workload
         self.contents = [workload.draw(seed) for seed in (0, 1)]
-        self.expected = [workload.expected(content)[0] for content in self.contents]
+        self.expected = [workload.expected(content) for content in self.contents]
 
     def _arrays(self, empty: Any) -> list[Array]:
-        return [empty(x.shape, x.dtype) for x in (*self.contents[0], self.expected[0])]
+        return [empty(x.shape, x.dtype) for x in (*self.contents[0], *self.expected[0])]
 
     def _checked(self, name: str, call: Call, arrays: Sequence[Array]) -> Contender:
-        calls = rewriting(call, arrays[:-1], self.contents)
-        if not all(self.workload.agree(next(calls)(), expected) for expected in self.expected):
+        calls = rewriting(call, arrays[: len(self.contents[0])], self.contents)
+        if not all(self.workload.agree(next(calls)(), wanted[-1]) for wanted in self.expected):
             raise RuntimeError(f"{name}'s result is wrong for {self.workload.name}")
         return Contender(name, calls)
 
@@ -43,8 +43,12 @@ class Trial:
         arrays = self._arrays(client.empty if shared else np.empty)
         if shared and not all(map(tensormill.is_shared, arrays)):
             raise SystemExit("there is no room for shared memory")
-        call = self.workload.tensormill
-        return self._checked("Tensormill", lambda: call(client, *arrays), arrays)
+
+        def call() -> Array:
+            self.workload.tensormill(client, *arrays)
+            return arrays[-1]
+
+        return self._checked("Tensormill", call, arrays)
 
     def kernels(self, backend: Backend) -> Contender:
         """Tensormill's kernels in this process, with no call around them."""
@@ -120,15 +124,19 @@ def main() -> None:
     parser.add_argument("--table", choices=["peers", "break-even"], help="only this one")
     parser.add_argument("--match", default="", help="only the workloads with this in their name")
     flags = parser.parse_args()
-    chosen = [workload for workload in suites.on_cpu() if flags.match in workload.name]
-    if not chosen:
+    groups = [
+        chosen
+        for suite in (suites.on_cpu(), suites.off_the_usual())
+        if (chosen := [workload for workload in suite if flags.match in workload.name])
+    ]
+    if not groups:
         parser.error(f"no workload has {flags.match!r} in its name")
 
     warnings.simplefilter("ignore")
     forms.use_threads(flags.threads)
     with own_server("--threads", flags.threads) as (client, _):
         print(f"CPU: {client.info().devices[0].description}. {forms.peer_versions()}.\n")
-        if flags.table in (None, "peers"):
+        for chosen in groups if flags.table in (None, "peers") else ():
             against_peers(client, chosen, flags.rounds, flags.threads)
         if flags.table in (None, "break-even"):
             break_even(client, flags.rounds)

@@ -5,9 +5,9 @@ import functools
 from collections.abc import Iterator
 
 from forms import Input, Workload
-from indexing import against_deterministic, scatter
-from moves import permute, to_planes
-from reductions import argmax, channel_mean, total
+from indexing import against_deterministic, gather_elements, scatter
+from moves import combine, permute, to_planes
+from reductions import argmax, channel_mean, top_k, total
 
 floats = functools.partial(Input, "float32")
 
@@ -29,6 +29,14 @@ def on_cpu(times: int = 1) -> Iterator[Workload]:
     yield permute(floats((32 * times, 64, 56, 56)), 0, 2, 3, 1, name="nchw to nhwc")
     yield scatter("add", floats((1080, 1920)), 1_000_000 * times, (1080, 1920))
     yield scatter("add", floats((50_000, 64)), 200_000 * times, (50_000,))
+
+
+def off_the_usual() -> Iterator[Workload]:
+    """Four more for whole calls, of kinds that the eleven lack."""
+    yield gather_elements(floats((2000, 1000)), 1)
+    yield combine("add", *[Input("float16", (2048, 2048))] * 2)
+    yield total(floats((631, 3467)), 0)
+    yield top_k(floats((10_000_000,)), 10_000_000, 0)
 
 
 def on_gpu() -> Iterator[Workload]:

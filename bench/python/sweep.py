@@ -138,7 +138,9 @@ def _indexing(draw: Draw) -> Iterator[Workload]:
 
 
 def _functions(draw: Draw) -> Iterator[Workload]:
-    yield from (unary(op, draw(F32, ANY)) for op in ("abs", "sqrt", "exp", "log", "sigmoid", "tanh"))
+    yield from (
+        unary(op, draw(F32, ANY)) for op in ("abs", "sqrt", "exp", "log", "sigmoid", "tanh")
+    )
     yield from (unary("sigmoid", draw(dtype, ANY)) for dtype in ("float16", "bfloat16"))
     for dtype in (F32, "float16", "uint8"):
         x = draw(dtype, ANY, ANY)
