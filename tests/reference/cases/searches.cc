@@ -185,6 +185,9 @@ void TopKCases(const Sink& cases) {
     Tensor ramps(type, {2, 3001});
     for (int64_t i = 0; i < ramps.count(); ++i) ramps.Set(i, std::abs(i - 3001) / 12.0);
     add(ramps, 100);
+    if (type == kFloat32 || type == kInt64) {
+      add(random.Values(type, {1, 131'101}, Flavor::kEdges), 100'003);
+    }
     if (!IsTuned(type)) continue;
     add(random.Values(type, {1, kLong}, Flavor::kTies), 300);
     add(random.Values(type, {1, 100'003}, Flavor::kBits), 10);
