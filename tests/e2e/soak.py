@@ -146,7 +146,11 @@ def _at_rest(server):
 
 
 def soak(requests, placement="cpu", gpu_module="none", seed=0):
-    with Server(gpu_module=gpu_module) as server, contextlib.ExitStack() as stack:
+    # The first save opens the store's files, so it must fall in the warm-up.
+    with (
+        Server("--save-seconds", "0.1", gpu_module=gpu_module) as server,
+        contextlib.ExitStack() as stack,
+    ):
         callers = [Caller(server, seed + i, placement, stack) for i in range(CALLERS)]
         threads = stack.enter_context(ThreadPoolExecutor(CALLERS))
         share, memory, files = -(-requests // (CALLERS * PHASES)), [], []
