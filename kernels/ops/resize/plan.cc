@@ -1,6 +1,8 @@
 // Resize: where each row and column comes from is worked out here, once. Bilinear is then a fused
-// kernel's producer. So is nearest for dense float32, with no weights, and otherwise two gathers.
+// kernel's producer, and nearest has a kernel of its own.
 #include <algorithm>
+#include <cmath>
+#include <optional>
 #include <vector>
 
 #include "kernels/core/status_macros.h"
@@ -25,29 +27,42 @@ Centre CentreOf(const ResizeOp& op, int64_t element, int64_t size, int64_t sourc
   return {std::clamp<int64_t>(numerator, 0, 2 * size * (source_size - 1)), 2 * size};
 }
 
-int64_t Nearest(Centre centre) {
-  return (2 * centre.numerator + centre.denominator) / (2 * centre.denominator);
+// The nearest is the centre plus a half, rounded down. Both terms are rounded up to the fixed
+// point, which adds less than 2^-23, while a true value lies at least 2^-17 below the next whole
+// one.
+ResizePlan::Side NearestSide(const ResizeOp& op, int64_t size, int64_t source_size,
+                             int64_t stride) {
+  const auto fixed = [](int64_t numerator, int64_t denominator) {
+    return ((numerator << ResizePlan::Side::kFractionBits) + denominator - 1) / denominator;
+  };
+  const int64_t gaps = std::max<int64_t>(size - 1, 1);
+  return {.size = static_cast<int>(size),
+          .start = op.align_corners ? fixed(1, 2) : fixed(source_size, 2 * size),
+          .step = op.align_corners ? fixed(source_size - 1, gaps) : fixed(source_size, size),
+          .stride = stride};
 }
 
-absl::StatusOr<Value> PickNearest(const ResizeOp& op, const Value& x, int axis, int64_t size,
-                                  Builder& builder) {
-  if (size == x.shape()[axis]) return x;
-  std::vector<double> nearest(size);
-  for (int64_t i = 0; i < size; ++i) {
-    nearest[i] = static_cast<double>(Nearest(CentreOf(op, i, size, x.shape()[axis])));
-  }
-  const std::array inputs = {x, builder.Constant(DType::kInt32, nearest)};
-  TM_ASSIGN_OR_RETURN(const Values picked, Plan(GatherOp{.axis = axis}, inputs, builder));
-  return picked[0];
+absl::StatusOr<Value> PickNearest(const ResizeOp& op, const Value& x, Builder& builder) {
+  const int rows = x.rank() - 2;
+  const Dims planes = Part(x.shape(), 0, rows);
+  const Dims shape = Joined(planes, {op.height, op.width});
+  if (shape == x.shape()) return x;
+  TM_ASSIGN_OR_RETURN(const Value result, builder.NewTensor({x.dtype(), shape}));
+  if (result.empty()) return result;
+  builder.Emit(KernelKind::kResize, {x.start}, {result.start}).resize = {
+      .planes = MergeAxes(Zip(planes, x.strides)),
+      .rows = NearestSide(op, op.height, x.shape()[rows], x.strides[rows]),
+      .columns = NearestSide(op, op.width, x.shape()[rows + 1], x.strides[rows + 1]),
+      .element_bytes = ElementBytes(x.dtype()),
+  };
+  return result;
 }
 
 void AppendTaps(const ResizeOp& op, int64_t size, int64_t source_size, std::vector<double>& taps) {
   const size_t begin = taps.size();
   taps.resize(begin + 2 * size);
   for (int64_t i = 0; i < size; ++i) {
-    Centre centre = CentreOf(op, i, size, source_size);
-    if (op.filter == ResizeOp::Filter::kNearest) centre = {Nearest(centre), 1};
-    const auto [numerator, denominator] = centre;
+    const auto [numerator, denominator] = CentreOf(op, i, size, source_size);
     const int64_t first = numerator / denominator;
     taps[begin + i] = static_cast<double>(first);
     taps[begin + size + i] =
@@ -71,16 +86,8 @@ absl::StatusOr<Values> Plan(const ResizeOp& op, Inputs inputs, Builder& builder)
                    kMaxResizedSide);
   }
 
-  const bool plain_floats = x.dtype() == DType::kFloat32 && IsDense(x.shape(), x.strides) &&
-                            op.dtype.value_or(x.dtype()) == x.dtype();
-  if (op.filter == ResizeOp::Filter::kNearest && !plain_floats) {
-    // Rows move whole, so elements are picked from whichever has fewer rows.
-    Value result = x;
-    if (op.height < x.shape()[rank - 2]) {
-      TM_ASSIGN_OR_RETURN(result, PickNearest(op, result, rank - 2, op.height, builder));
-    }
-    TM_ASSIGN_OR_RETURN(result, PickNearest(op, result, rank - 1, op.width, builder));
-    TM_ASSIGN_OR_RETURN(result, PickNearest(op, result, rank - 2, op.height, builder));
+  if (op.filter == ResizeOp::Filter::kNearest) {
+    TM_ASSIGN_OR_RETURN(const Value result, PickNearest(op, x, builder));
     return Plan(ReorderOp{.dtype = op.dtype}, {&result, 1}, builder);
   }
 
@@ -110,6 +117,22 @@ absl::StatusOr<Values> Plan(const ResizeOp& op, Inputs inputs, Builder& builder)
   writer.Cast(blended, dtype, {.round_nearest = true});
   writer.Emit(result, builder);
   return Values{result};
+}
+
+Cost CostOf(const ResizePlan& plan, const Kernel& /*kernel*/) {
+  const double elements = Count(plan.planes) * plan.rows.size * plan.columns.size;
+  // Where rows shrink, what lies between the picks comes with them.
+  const double between =
+      std::ldexp(static_cast<double>(plan.columns.step), -ResizePlan::Side::kFractionBits) *
+      std::abs(static_cast<double>(plan.columns.stride));
+  return {elements *
+          (plan.element_bytes + std::min(between * plan.element_bytes, Cost::kRandomAccessBytes))};
+}
+
+std::optional<Probe> ProbeOf(Tag<ResizePlan>, int64_t bytes) {
+  const int64_t planes = std::max<int64_t>(bytes / 4 / Probe::kRowLength / 4, 1);
+  return Probe{{{.type = {DType::kFloat32, {planes, 4, Probe::kRowLength}}}},
+               ResizeOp{4, Probe::kRowLength - 1, ResizeOp::Filter::kNearest}};
 }
 
 }  // namespace tensormill::plan

@@ -23,4 +23,15 @@ void BoundsCheck::Check(const Kernel& k, const ConcatPlan& p) {
   Inside(k.out[0], 1, Reach().Along(p.rows * p.RowBytes(), 1));
 }
 
+void BoundsCheck::Check(const Kernel& k, const ResizePlan& p) {
+  Reach source = Reach().Along(p.planes, 0);
+  for (const ResizePlan::Side& side : {p.rows, p.columns}) {
+    EXPECT_TRUE(side.start >= 0 && side.step >= 0);
+    source.Along(side.Source(side.size - 1) + 1, side.stride);
+  }
+  Inside(k.in[0], p.element_bytes, source);
+  Inside(k.out[0], p.element_bytes,
+         Reach().Along(p.planes.Count() * p.rows.size * p.columns.size, 1));
+}
+
 }  // namespace tensormill
