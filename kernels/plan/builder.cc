@@ -69,7 +69,7 @@ Value Builder::Filled(TensorType type, const Scalar& value) {
   return {std::move(type), std::move(strides), start};
 }
 
-Kernel::Plan& Builder::Emit(KernelKind kind, std::initializer_list<Operand> in,
+Kernel::Plan& Builder::Emit(KernelKind kind, absl::Span<const Operand> in,
                             std::initializer_list<Operand> out) {
   draft_.program.kernel_steps.push_back(step_);
   Kernel& kernel = draft_.program.kernels.emplace_back();

@@ -9,6 +9,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "kernels/core/job.h"
 #include "kernels/core/tensor.h"
 #include "kernels/plan/program.h"
@@ -71,7 +72,7 @@ class Builder {
   Value Filled(TensorType type, const Scalar& value);
 
   // The plan of a new kernel, to be filled in before the next call.
-  Kernel::Plan& Emit(KernelKind kind, std::initializer_list<Operand> in,
+  Kernel::Plan& Emit(KernelKind kind, absl::Span<const Operand> in,
                      std::initializer_list<Operand> out);
   // For messages about the indices of the Locate kernel that was just added.
   void DescribeIndices(const Dims& shape, int first_axis);

@@ -17,22 +17,36 @@ struct ConcatPart {
 
 template <typename Unit>
 struct ConcatKernel {
-  static constexpr int kUnits = sizeof(Unit) == kChunkBytes ? 2 : 4;
+  static constexpr int kUnits = sizeof(Unit) == kChunkBytes ? 2 : 8;
+
+  struct Place {
+    const Unit* unit;
+    int64_t left;  // in its part's row
+  };
+
+  TM_DEVICE Place Find(int64_t position) const {
+    const int64_t column = row_length.Split(position);
+    int which = 0;
+    TM_NO_UNROLL
+    while (which + 1 < part_count && column >= parts[which + 1].start) ++which;
+    const ConcatPart& part = parts[which];
+    const int64_t along = column - part.start;
+    return {static_cast<const Unit*>(part.data) + position * part.length + along,
+            part.length - along};
+  }
 
   TM_DEVICE void operator()(int64_t block) const {
     const int64_t first = block * kUnits * kBlockThreads + ThreadIndex();
     const FirstFew valid = ItemsInBlock<kUnits>(block, count);
     Unit units[kUnits] = {};
+    Place place{nullptr, 0};
     TM_UNROLL
     for (int i = 0; i < kUnits; ++i) {
-      int64_t row = first + i * kBlockThreads;
-      const int64_t column = row_length.Split(row);
-      int which = 0;
-      TM_NO_UNROLL
-      while (which + 1 < part_count && column >= parts[which + 1].start) ++which;
-      const ConcatPart& part = parts[which];
-      const int64_t offset = row * part.length + (column - part.start);
-      if (valid(i)) units[i] = Load<Unit>(static_cast<const Unit*>(part.data) + offset);
+      if (!valid(i)) continue;
+      place = place.left > kBlockThreads
+                  ? Place{place.unit + kBlockThreads, place.left - kBlockThreads}
+                  : Find(first + i * kBlockThreads);
+      units[i] = Load<Unit>(place.unit);
     }
     TM_UNROLL
     for (int i = 0; i < kUnits; ++i) {

@@ -61,8 +61,7 @@ bool JoinAtOnce(Inputs inputs, int axis, const Value& result, Builder& builder) 
     parts[plan.parts] = input.start;
     plan.part_bytes[plan.parts++] = input.type.bytes() / plan.rows;
   }
-  builder.Emit(KernelKind::kConcat, {}, {result.start}).concat = plan;
-  std::ranges::copy(parts, builder.draft().program.kernels.back().in);
+  builder.Emit(KernelKind::kConcat, parts, {result.start}).concat = plan;
   return true;
 }
 
