@@ -58,6 +58,10 @@ struct Shares {
     const int64_t side = results >= (16 << 20) ? 960 : 288;
     rows = evenly(plan.a.lines, side);
     columns = evenly(plan.b.lines, rows <= 8 ? 2016 : rows <= 96 ? 1056 : side);
+    // Dots with a few rows cost no more in small blocks, of which even a small gallery has several.
+    if (rows <= kFewLines && MethodFor(plan) == Method::kDots) {
+      columns = std::min(columns, evenly(plan.b.lines, std::max<int64_t>(plan.b.lines / 16, 96)));
+    }
     blocks_down = CeilDiv(plan.a.lines, rows);
     blocks_across = CeilDiv(plan.b.lines, columns);
     blocks = plan.batches.Count() * blocks_down * blocks_across;

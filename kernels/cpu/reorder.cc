@@ -21,8 +21,10 @@ constexpr int64_t kLongRowElements = 128;
 // A transposition is staged in the second-level cache, in tiles that read and write this much at a
 // stretch. Reads get the longer runs, since a core has to wait for those.
 constexpr int64_t kStagedBytes = 64 << 10;
-constexpr int64_t kStagedSourceRunBytes = 1024;
+constexpr int64_t kStagedSourceRunBytes = 4096;
+constexpr int64_t kPixelSourceRunBytes = 1024;
 constexpr int64_t kStagedDestinationRunBytes = 256;
+constexpr int64_t kMostTaskTiles = kMaxTaskBytes / kStagedBytes;
 
 // Copies each tile through `stage` if there is one.
 void MoveTile(const ReorderPlan& plan, const KernelArgs& args, const Tile& tile, char* stage,
@@ -45,40 +47,53 @@ void MoveTile(const ReorderPlan& plan, const KernelArgs& args, const Tile& tile,
   out.Copy(source, static_cast<char*>(args.out[0]) + tile.Offset(to) * bytes, stores);
 }
 
+// Tiles that meet in the destination share cache lines, which cores would pass to and fro. So a
+// task has a run of neighbours, which is shortened only to give each thread two tasks.
+int64_t TilesPerTask(int64_t tiles, int threads) {
+  const int64_t tasks = RoundUp(CeilDiv(tiles, kMostTaskTiles), 2 * threads);
+  return CeilDiv(tiles, tasks);
+}
+
 void Move(const ReorderPlan& plan, const KernelArgs& args, Context& context) {
   const Loop<3>& loop = plan.loop;
   const Strides from = loop.strides[kSource];
   const int64_t bytes = ElementBytes(plan.source_type);
   const int64_t total_bytes = loop.Count() * bytes;
   const simd::Stores stores = StoresFor(total_bytes);
+  const bool streams = stores == simd::Stores::kStreamed;
+  // A few dense elements, such as a pixel's channels, move as one.
+  const bool in_pixels =
+      loop.rank > 2 && loop.InnerStride(kSource) == 1 && loop.InnerSize() * bytes <= 32;
 
   Tiling tiling(loop);
   const int64_t limit =
       std::clamp<int64_t>(total_bytes / context.threads() / 8, kTileBytes, kStagedBytes) / bytes;
-  tiling.Grow(kStagedDestinationRunBytes / bytes)
-      .GrowAlong(from, kStagedSourceRunBytes / bytes, limit);
+  const int64_t source_run_bytes = in_pixels ? kPixelSourceRunBytes : kStagedSourceRunBytes;
+  tiling.Grow(kStagedDestinationRunBytes / bytes).GrowAlong(from, source_run_bytes / bytes, limit);
   // Few rows on either side are as many streams, which need neither large tiles nor a stage.
   const Tile first = tiling.At(0);
-  // A few dense elements, such as a pixel's channels, move as one.
-  const bool in_pixels =
-      loop.rank > 2 && loop.InnerStride(kSource) == 1 && loop.InnerSize() * bytes <= 32;
   const int along = loop.rank - (in_pixels ? 2 : 1);
   const int64_t unit = in_pixels ? loop.InnerSize() : 1;
   const bool scattered = std::abs(from[along]) > 8 * unit && first.sizes[along] > 8 &&
                          first.count / unit / first.sizes[along] > 8;
   const bool long_runs = loop.InnerStride(kSource) == 1 && loop.InnerSize() * bytes >= 256;
   // Streaming needs whole cache lines, which only a finished tile has.
-  const bool staged =
-      stores == simd::Stores::kStreamed ? !long_runs : scattered && total_bytes > 4 * kStagedBytes;
+  const bool staged = streams ? !long_runs : scattered && total_bytes > 4 * kStagedBytes;
   tiling.Grow(staged && !scattered ? kTileBytes / bytes : limit);
-  if (scattered) tiling.WalkAlong(from);
+  // Reads go on where they stopped if a row of the destination is too long for one task anyway.
+  const bool follows_source =
+      scattered && streams && loop.sizes[along] > kMostTaskTiles * first.sizes[along];
+  if (follows_source) tiling.WalkAlong(from);
 
-  context.ParallelFor(tiling.count(), 2 * tiling.tile_elements() * bytes,
+  const int64_t tiles = tiling.count();
+  const int64_t run = scattered && !follows_source ? TilesPerTask(tiles, context.threads()) : 1;
+  context.ParallelFor(CeilDiv(tiles, run), 2 * run * tiling.tile_elements() * bytes,
                       [&](int64_t begin, int64_t end) {
                         alignas(64) char stage[kStagedBytes];
-                        tiling.ForEach(begin, end, [&](const Tile& tile) {
-                          MoveTile(plan, args, tile, staged ? stage : nullptr, stores);
-                        });
+                        tiling.ForEach(
+                            begin * run, std::min(end * run, tiles), [&](const Tile& tile) {
+                              MoveTile(plan, args, tile, staged ? stage : nullptr, stores);
+                            });
                         simd::FinishStores(stores);
                       });
 }

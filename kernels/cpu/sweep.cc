@@ -87,9 +87,13 @@ void Sweep::ChooseTiles(const Side& kept, int threads) {
     if (in_place(kept, reduced)) {
       // Many rows can be cut into parts instead, which keeps each read long.
       const bool many_rows = reduced.count >= items * kLeastPartRows / 4;
-      const int64_t share = many_rows ? kept.count : kept.count / items;
+      // Otherwise every thread gets as many tiles, however few that is.
+      const int64_t each = std::clamp<int64_t>(kept.count * bytes / (2 * kColumnRunBytes) / threads,
+                                               1, items / threads);
+      const int64_t share =
+          many_rows ? kept.count : RoundUp(CeilDiv(kept.count, each * threads), 64);
       kept_tiles_.Grow(
-          std::min({kept.inner_size, kMaxFoldStates, std::max(share, kColumnRunBytes / bytes),
+          std::min({kept.inner_size, kMaxFoldStates, std::max(share, kColumnRunBytes / 2 / bytes),
                     fused_ != nullptr ? std::min(longest_run, kLazyColumns) : INT64_MAX}));
       // Each tile's states are merged, which costs as much as several rows do.
       const int64_t rows =
@@ -218,7 +222,9 @@ class Sweep::Worker {
 
   void FoldNarrowColumns(const char* data, const Tile& kept, Tile reduced, States states) {
     const int64_t width = kept.count;
-    const int64_t side_by_side = std::bit_floor<uint64_t>(WidenedElements(fold_) / width);
+    // The merges below should cost little beside the rows.
+    const int64_t side_by_side = std::bit_floor<uint64_t>(
+        std::min(WidenedElements(fold_) / width, std::max<int64_t>(reduced.count / 16, 16)));
     const int64_t rows = reduced.count / side_by_side;
     if (rows == 0) return FoldTile(Form::kRows, data, kept, reduced, 0, states);
 

@@ -103,6 +103,19 @@ void CopyEach(Copier copy, Axis inner, Axis outer, const char* source, char* des
         }
         continue;
       }
+    } else if constexpr (std::is_same_v<Copier, Streamed>) {
+      // A line that a run fills only in part must be read after all.
+      constexpr int64_t kAhead = 8;
+      for (int64_t i = 0; i < inner.size; ++i, from += inner.from, to += inner.to) {
+        if (i + kAhead < inner.size) {
+          const char* later = to + kAhead * inner.to;
+          for (const char* edge : {later, later + copy.bytes}) {
+            if (reinterpret_cast<uintptr_t>(edge) % kLineBytes != 0) Prefetch(edge, 0);
+          }
+        }
+        copy(from, to);
+      }
+      continue;
     } else if (outer.size > 1 && inner.from > 0 && inner.from < kLineBytes) {
       const int64_t bytes = std::min(inner.size * inner.from, 2 * kPrefetchBytes);
       for (int64_t at = 0; at < bytes; at += kLineBytes) Prefetch(from, 2 * outer.from + at);
