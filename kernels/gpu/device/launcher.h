@@ -34,6 +34,7 @@ class Launcher {
         workspace_(reinterpret_cast<uintptr_t>(workspace)) {}
 
   vendor::Stream stream() const { return stream_; }
+  int multiprocessors() const { return multiprocessors_; }
   // The blocks that the device surely runs at once.
   int64_t resident_blocks() const { return int64_t{4} * multiprocessors_; }
 

@@ -10,96 +10,13 @@
 
 #include "kernels/gpu/device/kernels.h"
 #include "kernels/gpu/device/matmul_operands.h"
+#include "kernels/gpu/device/matmul_streams.h"
 #include "kernels/gpu/device/matmul_tiles.h"
 
 namespace tensormill::gpu {
 namespace {
 
 constexpr int kFewLines = 8;
-
-// For at most kLefts lines on the left, where the time goes into reading the right. A team of lanes
-// takes four of its lines, and each member a patch of 4 × 4 elements at a time. Whichever way the
-// factor lies, eight neighbouring lanes read neighbouring quads.
-template <int kLefts>
-struct MatmulStream {
-  TM_DEVICE void operator()(int64_t block) const {
-    const MatmulFactor& left = work.left;
-    const MatmulFactor& right = work.right;
-    const int64_t thread = ItemOfThread(block);
-    const int team = 1 << team_bits;
-    const int member = right.along_depth ? ThreadIndex() & (team - 1) : ThreadIndex() / 8 % 4;
-    int64_t part = right.along_depth ? thread >> team_bits : thread / kGroupLanes * 8 + thread % 8;
-    const int64_t line = line_quads.Split(part) * kQuad;
-    const int64_t batch = work.batches.Split(part);
-    const int depth = static_cast<int>(Larger<int64_t>(work.DepthOf(part), 0));
-    const int lines = static_cast<int>(Smaller<int64_t>(right.lines - line, kQuad));
-    const int64_t first = part * work.part_depth + member * kQuad;
-    int64_t left_at = left.batches.Offset(work.first_batch + batch) + first * left.depth_stride;
-    int64_t right_at = right.batches.Offset(work.first_batch + batch) + line * right.line_stride +
-                       first * right.depth_stride;
-
-    float sums[kLefts][kQuad] = {};
-    TM_NO_UNROLL
-    for (int rest = depth - member * kQuad; rest > 0; rest -= team * kQuad) {
-      int64_t offsets[kQuad];
-      int counts[kQuad];
-      TM_UNROLL
-      for (int q = 0; q < kQuad; ++q) {
-        offsets[q] = right_at + q * (right.along_depth ? right.line_stride : right.depth_stride);
-        counts[q] = right.along_depth ? (q < lines ? rest : 0) : (q < rest ? lines : 0);
-      }
-      uint32_t patch_words[kQuad * kQuad] = {};
-      right.Request(offsets, counts, patch_words);
-      int64_t left_offsets[kLefts];
-      int left_counts[kLefts];
-      TM_UNROLL
-      for (int i = 0; i < kLefts; ++i) {
-        left_offsets[i] = left_at + i * left.line_stride;
-        left_counts[i] = i < left.lines ? rest : 0;
-      }
-      uint32_t left_words[kLefts * kQuad] = {};
-      left.Request(left_offsets, left_counts, left_words);
-
-      float patch[kQuad * kQuad];
-      float factors[kLefts * kQuad];
-      right.Finish(patch_words, patch);
-      left.Finish(left_words, factors);
-      TM_UNROLL
-      for (int j = 0; j < kQuad; ++j) {
-        TM_UNROLL
-        for (int k = 0; k < kQuad; ++k) {
-          const float value = right.along_depth ? patch[j * kQuad + k] : patch[k * kQuad + j];
-          TM_UNROLL
-          for (int i = 0; i < kLefts; ++i) {
-            sums[i][j] = fmaf(factors[i * kQuad + k], value, sums[i][j]);
-          }
-        }
-      }
-      left_at += left.depth_stride * team * kQuad;
-      right_at += right.depth_stride * team * kQuad;
-    }
-
-    const int64_t results = work.ResultsOf(part, batch) + (line + member) * work.right_pitch;
-    const int spacing = right.along_depth ? 1 : 8;
-    TM_UNROLL
-    for (int i = 0; i < kLefts; ++i) {
-      if (i >= left.lines) continue;
-      TM_NO_UNROLL
-      for (int distance = spacing; distance < team * spacing; distance *= 2) {
-        Transform(sums[i], sums[i], [=](float sum) { return sum + Exchange(sum, distance); });
-      }
-      float own = sums[i][0];
-      TM_UNROLL
-      for (int j = 1; j < kQuad; ++j) own = member == j ? sums[i][j] : own;
-      if (depth == 0 || member >= lines) continue;
-      work.StoreSums(results + i * work.left_pitch, 1, {{own}});
-    }
-  }
-
-  MatmulWork work;
-  Divisor line_quads;
-  int team_bits;  // 2, or if the right factor lies along the depth 3 to 5
-};
 
 // A thread for each result: for float64, integers, and sums of very few terms.
 template <typename Number>
@@ -131,24 +48,30 @@ struct MatmulPlain {
   Divisor columns;
 };
 
-// Adds up the (parts, results) sums, with a team of threads for each result.
-template <typename Number>
+// Adds up the (parts, results) sums, with a team of threads for each kResults results.
+template <typename Number, int kResults>
 struct JoinParts {
   using Total = std::conditional_t<std::is_integral_v<Number>, Number, double>;
 
   TM_DEVICE void operator()(int64_t block) const {
-    const int64_t result = ItemOfThread(block) >> team_bits;
-    const int team = 1 << team_bits;
+    const int team = kResults == 1 ? 1 << team_bits : 1;
     const int member = ThreadIndex() & (team - 1);
-    Total total = 0;
-    if (result < results) {
-      TM_UNROLL_BY_FOUR
-      for (int64_t part = member; part < parts; part += team) {
-        total += sums[part * results + result];
+    const int64_t first = ItemOfThread(block * kResults) >> team_bits;
+    const auto exists = [&](int i) { return first + i * kBlockThreads < results; };
+    Total totals[kResults] = {};
+    TM_UNROLL_BY_FOUR
+    for (int64_t part = member; part < parts; part += team) {
+      TM_UNROLL
+      for (int i = 0; i < kResults; ++i) {
+        totals[i] += exists(i) ? sums[part * results + first + i * kBlockThreads] : 0;
       }
     }
-    total = MergeTeam(total, team, [](Total a, Total b) { return a + b; });
-    if (member == 0 && result < results) StoreAs(output_type, output, result, total);
+    totals[0] = MergeTeam(totals[0], team, [](Total a, Total b) { return a + b; });
+    TM_UNROLL
+    for (int i = 0; i < kResults; ++i) {
+      if (member == 0 && exists(i))
+        StoreAs(output_type, output, first + i * kBlockThreads, totals[i]);
+    }
   }
 
   const Number* sums;
@@ -177,30 +100,42 @@ void ChooseQuads(MatmulFactor& factor, bool along_depth, int64_t depth) {
                        IsAligned(factor.data, kQuad * factor.format.bytes());
 }
 
+int64_t PartDepth(int64_t depth, int64_t parts) {
+  constexpr int64_t kUnit = 32;
+  return DivideUp(DivideUp(depth, parts), kUnit) * kUnit;
+}
+
 // Cuts the depth into about `wanted` parts of at least `least` terms, and has `launch(work, parts)`
 // queue the kernel that sums each.
 template <typename Number, typename LaunchParts>
 void InParts(MatmulWork work, int64_t wanted, int64_t least, Launcher& launcher,
              const LaunchParts& launch) {
-  constexpr int64_t kUnit = 32;
   int64_t parts = std::max<int64_t>(std::min(wanted, work.depth / least), 1);
   if (std::is_same_v<Number, float>) {
     parts = std::max(parts, DivideUp(work.depth, MatmulPlan::kLongestRun));
   }
-  work.part_depth = DivideUp(DivideUp(work.depth, parts), kUnit) * kUnit;
+  work.part_depth = PartDepth(work.depth, parts);
   parts = DivideUp(work.depth, work.part_depth);
   if (parts == 1) return launch(work, parts);
 
   const int64_t results = work.batches.value() * work.left.lines * work.right.lines;
   const int team_bits = std::min(BitsFor(DivideUp(parts, 16)), BitsFor(kBlockThreads));
   Number* sums = launcher.Take<Number>(parts * results);
-  const JoinParts<Number> join = {sums, parts, results, team_bits, work.output, work.output_type};
+  void* const output = work.output;
+  const DType type = work.output_type;
   work.output = sums;
   work.output_type = std::is_integral_v<Number> ? DType::kUInt64
                      : sizeof(Number) == 4      ? DType::kFloat32
                                                 : DType::kFloat64;
   launch(work, parts);
-  LaunchBlocks(launcher, DivideUp(results, kBlockThreads >> team_bits), join);
+  if constexpr (std::is_same_v<Number, float>) {
+    if (results > launcher.resident_blocks() * kBlockThreads) {
+      return LaunchBlocks(launcher, DivideUp(results, kQuad * kBlockThreads),
+                          JoinParts<float, kQuad>{sums, parts, results, 0, output, type});
+    }
+  }
+  LaunchBlocks(launcher, DivideUp(results, kBlockThreads >> team_bits),
+               JoinParts<Number, 1>{sums, parts, results, team_bits, output, type});
 }
 
 template <typename Number>
@@ -234,56 +169,90 @@ const char* LaunchStream(MatmulWork whole, Launcher& launcher) {
   return "gpu.matmul.stream";
 }
 
-template <bool kFloatQuads>
-using SquareTiles = MatmulTiles<128, 128, 2, 2, kFloatQuads>;
-template <bool kFloatQuads>
-using FlatTiles = MatmulTiles<32, 256, 1, 2, kFloatQuads>;
-using WideTiles = MatmulTiles<64, 256, 2, 2, /*kFloatQuads=*/true>;
-using SmallTiles = MatmulTiles<64, 64, 1, 1, /*kFloatQuads=*/false>;
+const char* LaunchColumns(const MatmulWork& whole, Launcher& launcher) {
+  // A narrower strip fills the device with no second kernel, unless its walk would be long.
+  int width = kGroupLanes;
+  const auto blocks = [&] { return whole.batches.value() * DivideUp(whole.right.lines, width); };
+  const auto fills = [&] { return 3 * blocks() >= launcher.resident_blocks(); };
+  while (width > 8 && !fills()) width /= 2;
+  if (whole.depth > 4 * MatmulColumns::kTerms * kBlockThreads / width) width = kGroupLanes;
+  const int64_t least = 2 * MatmulColumns::kTerms * kBlockThreads / width;
+  InParts<float>(whole, fills() ? 1 : launcher.resident_blocks() / blocks(), least, launcher,
+                 [&](const MatmulWork& work, int64_t parts) {
+                   LaunchBlocks(launcher, parts * blocks(),
+                                MatmulColumns{work, Divisor(DivideUp(work.right.lines, width)),
+                                              BitsFor(width)});
+                 });
+  return "gpu.matmul.stream";
+}
 
 constexpr int64_t kLeastTileDepth = 64;
 
-// The results that tiles of this size compute, wanted or not. Idle multiprocessors count too.
 template <typename Tiles>
-double CoveredBy(const MatmulWork& work, const Launcher& launcher) {
-  const int64_t tiles = work.batches.value() * DivideUp(work.left.lines, Tiles::kLeftLines) *
-                        DivideUp(work.right.lines, Tiles::kRightLines);
-  const int64_t parts = std::max<int64_t>(work.depth / (2 * kLeastTileDepth), 1);
-  return std::max(static_cast<double>(tiles), static_cast<double>(launcher.resident_blocks()) / 2 /
-                                                  static_cast<double>(parts)) *
-         Tiles::kLeftLines * Tiles::kRightLines;
-}
-
-template <typename Tiles>
-const char* LaunchTiles(const MatmulWork& whole, Launcher& launcher) {
+void LaunchTiles(const MatmulWork& whole, int64_t wanted_parts, Launcher& launcher) {
   const int64_t down = DivideUp(whole.left.lines, Tiles::kLeftLines);
   const int64_t across = DivideUp(whole.right.lines, Tiles::kRightLines);
-  const int64_t tiles = whole.batches.value() * down * across;
-  const int64_t wanted = (launcher.resident_blocks() + tiles) / (2 * tiles);
   InParts<float>(
-      whole, wanted, kLeastTileDepth, launcher, [&](const MatmulWork& work, int64_t parts) {
+      whole, wanted_parts, kLeastTileDepth, launcher, [&](MatmulWork work, int64_t parts) {
         const bool stores_quads = work.output_type == DType::kFloat32 && work.right_pitch == 1 &&
                                   work.right.lines % kQuad == 0 &&
                                   IsAligned(work.output, kChunkBytes);
-        LaunchBlocks(launcher, parts * tiles,
+        work.right.spread = !stores_quads && (work.right.along_depth || !work.right.whole_quads);
+        LaunchBlocks(launcher, parts * work.batches.value() * down * across,
                      Tiles{work, Divisor(down), Divisor(across), stores_quads});
       });
-  return "gpu.matmul.tiles";
+}
+
+struct TileShape {
+  int lefts;
+  int rights;
+  double cost;  // of a product; a thread with fewer sums reads shared memory more often for each
+  void (*launch)(const MatmulWork&, int64_t, Launcher&);
+};
+
+template <typename Tiles>
+constexpr TileShape ShapeOf(double cost) {
+  return {Tiles::kLeftLines, Tiles::kRightLines, cost, LaunchTiles<Tiles>};
+}
+
+// The time of the busiest multiprocessor, in products. The constants are fitted to an H100.
+double TimeOf(const MatmulWork& work, const TileShape& shape, int64_t parts, int multiprocessors) {
+  constexpr double kStartTerms = 16;
+  constexpr double kLaunch = 3e5;
+  constexpr double kJoinedSum = 33;
+  const int64_t blocks = parts * work.batches.value() * DivideUp(work.left.lines, shape.lefts) *
+                         DivideUp(work.right.lines, shape.rights);
+  const double turns = static_cast<double>(DivideUp(blocks, multiprocessors)) + 0.1;
+  const double terms = static_cast<double>(PartDepth(work.depth, parts)) + kStartTerms;
+  const auto sums =
+      static_cast<double>(parts * work.batches.value() * work.left.lines * work.right.lines);
+  return turns * terms * shape.lefts * shape.rights * shape.cost +
+         (parts == 1 ? 0 : kLaunch + kJoinedSum * sums / multiprocessors);
 }
 
 template <bool kFloatQuads>
 const char* LaunchBestTiles(const MatmulWork& work, Launcher& launcher) {
-  // A thread with fewer sums reads shared memory more often for each.
-  const double square = CoveredBy<SquareTiles<kFloatQuads>>(work, launcher);
-  const double flat = CoveredBy<FlatTiles<kFloatQuads>>(work, launcher) * 1.4;
-  const double small = CoveredBy<SmallTiles>(work, launcher) * 1.8;
-  const double least = std::min({square, flat, small});
-  if (kFloatQuads && CoveredBy<WideTiles>(work, launcher) * 1.1 < least) {
-    return LaunchTiles<WideTiles>(work, launcher);
+  const TileShape shapes[] = {ShapeOf<MatmulTiles<128, 128, 2, 2, kFloatQuads>>(1),
+                              ShapeOf<MatmulTiles<64, 256, 2, 2, kFloatQuads>>(1.02),
+                              ShapeOf<MatmulTiles<128, 64, 2, 1, kFloatQuads>>(1.12),
+                              ShapeOf<MatmulTiles<64, 64, 1, 1, kFloatQuads>>(1.32),
+                              ShapeOf<MatmulTiles<32, 128, 1, 1, kFloatQuads>>(1.4)};
+  const TileShape* best = shapes;
+  int64_t best_parts = 1;
+  double least = HUGE_VAL;
+  const int64_t most_parts =
+      std::clamp<int64_t>(work.depth / kLeastTileDepth, 1, launcher.resident_blocks());
+  for (const TileShape& shape : shapes) {
+    for (int64_t parts = 1; parts <= most_parts; parts += 1 + parts / 8) {
+      const double time = TimeOf(work, shape, parts, launcher.multiprocessors());
+      if (time >= least) continue;
+      least = time;
+      best = &shape;
+      best_parts = parts;
+    }
   }
-  if (least == square) return LaunchTiles<SquareTiles<kFloatQuads>>(work, launcher);
-  if (least == flat) return LaunchTiles<FlatTiles<kFloatQuads>>(work, launcher);
-  return LaunchTiles<SmallTiles>(work, launcher);
+  best->launch(work, best_parts, launcher);
+  return "gpu.matmul.tiles";
 }
 
 // The same rows of some neighbouring matrices.
@@ -325,9 +294,12 @@ const char* LaunchRange(const MatmulPlan& plan, const KernelArgs& args, const Ma
   if (fewer <= kFewLines && plan.depth < 16) return LaunchPlain<float>(work, launcher);
 
   // Transposed results are slower to store, so only a narrow b moves to the left.
-  if (plan.b.lines < range.rows && plan.b.lines < SmallTiles::kRightLines) {
+  if (plan.b.lines < range.rows && plan.b.lines < 64) {
     std::swap(work.left, work.right);
     std::swap(work.left_pitch, work.right_pitch);
+  }
+  if (fewer == 1 && !work.right.along_depth) {
+    return LaunchColumns(work, launcher);
   }
   if (fewer == 1) return LaunchStream<1>(work, launcher);
   if (fewer <= kFewLines) return LaunchStream<kFewLines>(work, launcher);

@@ -17,16 +17,16 @@ struct alignas(kChunkBytes) FloatQuad {
 // A factor, read in quads that run along the depth or across the lines.
 struct MatmulFactor {
   // Starts to load quads, of which quad q has its first `counts[q]` elements and is zero otherwise.
-  // Finish ends that; between the two, other work can be done.
+  // Unless they are whole, their elements are `step` apart. Finish ends that; between the two,
+  // other work can be done.
   template <int kQuads>
   TM_DEVICE void Request(const int64_t (&offsets)[kQuads], const int (&counts)[kQuads],
-                         uint32_t (&words)[kQuads * kQuad]) const {
+                         int64_t step, uint32_t (&words)[kQuads * kQuad]) const {
     if (whole_quads) {
       Transform(words, words, [](uint32_t /*old*/) { return 0; });
       const auto exists = [&](int q) { return counts[q] > 0; };
       return RequestQuads(data, format.bytes(), offsets, exists, words);
     }
-    const int64_t step = along_depth ? depth_stride : line_stride;
     WithWidth<uint32_t>(format.bytes(), [&](auto bits) {
       const auto* elements = reinterpret_cast<const decltype(bits)*>(data);
       TM_UNROLL
@@ -44,6 +44,15 @@ struct MatmulFactor {
     format.Decode(words, values);
   }
 
+  // Between the four lines that one thread of a tile has.
+  TM_DEVICE int spacing() const { return spread ? 8 : 1; }
+  // The line at a place in a tile.
+  TM_DEVICE int LineAt(int place) const {
+    return spread ? (place & ~31) + (place & 3) * 8 + (place >> 2 & 7) : place;
+  }
+  // How many of a thread's lines are among the next `count`.
+  TM_DEVICE int Among(int count) const { return spread ? (count + 7) >> 3 : count; }
+
   const char* data;
   Walk batches;
   int64_t lines;
@@ -52,6 +61,8 @@ struct MatmulFactor {
   Format format;
   bool along_depth;
   bool whole_quads;  // each is dense and aligned, and none crosses an edge
+  // Whether neighbouring threads have neighbouring lines, as suits accesses of single elements.
+  bool spread;
 };
 
 // Stores the first `count` sums, `step` elements apart.
@@ -70,14 +81,14 @@ struct MatmulWork {
     return (part * batches.value() + batch) * left.lines * right.lines;
   }
 
-  // Stores the first `count`, which are for neighbouring lines of the right factor.
-  TM_DEVICE void StoreSums(int64_t offset, int count, FloatQuad sums) const {
+  // Stores the first `count`, `step` elements apart.
+  TM_DEVICE void StoreSums(int64_t offset, int64_t step, int count, FloatQuad sums) const {
     if (output_type != DType::kFloat32) {
-      return StoreProducts(output_type, output, offset, right_pitch, count, sums);
+      return StoreProducts(output_type, output, offset, step, count, sums);
     }
     TM_UNROLL
     for (int i = 0; i < kQuad; ++i) {
-      if (i < count) static_cast<float*>(output)[offset + i * right_pitch] = sums.values[i];
+      if (i < count) static_cast<float*>(output)[offset + i * step] = sums.values[i];
     }
   }
 

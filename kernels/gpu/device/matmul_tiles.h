@@ -28,12 +28,18 @@ class SlabCopier {
   TM_DEVICE SlabCopier(const MatmulFactor& factor, int64_t batch, int64_t first_line,
                        int64_t first_term, int depth) {
     const int thread = ThreadIndex();
-    const int line = factor.along_depth ? thread / kDepthQuads : thread % kLineQuads * kQuad;
-    const int term = factor.along_depth ? thread % kDepthQuads * kQuad : thread / kLineQuads;
+    // Elements that are loaded singly make a quad across the lines, whichever way the factor lies.
+    int place = thread % kLineQuads * kQuad;
+    int term = thread / kLineQuads;
+    if (factor.along_depth) {
+      place = Transposes(factor) ? thread / kDepthQuads : thread / kSlabDepth * kQuad;
+      term = Transposes(factor) ? thread % kDepthQuads * kQuad : thread % kSlabDepth;
+    }
+    const int line = factor.LineAt(place);
     lines_ = IsIdle() ? 0 : static_cast<int>(Smaller<int64_t>(factor.lines - first_line, kLines));
     lines_ -= line;
     terms_ = depth - term;
-    place_ = term * kPitch + line;
+    place_ = term * kPitch + place;
     offset_ = factor.batches.Offset(batch) + (first_line + line) * factor.line_stride +
               (first_term + term) * factor.depth_stride;
   }
@@ -55,9 +61,11 @@ class SlabCopier {
         TM_UNROLL
         for (int i = 0; i < kQuad; ++i) words_[q * kQuad + i] = quad.words[i];
       }
-      counts[q] = !exists ? 0 : factor.along_depth ? terms_ : lines_;
+      counts[q] = !exists ? 0 : factor.Among(lines_ - q * line_step);
     }
-    if constexpr (!kFloatQuads) factor.Request(offsets, counts, words_);
+    if constexpr (!kFloatQuads) {
+      factor.Request(offsets, counts, factor.line_stride * factor.spacing(), words_);
+    }
     offset_ += kSlabDepth * factor.depth_stride;
     terms_ -= kSlabDepth;
   }
@@ -70,7 +78,7 @@ class SlabCopier {
       factor.Finish(words_, values);
     }
     if (IsIdle()) return;
-    if (factor.along_depth) {
+    if (Transposes(factor)) {
       TM_UNROLL
       for (int i = 0; i < kQuads * kQuad; ++i) {
         slab[place_ + i / kQuad * kLineStep + i % kQuad * kPitch] = values[i];
@@ -79,7 +87,7 @@ class SlabCopier {
       TM_UNROLL
       for (int q = 0; q < kQuads; ++q) {
         const float* quad = values + q * kQuad;
-        Store(&slab[place_ + q * kTermStep * kPitch],
+        Store(&slab[place_ + q * (factor.along_depth ? kLineStep : kTermStep * kPitch)],
               FloatQuad{{quad[0], quad[1], quad[2], quad[3]}});
       }
     }
@@ -90,10 +98,14 @@ class SlabCopier {
   static constexpr int kLineQuads = kLines / kQuad;
   static constexpr int kAllQuads = kLines * kDepthQuads;
   static constexpr int kQuads = DivideUp(kAllQuads, kBlockThreads);
-  // Between a thread's quads, if they run along the depth, and if they do not.
+  // Between a thread's quads, if the factor lies along the depth, and if it does not.
   static constexpr int kLineStep = kBlockThreads / kDepthQuads;
   static constexpr int kTermStep = kBlockThreads / kLineQuads;
 
+  // Whether its quads run along the depth.
+  TM_DEVICE static bool Transposes(const MatmulFactor& factor) {
+    return factor.along_depth && (kFloatQuads || factor.whole_quads);
+  }
   TM_DEVICE static bool IsIdle() { return kAllQuads < kBlockThreads && ThreadIndex() >= kAllQuads; }
 
   // These are all for the thread's first quad: what is left from it on, and where it lies.
@@ -151,6 +163,9 @@ struct MatmulTiles {
     Left left(work.left, batch, place.left, place.part * work.part_depth, depth);
     Right right(work.right, batch, place.right, place.part * work.part_depth, depth);
 
+    // Whole groups of lanes may lie past an edge, and leave their turns to others.
+    const bool has_results = place.left + FirstLeft() < work.left.lines &&
+                             place.right + work.right.LineAt(FirstRight()) < work.right.lines;
     Sums sums = {};
     left.Request(work.left);
     right.Request(work.right);
@@ -161,6 +176,7 @@ struct MatmulTiles {
       left.Request(work.left);
       right.Request(work.right);
       SyncBlock();
+      if (!has_results) continue;
       Multiply(left_slabs[slab & 1] + FirstLeft(), right_slabs[slab & 1] + FirstRight(), sums);
     }
     Write(PlaceOf(block), sums);
@@ -197,7 +213,8 @@ struct MatmulTiles {
       const int64_t left = place.left + FirstLeft() + i / kQuad * kThreadsDown * kQuad + i % kQuad;
       TM_UNROLL
       for (int q = 0; q < kRightQuads; ++q) {
-        const int64_t right = place.right + FirstRight() + q * kThreadsAcross * kQuad;
+        const int64_t right =
+            place.right + work.right.LineAt(FirstRight()) + q * kThreadsAcross * kQuad;
         if (left >= work.left.lines || right >= work.right.lines) continue;
         const float* own = sums[i] + q * kQuad;
         const FloatQuad quad = {{own[0], own[1], own[2], own[3]}};
@@ -206,8 +223,9 @@ struct MatmulTiles {
           Store(static_cast<float*>(work.output) + offset, quad);
           continue;
         }
-        const auto count = static_cast<int>(Smaller<int64_t>(work.right.lines - right, kQuad));
-        work.StoreSums(offset, count, quad);
+        const auto rest = static_cast<int>(Smaller<int64_t>(work.right.lines - right, kRights));
+        work.StoreSums(offset, work.right_pitch * work.right.spacing(), work.right.Among(rest),
+                       quad);
       }
     }
   }
@@ -218,8 +236,10 @@ struct MatmulTiles {
   bool stores_quads;
 };
 
+// Fewer sums leave room for more blocks.
 template <int kLefts, int kRights, int kLeftQuads, int kRightQuads, bool kFloatQuads>
 inline constexpr int
-    kResidentBlocks<MatmulTiles<kLefts, kRights, kLeftQuads, kRightQuads, kFloatQuads>> = 2;
+    kResidentBlocks<MatmulTiles<kLefts, kRights, kLeftQuads, kRightQuads, kFloatQuads>> =
+        6 - kLeftQuads - kRightQuads;
 
 }  // namespace tensormill::gpu
