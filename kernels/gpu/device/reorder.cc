@@ -117,15 +117,33 @@ Loop<3> Without(Loop<3> loop, int axis) {
   return loop;
 }
 
-// The source's fastest axis, if that is not the destination's and the two fill enough of a tile.
-int AxisToTile(const Loop<3>& loop) {
-  constexpr int64_t kMinElements = 512;
+// The source's fastest axis, or -1 if that is the destination's too.
+int CrossingAxis(const Loop<3>& loop) {
   int best = loop.rank - 1;
   for (int axis = 0; axis < loop.rank - 1; ++axis) {
     const int64_t stride = std::abs(loop.strides[kSource][axis]);
     if (stride != 0 && stride < std::abs(loop.strides[kSource][best])) best = axis;
   }
-  return best < loop.rank - 1 && loop.sizes[best] * loop.InnerSize() >= kMinElements ? best : -1;
+  return best < loop.rank - 1 ? best : -1;
+}
+
+// A tile takes as long however little of it is filled, and far longer if it is not read in quads.
+// Without one, the cache does the transposing, which works while a block reads from few rows.
+bool SuitsTiles(const Loop<3>& loop, int axis, int64_t tile_elements) {
+  const int64_t elements = loop.sizes[axis] * loop.InnerSize();
+  const bool cache_will_do =
+      axis == loop.rank - 2 && (loop.InnerSize() <= 128 || elements <= 4 * tile_elements);
+  return 2 * elements >= tile_elements && (loop.sizes[axis] % kQuad == 0 || !cache_will_do);
+}
+
+// The same loop, with `axis` just outside the innermost.
+Loop<3> MovedInward(Loop<3> loop, int axis) {
+  const auto move = [&](int64_t* values) {
+    std::rotate(values + axis, values + axis + 1, values + loop.rank - 1);
+  };
+  move(loop.sizes);
+  for (int64_t* strides : loop.strides) move(strides);
+  return loop;
 }
 
 // Says whether it could.
@@ -181,28 +199,25 @@ bool LaunchTiles(const ReorderPlan& plan, const KernelArgs& args, int a,
 
 template <typename Word, bool kConverts>
 const char* LaunchWith(const ReorderPlan& plan, const KernelArgs& args, Launcher& launcher) {
-  const Walk channels(plan.loop, kChannel);
-  const Conversion<Word> conversion(plan, args, !channels.IsConstant());
-  const int axis = AxisToTile(plan.loop);
-  // Tiles would read such planes a byte at a time too.
-  const bool weaves_bytes = axis >= 0 && ElementBytes(plan.source_type) == 1 &&
-                            plan.loop.InnerSize() <= kFewChannels &&
-                            plan.loop.sizes[axis] % kQuad != 0;
-  if (axis >= 0 && !weaves_bytes &&
+  const Conversion<Word> conversion(plan, args, !Walk(plan.loop, kChannel).IsConstant());
+  const int axis = CrossingAxis(plan.loop);
+  if (axis >= 0 && SuitsTiles(plan.loop, axis, TileKernel<Word, kConverts>::kElements) &&
       LaunchTiles<Word, kConverts>(plan, args, axis, conversion, launcher)) {
     return "gpu.reorder.tiles";
   }
-  const int64_t count = plan.loop.Count();
+  // If the innermost axis alone writes a few sectors, a block may as well read whole ones too.
   const int bytes = ElementBytes(plan.destination_type);
-  const Walk destination(plan.loop, kDestination);
-  LaunchBlocks(launcher, DivideUp(count, Share<Word>::kBlockPositions),
+  const bool long_rows = axis >= 0 && plan.loop.InnerSize() * bytes >= 64;
+  const Loop<3> loop = long_rows ? MovedInward(plan.loop, axis) : plan.loop;
+  const Walk destination(loop, kDestination);
+  LaunchBlocks(launcher, DivideUp(loop.Count(), Share<Word>::kBlockPositions),
                LinearKernel<Word, kConverts>{
                    conversion,
-                   count,
-                   {args.in[0], ElementBytes(plan.source_type), Walk(plan.loop, kSource)},
+                   loop.Count(),
+                   {args.in[0], ElementBytes(plan.source_type), Walk(loop, kSource)},
                    {args.out[0], bytes, destination},
                    {args.in[3], bytes, destination},
-                   {nullptr, 1, channels}});
+                   {nullptr, 1, Walk(loop, kChannel)}});
   return "gpu.reorder.linear";
 }
 
