@@ -89,22 +89,58 @@ const char* LaunchReplace(ScatterPlan plan, const KernelArgs& args, const BadInd
   return "gpu.scatter.replace";
 }
 
-struct CountUp {
+// All that comes before the sort, in one launch: it checks and stores the slots, numbers the
+// updates, and empties the table of runs.
+struct PrepareSort {
+  static constexpr int kItems = 4;
+
   TM_DEVICE void operator()(int64_t block) const {
-    const int64_t first = ItemOfThread(block) * kQuad;
-    const auto n = static_cast<uint32_t>(first);
-    if (first < count) Store(numbers + first, Chunk<kQuad>{{n, n + 1, n + 2, n + 3}});
+    const int64_t first = block * kItems * kBlockThreads + ThreadIndex();
+    int64_t items[kItems];
+    int64_t tuples[kItems];
+    TM_UNROLL
+    for (int i = 0; i < kItems; ++i) {
+      items[i] = first + i * kBlockThreads;
+      tuples[i] = first_tuple + Smaller(items[i], count - 1);
+      if (items[i] < run_count) runs[items[i]] = {0, 0};
+    }
+    if (first >= count) return;
+    int64_t found[kItems];
+    reader.Read(tuples, found);
+    uint64_t words[kItems];
+    Transform(found, words, [](uint64_t slot) { return slot; });
+    const FirstFew valid = ItemsInBlock<kItems>(block, count);
+    StoreEach(slots, slot_bytes, items, valid, words);
+    Transform(items, words, [](uint64_t item) { return item; });
+    StoreEach(numbers, sizeof(uint32_t), items, valid, words);
   }
 
-  uint32_t* numbers;  // with room for whole quads
+  int64_t first_tuple;
   int64_t count;
+  int slot_bytes;
+  char* slots;
+  char* numbers;
+  Run* runs;
+  int64_t run_count;
+  SlotReader reader;
 };
 
-vendor::SortArgs SortBySlot(const ScatterPlan& plan, const void* slots, Launcher& launcher) {
-  const int64_t quads = DivideUp(plan.count, kQuad);
-  auto* numbers = launcher.Take<uint32_t>(quads * kQuad);
-  LaunchBlocks(launcher, DivideUp(quads, kBlockThreads), CountUp{numbers, plan.count});
+// The slots of the updates that one sort takes.
+struct SlotRange {
+  SlotReader reader;
+  int64_t first;
+};
+
+vendor::SortArgs SortBySlot(const ScatterPlan& plan, const SlotRange& range, Run* runs,
+                            Launcher& launcher) {
   const int key_bytes = ElementBytes(plan.slot_type);
+  char* slots = launcher.Take<char>(plan.count * key_bytes);
+  auto* numbers = launcher.Take<uint32_t>(plan.count);
+  const int64_t run_count = runs == nullptr ? 0 : SlotCount(plan);
+  LaunchBlocks(launcher,
+               DivideUp(std::max(plan.count, run_count), PrepareSort::kItems * kBlockThreads),
+               PrepareSort{range.first, plan.count, key_bytes, slots,
+                           reinterpret_cast<char*>(numbers), runs, run_count, range.reader});
   const vendor::SortArgs sort{slots,
                               launcher.Take<char>(plan.count * key_bytes),
                               numbers,
@@ -120,13 +156,14 @@ vendor::SortArgs SortBySlot(const ScatterPlan& plan, const void* slots, Launcher
 }
 
 template <typename Number, int kLanes>
-void LaunchSortedAs(const ScatterPlan& plan, const KernelArgs& args, Launcher& launcher) {
+void LaunchSortedAs(const ScatterPlan& plan, const KernelArgs& args, const SlotRange& range,
+                    Launcher& launcher) {
   using Updates = SortedUpdates<Number, kLanes>;
   // A table of the rows' runs should cost little next to the sort.
   const bool by_rows = plan.rows <= 4 * plan.count;
   Run* runs = by_rows ? launcher.Take<Run>(SlotCount(plan)) : nullptr;
   if (!by_rows) CopyOldValues(plan, args, launcher);
-  const vendor::SortArgs sort = SortBySlot(plan, args.in[0], launcher);
+  const vendor::SortArgs sort = SortBySlot(plan, range, runs, launcher);
   const int bytes = ElementBytes(plan.type);
   const int64_t pieces = plan.row_length / kLanes;
   Updates updates{plan.kind,
@@ -140,7 +177,10 @@ void LaunchSortedAs(const ScatterPlan& plan, const KernelArgs& args, Launcher& l
                   Divisor(pieces),
                   0,
                   {}};
-  for (int64_t stretches = plan.count >> kStretchBits; stretches > 0; stretches >>= kStretchBits) {
+  // A walk of fewer steps than this, should there be one, costs about as much as a few launches.
+  constexpr int64_t kFewSteps = 256;
+  for (int64_t stretches = plan.count; stretches > kFewSteps;) {
+    stretches >>= kStretchBits;
     updates.stretches[updates.levels++] =
         launcher.Take<typename Updates::Piece>(stretches * pieces);
     LaunchBlocks(launcher, DivideUp(stretches * pieces, kBlockThreads),
@@ -148,8 +188,6 @@ void LaunchSortedAs(const ScatterPlan& plan, const KernelArgs& args, Launcher& l
   }
 
   if (by_rows) {
-    launcher.Queue(
-        [&] { return vendor::Fill(launcher.stream(), runs, 0, SlotCount(plan) * sizeof(Run)); });
     LaunchBlocks(launcher, DivideUp(plan.count, kBlockThreads),
                  FindRuns{updates.slots, sort.count, runs});
   }
@@ -159,16 +197,18 @@ void LaunchSortedAs(const ScatterPlan& plan, const KernelArgs& args, Launcher& l
                WalkRuns<Number, kLanes>{updates, runs, old, data, plan.rows, plan.old_weight});
 }
 
-void LaunchSorted(const ScatterPlan& plan, const KernelArgs& args, Launcher& launcher) {
+void LaunchSorted(const ScatterPlan& plan, const KernelArgs& args, const SlotRange& range,
+                  Launcher& launcher) {
   const bool quads = AreRowsPacked(plan, args, kQuad);
   if (plan.kind == ScatterKind::kMean && IsInteger(plan.type)) {
-    LaunchSortedAs<Int128, 1>(plan, args, launcher);
+    LaunchSortedAs<Int128, 1>(plan, args, range, launcher);
   } else if (!IsFloat(plan.type) || plan.kind == ScatterKind::kNone) {
-    (quads ? LaunchSortedAs<uint64_t, kQuad> : LaunchSortedAs<uint64_t, 1>)(plan, args, launcher);
+    (quads ? LaunchSortedAs<uint64_t, kQuad> : LaunchSortedAs<uint64_t, 1>)(plan, args, range,
+                                                                            launcher);
   } else if (plan.type == DType::kFloat64) {
-    LaunchSortedAs<double, 1>(plan, args, launcher);
+    LaunchSortedAs<double, 1>(plan, args, range, launcher);
   } else {
-    (quads ? LaunchSortedAs<float, kQuad> : LaunchSortedAs<float, 1>)(plan, args, launcher);
+    (quads ? LaunchSortedAs<float, kQuad> : LaunchSortedAs<float, 1>)(plan, args, range, launcher);
   }
 }
 
@@ -193,23 +233,17 @@ const char* Launch(const ScatterPlan& plan, const KernelArgs& args, const BadInd
     return ElementBytes(plan.type) == 4 ? LaunchAtomic<uint32_t>(plan, args, sink, launcher)
                                         : LaunchAtomic<uint64_t>(plan, args, sink, launcher);
   }
-  const char* slots = static_cast<const char*>(args.in[0]);
-  if (plan.source.locates) {
-    char* located = launcher.Take<char>(plan.count * ElementBytes(plan.slot_type));
-    Launch(plan.source.locate, {{args.in[0]}, {located}}, sink, launcher);
-    slots = located;
-  }
+  const SlotReader slots(plan.source, args.in[0], plan.slot_type, sink);
   const int64_t kept_bytes = launcher.taken_bytes();
   for (int64_t first = 0; first < plan.count; first += kMaxSorted) {
     ScatterPlan batch = plan;
     batch.count = std::min(kMaxSorted, plan.count - first);
     KernelArgs rest = args;
-    rest.in[0] = slots + first * ElementBytes(plan.slot_type);
     rest.in[1] =
         static_cast<const char*>(args.in[1]) + first * plan.update_stride * ElementBytes(plan.type);
     if (first > 0) rest.in[2] = nullptr;
     launcher.ReuseWorkspace(kept_bytes);
-    LaunchSorted(batch, rest, launcher);
+    LaunchSorted(batch, rest, {slots, first}, launcher);
   }
   return "gpu.scatter.sorted";
 }
