@@ -37,6 +37,10 @@ class ChainBuilder {
       : most_elements_(most_elements), random_(id), test_{.id = id} {
     const int64_t budget =
         random_.OneIn(6) ? most_elements : std::min(random_.Budget(), most_elements);
+    if (random_.OneIn(20)) {
+      AddGate({random_.Between(1, 3000)});
+      return;
+    }
     while (links_.empty()) AddProducer(budget);
     const int64_t length = random_.OneIn(10) ? 30 : 5;
     for (int64_t steps = random_.Between(test_.steps.empty() ? 1 : 0, length); steps > 0; --steps) {
@@ -119,6 +123,14 @@ class ChainBuilder {
       default:
         links_.push_back(Input(Type(), shape));
     }
+  }
+
+  // sigmoid(x) * x, of which a GPU makes one step, or sigmoid(x) * y, of which it must not.
+  void AddGate(const Dims& shape) {
+    const DType type = random_.Pick({DType::kFloat32, DType::kFloat16, DType::kBFloat16});
+    const Link x = Input(type, shape);
+    Add(UnaryOp{UnaryKind::kSigmoid}, {x});
+    Add(MapOp{MapKind::kMultiply}, {links_.back(), random_.OneIn(3) ? Input(type, shape) : x});
   }
 
   void AddElementwise() {

@@ -13,8 +13,9 @@ namespace tensormill::gpu {
 // forms.
 bool Consume(const ReducePlan& plan, const LazyTensor<uint32_t>& lazy, const KernelArgs& args,
              Launcher& launcher);
-bool Consume(const ReducePlan& plan, const PackedFormula<DType::kFloat32>& formula,
-             const KernelArgs& args, Launcher& launcher);
+template <DType kType>  // float32 or float16
+bool Consume(const ReducePlan& plan, const PackedFormula<kType>& formula, const KernelArgs& args,
+             Launcher& launcher);
 bool Consume(const IndexReducePlan& plan, const LazyTensor<uint32_t>& lazy, const KernelArgs& args,
              Launcher& launcher);
 bool Consume(const TopKPlan& plan, const LazyTensor<uint32_t>& lazy, const KernelArgs& args,

@@ -37,8 +37,22 @@ struct FoldKernel {
   template <typename Visit>
   TM_DEVICE void Read(typename Input::Cursor start, int64_t first, int step, int count,
                       Visit visit) const {
+    int done = 0;
+    if constexpr (kBytes == 0 && sizeof(Word) == 4 && std::is_same_v<Input, StoredTensor>) {
+      // Along one axis there are no offsets to hold, which leaves room for twice the loads.
+      TM_NO_UNROLL
+      for (; shape.reduced.rank() == 1 && count - done >= 2 * kDepth;
+           done += 2 * kDepth, first += 2 * kDepth * step) {
+        Word words[2 * kDepth];
+        Term terms[2 * kDepth];
+        input.LoadEvery(start, shape.reduced.inner_stride(), first, step, words);
+        op.template Prepare<0>(words, terms);
+        TM_UNROLL
+        for (int i = 0; i < 2 * kDepth; ++i) visit(done + i, 0, terms[i]);
+      }
+    }
     TM_NO_UNROLL
-    for (int done = 0; done < count; done += kDepth, first += kDepth * step) {
+    for (; done < count; done += kDepth, first += kDepth * step) {
       const FirstFew valid{count - done};
       if constexpr (kBytes == 0) {
         Word words[kDepth];
@@ -102,7 +116,11 @@ struct FoldRows : FoldKernel<Op, kBytes, Input> {
     const int64_t output = (first_thread + ThreadIndex()) >> team_bits;
     const int member = ThreadIndex() & (shape.team - 1);
     auto state = op.Close(op.Start(), 0, 0);
-    if (output < shape.outputs) state = ReadRow(output, slice, member);
+    if constexpr (kBytes == 0 || std::is_same_v<Input, StoredTensor>) {
+      if (output < shape.outputs) state = ReadRow(output, slice, member);
+    } else {
+      if (output < shape.outputs) state = CoverRow(output, slice, member);
+    }
     state = MergeTeam(state, shape.team,
                       [this](const auto& a, const auto& b) { return op.Merge(a, b); });
     if (member == 0 && output < shape.outputs) this->Emit(state, slice, output);
@@ -110,7 +128,7 @@ struct FoldRows : FoldKernel<Op, kBytes, Input> {
 
   // Steps count from the slice's first pack, as it would lie in a row with no ragged head.
   TM_DEVICE typename Op::State ReadRow(int64_t output, int64_t slice, int member) const {
-    constexpr bool kMayBeRagged = kBytes != 0 && std::is_same_v<Input, StoredTensor>;
+    constexpr bool kMayBeRagged = kBytes != 0;
     const auto row = this->input.At(shape.kept.Offset(output));
     const int64_t first_pack = slice * shape.slice_length;
     int head = 0;
@@ -152,6 +170,27 @@ struct FoldRows : FoldKernel<Op, kBytes, Input> {
       state = op.Merge(state, op.Close(lane, first_pack * kLanes, 1));
     }
     return state;
+  }
+
+  // For a formula, which gives whole packs only. The first and last reach into other rows, so the
+  // last slice may have two more than its length.
+  TM_DEVICE typename Op::State CoverRow(int64_t output, int64_t slice, int member) const {
+    const auto start = static_cast<int>(shape.kept.Offset(output));
+    const auto length = static_cast<uint32_t>(shape.length);
+    const int before = start & (kLanes - 1);
+    const auto first_pack = static_cast<int>(slice * shape.slice_length);
+    const auto packs = static_cast<int>(slice < shape.slices - 1
+                                            ? shape.slice_length
+                                            : (before + length + kLanes - 1) / kLanes - first_pack);
+    const int first = (first_pack + member) * kLanes;
+    const int step = shape.team * kLanes;
+    typename Op::Lane lane = op.Start();
+    this->Read(start - before, first, step, (packs - member + shape.team - 1) >> team_bits,
+               [&](int n, int i, const auto& term) {
+                 const uint32_t position = first - before + n * step + i;
+                 if (position < length) op.Add(lane, term, position);
+               });
+    return op.Close(lane, 0, 1);
   }
 
   TM_DEVICE static typename Op::Word LoadEdge(const char* row, int64_t first_pack, int step) {
@@ -230,33 +269,37 @@ struct FoldShort : FoldKernel<Op, 0> {
   static constexpr int kSteps = sizeof(typename Op::Word) == 4 ? 4 : 1;
 
   TM_DEVICE void operator()(int64_t block) const {
-    const int64_t first = block * kShortOutputs * kBlockThreads + ThreadIndex();
+    const int first = static_cast<int>(block) * kShortOutputs * kBlockThreads + ThreadIndex();
     const FirstFew valid = ItemsInBlock<kShortOutputs>(block, shape.outputs);
-    int64_t offsets[kShortOutputs];
-    shape.kept.Offsets(first, kBlockThreads, offsets);
+    int offsets[kShortOutputs];
     TM_UNROLL
-    for (int i = 0; i < kShortOutputs; ++i) offsets[i] = valid(i) ? offsets[i] : 0;
+    for (int i = 0; i < kShortOutputs; ++i) offsets[i] = valid(i) ? first + i * kBlockThreads : 0;
+    shape.kept.OffsetsAt(offsets, offsets);
     typename Op::Lane lanes[kShortOutputs];
     TM_UNROLL
     for (int i = 0; i < kShortOutputs; ++i) lanes[i] = op.Start();
     TM_NO_UNROLL
     for (int done = 0; done < shape.length; done += kSteps) {
       const FirstFew exists{static_cast<int>(shape.length) - done};
-      int64_t starts[kSteps];
-      shape.reduced.Offsets(done, 1, starts);
-      typename Op::Word words[kSteps][kShortOutputs] = {};
+      int starts[kSteps];
       TM_UNROLL
-      for (int step = 0; step < kSteps; ++step) {
-        if (!exists(step)) continue;
-        LoadEach(this->input.At(starts[step]), this->input.bytes, offsets, Every(), words[step]);
-      }
-      TM_UNROLL
-      for (int step = 0; step < kSteps; ++step) {
-        if (!exists(step)) continue;
-        typename Op::Term terms[kShortOutputs];
-        op.template Prepare<0>(words[step], terms);
+      for (int step = 0; step < kSteps; ++step) starts[step] = done + step;
+      shape.reduced.OffsetsAt(starts, starts);
+      typename Op::Word words[kSteps * kShortOutputs] = {};
+      WithWidth<typename Op::Word>(this->input.bytes, [&](auto bits) {
+        const auto* elements = reinterpret_cast<const decltype(bits)*>(this->input.data);
         TM_UNROLL
-        for (int i = 0; i < kShortOutputs; ++i) op.Add(lanes[i], terms[i], done + step);
+        for (int i = 0; i < kSteps * kShortOutputs; ++i) {
+          const int step = i / kShortOutputs;
+          if (exists(step)) words[i] = elements[offsets[i % kShortOutputs] + starts[step]];
+        }
+      });
+      typename Op::Term terms[kSteps * kShortOutputs];
+      op.template Prepare<0>(words, terms);
+      TM_UNROLL
+      for (int i = 0; i < kSteps * kShortOutputs; ++i) {
+        const int step = i / kShortOutputs;
+        if (exists(step)) op.Add(lanes[i % kShortOutputs], terms[i], done + step);
       }
     }
     // Finish is long, so the lanes pass by one copy of it.

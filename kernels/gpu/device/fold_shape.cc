@@ -24,7 +24,9 @@ void Slice(FoldShape& shape, int64_t items, int64_t max_items_per_thread, int64_
   // It is best if all blocks run at once. Otherwise, enough that the last few hardly matter.
   const int64_t blocks = resident_blocks * (blocks_per_slice <= resident_blocks ? 1 : 4);
   // A short walk would gain less than a second kernel costs.
-  const bool stays_whole = blocks_per_slice >= resident_blocks && items <= 8 * round;
+  const bool stays_whole = blocks_per_slice >= resident_blocks
+                               ? items <= 8 * round
+                               : 3 * blocks_per_slice >= resident_blocks && items <= 12 * round;
   const int64_t slices = stays_whole ? 1 : std::max<int64_t>(blocks / blocks_per_slice, 1);
   const int64_t rounds = std::min(std::max<int64_t>(DivideUp(items, slices * round), 2),
                                   max_items_per_thread / FoldDepth(shape.lanes));
@@ -54,6 +56,15 @@ FoldShape ShapeRows(const FoldProblem& problem, int lanes, int64_t resident_bloc
   while (shape.team >= 8 && shape.outputs * shape.team >= 3 * resident_blocks * kBlockThreads &&
          packs <= most_packs * shape.team / 2) {
     shape.team /= 2;
+  }
+  // A small fold is quickest if all its threads run at once.
+  int at_once = shape.team;
+  while (at_once > 16 && shape.outputs * at_once > resident_blocks * kBlockThreads) at_once /= 2;
+  const int64_t packs_at_once =
+      std::min(6 * FoldDepth(shape.lanes), problem.max_steps / shape.lanes);
+  if (shape.outputs * at_once <= resident_blocks * kBlockThreads &&
+      packs <= packs_at_once * at_once) {
+    shape.team = at_once;
   }
   Slice(shape, packs, problem.max_steps / shape.lanes,
         DivideUp(shape.outputs, kBlockThreads / shape.team), resident_blocks);
@@ -105,6 +116,14 @@ FoldShape ShapeColumns(const FoldProblem& problem, int lanes, int64_t resident_b
   const int64_t busy = std::max<int64_t>(shape.length / (2 * FoldDepth(lanes)), 1);
   int64_t team = std::min(wanted, busy);
   if (!narrow) team = std::min<int64_t>(PowerOfTwoAtLeast(team), kBlockGroups);
+  // Narrower blocks are better if they then fill the device with no second kernel.
+  for (const int deep : {16, 32}) {
+    const int64_t blocks = DivideUp(packs, kBlockThreads / deep);
+    if (!narrow && deep <= busy && blocks <= resident_blocks && 3 * blocks >= resident_blocks &&
+        shape.length <= deep * std::min(12 * FoldDepth(lanes), problem.max_steps)) {
+      team = deep;
+    }
+  }
   const int64_t across =
       narrow ? kBlockThreads / team / row_packs * row_packs : kBlockThreads / team;
   shape.team = static_cast<int>(team);
@@ -123,9 +142,10 @@ FoldShape ShapeFold(const FoldProblem& problem, int64_t resident_blocks) {
       (problem.reduced.Count() == 1 ||
        std::abs(problem.kept.InnerStride(0)) < std::abs(problem.reduced.InnerStride(0)));
   FoldShape shape = (by_columns ? ShapeColumns : ShapeRows)(problem, lanes, resident_blocks);
-  shape.is_short = shape.lanes == 1 && shape.parts == 1 &&
-                   shape.length <= (problem.element_bytes < 8 ? 8 : 6) &&
-                   shape.outputs >= kShortOutputs * kBlockThreads;
+  shape.is_short =
+      shape.lanes == 1 && shape.parts == 1 && shape.length <= (problem.element_bytes < 8 ? 8 : 6) &&
+      shape.outputs >= kShortOutputs * kBlockThreads && shape.outputs <= INT32_MAX / 2 &&
+      SpanOf(problem.kept, 0) + SpanOf(problem.reduced, 0) <= INT32_MAX;
   return shape;
 }
 

@@ -29,6 +29,7 @@ struct FoldShape {
   // Columns: neighbouring threads serve neighbouring outputs, and a team stands across them.
   bool by_columns;
   // Instead of either: so few elements for an output that a thread takes several outputs whole.
+  // Positions and offsets then fit in 32 bits.
   bool is_short;
   int lanes;
   int team;  // threads of a block that share an output; for rows, a power of two

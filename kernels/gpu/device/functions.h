@@ -10,12 +10,10 @@
 
 namespace tensormill::gpu {
 
-// For a divisor from 1 to 2, with none of the branches that `/` needs for others. A parabola is
-// within 1/99 of the reciprocal, a step cubes that error, and the remainder corrects the quotient.
+// For a divisor from 1 to 2, with none of the branches that `/` needs for others. The remainder
+// corrects the quotient.
 TM_DEVICE float DivideByOneToTwo(float dividend, float divisor) {
-  float reciprocal = std::fma(std::fma(32.0F / 99, divisor, -16.0F / 11), divisor, 70.0F / 33);
-  const float error = std::fma(-divisor, reciprocal, 1.0F);
-  reciprocal = std::fma(std::fma(error, error, error), reciprocal, reciprocal);
+  const float reciprocal = RoughReciprocal(divisor);
   const float quotient = dividend * reciprocal;
   return std::fma(std::fma(-quotient, divisor, dividend), reciprocal, quotient);
 }

@@ -123,10 +123,17 @@ class FusedLaunch {
     if (plan_.consumer == Consumer::kStore) {
       return StorePacked(formula, leaves, plan_.Count(), args_.out[0], launcher_);
     }
-    return plan_.consumer == Consumer::kReduce && formula.result_type() == DType::kFloat32 &&
-           PackedTypeOf(formula, leaves, plan_.Count()) == DType::kFloat32 &&
-           Consume(plan_.reduce, PackedFormula<DType::kFloat32>(formula, leaves, plan_.Count()),
-                   args_, launcher_);
+    const DType type = formula.result_type();
+    const int64_t count = plan_.Count();
+    if (plan_.consumer != Consumer::kReduce || PackedTypeOf(formula, leaves, count) != type) {
+      return false;
+    }
+    const auto fold = [&](const auto& packed) {
+      return Consume(plan_.reduce, packed, args_, launcher_);
+    };
+    if (type == DType::kFloat16)
+      return fold(PackedFormula<DType::kFloat16>(formula, leaves, count));
+    return type == DType::kFloat32 && fold(PackedFormula<DType::kFloat32>(formula, leaves, count));
   }
 
   void Store(int64_t first, int64_t count, const void* slab, void* out) {

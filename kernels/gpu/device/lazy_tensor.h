@@ -164,8 +164,7 @@ class LazyTensor {
 
   void SetLeaf(int leaf, const void* data, DType type, const LeafWalk& walk) {
     leaves_[leaf] = {static_cast<const char*>(data), walk};
-    forms_[leaf] = {static_cast<uint8_t>(ElementBytes(type)),
-                    walk.rank() == 1 && walk.inner_stride() == 1};
+    forms_[leaf] = {static_cast<uint8_t>(ElementBytes(type)), walk.IsDense()};
   }
 
   // Turns the producer's elements into the formula's. Each part of a step works in place, so that

@@ -5,33 +5,24 @@ namespace {
 
 using Kind = Formula::Instruction::Kind;
 
+// A thread takes one pack, which leaves room for the most threads.
 template <DType kType>
 struct PackedStore {
   using Values = PackedFormula<kType>;
   using Number = typename Values::Number;
   static constexpr int kLanes = Values::kLanes;
-  static constexpr int kPacks = kLanes > 4 ? 1 : 2;
-  static constexpr int kBlockPositions = kPacks * kLanes * kBlockThreads;
+  static constexpr int kBlockPositions = kLanes * kBlockThreads;
 
   TM_DEVICE void operator()(int64_t block) const {
-    int firsts[kPacks];
-    TM_UNROLL
-    for (int p = 0; p < kPacks; ++p) {
-      firsts[p] =
-          static_cast<int>(block) * kBlockPositions + (p * kBlockThreads + ThreadIndex()) * kLanes;
-    }
-    const bool whole = firsts[kPacks - 1] + kLanes <= count;
-    Chunk<4> x[kPacks] = {};
-    values.Evaluate(firsts, whole, x);
-    if (type == kType && whole) {
-      TM_UNROLL
-      for (int p = 0; p < kPacks; ++p)
-        Store(static_cast<typename Values::Bits*>(out) + firsts[p], x[p]);
-      return;
-    }
-    const auto write = [&](auto encode) { Write(firsts, whole, x, encode); };
+    const int first = static_cast<int>(ItemOfThread(block)) * kLanes;
+    const bool whole = first + kLanes <= count;
+    Chunk<4> x[1] = {};
+    values.Evaluate({first}, whole, x);
+    if (type == kType && whole)
+      return Store(static_cast<typename Values::Bits*>(out) + first, x[0]);
+    const auto write = [&](auto encode) { Write(first, whole, x[0], encode); };
     if (type == kType)
-      return Write(firsts, false, x, [](Number value) { return Values::Encode(value); });
+      return Write(first, false, x[0], [](Number value) { return Values::Encode(value); });
     if (type == DType::kBool) return write([](Number flag) -> uint8_t { return flag != 0; });
     if constexpr (kType == DType::kFloat32) {
       if (type == DType::kFloat16) return write([](float value) { return FloatToHalf(value); });
@@ -43,29 +34,27 @@ struct PackedStore {
   }
 
   template <typename Encode>
-  TM_DEVICE void Write(const int (&firsts)[kPacks], bool whole, const Chunk<4> (&x)[kPacks],
-                       Encode encode) const {
+  TM_DEVICE void Write(int first, bool whole, const Chunk<4>& x, Encode encode) const {
     using Bits = decltype(encode(Number{}));
     constexpr int kWidth = sizeof(Bits);
     constexpr int kEach = kLanes * kWidth > kChunkBytes ? kChunkBytes / kWidth : kLanes;
-    const auto result = [&](int i) { return encode(Values::Decode(x[i / kLanes], i % kLanes)); };
-    auto* results = static_cast<Bits*>(out);
+    const auto result = [&](int i) { return encode(Values::Decode(x, i)); };
+    Bits* results = static_cast<Bits*>(out) + first;
     if constexpr (kEach * kWidth >= 4) {
       if (whole) {
         TM_UNROLL
-        for (int first = 0; first < kPacks * kLanes; first += kEach) {
+        for (int done = 0; done < kLanes; done += kEach) {
           Chunk<kEach * kWidth / 4> chunk{};
           TM_UNROLL
-          for (int i = 0; i < kEach; ++i) Insert<kWidth>(chunk, i, result(first + i));
-          Store(results + firsts[first / kLanes] + first % kLanes, chunk);
+          for (int i = 0; i < kEach; ++i) Insert<kWidth>(chunk, i, result(done + i));
+          Store(results + done, chunk);
         }
         return;
       }
     }
     TM_UNROLL
-    for (int i = 0; i < kPacks * kLanes; ++i) {
-      const int position = firsts[i / kLanes] + i % kLanes;
-      if (position < count) results[position] = result(i);
+    for (int i = 0; i < kLanes; ++i) {
+      if (first + i < count) results[i] = result(i);
     }
   }
 
@@ -100,7 +89,7 @@ bool IsPackedStep(const Formula& formula, int index, DType type) {
 }  // namespace
 
 template <DType kType>
-inline constexpr int kResidentBlocks<PackedStore<kType>> = 6;
+inline constexpr int kResidentBlocks<PackedStore<kType>> = ElementBytes(kType) < 4 ? 6 : 8;
 
 std::optional<DType> PackedTypeOf(const Formula& formula, const void* const* leaves,
                                   int64_t count) {

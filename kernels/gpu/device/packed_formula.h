@@ -63,13 +63,28 @@ class PackedFormula {
   using Cursor = int64_t;
 
   PackedFormula(const Formula& formula, const void* const* leaves, int64_t count)
-      : step_count_(formula.instruction_count), last_(static_cast<int>(count - 1)) {
-    std::copy_n(formula.instructions, step_count_, steps_);
+      : last_(static_cast<int>(count - 1)) {
     for (int i = 0; i < formula.leaf_count; ++i) {
       const LeafWalk walk(formula.leaves[i], 0);
-      leaves_[i] = {static_cast<const char*>(leaves[i]),
-                    IsPackedLeaf(walk, leaves[i], formula.types[i], kLanes), walk.IsUniform(kLanes),
+      data_[i] = static_cast<const char*>(leaves[i]);
+      leaves_[i] = {IsPackedLeaf(walk, leaves[i], formula.types[i], kLanes), walk.IsUniform(kLanes),
                     walk};
+    }
+    for (int index = 0; index < formula.instruction_count; ++index) {
+      const Formula::Instruction& given = formula.instructions[index];
+      Step step{given.kind, given.map, given.unary};
+      for (int operand = 0; operand < given.arity(); ++operand) {
+        const uint8_t value = given.operands[operand];
+        if (value >= Formula::kProduced) continue;
+        const bool dense = leaves_[value].packed && leaves_[value].walk.IsDense();
+        step.leaves[operand] = value;
+        (dense ? step.dense : step.walked) |= 1 << operand;
+      }
+      if (IsSwish(formula, index)) {
+        step.kind = kSwish;
+        ++index;
+      }
+      steps_[step_count_++] = BitCast<uint64_t>(step);
     }
   }
 
@@ -98,58 +113,21 @@ class PackedFormula {
   TM_DEVICE void Evaluate(const int (&firsts)[kPacks], bool whole, Chunk<4> (&x)[kPacks]) const {
     TM_NO_UNROLL
     for (int index = 0; index < step_count_; ++index) {
-      const Formula::Instruction& step = steps_[index];
-      const auto fetch = [&](int operand, uint32_t unneeded, Chunk<4>(&packs)[kPacks]) {
-        if (step.operands[operand] >= Formula::kProduced) return;
-        Request<kBytes>(leaves_[step.operands[operand]], firsts, whole, unneeded, packs);
-      };
+      const auto step = BitCast<Step>(steps_[index]);
       Conditions conditions[kPacks] = {};
       uint32_t unneeded = 0;  // packs of the first operand
       if (kChooses && step.kind == Kind::kWhere) {
-        const Leaf& condition = leaves_[step.operands[2]];
-        Request<1>(condition, firsts, whole, 0, conditions);
-        if (condition.uniform) {
+        Request<1>(step, 2, firsts, whole, 0, conditions);
+        if ((step.walked & 4) != 0 && leaves_[step.leaves[2]].uniform) {
           TM_UNROLL
           for (int p = 0; p < kPacks; ++p) unneeded |= conditions[p].words[0] == 0 ? 1U << p : 0;
         }
       }
       Chunk<4> y[kPacks];
       Transform(x, y, [](const Chunk<4>& pack) { return pack; });
-      fetch(0, unneeded, x);
-      if (step.arity() > 1) fetch(1, 0, y);
-
-      // Sets each element to result(its pack, its lane).
-      const auto set = [&](auto result) {
-        TM_UNROLL
-        for (int p = 0; p < kPacks; ++p) {
-          Chunk<4> pack{};
-          TM_UNROLL
-          for (int i = 0; i < kLanes; ++i) Insert<kBytes>(pack, i, result(p, i));
-          x[p] = pack;
-        }
-      };
-      if (step.kind == Kind::kMap && (IsFloat(kType) || step.map != MapKind::kDivide)) {
-        Operation::WithFunction<Wrapping, Number>(step.map, [&](auto f) {
-          set([&](int p, int i) {
-            return Encode(static_cast<Number>(f(Decode(x[p], i), Decode(y[p], i))));
-          });
-        });
-      }
-      if constexpr (IsFloat(kType)) {
-        if (step.kind == Kind::kUnary) {
-          WithFunction<float>(step.unary, [&](auto f) {
-            set([&](int p, int i) { return Encode(f(Decode(x[p], i))); });
-          });
-        }
-      }
-      if constexpr (kChooses) {
-        if (step.kind != Kind::kWhere) continue;
-        set([&](int p, int i) {
-          const uint32_t first = ElementOf<kBytes>(x[p], i);
-          const uint32_t second = ElementOf<kBytes>(y[p], i);
-          return ElementOf<1>(conditions[p], i) != 0 ? first : second;
-        });
-      }
+      Request<kBytes>(step, 0, firsts, whole, unneeded, x);
+      Request<kBytes>(step, 1, firsts, whole, 0, y);
+      Execute(step, conditions, x, y);
     }
   }
 
@@ -162,7 +140,10 @@ class PackedFormula {
     Transform(offsets, firsts,
               [start](int64_t offset) { return static_cast<int>(start + offset); });
     Transform(firsts, packs, [](int /*first*/) { return Chunk<4>{}; });
-    Evaluate(firsts, true, packs);
+    bool whole = true;
+    TM_UNROLL
+    for (const int first : firsts) whole &= first + kLanes - 1 <= last_;
+    Evaluate(firsts, whole, packs);
   }
 
  private:
@@ -173,25 +154,140 @@ class PackedFormula {
   static constexpr bool kChooses = kBytes < 8;
   using Conditions = Chunk<kChooses ? kLanes / 4 : 1>;
 
+  // Two instructions as one step, since networks are full of them.
+  static constexpr auto kSwish = static_cast<Kind>(UINT8_MAX);
+
+  // It is kept as one word, which one instruction reads.
+  struct Step {
+    Kind kind;
+    MapKind map;
+    UnaryKind unary;
+    uint8_t leaves[3];
+    // A bit for each operand that is a leaf: one whose packs lie at their positions, or another.
+    uint8_t dense;
+    uint8_t walked;
+  };
+
   struct Leaf {
-    const char* data;
     bool packed;
     bool uniform;  // within each pack
     LeafWalk walk;
   };
 
-  // Starts the loads. The packs whose bits are set in `unneeded` may stay as they are.
+  // Whether an instruction and the next are x * sigmoid(x), for a leaf x.
+  static bool IsSwish(const Formula& formula, int index) {
+    if (index + 1 == formula.instruction_count) return false;
+    const Formula::Instruction& first = formula.instructions[index];
+    const Formula::Instruction& next = formula.instructions[index + 1];
+    const auto [low, high] = std::minmax(next.operands[0], next.operands[1]);
+    return first.kind == Kind::kUnary && first.unary == UnaryKind::kSigmoid &&
+           next.kind == Kind::kMap && next.map == MapKind::kMultiply && low == first.operands[0] &&
+           high == Formula::kFirstResult + index;
+  }
+
+  // To the common type, as a step's result is.
+  TM_DEVICE static float Rounded(float x) { return Decode({{Encode(x)}}, 0); }
+
+  // Leaves the results in `x`.
+  template <int kPacks>
+  TM_DEVICE static void Execute(const Step& step, const Conditions (&conditions)[kPacks],
+                                Chunk<4> (&x)[kPacks], const Chunk<4> (&y)[kPacks]) {
+    if constexpr (kBytes == 1) {
+      if (ExecuteOnWords(step, conditions, x, y)) return;
+    }
+
+    // Sets each element to result(its pack, its lane).
+    const auto set = [&](auto result) {
+      TM_UNROLL
+      for (int p = 0; p < kPacks; ++p) {
+        Chunk<4> pack{};
+        TM_UNROLL
+        for (int i = 0; i < kLanes; ++i) Insert<kBytes>(pack, i, result(p, i));
+        x[p] = pack;
+      }
+    };
+    if (step.kind == Kind::kMap && (IsFloat(kType) || step.map != MapKind::kDivide)) {
+      Operation::WithFunction<Wrapping, Number>(step.map, [&](auto f) {
+        set([&](int p, int i) {
+          return Encode(static_cast<Number>(f(Decode(x[p], i), Decode(y[p], i))));
+        });
+      });
+    }
+    if constexpr (IsFloat(kType)) {
+      if (step.kind == kSwish) {
+        return set([&](int p, int i) {
+          const float value = Decode(x[p], i);
+          return Encode(Rounded(Sigmoid(value)) * value);
+        });
+      }
+      if (step.kind == Kind::kUnary) {
+        WithFunction<float>(step.unary, [&](auto f) {
+          set([&](int p, int i) { return Encode(f(Decode(x[p], i))); });
+        });
+      }
+    }
+    if constexpr (kChooses && kBytes > 1) {
+      if (step.kind != Kind::kWhere) return;
+      set([&](int p, int i) {
+        const uint32_t first = ElementOf<kBytes>(x[p], i);
+        const uint32_t second = ElementOf<kBytes>(y[p], i);
+        return ElementOf<1>(conditions[p], i) != 0 ? first : second;
+      });
+    }
+  }
+
+  // Does the steps that can take four bytes at once, and says whether this is one.
+  template <int kPacks>
+  TM_DEVICE static bool ExecuteOnWords(const Step& step, const Chunk<4> (&conditions)[kPacks],
+                                       Chunk<4> (&x)[kPacks], const Chunk<4> (&y)[kPacks]) {
+    constexpr uint32_t kTop = 0x80808080;
+    const auto set = [&](auto f) {
+      TM_UNROLL
+      for (int i = 0; i < kPacks * 4; ++i) {
+        uint32_t& word = x[i / 4].words[i % 4];
+        word = f(word, y[i / 4].words[i % 4], conditions[i / 4].words[i % 4]);
+      }
+      return true;
+    };
+    if (step.kind == Kind::kWhere) {
+      return set([](uint32_t a, uint32_t b, uint32_t flags) {
+        const uint32_t chosen = (((((flags & ~kTop) + ~kTop) | flags) & kTop) >> 7) * 0xFF;
+        return (a & chosen) | (b & ~chosen);
+      });
+    }
+    // The top bits are done apart, so that nothing carries into the next byte.
+    if (step.kind == Kind::kMap && step.map == MapKind::kAdd) {
+      return set([](uint32_t a, uint32_t b, uint32_t /*flags*/) {
+        return ((a & ~kTop) + (b & ~kTop)) ^ ((a ^ b) & kTop);
+      });
+    }
+    if (step.kind == Kind::kMap && step.map == MapKind::kSubtract) {
+      return set([](uint32_t a, uint32_t b, uint32_t /*flags*/) {
+        return ((a | kTop) - (b & ~kTop)) ^ ((a ^ ~b) & kTop);
+      });
+    }
+    return false;
+  }
+
+  // Starts the loads of an operand, if it is a leaf. The packs whose bits are set in `unneeded` may
+  // stay as they are.
   template <int kWidth, int kPacks, int kWords>
-  TM_DEVICE void Request(const Leaf& leaf, const int (&firsts)[kPacks], bool whole,
+  TM_DEVICE void Request(const Step& step, int operand, const int (&firsts)[kPacks], bool whole,
                          uint32_t unneeded, Chunk<kWords> (&packs)[kPacks]) const {
-    const auto* elements = reinterpret_cast<const BitsOfSize<kWidth>*>(leaf.data);
+    if (((step.dense | step.walked) >> operand & 1) == 0) return;
+    const auto* elements = reinterpret_cast<const BitsOfSize<kWidth>*>(data_[step.leaves[operand]]);
+    const auto load = [&](const int(&places)[kPacks]) {
+      TM_UNROLL
+      for (int p = 0; p < kPacks; ++p) {
+        if ((unneeded >> p & 1) == 0) packs[p] = Load<Chunk<kWords>>(elements + places[p]);
+      }
+    };
+    if (__builtin_expect(whole && (step.dense >> operand & 1) != 0, 1)) return load(firsts);
+    const Leaf& leaf = leaves_[step.leaves[operand]];
     int offsets[kPacks];
     if (whole && leaf.packed) {
       leaf.walk.OffsetsAt(firsts, offsets);
-      TM_UNROLL
-      for (int p = 0; p < kPacks; ++p) {
-        if ((unneeded >> p & 1) == 0) packs[p] = Load<Chunk<kWords>>(elements + offsets[p]);
-      }
+      load(offsets);
     } else if constexpr (kWidth == 8) {
       TM_UNROLL
       for (int i = 0; i < kLanes; ++i) {
@@ -216,26 +312,34 @@ class PackedFormula {
         }
         return;
       }
-      // Only the tensor's end comes here, so the elements are shifted in one by one.
-      TM_NO_UNROLL
-      for (int i = 0; i < kLanes; ++i) {
-        TM_UNROLL
-        for (int p = 0; p < kPacks; ++p) {
-          const uint32_t bits = firsts[p] + i <= last_ ? elements[offsets[p] + i] : 0;
-          uint32_t(&words)[kWords] = packs[p].words;
-          TM_UNROLL
-          for (int w = 0; w < kWords; ++w) {
-            const uint64_t next = w + 1 < kWords ? words[(w + 1) % kWords] : bits;
-            words[w] = static_cast<uint32_t>((next << 32 | words[w]) >> 8 * kWidth);
-          }
-        }
-      }
+      TM_UNROLL
+      for (int p = 0; p < kPacks; ++p)
+        packs[p] = LoadAtEnd<kWords>(elements + offsets[p], firsts[p]);
     }
   }
 
-  int step_count_;
+  // The pack at position `first`, as far as it exists. Few threads come here, so its bytes are
+  // shifted in one by one.
+  template <int kWords, typename Element>
+  TM_DEVICE Chunk<kWords> LoadAtEnd(const Element* elements, int first) const {
+    const int bytes = Smaller(last_ + 1 - first, int{kLanes}) * static_cast<int>(sizeof(Element));
+    Chunk<kWords> pack{};
+    TM_UNROLL_BY_FOUR
+    for (int i = 0; i < 4 * kWords; ++i) {
+      const uint32_t byte = i < bytes ? reinterpret_cast<const uint8_t*>(elements)[i] : 0;
+      TM_UNROLL
+      for (int w = 0; w < kWords; ++w) {
+        pack.words[w] = pack.words[w] >> 8 | (w + 1 < kWords ? pack.words[(w + 1) % kWords] : byte)
+                                                 << 24;
+      }
+    }
+    return pack;
+  }
+
+  int step_count_ = 0;
   int last_;  // position
-  Formula::Instruction steps_[Formula::kMaxInstructions] = {};
+  uint64_t steps_[Formula::kMaxInstructions] = {};
+  const char* data_[Formula::kMaxLeaves] = {};
   Leaf leaves_[Formula::kMaxLeaves] = {};
 };
 

@@ -70,27 +70,33 @@ const char* Launch(const ReducePlan& plan, const KernelArgs& args, Launcher& lau
   }
 }
 
-template <>
-[[maybe_unused]] inline constexpr int
-    kResidentBlocks<FoldRows<FloatSum, 4, PackedFormula<DType::kFloat32>>> = 3;
-template <>
-[[maybe_unused]] inline constexpr int
-    kResidentBlocks<FoldColumns<FloatSum, 4, PackedFormula<DType::kFloat32>>> = 3;
+template <int kBytes, DType kType>
+inline constexpr int kResidentBlocks<FoldRows<FloatSum, kBytes, PackedFormula<kType>>> = 3;
+template <int kBytes, DType kType>
+inline constexpr int kResidentBlocks<FoldColumns<FloatSum, kBytes, PackedFormula<kType>>> = 3;
 
-bool Consume(const ReducePlan& plan, const PackedFormula<DType::kFloat32>& formula,
-             const KernelArgs& args, Launcher& launcher) {
+template <DType kType>
+bool Consume(const ReducePlan& plan, const PackedFormula<kType>& formula, const KernelArgs& args,
+             Launcher& launcher) {
   const bool adds = plan.kind == ReduceKind::kSum || plan.kind == ReduceKind::kL1 ||
                     plan.kind == ReduceKind::kSumSquare ||
+                    (plan.kind == ReduceKind::kL2 && kType == DType::kFloat16) ||
                     (plan.kind == ReduceKind::kMean && !plan.skip_nan);
   if (!adds || !IsFloat32Enough(plan)) return false;
+  constexpr int kBytes = ElementBytes(kType);
+  constexpr int kMaxSteps = FloatSum::kMaxSteps - 2 * kChunkBytes / kBytes;  // see CoverRow
   const FoldInput input(plan, args);
-  const FoldShape shape =
-      ShapeFold({nullptr, 4, input.kept, input.reduced, FloatSum::kMaxSteps, true},
-                launcher.resident_blocks());
-  if (shape.lanes == 1 || shape.ragged) return false;
-  LaunchFold<4>(FloatSum(plan, args), shape, formula, launcher);
+  const FoldShape shape = ShapeFold({nullptr, kBytes, input.kept, input.reduced, kMaxSteps, true},
+                                    launcher.resident_blocks());
+  if (shape.lanes == 1) return false;
+  LaunchFold<kBytes>(FloatSum(plan, args), shape, formula, launcher);
   return true;
 }
+
+template bool Consume(const ReducePlan&, const PackedFormula<DType::kFloat32>&, const KernelArgs&,
+                      Launcher&);
+template bool Consume(const ReducePlan&, const PackedFormula<DType::kFloat16>&, const KernelArgs&,
+                      Launcher&);
 
 bool Consume(const ReducePlan& plan, const LazyTensor<uint32_t>& lazy, const KernelArgs& args,
              Launcher& launcher) {

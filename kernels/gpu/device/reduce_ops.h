@@ -32,6 +32,10 @@ struct ReduceBase {
         skip_nan(plan.skip_nan),
         squares(kind == ReduceKind::kL2 || kind == ReduceKind::kSumSquare),
         multiplies(kind == ReduceKind::kProd),
+        finishes(kind == ReduceKind::kMean || kind == ReduceKind::kL2 ||
+                 kind == ReduceKind::kLogSum),
+        stores_plainly(!finishes && plan.output_type == DType::kFloat32 &&
+                       Walk(plan.kept, ReducePlan::kOutput).IsDense()),
         source(plan.input_type),
         result(plan.output_type),
         length(plan.reduced.Count()),
@@ -66,9 +70,8 @@ struct ReduceBase {
     StoreBits(position, bits[0]);
   }
   TM_DEVICE void StoreTotal(int64_t position, double total, int64_t count) const {
-    const bool more =
-        kind == ReduceKind::kMean || kind == ReduceKind::kL2 || kind == ReduceKind::kLogSum;
-    StoreReal(position, more ? FinishTotal(kind, total, count) : total);
+    if (stores_plainly) return Store(output + position * 4, static_cast<float>(total));
+    StoreReal(position, finishes ? FinishTotal(kind, total, count) : total);
   }
   TM_DEVICE void StoreInteger(int64_t position, UInt128 total) const {
     const bool more = kind == ReduceKind::kMean || kind == ReduceKind::kL2;
@@ -80,6 +83,8 @@ struct ReduceBase {
   bool skip_nan;
   bool squares;
   bool multiplies;
+  bool finishes;        // by FinishTotal
+  bool stores_plainly;  // a total as it is, into dense float32
   Format source;
   Format result;
   int64_t length;

@@ -83,7 +83,8 @@ struct SoftmaxLines {
   LineTotals* totals;   // (segments, lines); once merged, the first of each line speaks for all
 };
 
-template <typename Real, int kItems>
+// With kAlone, each thread has a whole line.
+template <typename Real, int kItems, bool kAlone = false>
 struct SoftmaxKernel : SoftmaxLines {
   struct Terms {
     Real sum;   // of the elements below the peak
@@ -91,9 +92,12 @@ struct SoftmaxKernel : SoftmaxLines {
   };
 
   TM_DEVICE void operator()(int64_t block) const {
+    const Team team = kAlone ? Team{0, 0} : this->team;
+    const SoftmaxStage stage = kAlone ? SoftmaxStage::kWhole : this->stage;
     const int64_t line =
-        blocks_per_segment.Split(block) * (kBlockThreads >> team.size_bits) + team.index();
-    const int64_t segment = block;
+        (kAlone ? block : blocks_per_segment.Split(block)) * (kBlockThreads >> team.size_bits) +
+        team.index();
+    const int64_t segment = kAlone ? 0 : block;
     const int64_t start = segment * kItems << team.size_bits;
     const auto room = static_cast<int>(Smaller<int64_t>(length - start, kItems << team.size_bits));
     const int count = line < lines ? (room - team.member() + team.size() - 1) >> team.size_bits : 0;
@@ -231,6 +235,9 @@ template <>
 [[maybe_unused]] inline constexpr int kResidentBlocks<SoftmaxKernel<float, kManyFloats>> = 2;
 template <>
 [[maybe_unused]] inline constexpr int kResidentBlocks<SoftmaxKernel<float, kFewestFloats>> = 8;
+template <>
+[[maybe_unused]] inline constexpr int kResidentBlocks<SoftmaxKernel<float, kFewestFloats, true>> =
+    8;
 
 namespace {
 
@@ -283,6 +290,9 @@ const char* LaunchLines(const SoftmaxPlan& plan, const KernelArgs& args, int64_t
     work.stage = stage;
     if (wide) return LaunchBlocks(launcher, blocks, SoftmaxKernel<double, kFewDoubles>{work});
     if (many) return LaunchBlocks(launcher, blocks, SoftmaxKernel<float, kManyFloats>{work});
+    if (fewest && team == 1) {
+      return LaunchBlocks(launcher, blocks, SoftmaxKernel<float, kFewestFloats, true>{work});
+    }
     if (fewest) return LaunchBlocks(launcher, blocks, SoftmaxKernel<float, kFewestFloats>{work});
     LaunchBlocks(launcher, blocks, SoftmaxKernel<float, kFewFloats>{work});
   };

@@ -18,16 +18,22 @@ struct StoredTensor {
   TM_DEVICE void Load(Cursor start, const Walk& walk, int64_t first, int step, FirstFew valid,
                       Word (&words)[kCount]) const {
     if (walk.rank() == 1 && valid(kCount - 1)) {
-      return WithWidth<Word>(bytes, [&](auto bits) {
-        const auto* next =
-            reinterpret_cast<const decltype(bits)*>(start) + first * walk.inner_stride();
-        TM_UNROLL
-        for (int i = 0; i < kCount; ++i, next += step * walk.inner_stride()) words[i] = *next;
-      });
+      return LoadEvery(start, walk.inner_stride(), first, step, words);
     }
     int64_t offsets[kCount];
     walk.Offsets(first, step, offsets);
     LoadEach(start, bytes, offsets, valid, words);
+  }
+
+  // The same along one axis, where all are valid.
+  template <typename Word, int kCount>
+  TM_DEVICE void LoadEvery(Cursor start, int64_t stride, int64_t first, int step,
+                           Word (&words)[kCount]) const {
+    WithWidth<Word>(bytes, [&](auto bits) {
+      const auto* next = reinterpret_cast<const decltype(bits)*>(start) + first * stride;
+      TM_UNROLL
+      for (int i = 0; i < kCount; ++i, next += step * stride) words[i] = *next;
+    });
   }
 
   // The elements at offsets `first`, `first + step` and so on.

@@ -89,6 +89,7 @@ class BasicWalk {
   TM_PORTABLE int rank() const { return rank_; }
   TM_PORTABLE int64_t inner_stride() const { return strides_[0]; }
   TM_PORTABLE bool IsConstant() const { return rank_ == 1 && strides_[0] == 0; }
+  bool IsDense() const { return rank_ == 1 && strides_[0] == 1; }
 
   // Whether no run of `lanes` positions from a multiple of `lanes` leaves the innermost axis.
   bool KeepsRuns(int lanes) const { return rank_ == 1 || sizes_[0].value() % lanes == 0; }

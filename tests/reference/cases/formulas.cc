@@ -76,6 +76,49 @@ void NumberCases(const Sink& cases) {
   }
 }
 
+// A GPU takes four bytes at once, so each must come out right beside any neighbour.
+void ByteCases(const Sink& cases, Random& random) {
+  const auto bytes = [&] { return random.Values(DType::kUInt8, {20'011}, Flavor::kBits); };
+  cases(MakeCaseOfEach("", {MapOp{MapKind::kAdd}, MapOp{MapKind::kSubtract}}, {bytes(), bytes()}));
+  cases(MakeCase("", WhereOp{},
+                 {random.Values(DType::kBool, {20'011}, Flavor::kBits), bytes(), bytes()}));
+}
+
+// Rows that start and end between a GPU's packs, beside rows that must not spill into them.
+void RaggedSumCases(const Sink& cases, Random& random) {
+  for (const DType type : {DType::kFloat32, DType::kFloat16}) {
+    for (const Dims& shape : {Dims{301, 33}, {37, 259}, {3, 8191}, {3, 20'483}, {520, 64}}) {
+      Tensor x = random.Values(type, shape, Flavor::kTies);
+      x.Set(shape[1], kNan);
+      x.Set(2 * shape[1] - 1, kNan);
+      for (const int axis : {0, 1}) {
+        Case test =
+            MakeCase("", MapOp{MapKind::kSubtract}, {x, random.Values(type, shape, Flavor::kTies)});
+        test.steps.push_back(
+            {ReduceOp{.kind = ReduceKind::kL1, .axes = {axis}, .dtype = DType::kFloat32}});
+        cases(test);
+      }
+    }
+  }
+}
+
+// The longest sides, whose centres fall on a tie or as near to one as any can.
+void NearestCases(const Sink& cases, Random& random) {
+  for (const bool align_corners : {false, true}) {
+    for (const auto& [from, to] : std::initializer_list<std::pair<int64_t, int64_t>>{{65536, 65535},
+                                                                                     {65535, 65536},
+                                                                                     {65534, 32767},
+                                                                                     {32768, 65535},
+                                                                                     {65536, 1},
+                                                                                     {3, 2049}}) {
+      cases(MakeCase("", ResizeOp{3, to, ResizeOp::Filter::kNearest, align_corners},
+                     {random.Values(DType::kInt16, {2, from}, Flavor::kModerate)}));
+      cases(MakeCase("", ResizeOp{to, 2, ResizeOp::Filter::kNearest, align_corners},
+                     {random.Values(DType::kFloat32, {from, 1}, Flavor::kModerate)}));
+    }
+  }
+}
+
 void ResizeCases(const Sink& cases, Random& random) {
   const Tensor ramp(DType::kFloat32, {1, 2}, {0, 12});
   Case halves = MakeCase("centres_at_halves", ResizeOp{1, 4}, {ramp});
@@ -121,6 +164,9 @@ void FormulaCases(const Sink& cases) {
   PowerAndLogicCases(cases, random);
   NumberCases(cases);
   ResizeCases(cases, random);
+  NearestCases(cases, random);
+  ByteCases(cases, random);
+  RaggedSumCases(cases, random);
 }
 
 Case RandomUnary(Random& random) {

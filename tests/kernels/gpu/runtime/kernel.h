@@ -43,6 +43,7 @@ inline uint32_t ByteOf(uint32_t word, int i) { return word >> 8 * i & 0xFF; }
 inline float HalfToFloat(uint16_t bits) { return Float16ToFloat(bits); }
 inline uint16_t FloatToHalf(float value) { return FloatToFloat16(value); }
 inline uint16_t FloatToBrainHalf(float value) { return FloatToBFloat16(value); }
+inline float RoughReciprocal(float value) { return 1 / value; }
 
 inline uint32_t BitCount(uint32_t bits) { return __builtin_popcount(bits); }
 inline uint32_t MultiplyHigh(uint32_t a, uint32_t b) { return uint64_t{a} * b >> 32; }
