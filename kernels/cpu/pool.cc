@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <algorithm>
 #include <chrono>
 
 #include "kernels/cpu/simd/targets.h"
@@ -25,20 +26,36 @@ bool SpinUntil(absl::FunctionRef<bool()> ready) {
 
 }  // namespace
 
+// Its tasks are cut into regions, and a thread works through its own before it helps with the next.
+// What it fetches ahead at the end of a task is then its own to use, and not another core's.
 struct Pool::Batch {
+  static constexpr int kMostRegions = 16;
+
   // Returns false if no task was left.
-  bool RunOne() {
-    const int64_t index = next.fetch_add(1, std::memory_order_relaxed);
-    if (index >= count) return false;
-    if (!task(index)) next.store(count, std::memory_order_relaxed);
-    return true;
+  bool RunOne(int& region) {
+    // Whoever gets a ticket is sure to find a task.
+    if (next.fetch_add(1, std::memory_order_relaxed) >= count) return false;
+    const int64_t each = (count - 1) / regions + 1;
+    for (;; region = (region + 1) % regions) {
+      const int64_t taken = cursors[region].taken.fetch_add(1, std::memory_order_relaxed);
+      const int64_t index = region * each + taken;
+      if (taken >= each || index >= count) continue;
+      if (!task(index)) next.store(count, std::memory_order_relaxed);
+      return true;
+    }
   }
+
+  struct alignas(64) Cursor {
+    std::atomic<int64_t> taken = 0;
+  };
 
   const int64_t count;
   const Task task;
+  const int regions;
   Batch* link = nullptr;
-  std::atomic<int> helpers = 0;  // changes under mutex_
-  alignas(64) std::atomic<int64_t> next = 0;
+  std::atomic<int> helpers = 0;               // changes under mutex_
+  alignas(64) std::atomic<int64_t> next = 0;  // ticket
+  Cursor cursors[kMostRegions] = {};
 };
 
 void Pool::SpinThenLock() {
@@ -65,9 +82,10 @@ Pool::~Pool() {
 }
 
 void Pool::Run(int64_t count, Task task) {
-  Batch batch{.count = count, .task = task};
+  Batch batch{.count = count, .task = task, .regions = std::min(threads(), Batch::kMostRegions)};
+  int region = 0;
   if (count <= 1 || workers_.empty()) {
-    while (batch.RunOne()) continue;
+    while (batch.RunOne(region)) continue;
     return;
   }
 
@@ -83,7 +101,7 @@ void Pool::Run(int64_t count, Task task) {
     work_arrived_.NotifyOne();
   }
 
-  while (batch.RunOne()) continue;
+  while (batch.RunOne(region)) continue;
 
   const auto alone = [&] { return batch.helpers.load(std::memory_order_relaxed) == 0; };
   SpinUntil(alone);
@@ -112,11 +130,11 @@ void Pool::Work() {
     const uint64_t seen = news_;
     const auto has_news = [&] { return news_.load(std::memory_order_relaxed) != seen; };
     if (Batch* batch = Neediest()) {
-      ++batch->helpers;
+      int region = ++batch->helpers % batch->regions;
       const bool wakes = batch->count - batch->next > 1;
       mutex_.Unlock();
       if (wakes) work_arrived_.NotifyOne();
-      while (batch->RunOne() && !has_news()) continue;
+      while (batch->RunOne(region) && !has_news()) continue;
       SpinThenLock();
       if (--batch->helpers == 0) helpers_left_.NotifyAll();
     } else {

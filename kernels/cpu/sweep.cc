@@ -28,7 +28,7 @@ constexpr int64_t kColumnRunBytes = 4 << 10;
 // Each tile is read as four streams, which the hardware follows better the longer they are.
 constexpr int64_t kMinRowTileBytes = 128 << 10;
 constexpr int64_t kMaxRowTileBytes = 1 << 20;
-constexpr int64_t kLazyColumns = 1024;
+constexpr int64_t kProducedColumns = 1024;
 constexpr int64_t kItemsPerThread = 8;
 // A part is long enough that its states are small beside its input.
 constexpr int64_t kLeastPartRows = 64;
@@ -92,9 +92,10 @@ void Sweep::ChooseTiles(const Side& kept, int threads) {
                                                1, items / threads);
       const int64_t share =
           many_rows ? kept.count : RoundUp(CeilDiv(kept.count, each * threads), 64);
+      const bool produces = fused_ != nullptr && fused_->producer != FusedPlan::Producer::kNone;
       kept_tiles_.Grow(
           std::min({kept.inner_size, kMaxFoldStates, std::max(share, kColumnRunBytes / 2 / bytes),
-                    fused_ != nullptr ? std::min(longest_run, kLazyColumns) : INT64_MAX}));
+                    longest_run, produces ? kProducedColumns : INT64_MAX}));
       // Each tile's states are merged, which costs as much as several rows do.
       const int64_t rows =
           fused_ != nullptr

@@ -34,6 +34,13 @@ LazyTiles::LazyTiles(const FusedPlan& plan)
       element_bytes += ElementBytes(formula.types[leaf]);
   }
   elements = run = (16 << 10) / widest;
+  if (plan.producer == FusedPlan::Producer::kBilinear) {
+    // Where it shrinks, each row comes from two that are longer, and shares neither.
+    const BilinearPlan& resize = plan.bilinear;
+    const int64_t rows = std::min(resize.source_height, 2 * resize.height);
+    element_bytes += std::min<int64_t>(
+        8 * rows * resize.source_width / (int64_t{resize.height} * resize.width), 256);
+  }
   if (plan.producer == FusedPlan::Producer::kMatmul) {
     // A product reads its right side once for each block of rows.
     elements = kMaxElements;
