@@ -248,14 +248,20 @@ struct ListForSort {
 
 template <typename Entry>
 struct WriteSorted {
+  using Word = typename TopKRows<Entry>::Word;
+
   TM_DEVICE void operator()(int64_t block) const {
     const int64_t rank = ItemOfThread(block);
-    if (rank < k) rows.Write(row, rank, rows.EntryOf(0, positions[rank]));
+    if (rank >= k) return;
+    rows.template Write</*kFromKey=*/true>(row, rank,
+                                           rows.EntryOf(~keys[rank] & mask, positions[rank]));
   }
 
   TopKRows<Entry> rows;
   int64_t row;
   int64_t k;
+  Word mask;
+  const Word* keys;
   const uint32_t* positions;
 };
 
@@ -356,6 +362,7 @@ class TopKLaunch {
   void SortRows() {
     using Word = typename TopKRows<Entry>::Word;
     const int bits = 8 * ElementBytes(plan_.input_type);
+    const Word mask = ~Word{0} >> (8 * sizeof(Word) - bits);
     auto* keys = launcher_.Take<Word>(plan_.length);
     auto* positions = launcher_.Take<uint32_t>(plan_.length);
     const vendor::SortArgs sort{keys,
@@ -369,13 +376,15 @@ class TopKLaunch {
     launcher_.Note(vendor::SortPairs(launcher_.stream(), sort, nullptr, bytes));
     char* workspace = launcher_.Take<char>(static_cast<int64_t>(bytes));
     for (int64_t row = 0; row < row_count_; ++row) {
-      LaunchBlocks(launcher_, DivideUp(plan_.length, kBlockThreads),
-                   ListForSort<Entry>{rows_, row, plan_.length, plan_.last_tie,
-                                      ~Word{0} >> (8 * sizeof(Word) - bits), keys, positions});
+      LaunchBlocks(
+          launcher_, DivideUp(plan_.length, kBlockThreads),
+          ListForSort<Entry>{rows_, row, plan_.length, plan_.last_tie, mask, keys, positions});
       launcher_.Queue(
           [&] { return vendor::SortPairs(launcher_.stream(), sort, workspace, bytes); });
-      LaunchBlocks(launcher_, DivideUp(plan_.k, kBlockThreads),
-                   WriteSorted<Entry>{rows_, row, plan_.k, sort.sorted_values});
+      LaunchBlocks(
+          launcher_, DivideUp(plan_.k, kBlockThreads),
+          WriteSorted<Entry>{rows_, row, plan_.k, mask, static_cast<const Word*>(sort.sorted_keys),
+                             sort.sorted_values});
     }
   }
 

@@ -81,6 +81,7 @@ class TopKRows {
       entries[i] = i < valid ? EntryOf(keys[i], first + i * step) : 0;
   }
 
+  template <bool kFromKey = false>
   TM_DEVICE void Write(int64_t row, int64_t rank, Entry entry) const {
     const auto tag = static_cast<int64_t>(entry & ((uint64_t{1} << position_bits_) - 1));
     const int64_t position = (tag - first_tag_) * tag_step_;
@@ -89,6 +90,11 @@ class TopKRows {
     if (values_ != nullptr) {
       const int64_t source = OffsetOf(row, position);
       if constexpr (std::is_same_v<Input, StoredTensor>) {
+        // Reading it again would be a random access. Only zeros and NaNs share their keys.
+        if (kFromKey && is_float32_) {
+          const float value = Float32Of(static_cast<uint32_t>(KeyOf(entry)));
+          if (value != 0 && value == value) return Store(values_ + offset * 4, value);
+        }
         if (input_.data != nullptr)
           return StoreOne(values_, bytes_, offset, LoadOne<Word>(input_.data, bytes_, source));
       }
@@ -114,6 +120,10 @@ class TopKRows {
     const float value = std::fma(BitCast<float>(bits), sign_, 0.0F);
     const auto word = BitCast<int32_t>(value);
     return value != value ? nan_key_ : word ^ (word >> 31 | INT32_MIN);
+  }
+
+  TM_DEVICE float Float32Of(uint32_t key) const {
+    return BitCast<float>(key >> 31 != 0 ? key ^ 1U << 31 : ~key) * sign_;
   }
 
   Ranking<Word> ranking_;

@@ -188,6 +188,12 @@ void TopKCases(const Sink& cases) {
     if (type == kFloat32 || type == kInt64) {
       add(random.Values(type, {1, 131'101}, Flavor::kEdges), 100'003);
     }
+    if (type == kFloat32) {
+      // A GPU's sort takes the values from their keys.
+      const Tensor bits = random.Values(type, {131'101}, Flavor::kBits);
+      cases(MakeCaseOfEach("", {TopKOp{.k = 131'101}, TopKOp{.k = 131'101, .smallest = true}},
+                           {bits}));
+    }
     if (!IsTuned(type)) continue;
     add(random.Values(type, {1, kLong}, Flavor::kTies), 300);
     add(random.Values(type, {1, 100'003}, Flavor::kBits), 10);
