@@ -24,8 +24,9 @@ class Pool {
 
   int threads() const { return static_cast<int>(workers_.size()) + 1; }
 
-  // Runs `task` once for each index in [0, count), and returns when none is running. Once one has
-  // returned false, those not yet begun are dropped. Any number of threads may call this at once.
+  // Runs `task` once for each index in [0, count), in no fixed order, and returns when none is
+  // running. Once one has returned false, those not yet begun are dropped. Any number of threads
+  // may call this at once.
   void Run(int64_t count, Task task) TM_EXCLUDES(mutex_);
 
  private:

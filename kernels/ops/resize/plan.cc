@@ -47,7 +47,7 @@ absl::StatusOr<Value> PickNearest(const ResizeOp& op, const Value& x, Builder& b
   const Dims planes = Part(x.shape(), 0, rows);
   const Dims shape = Joined(planes, {op.height, op.width});
   if (shape == x.shape()) return x;
-  TM_ASSIGN_OR_RETURN(const Value result, builder.NewTensor({x.dtype(), shape}));
+  TM_ASSIGN_OR_RETURN(Value result, builder.NewTensor({x.dtype(), shape}));
   if (result.empty()) return result;
   builder.Emit(KernelKind::kResize, {x.start}, {result.start}).resize = {
       .planes = MergeAxes(Zip(planes, x.strides)),

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <barrier>
 #include <latch>
 #include <thread>
 #include <vector>
@@ -27,10 +28,10 @@ void Meet(Pool& pool, int count) {
 }
 
 TEST(Pool, RunsEachIndexOnce) {
-  for (const int threads : {1, 2, 5}) {
+  for (const int threads : {1, 2, 5, 19}) {
     Pool pool(threads);
     EXPECT_EQ(pool.threads(), threads);
-    for (const int64_t count : {0, 1, 2, 3, 1000}) ExpectEachIndexOnce(pool, count);
+    for (const int64_t count : {0, 1, 2, 3, 17, 1000}) ExpectEachIndexOnce(pool, count);
   }
 }
 
@@ -52,6 +53,18 @@ TEST(Pool, KeepsASingleTaskOnTheCallersThread) {
     return true;
   });
   EXPECT_EQ(runner, std::this_thread::get_id());
+}
+
+TEST(Pool, KeepsEachThreadToItsOwnRegion) {
+  Pool pool(2);
+  std::barrier in_step(2);
+  std::vector<std::thread::id> runners(10);
+  pool.Run(10, [&](int64_t index) {
+    runners[index] = std::this_thread::get_id();
+    in_step.arrive_and_wait();
+    return true;
+  });
+  for (int i = 0; i < 10; ++i) EXPECT_EQ(runners[i] == std::this_thread::get_id(), i < 5) << i;
 }
 
 TEST(Pool, DropsTheTasksAfterOneThatSaysStop) {
@@ -92,10 +105,11 @@ TEST(Pool, FinishesASmallJobWhileEveryWorkerIsStuck) {
 TEST(Pool, MovesWorkersOverToANewJob) {
   Pool pool(3);
   std::latch all_busy(3);
+  std::atomic<int64_t> begun = 0;
   std::atomic<bool> done = false;
   const std::jthread endless([&] {
-    pool.Run(INT64_MAX / 2, [&](int64_t index) {
-      if (index < 3) all_busy.arrive_and_wait();
+    pool.Run(INT64_MAX / 2, [&](int64_t) {
+      if (begun++ < 3) all_busy.arrive_and_wait();
       std::this_thread::yield();
       return !done;
     });
