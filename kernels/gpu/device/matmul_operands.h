@@ -17,17 +17,16 @@ struct alignas(kChunkBytes) FloatQuad {
 // A factor, read in quads that run along the depth or across the lines.
 struct MatmulFactor {
   // Starts to load quads, of which quad q has its first `counts[q]` elements and is zero otherwise.
-  // Unless they are whole, their elements are `find_step()` apart. Finish ends that; between the
-  // two, other work can be done.
-  template <int kQuads, typename Step>
+  // Unless they are whole, their elements are `step` apart. Finish ends that; between the two,
+  // other work can be done.
+  template <int kQuads>
   TM_DEVICE void Request(const int64_t (&offsets)[kQuads], const int (&counts)[kQuads],
-                         Step find_step, uint32_t (&words)[kQuads * kQuad]) const {
+                         int64_t step, uint32_t (&words)[kQuads * kQuad]) const {
     if (whole_quads) {
       Transform(words, words, [](uint32_t /*old*/) { return 0; });
       const auto exists = [&](int q) { return counts[q] > 0; };
       return RequestQuads(data, format.bytes(), offsets, exists, words);
     }
-    const int64_t step = find_step();
     WithWidth<uint32_t>(format.bytes(), [&](auto bits) {
       const auto* elements = reinterpret_cast<const decltype(bits)*>(data);
       TM_UNROLL
@@ -45,8 +44,6 @@ struct MatmulFactor {
     format.Decode(words, values);
   }
 
-  // Between the elements of a quad that runs the way that the factor lies.
-  TM_DEVICE int64_t QuadStep() const { return along_depth ? depth_stride : line_stride; }
   // Between the four lines that one thread of a tile has.
   TM_DEVICE int spacing() const { return spread ? 8 : 1; }
   // The line at a place in a tile.

@@ -41,8 +41,8 @@ struct MatmulStream {
         counts[q] = right.along_depth ? (q < lines ? rest : 0) : (q < rest ? lines : 0);
       }
       uint32_t patch_words[kQuad * kQuad] = {};
-      right.Request(
-          offsets, counts, [&] { return right.QuadStep(); }, patch_words);
+      right.Request(offsets, counts, right.along_depth ? right.depth_stride : right.line_stride,
+                    patch_words);
       int64_t left_offsets[kLefts];
       int left_counts[kLefts];
       TM_UNROLL
@@ -51,8 +51,7 @@ struct MatmulStream {
         left_counts[i] = i < left.lines ? rest : 0;
       }
       uint32_t left_words[kLefts * kQuad] = {};
-      left.Request(
-          left_offsets, left_counts, [&] { return left.QuadStep(); }, left_words);
+      left.Request(left_offsets, left_counts, left.depth_stride, left_words);
 
       float patch[kQuad * kQuad];
       float factors[kLefts * kQuad];

@@ -64,8 +64,7 @@ class SlabCopier {
       counts[q] = !exists ? 0 : factor.Among(lines_ - q * line_step);
     }
     if constexpr (!kFloatQuads) {
-      factor.Request(
-          offsets, counts, [&] { return factor.line_stride * factor.spacing(); }, words_);
+      factor.Request(offsets, counts, factor.line_stride * factor.spacing(), words_);
     }
     offset_ += kSlabDepth * factor.depth_stride;
     terms_ -= kSlabDepth;

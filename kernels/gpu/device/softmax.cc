@@ -92,15 +92,8 @@ struct SoftmaxKernel : SoftmaxLines {
   };
 
   TM_DEVICE void operator()(int64_t block) const {
-    if constexpr (kAlone) {
-      Run(block, Team{0, 0}, SoftmaxStage::kWhole);
-    } else {
-      Run(block, this->team, this->stage);
-    }
-  }
-
-  // Copies of these arguments would cost the longest lines registers that they lack.
-  TM_DEVICE void Run(int64_t block, const Team& team, const SoftmaxStage& stage) const {
+    const Team team = kAlone ? Team{0, 0} : this->team;
+    const SoftmaxStage stage = kAlone ? SoftmaxStage::kWhole : this->stage;
     const int64_t line =
         (kAlone ? block : blocks_per_segment.Split(block)) * (kBlockThreads >> team.size_bits) +
         team.index();
